@@ -1,0 +1,89 @@
+"""The base of every config model, and field types that several of them share."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from lighteval_batch.config.text import absolute, located, with_json_types
+from lighteval_batch.errors import InputError, suggestion
+
+_SECRET_KEY = re.compile(r"(hf_|auth_|use_auth_|access_)?token|api[_-]?key|password|authorization")
+_URL_PASSWORD = re.compile(r"\w+://[^/@\s]*:[^/@\s]*@")
+
+
+def _refuse_secret(key: str, value: object) -> None:
+    """Manifests are copied into runs and results, so they must hold no secret."""
+    in_url = isinstance(value, str) and _URL_PASSWORD.match(value)
+    if in_url or _SECRET_KEY.fullmatch(key.lower()):
+        message = (
+            f"{key!r} holds a secret, which would be saved with the results. "
+            "Put it in an environment variable, such as HF_TOKEN."
+        )
+        raise InputError(located(key, message))
+    if isinstance(value, dict):
+        for inner_key, inner_value in value.items():
+            _refuse_secret(inner_key, inner_value)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _resolved(value: Any) -> Any:
+    return absolute(value) if isinstance(value, str) else value
+
+
+Location = Annotated[str, BeforeValidator(_resolved)]
+Passthrough = Annotated[dict[str, Any], BeforeValidator(with_json_types)]
+OneOrMany = BeforeValidator(_listed, json_schema_input_type=str | list[str] | None)
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        allow_inf_nan=False,
+        defer_build=True,
+        protected_namespaces=(),
+        use_attribute_docstrings=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        valid = set(cls.model_fields)
+        for field in cls.model_fields.values():
+            valid.update(getattr(field.validation_alias, "choices", ()))
+        for key, value in data.items():
+            _refuse_secret(key, value)
+            if key not in valid:
+                raise InputError(located(key, f"Unknown key {key!r}. {suggestion(key, valid)}"))
+        # A key with nothing after it is the same as no key.
+        return {key: value for key, value in data.items() if value is not None}
+
+    @classmethod
+    def parse(cls, data: Any, name: str) -> Self:
+        """Validate what the user typed in `name`, with errors in their terms."""
+        if not isinstance(data, dict):
+            raise InputError(f"{name} must be a mapping of keys to values.")
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            problems = [_explain(dict(problem), name) for problem in error.errors()[:5]]
+            raise InputError("\n".join(problems)) from None
+
+
+def _explain(problem: dict[str, Any], name: str) -> str:
+    key, value = ".".join(map(str, problem["loc"])), problem["input"]
+    message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    if problem["type"] == "missing":
+        message = "This key is required"
+    elif problem["type"] == "model_type":
+        message = "Expected a mapping of keys to values"
+    elif isinstance(value, str) and problem["type"] != "value_error":
+        message += f", not {value[:60]!r}"
+    message = f"{key}: {message}." if key else f"{message}."
+    with_place = located(value, message)
+    return with_place if with_place != message else f"{name}: {message}"

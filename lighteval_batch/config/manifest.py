@@ -1,0 +1,86 @@
+"""The manifest: which models run which tasks, and where."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+
+from lighteval_batch.config.executors import LocalExecutorConfig
+from lighteval_batch.config.fields import Config, Location, OneOrMany
+from lighteval_batch.config.model_args import expand_model_args
+from lighteval_batch.config.models import TransformersModelConfig
+from lighteval_batch.config.overrides import apply_override
+from lighteval_batch.config.task_entries import TaskEntry, expand_task_entries
+from lighteval_batch.config.text import Text, absolute
+from lighteval_batch.config.yaml_files import load_yaml
+
+MAX_SHARDS = 10_000
+DEFAULT_CACHE_DIR = "~/.cache/huggingface/lighteval/predictions"
+
+
+class ModelEntry(Config):
+    backend: Literal["transformers"] = "transformers"
+    """The engine that runs the model."""
+    model_args: Annotated[
+        TransformersModelConfig,
+        BeforeValidator(expand_model_args, json_schema_input_type=str | TransformersModelConfig),
+    ]
+    """`key=value,…`, a mapping, or the path of a model YAML."""
+    name: str = ""
+    """The model's name in paths and results. Default: `model_name` as typed."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_as_typed(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not data.get("model_args") or data.get("name"):
+            return data
+        model_args = expand_model_args(data["model_args"])
+        if isinstance(model_args, dict):
+            name = model_args.get("model_name")
+        else:
+            name = getattr(model_args, "model_name", None)
+        return data | {"model_args": model_args, "name": name if isinstance(name, str) else ""}
+
+
+class Manifest(Config):
+    name: Annotated[str, Field(min_length=1)] = "evaluation"
+    """Later commands find the run by this name. Default: the file's name."""
+    models: Annotated[list[ModelEntry], Field(min_length=1)]
+    """Every model runs every task."""
+    tasks: Annotated[
+        list[TaskEntry],
+        Field(min_length=1),
+        BeforeValidator(expand_task_entries, json_schema_input_type=str | list[str | TaskEntry]),
+    ]
+    """`name|shots` specs, comma lists or `.txt` files of them, or mappings with settings."""
+    max_samples: PositiveInt | None = None
+    """The most samples of each task. Default: all."""
+    custom_tasks: Annotated[list[Location], OneOrMany] = []
+    """YAML or Python files that define tasks, or folders of them."""
+    datasets_dir: Location | None = None
+    """A mirror: `<datasets_dir>/<hub id>` is used in place of the Hub."""
+    output_dir: Location = Field("outputs", validate_default=True)
+    """A folder or fsspec URL for results, details and runs."""
+    cache_dir: Location | None = None
+    """A folder or fsspec URL for answers. Default: `~/.cache/huggingface/lighteval/predictions`."""
+    shards: Annotated[int, Field(ge=1, le=MAX_SHARDS)] = 1
+    """The most jobs for each model."""
+    details_columns: Literal["dunder", "bare"] = "dunder"
+    """`bare` names the details' columns `doc`, `model_response` and `metric`."""
+    executor: LocalExecutorConfig = Field(default_factory=LocalExecutorConfig)
+    """Where the shards run."""
+
+    def cache_dir_of(self, model: ModelEntry) -> str:
+        return self.cache_dir or model.model_args.cache_dir or absolute(DEFAULT_CACHE_DIR)
+
+
+def load_manifest(path: Path, overrides: Sequence[str] = ()) -> Manifest:
+    data = load_yaml(path)
+    if isinstance(data, dict):
+        outputs = Text.at("outputs", str(path), path.absolute().parent)
+        for override in overrides:
+            apply_override(data, override)
+        data["name"] = data.get("name") or path.stem
+        data["output_dir"] = data.get("output_dir") or outputs
+    return Manifest.parse(data, str(path))

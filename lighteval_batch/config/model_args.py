@@ -1,0 +1,118 @@
+"""Model arguments in their three forms: `key=value,…`, a mapping, or lighteval's model YAML."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, NoReturn
+
+from lighteval_batch.config.text import MAX_DEPTH, Text, absolute, base_of, located
+from lighteval_batch.config.yaml_files import load_yaml
+from lighteval_batch.errors import InputError
+
+_EXAMPLE = "model_name=gpt2,dtype=float32,generation_parameters={temperature:0.7}"
+_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'""", re.DOTALL)
+_KEY = re.compile(r"[\w.-]+")
+_SPACE = re.compile(r"\s*")
+_TOP_VALUE = re.compile(r"[^,]*")
+_INNER_VALUE = re.compile(r"[^,\]}]*")
+
+
+def expand_model_args(model_args: Any) -> Any:
+    """The mapping that a string or a file name stands for."""
+    if isinstance(model_args, str):
+        if not model_args.lower().endswith((".yaml", ".yml")) or re.match(r"\w+=", model_args):
+            return parse_model_args(model_args)
+        model_args = load_yaml(Path(absolute(model_args)), named_by=model_args)
+    if isinstance(model_args, dict) and list(model_args) == ["model_parameters"]:
+        return model_args["model_parameters"]
+    return model_args
+
+
+def parse_model_args(source: str) -> dict[str, Any]:
+    return _Parser(source).pairs("", 0)
+
+
+class _Parser:
+    def __init__(self, source: str) -> None:
+        self._source, self._position = source, 0
+        self._where = source.where if isinstance(source, Text) else "model_args"
+        self._base = base_of(source)
+
+    def pairs(self, closer: str, depth: int) -> dict[str, Any]:
+        pairs: dict[str, Any] = {}
+        while not self._closes(closer):
+            key = self._quoted() or self._text(self._match(_KEY))
+            if not key:
+                self._fail("expected a key")
+            if not (self._skip("=") or (closer and self._skip(":"))):
+                self._fail("expected '=' after a key")
+            if key in pairs:
+                self._fail(f"the key {key!r} is repeated")
+            pairs[key] = self._value(depth)
+            self._end_item(closer)
+        return pairs
+
+    def _value(self, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            self._fail(f"nested deeper than the limit of {MAX_DEPTH} levels")
+        if self._skip("{"):
+            return self.pairs("}", depth + 1)
+        if self._skip("["):
+            items = []
+            while not self._closes("]"):
+                items.append(self._value(depth + 1))
+                self._end_item("]")
+            return items
+        if (quoted := self._quoted()) is not None:
+            return quoted
+        bare = self._match(_INNER_VALUE if depth else _TOP_VALUE).strip()
+        if not bare:
+            self._fail("expected a value")
+        return None if bare in ("null", "None") else self._text(bare)
+
+    def _quoted(self) -> Text | None:
+        if self._next() not in ('"', "'"):
+            return None
+        quoted = self._match(_QUOTED)
+        if not quoted:
+            self._fail("a quote is not closed")
+        try:
+            value = json.loads(quoted, strict=False) if quoted[0] == '"' else quoted[1:-1]
+        except json.JSONDecodeError:
+            self._fail("a backslash in double quotes must start a JSON escape")
+        return self._text(value, quoted=True)
+
+    def _closes(self, closer: str) -> bool:
+        if closer and not self._next():
+            self._fail(f"expected {closer!r}")
+        return self._skip(closer) if closer else not self._next()
+
+    def _end_item(self, closer: str) -> None:
+        if not self._skip(",") and self._next() != closer:
+            self._fail(f"expected ',' or {closer!r}" if closer else "expected ','")
+
+    def _next(self) -> str:
+        self._match(_SPACE)
+        return self._source[self._position : self._position + 1]
+
+    def _skip(self, character: str) -> bool:
+        found = self._next() == character
+        self._position += found
+        return found
+
+    def _match(self, pattern: re.Pattern[str]) -> str:
+        match = pattern.match(self._source, self._position)
+        matched = match[0] if match else ""
+        self._position += len(matched)
+        return matched
+
+    def _text(self, value: str, *, quoted: bool = False) -> Text:
+        return Text.at(value, self._where, self._base, quoted=quoted)
+
+    def _fail(self, problem: str) -> NoReturn:
+        # The string itself is left out: it may hold a secret.
+        message = (
+            f"Malformed model_args at character {self._position + 1}: {problem}. "
+            f"Write them like {_EXAMPLE}, with quotes around a value that holds a comma."
+        )
+        raise InputError(located(self._source, message))

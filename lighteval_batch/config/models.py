@@ -1,0 +1,114 @@
+"""Model configs, under lighteval's names and keys."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AliasChoices, BeforeValidator, Field, PositiveInt, ValidationInfo
+
+from lighteval_batch.config.fields import Config, Location, Passthrough
+from lighteval_batch.config.generation import GenerationParameters
+from lighteval_batch.config.text import absolute
+
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+Tag = Annotated[str, Field(min_length=1)]
+# The validation context for a config that was stored after its paths had been resolved.
+ALREADY_RESOLVED = "already resolved"
+
+
+def is_glob(source: str) -> bool:
+    return "*" in source or "?" in source
+
+
+def _resolve_source(source: Any, info: ValidationInfo) -> Any:
+    """Paths become absolute. A folder that exists wins over a Hub id of the same spelling."""
+    if not isinstance(source, str) or not source or info.context == ALREADY_RESOLVED:
+        return source
+    is_path = source.startswith((".", "~")) or is_glob(source) or source.count("/") > 1
+    return absolute(source) if is_path or Path(absolute(source)).is_dir() else source
+
+
+Source = Annotated[str, Field(min_length=1), BeforeValidator(_resolve_source)]
+
+
+class ModelConfig(Config):
+    # These keys say where a model is and how it runs. They cannot change an answer.
+    PLACEMENT: ClassVar[set[str]] = {
+        "model_name",
+        "revision",
+        "subfolder",
+        "tokenizer",
+        "tokenizer_revision",
+        "cache_dir",
+        "device",
+        "batch_size",
+        "tp_size",
+        "dp_size",
+    }
+
+    model_name: Source
+    """A Hub id, a folder or an fsspec URL. With `*` or `?`, one model for each match."""
+    revision: str = "main"
+    """A Hub branch, tag or commit."""
+    subfolder: str | None = None
+    """The folder inside the repository that holds the model."""
+    tokenizer: Source | None = None
+    """Where the tokenizer is, if not with the weights."""
+    tokenizer_revision: str = "main"
+    """The Hub revision of `tokenizer`."""
+    dtype: Dtype = "auto"
+    """`auto` is the checkpoint's dtype on a GPU and float32 on a CPU."""
+    device: Literal["cuda", "cpu", "auto"] = "auto"
+    """`cpu` leaves GPUs unused. `auto` and `cuda` use them where there are any."""
+    max_length: Annotated[int, Field(ge=2)] | None = Field(
+        None, validation_alias=AliasChoices("max_length", "max_model_length")
+    )
+    """The window in tokens. Default: the model's own."""
+    system_prompt: str | None = None
+    """Opens every prompt."""
+    override_chat_template: bool | None = None
+    """Whether to use the chat template. Default: when the tokenizer has one."""
+    chat_template_kwargs: Passthrough = {}
+    """Variables for the chat template, such as `enable_thinking`."""
+    reasoning_tags: tuple[Tag, Tag] = ("<think>", "</think>")
+    """The tags around thoughts, which are left out of scoring."""
+    add_special_tokens: bool = True
+    """Let the tokenizer add its start token."""
+    skip_special_tokens: bool = True
+    """Leave special tokens out of generated text."""
+    trust_remote_code: bool = False
+    """Run the Python code that comes with the model."""
+    generation_parameters: GenerationParameters = Field(default_factory=GenerationParameters)
+    """Settings for every task; a task entry can override them."""
+    tp_size: PositiveInt = Field(
+        1, validation_alias=AliasChoices("tp_size", "tensor_parallel_size")
+    )
+    """GPUs for one copy of the model."""
+    dp_size: PositiveInt = Field(1, validation_alias=AliasChoices("dp_size", "data_parallel_size"))
+    """Copies of the model in one shard."""
+    batch_size: PositiveInt | None = None
+    """The most sequences generated at once. Default: what fits."""
+    cache_dir: Location | None = None
+    """This model's prediction cache, where the manifest names none."""
+
+    @property
+    def gpus_per_shard(self) -> int:
+        return self.tp_size * self.dp_size
+
+    def answer_settings(self) -> dict[str, Any]:
+        """What can change an answer. Defaults are left out, so that a new key keeps old caches."""
+        return self.model_dump(mode="json", exclude=self.PLACEMENT, exclude_defaults=True)
+
+
+class TransformersModelConfig(ModelConfig):
+    model_loading_kwargs: Passthrough = {}
+    """Passed to `AutoModelForCausalLM.from_pretrained`."""
+    model_parallel: bool | None = Field(None, exclude=True)
+    """Accepted from lighteval's configs; `tp_size` says over how many GPUs a model spreads."""
+    compile: bool | None = Field(None, exclude=True)
+    """Accepted from lighteval's configs; has no effect."""
+    continuous_batching: bool | None = Field(None, exclude=True)
+    """Accepted from lighteval's configs; batching is always continuous."""
+    pairwise_tokenization: bool | None = Field(None, exclude=True)
+    """Accepted from lighteval's configs; each side is always tokenized on its own, as there."""
+    multichoice_continuations_start_space: bool | None = Field(None, exclude=True)
+    """Accepted from lighteval's configs; has no effect, as there."""

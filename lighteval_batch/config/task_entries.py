@@ -1,0 +1,77 @@
+"""The `tasks` of a manifest: `name|shots` specs, alone or with settings."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt, field_validator
+
+from lighteval_batch.config.fields import OneOrMany
+from lighteval_batch.config.generation import TaskSampling
+from lighteval_batch.config.text import Text, absolute, base_of, located, read_text
+from lighteval_batch.errors import InputError
+
+FewShotSelection = Literal[
+    "balanced", "sequential", "random", "random_sampling", "random_sampling_from_train"
+]
+MetricNames = Annotated[list[str], Field(min_length=1), OneOrMany]
+# The suite and the last flag belong to older specs, and mean nothing now.
+_SPEC = re.compile(r"(?:[^|]+\|(?!\d+(?:\||$)))?([^|]+)(?:\|(\d{1,4})(?:\|[01])?)?", re.ASCII)
+
+
+def normalize_spec(spec: str) -> str:
+    match = _SPEC.fullmatch("|".join(part.strip() for part in spec.split("|")))
+    if not match or ("|" in spec and match[2] is None):
+        message = f"Malformed task {spec!r}. Write its name and number of shots, like 'mmlu|5'."
+        raise InputError(located(spec, message))
+    return f"{match[1]}|{int(match[2] or 0)}"
+
+
+class TaskEntry(TaskSampling):
+    task: str
+    """`name|shots`. The name of a group, such as `mmlu`, stands for all its tasks."""
+    few_shots_select: FewShotSelection | None = None
+    """How shots are picked. Default: the task's way."""
+    metrics: MetricNames | None = None
+    """Metrics in place of the task's."""
+    max_samples: PositiveInt | None = None
+    """In place of the manifest's `max_samples`."""
+    revision: str | None = None
+    """The Hub revision of the task's dataset."""
+
+    _normalize = field_validator("task")(normalize_spec)
+
+    @property
+    def name(self) -> str:
+        return self.task.partition("|")[0]
+
+    @property
+    def shots(self) -> int:
+        return int(self.task.partition("|")[2])
+
+
+def expand_task_entries(tasks: Any) -> Any:
+    """One mapping for each spec of the comma lists and `.txt` files."""
+    if not isinstance(tasks, str | list):
+        return tasks
+    entries = []
+    for item in [tasks] if isinstance(tasks, str) else tasks:
+        if isinstance(item, str):
+            entries += [{"task": normalize_spec(spec)} for spec in _specs(item)]
+        else:
+            entries.append(item)
+    return entries
+
+
+def _specs(text: str) -> list[str]:
+    lines = {getattr(text, "where", "tasks"): text}
+    if text.lower().endswith(".txt"):
+        path = Path(absolute(text))
+        numbered = enumerate(read_text(path, named_by=text).splitlines(), 1)
+        lines = {f"{path}, line {number}": line.partition("#")[0] for number, line in numbered}
+    return [
+        Text.at(spec.strip(), where, base_of(text))
+        for where, line in lines.items()
+        for spec in line.split(",")
+        if spec.strip()
+    ]

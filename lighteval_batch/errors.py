@@ -1,0 +1,39 @@
+"""Errors that are shown to the user as a message and an exit code."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class EvaluationError(Exception):
+    exit_code = 1
+
+
+class InputError(EvaluationError):
+    """Something that the user wrote or named is wrong."""
+
+    exit_code = 2
+
+
+class IncompleteError(EvaluationError):
+    """Some of a model's answers are missing, so it has no results."""
+
+    exit_code = 3
+
+
+def suggestion(wrong: str, valid: Iterable[str]) -> str:
+    """Point to the nearest valid name, or list some when none is near."""
+    by_folded = {name.casefold(): name for name in sorted(valid)}
+    if nearest := difflib.get_close_matches(wrong.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    return f"Choose from: {some(list(by_folded.values()), 20)}."
+
+
+def some(items: list[str], limit: int = 5) -> str:
+    rest = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + rest
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, EvaluationError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"

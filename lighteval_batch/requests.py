@@ -1,0 +1,63 @@
+"""What a model is asked, and what it answers."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Tokens = NDArray[np.int32]
+
+
+@dataclass(frozen=True, slots=True)
+class Decoding:
+    """How to complete one prompt. Every field is final: no backend adds a default of its own."""
+
+    max_new_tokens: int
+    min_new_tokens: int = 0
+    stop: tuple[str, ...] = ()
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    seed: int = 0
+    thinking: bool = False  # the prompt ends with an open reasoning tag
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """Score the continuations of a context or, given `decoding`, complete it."""
+
+    context: Tokens
+    continuations: list[Tokens] = field(default_factory=list)
+    decoding: Decoding | None = None
+    truncated: int = 0  # tokens cut from the context to fit the model's window
+
+    @property
+    def prompt_tokens(self) -> int:
+        return len(self.context) + sum(map(len, self.continuations))
+
+
+@dataclass(slots=True)
+class Answer:
+    logprobs: list[list[float]]  # for each continuation, or the one generation: one a token
+    greedy: list[bool] = field(default_factory=list)  # is each continuation the likeliest?
+    text: str = ""
+    tokens: list[int] = field(default_factory=list)
+    finish_reason: Literal["stop", "length"] | None = None
+    padding: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    reason: str
+
+
+def shared_length(first: Tokens, second: Tokens) -> int:
+    """The length of the longest common prefix."""
+    length = min(len(first), len(second))
+    differences = np.flatnonzero(first[:length] != second[:length])
+    return int(differences[0]) if len(differences) else length

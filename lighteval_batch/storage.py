@@ -1,0 +1,152 @@
+"""Folders on any fsspec storage. Names are never globbed, and files appear whole."""
+
+import contextlib
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import IO, Any
+
+import fsspec
+import xxhash
+from fsspec.implementations.local import LocalFileSystem
+
+from lighteval_batch.errors import InputError
+
+FORMAT_VERSION = 1
+# Leaves room for a prefix, a date and an extension within the usual limit of 255 bytes.
+MAX_NAME_BYTES = 160
+
+
+def check_format(version: int, url: str) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{url} has format version {version}, and this lighteval-batch reads up to "
+            f"{FORMAT_VERSION}. Upgrade lighteval-batch."
+        )
+
+
+def safe_name(name: str) -> str:
+    """One path component. Names that had to change stay distinct through a hash suffix."""
+    safe = re.sub(r"[/\\\x00-\x1f]|::|^\.", "_", name)
+    if safe == name and len(name.encode()) <= MAX_NAME_BYTES:
+        return name
+    start = safe.encode()[: MAX_NAME_BYTES - 9].decode(errors="ignore")
+    return f"{start}-{xxhash.xxh32_hexdigest(name.encode())}"
+
+
+def safe_path(name: str) -> str:
+    """A model's name as a relative path that cannot leave its folder."""
+    parts = [part for part in name.replace("://", "/").split("/") if part not in ("", ".")]
+    return "/".join(map(safe_name, parts)) or "model"
+
+
+class Folder:
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/") or url
+        try:
+            self.fs, self.path = fsspec.url_to_fs(self.url, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise InputError(f"Cannot open {url}: {error}") from error
+        self.is_local = isinstance(self.fs, LocalFileSystem)
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(self.url_of(name))
+
+    def url_of(self, name: str) -> str:
+        return f"{self.url}/{name}"
+
+    def files(self) -> dict[str, dict[str, Any]]:
+        """The files directly inside, by name, but for hidden ones and unfinished writes."""
+        return self._entries("file")
+
+    def folders(self) -> list[str]:
+        return sorted(self._entries("directory"))
+
+    def exists(self, name: str) -> bool:
+        return bool(self.fs.exists(self._path(name)))
+
+    def read(self, name: str) -> bytes:
+        return self.fs.cat_file(self._path(name))
+
+    def open(self, name: str) -> IO[bytes]:
+        return self.fs.open(self._path(name), "rb", cache_type="none")
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.writing(name) as file:
+            file.write(content)
+
+    @contextlib.contextmanager
+    def writing(self, name: str) -> Iterator[IO[bytes]]:
+        """Readers see the old file or the whole new one, also if this process dies."""
+        if not self.is_local:
+            file = self.fs.open(self._path(name), "wb", autocommit=False)
+            try:
+                with file:
+                    yield file
+            except BaseException:
+                file.discard()
+                raise
+            file.commit()
+            return
+        target = Path(self._path(name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            with temporary.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+    def create(self, name: str, content: bytes) -> bool:
+        """Write a small file unless it exists. Returns whether this call made it."""
+        try:
+            if self.is_local:
+                Path(self.path).mkdir(parents=True, exist_ok=True)
+                with Path(self._path(name)).open("xb") as file:
+                    file.write(content)
+            else:
+                self.fs.pipe_file(self._path(name), content, mode="create")
+        except FileExistsError:
+            return False
+        except OSError:
+            # Some S3 servers refuse the second writer without saying why.
+            if self.exists(name):
+                return False
+            raise
+        return True
+
+    def delete(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self.fs.rm_file(self._path(name))
+
+    def delete_all(self, names: Iterable[str]) -> None:
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(self.delete, names))
+
+    def _path(self, name: str) -> str:
+        return f"{self.path}/{name}"
+
+    def _entries(self, kind: str) -> dict[str, dict[str, Any]]:
+        try:
+            listing = self.fs.ls(self.path, detail=True)
+        except FileNotFoundError:
+            return {}
+        entries = {entry["name"].rstrip("/").rpartition("/")[2]: entry for entry in listing}
+        return {
+            name: entry
+            for name, entry in entries.items()
+            if entry["type"] == kind and not name.startswith(".")
+        }
+
+
+def file_version(entry: dict[str, Any]) -> str:
+    """Changes when a listed file is rewritten. Each kind of storage has its own keys for that."""
+    if etag := entry.get("ETag") or entry.get("etag"):
+        return str(etag)
+    return str([entry.get(key) for key in ("size", "mtime", "created", "last_modified")])
