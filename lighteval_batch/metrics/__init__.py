@@ -1,0 +1,1 @@
+"""Scores of samples and of whole tasks."""

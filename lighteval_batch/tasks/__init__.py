@@ -1,0 +1,1 @@
+"""From a task's name to its samples and prompts."""

@@ -1,0 +1,97 @@
+"""Loads the user's own tasks from YAML and Python files."""
+
+import importlib.util
+import sys
+import traceback
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+import xxhash
+
+from lighteval_batch.config.task_entries import FewShotSelection
+from lighteval_batch.config.text import Text, absolute
+from lighteval_batch.errors import InputError, describe, suggestion
+from lighteval_batch.metrics.metric import Metric
+from lighteval_batch.tasks.data_files import is_data_file
+from lighteval_batch.tasks.task_config import LightevalTaskConfig
+from lighteval_batch.tasks.yaml_task import load_yaml_tasks
+
+_SUFFIXES = (".py", ".yaml", ".yml")
+
+
+def load_custom_tasks(locations: Sequence[str]) -> dict[str, LightevalTaskConfig]:
+    tasks: dict[str, LightevalTaskConfig] = {}
+    origins: dict[str, Path] = {}
+    for location in map(Path, locations):
+        for file in _task_files(location):
+            named = file == location
+            load = _load_python if file.suffix.lower() == ".py" else load_yaml_tasks
+            for config in load(file, required=named):
+                _check(config, file)
+                if config.name in tasks and (origins[config.name] != file):
+                    other = origins[config.name]
+                    raise InputError(f"The task {config.name!r} is in both {other} and {file}.")
+                origins[config.name] = file
+                tasks[config.name] = replace(
+                    config,
+                    hf_repo=_locate(config.hf_repo, file),
+                    few_shots_dataset=config.few_shots_dataset
+                    and _locate(config.few_shots_dataset, file),
+                )
+    return tasks
+
+
+def _task_files(location: Path) -> list[Path]:
+    if location.is_dir():
+        return sorted(
+            file
+            for file in location.iterdir()
+            if file.suffix.lower() in _SUFFIXES and not file.name.startswith((".", "_"))
+        )
+    if not location.exists():
+        raise InputError(f"custom_tasks: {location} does not exist. Check the path.")
+    if location.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"custom_tasks: {location} must be a YAML or Python file, or a folder.")
+    return [location]
+
+
+def _load_python(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
+    name = f"custom_tasks_{xxhash.xxh32_hexdigest(bytes(file))}"
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))  # so that it can import the files beside it
+    try:
+        # Not from bytecode, which misses an edit made within the same second.
+        exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
+        raise InputError(f"{file}{''.join(lines[-1:])}: {describe(error)}") from error
+    if required and not hasattr(module, "TASKS_TABLE"):
+        raise InputError(f"{file} has no TASKS_TABLE. List its tasks there.")
+    return list(getattr(module, "TASKS_TABLE", []))
+
+
+def _check(config: object, file: Path) -> None:
+    if not isinstance(config, LightevalTaskConfig):
+        raise InputError(f"{file}: TASKS_TABLE must list lighteval_batch.LightevalTaskConfig.")
+    where = f"{file}: The task {config.name!r}"
+    if not config.name.strip() or any(character in config.name for character in "|,"):
+        raise InputError(f"{where} needs a name without '|' or ','.")
+    if not config.metrics or not all(isinstance(metric, Metric) for metric in config.metrics):
+        raise InputError(f"{where} needs metrics, such as [Metrics.exact_match].")
+    selections = get_args(FewShotSelection)
+    if config.few_shots_select and config.few_shots_select not in selections:
+        hint = suggestion(config.few_shots_select, selections)
+        raise InputError(f"{where} has the unknown few_shots_select. {hint}")
+
+
+def _locate(dataset: str, file: Path) -> str:
+    """Paths are relative to the task's file. Anything else is a Hub id."""
+    path = absolute(Text.at(dataset, str(file), file.parent))
+    is_path = is_data_file(dataset) or dataset.startswith((".", "~")) or Path(path).exists()
+    return path if is_path else dataset

@@ -1,0 +1,154 @@
+"""Rows of a JSONL, JSON, CSV or Parquet file. Cells stay as they were typed."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Callable
+from itertools import islice
+from pathlib import PurePosixPath
+from typing import Any, Self
+
+import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lighteval_batch.errors import InputError
+from lighteval_batch.tasks.task_config import Row
+
+_DELIMITERS = ",;\t|"
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+class TypedFloat(float):
+    """A JSON number that prints as it was typed: 1.50, not 1.5."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = str(text)
+        return number
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def public_url(url: str) -> str:
+    """Without the query, which may hold a signature."""
+    return url.partition("?")[0] if "://" in url else url
+
+
+def is_data_file(name: str) -> bool:
+    return _suffix(name) in (".parquet", *_TEXT_READERS)
+
+
+def read_rows(url: str) -> list[Row]:
+    name = public_url(url)
+    try:
+        filesystem, path = fsspec.url_to_fs(url)
+        content = filesystem.cat_file(path)
+    except FileNotFoundError as error:
+        raise InputError(f"The data file {name} does not exist. Check the path.") from error
+    except (OSError, ImportError, ValueError) as error:
+        raise InputError(f"Cannot read {name}: {str(error).replace(url, name)}") from error
+    try:
+        if _suffix(url) == ".parquet":
+            return pq.ParquetFile(pa.BufferReader(content)).read().to_pylist()
+        return _TEXT_READERS[_suffix(url)](content.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from error
+    except (ValueError, OSError, RecursionError, csv.Error) as error:
+        raise InputError(f"Cannot read {name}: {error}") from error
+
+
+def _suffix(url: str) -> str:
+    return PurePosixPath(public_url(url)).suffix.lower()
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> Row:
+    row = dict(pairs)
+    if len(row) < len(pairs):
+        repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"the column {repeated!r} is repeated")
+    return row
+
+
+_JSON = json.JSONDecoder(parse_float=TypedFloat, object_pairs_hook=_unique_keys)
+
+
+def _parse_json(text: str) -> Any:
+    value = _JSON.decode(text)
+    if _SURROGATE_ESCAPE.search(text):
+        try:
+            json.dumps(value, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise ValueError("it holds half of a surrogate pair, which is not text") from None
+    return value
+
+
+def _jsonl_rows(text: str) -> list[Row]:
+    rows = []
+    # Not splitlines: a JSON string may hold other line separators.
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if not line.strip():
+            continue
+        try:
+            row = _parse_json(line)
+        except ValueError as error:
+            raise ValueError(f"line {number}: {getattr(error, 'msg', error)}") from error
+        if not isinstance(row, dict):
+            raise ValueError(f"line {number} is not a JSON object")
+        rows.append(row)
+    return rows
+
+
+def _json_rows(text: str) -> list[Row]:
+    if re.match(r"\s*\{.*\}\s*\n\s*\{", text):  # JSON Lines often has this extension
+        return _jsonl_rows(text)
+    rows = _parse_json(text)
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise ValueError("it must hold a list of objects, or one object on each line")
+    return rows
+
+
+def _csv_rows(text: str) -> list[Row]:
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))
+    text = text.replace("\r\n", "\n")
+    delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, strict=True)
+    records = [(reader.line_num, cells) for cells in reader if _filled(cells)]
+    # Title rows above the header have one cell.
+    start = next((i for i, (_, cells) in enumerate(records[:10]) if _filled(cells) > 1), 0)
+    header = [cell.strip() for cell in records[start][1]] if records else []
+    rows = []
+    for line, cells in records[start + 1 :]:
+        if _filled(cells[len(header) :]):
+            raise ValueError(
+                f"line {line} has more cells than the header. "
+                f"Put quotes around a cell that holds {delimiter!r}."
+            )
+        padded = cells + [""] * len(header)
+        rows.append(_unique_keys([pair for pair in zip(header, padded, strict=False) if pair[0]]))
+    return rows
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _regularity(text: str, delimiter: str) -> int:
+    """How many of the first rows this delimiter cuts into the same number of cells."""
+    records = csv.reader(io.StringIO(text[:100_000], newline=None), delimiter=delimiter)
+    widths = Counter(len(cells) for cells in islice(records, 50) if len(cells) > 1)
+    return max(widths.values(), default=0)
+
+
+_TEXT_READERS: dict[str, Callable[[str], list[Row]]] = {
+    ".jsonl": _jsonl_rows,
+    ".ndjson": _jsonl_rows,
+    ".json": _json_rows,
+    ".csv": _csv_rows,
+    ".tsv": _csv_rows,
+}

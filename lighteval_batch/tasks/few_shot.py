@@ -1,0 +1,62 @@
+"""Picks each sample's shots. The random draws are lighteval's, in lighteval's order."""
+
+import random
+from collections import defaultdict
+from itertools import chain, cycle
+
+from lighteval_batch.errors import InputError
+from lighteval_batch.samples import Doc
+
+
+class ShotPicker:
+    def __init__(self, pool: list[Doc], count: int, selection: str, draws: random.Random) -> None:
+        self._pool, self._count, self._selection, self._draws = pool, count, selection, draws
+        # One more than is needed, in case the sample itself is among them.
+        self._spare = min(count + 1, len(pool))
+        self._fixed = _balanced(pool, self._spare) if selection == "balanced" else []
+
+    def pick(self, sample: Doc) -> list[Doc]:
+        """Never the sample itself or a copy of it: the next row of the pool takes its place."""
+        shots: dict[int, Doc] = {}
+        for shot in chain(self._candidates(), self._pool):
+            if (shot.query, shot.choices) != (sample.query, sample.choices):
+                shots[id(shot)] = shot
+            if len(shots) == self._count:
+                return list(shots.values())
+        raise InputError(
+            f"It asks for {self._count} shots, but only {len(shots)} other rows can serve as "
+            "shots. Ask for fewer."
+        )
+
+    def _candidates(self) -> list[Doc]:
+        match self._selection:
+            case "random_sampling":
+                return self._draws.sample(self._pool, self._spare)
+            case "random_sampling_from_train":
+                return self._draws.sample(self._pool, min(self._count, len(self._pool)))
+        # `sequential` takes the pool in order. So does `random` with the first few-shot seed.
+        return self._fixed
+
+
+def _balanced(pool: list[Doc], count: int) -> list[Doc]:
+    """A row of each label in turn, the commonest labels first."""
+    draws = random.Random(0)
+    by_label: defaultdict[str | int, list[Doc]] = defaultdict(list)
+    for doc in pool:
+        label = doc.fewshot_sorting_class
+        by_label[doc.get_golds()[0] if label is None or label == "" else label].append(doc)
+
+    by_size: defaultdict[int, list[str | int]] = defaultdict(list)
+    for label in sorted(by_label, key=lambda label: (isinstance(label, str), label)):
+        by_size[len(by_label[label])].append(label)
+    labels = []
+    for size in sorted(by_size, reverse=True):
+        draws.shuffle(by_size[size])
+        labels += by_size[size]
+
+    shots: list[Doc] = []
+    turns = cycle(labels)
+    while len(shots) < count:
+        if rows := by_label[next(turns)]:
+            shots.append(rows.pop(draws.randrange(len(rows))))
+    return shots

@@ -1,0 +1,51 @@
+"""MMLU: exam questions in 57 subjects. Hendrycks et al. 2021, MIT.
+
+`mmlu` generates the letter. `mmlu_mcf` compares the four letters' log-likelihoods.
+"""
+
+from lighteval_batch.metrics.builtin import Metrics
+from lighteval_batch.samples import Doc
+from lighteval_batch.tasks.library.lettered import lettered_doc
+from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
+
+SUBJECTS = """
+    abstract_algebra anatomy astronomy business_ethics clinical_knowledge college_biology
+    college_chemistry college_computer_science college_mathematics college_medicine
+    college_physics computer_security conceptual_physics econometrics electrical_engineering
+    elementary_mathematics formal_logic global_facts high_school_biology high_school_chemistry
+    high_school_computer_science high_school_european_history high_school_geography
+    high_school_government_and_politics high_school_macroeconomics high_school_mathematics
+    high_school_microeconomics high_school_physics high_school_psychology high_school_statistics
+    high_school_us_history high_school_world_history human_aging human_sexuality
+    international_law jurisprudence logical_fallacies machine_learning management marketing
+    medical_genetics miscellaneous moral_disputes moral_scenarios nutrition philosophy
+    prehistory professional_accounting professional_law professional_medicine
+    professional_psychology public_relations security_studies sociology us_foreign_policy
+    virology world_religions
+"""
+
+
+def mmlu_prompt(row: Row, task_name: str) -> Doc:
+    answer = row["answer"]
+    gold_index = "ABCD".index(answer) if isinstance(answer, str) else answer
+    topic = row["subject"].replace("_", " ")
+    doc = lettered_doc(topic, row["question"], row["choices"], gold_index)
+    doc.fewshot_sorting_class = row["choices"][gold_index]
+    return doc
+
+
+TASKS_TABLE = [
+    LightevalTaskConfig(
+        name=f"{group}:{subject}",
+        prompt_function=mmlu_prompt,
+        hf_repo="lighteval/mmlu",
+        hf_subset=subject,
+        evaluation_splits=["test"],
+        few_shots_split="dev",
+        generation_size=5,
+        stop_sequence=["\n"],
+        metrics=[metric],
+    )
+    for group, metric in (("mmlu", Metrics.exact_match), ("mmlu_mcf", Metrics.loglikelihood_acc))
+    for subject in SUBJECTS.split()
+]

@@ -1,0 +1,109 @@
+"""Where a task's rows come from: a file, a folder laid out as on the Hub, or the Hub."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lighteval_batch.errors import InputError, describe, suggestion
+from lighteval_batch.hub import Snapshot
+from lighteval_batch.tasks.data_files import is_data_file, read_rows
+from lighteval_batch.tasks.task_config import Row
+
+_FRONT_MATTER = re.compile(r"---\n(.*?)\n---", re.DOTALL)
+
+
+class DataFile:
+    """One table: every split is the whole of it."""
+
+    commit = None
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    def rows(self, subset: str | None, split: str) -> list[Row]:
+        return read_rows(self._url)
+
+
+class Repository:
+    """Parquet files that the card lists are read directly; `datasets` reads all other layouts.
+
+    `datasets` takes a second to import and more for each subset, and MMLU alone has 57.
+    """
+
+    def __init__(self, name: str, folder: Path, snapshot: Snapshot | None = None) -> None:
+        self._name, self._folder, self._snapshot = name, folder, snapshot
+        self.commit = snapshot.commit if snapshot else None
+
+    def rows(self, subset: str | None, split: str) -> list[Row]:
+        files = self._listed_files(subset, split)
+        if not files or not all(file.suffix == ".parquet" for file in files):
+            return self._load_with_datasets(subset, split)
+        return [row for file in files for row in read_rows(str(file))]
+
+    @cached_property
+    def _configs(self) -> dict[str, dict[str, Any]]:
+        card = self._folder / "README.md"
+        match = _FRONT_MATTER.match(card.read_text("utf-8-sig")) if card.exists() else None
+        metadata = yaml.load(match[1], Loader=yaml.CBaseLoader) if match else None
+        configs = metadata.get("configs", []) if isinstance(metadata, dict) else []
+        return {config["config_name"]: config for config in configs}
+
+    def _listed_files(self, subset: str | None, split: str) -> list[Path]:
+        if subset and self._configs and subset not in self._configs:
+            hint = suggestion(subset, self._configs)
+            raise InputError(f"The dataset {self._name} has no subset {subset!r}. {hint}")
+        only = next(iter(self._configs)) if len(self._configs) == 1 else "default"
+        config = self._configs.get(subset or only, {})
+        entries = config.get("data_files")
+        plain = set(config) <= {"config_name", "data_files", "default"} and split.isidentifier()
+        if not plain or not isinstance(entries, list) or not isinstance(entries[0], dict):
+            return []
+        by_split = {entry["split"]: entry["path"] for entry in entries}
+        if split not in by_split:
+            hint = suggestion(split, by_split)
+            raise InputError(f"The dataset {self._name} has no split {split!r}. {hint}")
+        patterns = [by_split[split]] if isinstance(by_split[split], str) else by_split[split]
+        if self._snapshot:
+            self._snapshot.fetch(patterns)
+        return [file for pattern in patterns for file in sorted(self._folder.glob(pattern))]
+
+    def _load_with_datasets(self, subset: str | None, split: str) -> list[Row]:
+        import datasets
+
+        source = self._name if self._snapshot else str(self._folder)
+        try:
+            return datasets.load_dataset(
+                source, subset or None, split=split, revision=self.commit
+            ).to_list()
+        except Exception as error:
+            raise InputError(f"Cannot load the dataset {self._name}: {describe(error)}") from error
+
+
+class Sources:
+    """Opens each dataset once, so that all its tasks see one commit."""
+
+    def __init__(self, datasets_dir: str | None) -> None:
+        self._mirror = Path(datasets_dir) if datasets_dir else None
+        if self._mirror and not self._mirror.is_dir():
+            raise InputError(f"datasets_dir {datasets_dir} is not a local folder. Check the path.")
+        self._opened: dict[tuple[str, str | None], DataFile | Repository] = {}
+
+    def open(self, name: str, revision: str | None) -> DataFile | Repository:
+        if (name, revision) not in self._opened:
+            self._opened[name, revision] = self._find(name, revision)
+        return self._opened[name, revision]
+
+    def _find(self, name: str, revision: str | None) -> DataFile | Repository:
+        if is_data_file(name):
+            return DataFile(name)
+        if Path(name).is_absolute():
+            if not Path(name).is_dir():
+                raise InputError(f"{name} is no folder, and no JSONL, JSON, CSV or Parquet file.")
+            return Repository(name, Path(name))
+        if self._mirror and (self._mirror / name).is_dir():
+            return Repository(name, self._mirror / name)
+        snapshot = Snapshot.open(name, "dataset", revision, ["README.md"])
+        return Repository(name, snapshot.folder, snapshot)

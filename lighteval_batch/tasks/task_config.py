@@ -1,0 +1,45 @@
+"""A task's definition, with lighteval's fields."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lighteval_batch.config.generation import TaskSampling
+from lighteval_batch.metrics.metric import Metric
+from lighteval_batch.samples import Doc, as_list
+
+Row = dict[str, Any]
+
+
+@dataclass
+class LightevalTaskConfig:
+    name: str
+    prompt_function: Callable[[Row, str], Doc | None]  # None skips the row
+    hf_repo: str  # a Hub id, a folder, or a JSONL, JSON, CSV or Parquet file or URL
+    hf_subset: str | None = None
+    metrics: Sequence[Metric] = ()
+    hf_revision: str | None = None
+    hf_filter: Callable[[Row], bool] | None = None
+    hf_avail_splits: Sequence[str] = ("train", "validation", "test")
+    evaluation_splits: Sequence[str] = ("validation",)
+    few_shots_split: str | None = None
+    few_shots_dataset: str | None = None
+    few_shots_select: str | None = None
+    generation_size: int | None = None
+    stop_sequence: Sequence[str] | None = None  # not applied under a chat template
+    num_samples: int | Sequence[int] | None = None
+    sampling: TaskSampling = field(default_factory=TaskSampling)
+    version: int = 0
+
+    def __post_init__(self) -> None:
+        self.metrics = tuple(as_list(self.metrics))
+        self.evaluation_splits = tuple(as_list(self.evaluation_splits))
+        self.stop_sequence = tuple(as_list(self.stop_sequence))
+
+    def shots_split(self) -> str | None:
+        """Where shots come from. None means the evaluated rows themselves."""
+        if self.few_shots_split:
+            return self.few_shots_split
+        spare = [s for s in self.hf_avail_splits or () if s not in self.evaluation_splits]
+        preferred = ("train", "dev", "valid", "default")
+        return next((split for word in preferred for split in spare if word in split), None)
