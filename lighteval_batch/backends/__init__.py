@@ -1,0 +1,1 @@
+"""Engines that answer requests, and the text rules that they share."""

@@ -1,0 +1,145 @@
+"""A folder of weights or tokenizer files on the Hub, on disk or on fsspec storage."""
+
+import hashlib
+import os
+import tempfile
+from abc import ABC, abstractmethod
+from fnmatch import fnmatch
+from functools import cached_property
+from pathlib import Path
+
+import xxhash
+
+from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.config.text import is_url
+from lighteval_batch.errors import InputError
+from lighteval_batch.hub import Snapshot
+from lighteval_batch.storage import Folder, file_version
+
+_SETTINGS = ("*.json", "*.txt", "*.model", "*.model.v*", "*.jinja", "*.tiktoken", "*.py")
+_TRAINER_OUTPUT = ("trainer_state.json", "*_results.json")
+# The first pattern that matches names the weights that engines load.
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "*.safetensors")
+_ADAPTERS = "adapter_model.*"
+# Smaller files are read again each time: that is as quick as looking up their digest.
+_REMEMBER_ABOVE_BYTES = 16_000_000
+
+
+def _matching(names: dict[str, int], *patterns: str) -> list[str]:
+    return sorted(
+        name
+        for name in names
+        if any(fnmatch(name, pattern) for pattern in patterns)
+        and not any(fnmatch(name, pattern) for pattern in _TRAINER_OUTPUT)
+    )
+
+
+class Checkpoint(ABC):
+    sizes: dict[str, int]  # of the files at its top level
+    commit: str | None = None
+
+    @abstractmethod
+    def _identify(self, names: list[str]) -> str: ...
+
+    @abstractmethod
+    def _fetch(self, names: list[str]) -> Path: ...
+
+    @property
+    def weight_files(self) -> list[str]:
+        return next(filter(None, (_matching(self.sizes, pattern) for pattern in _WEIGHTS)), [])
+
+    def sha(self, *, weights: bool) -> str:
+        """Changes with any file that can change an answer."""
+        patterns = (*_SETTINGS, *_WEIGHTS, _ADAPTERS) if weights else _SETTINGS
+        return self._identify(_matching(self.sizes, *patterns))
+
+    def local_folder(self, *, weights: bool) -> Path:
+        extra = self.weight_files + _matching(self.sizes, _ADAPTERS) if weights else []
+        return self._fetch(_matching(self.sizes, *_SETTINGS) + extra)
+
+
+class HubCheckpoint(Checkpoint):
+    def __init__(self, repo_id: str, revision: str, subfolder: str | None) -> None:
+        self._prefix = f"{subfolder.strip('/')}/" if subfolder else ""
+        self._snapshot = Snapshot.open(repo_id, "model", revision, [f"{self._prefix}config.json"])
+        self.commit = self._snapshot.commit
+        self.sizes = {
+            path.removeprefix(self._prefix): size
+            for path, size in self._snapshot.file_sizes().items()
+            if path.startswith(self._prefix) and "/" not in path.removeprefix(self._prefix)
+        }
+
+    def _identify(self, names: list[str]) -> str:
+        return self._snapshot.commit + (f"/{self._prefix[:-1]}" if self._prefix else "")
+
+    def _fetch(self, names: list[str]) -> Path:
+        folder = self._snapshot.folder / self._prefix
+        if absent := [self._prefix + name for name in names if not (folder / name).exists()]:
+            self._snapshot.fetch(absent)
+        return folder
+
+
+class LocalCheckpoint(Checkpoint):
+    def __init__(self, path: Path, digests: Folder) -> None:
+        self._path, self._digests = path, digests
+        self.sizes = {file.name: file.stat().st_size for file in path.iterdir() if file.is_file()}
+
+    def _identify(self, names: list[str]) -> str:
+        return short_hash({name: self._digest(self._path / name) for name in names})
+
+    def _fetch(self, names: list[str]) -> Path:
+        return self._path
+
+    def _digest(self, file: Path) -> str:
+        status = file.stat()
+        if status.st_size < _REMEMBER_ABOVE_BYTES:
+            return _content_digest(file)
+        # The change time too: copying tools put the modification time back.
+        note = short_hash(
+            [str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        )
+        if not self._digests.exists(note):
+            self._digests.write(note, _content_digest(file).encode())
+        return self._digests.read(note).decode()
+
+
+def _content_digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+class RemoteCheckpoint(Checkpoint):
+    """Engines read local files, so these are staged in a temporary folder."""
+
+    def __init__(self, url: str) -> None:
+        self._folder = Folder(url)
+        self._listing = self._folder.files()
+        self.sizes = {name: entry["size"] for name, entry in self._listing.items()}
+
+    @cached_property
+    def _stage(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="lighteval-batch-")
+
+    def _identify(self, names: list[str]) -> str:
+        return short_hash({name: file_version(self._listing[name]) for name in names})
+
+    def _fetch(self, names: list[str]) -> Path:
+        stage = Path(self._stage.name)
+        for name in names:
+            if not (stage / name).exists():
+                self._folder.fs.get_file(self._listing[name]["name"], os.fspath(stage / name))
+        return stage
+
+
+def open_checkpoint(
+    source: str, revision: str, subfolder: str | None, cache_dir: str
+) -> Checkpoint:
+    source = source.removeprefix("file://")
+    location = f"{source.rstrip('/')}/{subfolder}" if subfolder else source
+    if is_url(source):
+        return RemoteCheckpoint(location)
+    if not Path(source).is_absolute():
+        return HubCheckpoint(source, revision, subfolder)
+    if not Path(location).is_dir():
+        raise InputError(f"Cannot find the model folder {location}. Check the path.")
+    return LocalCheckpoint(Path(location), Folder(cache_dir) / ".digests")

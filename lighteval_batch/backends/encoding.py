@@ -1,0 +1,115 @@
+"""Turns prompts into requests that fit the model's window. Shared by all backends."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lighteval_batch.config.models import ModelConfig
+from lighteval_batch.errors import InputError, describe
+from lighteval_batch.requests import Request, Tokens
+
+
+class PromptEncoder:
+    def __init__(self, tokenizer: Any, window: int, config: ModelConfig) -> None:
+        self._tokenizer, self._window, self._config = tokenizer, window, config
+        self._bos, self._eos = tokenizer.bos_token_id, tokenizer.eos_token_id
+        has_template = tokenizer.chat_template is not None
+        if config.override_chat_template and not has_template:
+            raise InputError("override_chat_template is true, but the tokenizer has no template.")
+        self.uses_chat = has_template and config.override_chat_template is not False
+
+    def render_chat(self, conversations: list[list[dict[str, str]]]) -> list[str]:
+        try:
+            return self._tokenizer.apply_chat_template(
+                conversations,
+                tokenize=False,
+                add_generation_prompt=True,
+                **self._config.chat_template_kwargs,
+            )
+        except Exception as error:
+            raise InputError(f"The chat template refuses a prompt: {describe(error)}") from error
+
+    def scoring(self, prompts: list[str], choices: list[list[str]]) -> list[list[Request]]:
+        """Whitespace that ends a prompt moves to its choices; each side is tokenized alone."""
+        contexts = [prompt.rstrip() for prompt in prompts]
+        endings = [
+            [prompt[len(context) :] + choice for choice in options]
+            for prompt, context, options in zip(prompts, contexts, choices, strict=True)
+        ]
+        distinct = list({ending for options in endings for ending in options})
+        encoded = dict(zip(distinct, self._encode(distinct, special=False), strict=True))
+        requests = []
+        for context, options in zip(self._contexts(contexts), endings, strict=True):
+            if len(context) > 1 and context[-1] == self._eos:
+                context = context[:-1]
+            requests.append(self._fit_choices(context, [encoded[option] for option in options]))
+        return requests
+
+    def rolling(self, texts: list[str]) -> list[list[Request]]:
+        """Each token is scored once. The last window reaches back for a full context."""
+        requests = []
+        for text in self._encode(texts, special=False):
+            tokens = np.concatenate([self._start(), text])
+            windows = []
+            for first in range(1, len(tokens), self._window):
+                end = min(first + self._window, len(tokens))
+                context = tokens[max(end - self._window - 1, 0) : first]
+                windows.append(Request(context, [tokens[first:end]]))
+            requests.append(windows)
+        return requests
+
+    def generation(self, prompts: list[str], wanted: int | None) -> list[tuple[Request, int]]:
+        """Each prompt, and the number of tokens that it leaves room to generate."""
+        window, fitted = self._window, []
+        for context in self._contexts(prompts):
+            # A long generation gives way before it takes more than half the window from a prompt.
+            room = window // 2
+            if wanted and wanted < window:
+                room = max(room, window - wanted)
+            elif len(context) < window:
+                room = len(context)
+            request = self._cut(context, room, [])
+            fitted.append((request, min(wanted or window, window - len(request.context))))
+        return fitted
+
+    def _fit_choices(self, context: Tokens, choices: list[Tokens]) -> list[Request]:
+        lengths = [len(choice) for choice in choices]
+        if not min(lengths):
+            raise InputError("A choice has no tokens, so it cannot be scored.")
+        if max(lengths) >= self._window:
+            raise InputError(
+                f"A choice has {max(lengths)} tokens, and the model's window holds {self._window}."
+            )
+        if len(context) + max(lengths) <= self._window or len(set(lengths)) == 1:
+            return [self._cut(context, self._window - max(lengths), choices)]
+        return [self._cut(context, self._window - len(choice), [choice]) for choice in choices]
+
+    def _cut(self, context: Tokens, room: int, continuations: list[Tokens]) -> Request:
+        """Keep the end of the context, and its start token."""
+        dropped = max(len(context) - room, 0)
+        if dropped:
+            start = int(context[0] == self._bos and room > 1)
+            context = np.concatenate([context[:start], context[start + dropped :]])
+        return Request(context, continuations, truncated=dropped)
+
+    def _contexts(self, prompts: list[str]) -> list[Tokens]:
+        contexts = self._encode(prompts, special=self._config.add_special_tokens)
+        for index, tokens in enumerate(contexts):
+            if not len(tokens):
+                contexts[index] = self._start()
+            elif len(tokens) > 1 and tokens[0] == tokens[1] == self._bos:
+                contexts[index] = tokens[1:]  # the template and the tokenizer both added it
+        return contexts
+
+    def _start(self) -> Tokens:
+        token = self._eos if self._bos is None else self._bos
+        if token is None:
+            raise InputError("The tokenizer has no start or end token to put before a text.")
+        return np.array([token], np.int32)
+
+    def _encode(self, texts: Sequence[str], *, special: bool) -> list[Tokens]:
+        encoded = self._tokenizer(
+            texts, add_special_tokens=special, return_attention_mask=False, verbose=False
+        )
+        return [np.array(ids, np.int32) for ids in encoded["input_ids"]]

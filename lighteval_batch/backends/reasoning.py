@@ -1,0 +1,46 @@
+"""Thoughts in generated text: they are kept out of scores, and no stop string fires in them."""
+
+from collections.abc import Sequence
+
+Tags = tuple[str, str]
+
+
+def opens_thought(prompt: str, tags: Tags) -> bool:
+    return prompt.rstrip().endswith(tags[0])
+
+
+def answer_spans(text: str, tags: Tags, *, thinking: bool) -> list[tuple[int, int]]:
+    """The stretches outside thoughts. A thought that is never closed runs to the end."""
+    opening, closing = tags
+    first_close, first_open = text.find(closing), text.find(opening)
+    # A closing tag that comes first shows that the prompt had opened a thought.
+    thinking = thinking or (first_close >= 0 and not 0 <= first_open < first_close)
+    spans, position = [], 0
+    while True:
+        if thinking:
+            if (close := text.find(closing, position)) < 0:
+                return spans
+            position = close + len(closing)
+        if (start := text.find(opening, position)) < 0:
+            return [*spans, (position, len(text))]
+        spans.append((position, start))
+        position, thinking = start + len(opening), True
+
+
+def split_thoughts(text: str, tags: Tags, *, thinking: bool) -> tuple[str, str | None]:
+    """The answer and the thoughts."""
+    spans = answer_spans(text, tags, thinking=thinking)
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    thoughts = "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    answer = "".join(text[start:end] for start, end in spans)
+    return answer, thoughts.replace(tags[0], "").replace(tags[1], "") if thoughts else None
+
+
+def first_stop(text: str, stops: Sequence[str], tags: Tags, *, thinking: bool) -> int | None:
+    """Where the earliest stop string starts. Whitespace after a thought stops nothing."""
+    for start, end in answer_spans(text, tags, thinking=thinking):
+        if start:
+            start = end - len(text[start:end].lstrip())
+        if found := [index for stop in stops if (index := text.find(stop, start, end)) >= 0]:
+            return min(found)
+    return None

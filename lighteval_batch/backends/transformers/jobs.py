@@ -1,0 +1,111 @@
+"""A request while it is being answered: what is known so far, and what it needs next."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lighteval_batch.backends.completion import StopRules
+from lighteval_batch.backends.protocol import Deliver
+from lighteval_batch.requests import Answer, Decoding, Failure, Request, Tokens
+
+NOT_A_NUMBER = "The model gave NaN for a log-probability. If its dtype is float16, try bfloat16."
+
+
+@dataclass(eq=False)
+class Job:
+    request: Request
+    deliver: Deliver
+    done: bool = False
+    padding: int = 0
+
+    def finish(self, answer: Answer) -> None:
+        answer.padding = self.padding
+        if any(math.isnan(value) for values in answer.logprobs for value in values):
+            self.fail(NOT_A_NUMBER)
+        else:
+            self._end(answer)
+
+    def fail(self, reason: str) -> None:
+        self._end(Failure(reason))
+
+    def _end(self, outcome: Answer | Failure) -> None:
+        if not self.done:
+            self.done = True
+            self.deliver(self.request, outcome)
+
+
+@dataclass(eq=False)
+class Choice:
+    """One continuation. The model reads `inputs`, and its logits are wanted from `cursor` on."""
+
+    job: Job
+    siblings: list["Choice"]
+    targets: Tokens
+    inputs: Tokens
+    logprobs: list[float] = field(default_factory=list)
+    greedy: bool = True
+
+    @property
+    def cursor(self) -> int:
+        return len(self.job.request.context) - 1 + len(self.logprobs)
+
+    @property
+    def done(self) -> bool:
+        return self.job.done or len(self.logprobs) == len(self.targets)
+
+    def next_targets(self, count: int) -> Tokens:
+        return self.targets[len(self.logprobs) :][:count]
+
+    def record(self, logprobs: list[float], greedy: bool) -> None:
+        self.logprobs += logprobs
+        self.greedy &= greedy
+        choices = self.siblings
+        if all(choice.done for choice in choices):
+            self.job.finish(Answer([c.logprobs for c in choices], [c.greedy for c in choices]))
+
+
+@dataclass(eq=False)
+class Generation:
+    job: Job
+    decoding: Decoding
+    rules: StopRules
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> Tokens:
+        return np.concatenate([self.job.request.context, np.array(self.tokens, np.int32)])
+
+    @property
+    def cursor(self) -> int:
+        return len(self.job.request.context) + len(self.tokens) - 1
+
+    @property
+    def done(self) -> bool:
+        return self.job.done
+
+    def record(self, token: int, logprob: float) -> None:
+        self.tokens.append(token)
+        self.logprobs.append(logprob)
+        if math.isnan(logprob):
+            self.job.fail(NOT_A_NUMBER)
+        elif answer := self.rules.finished(self.tokens, self.decoding):
+            answer.logprobs = [self.logprobs]
+            self.job.finish(answer)
+
+
+Branch = Choice | Generation
+
+
+def branches_of(request: Request, deliver: Deliver, rules: StopRules) -> Sequence[Branch]:
+    """Choices come sorted, so that those with a common start are neighbours."""
+    job = Job(request, deliver)
+    if request.decoding:
+        return [Generation(job, request.decoding, rules)]
+    choices: list[Choice] = []
+    for targets in request.continuations:
+        inputs = np.concatenate([request.context, targets[:-1]])
+        choices.append(Choice(job, choices, targets, inputs))
+    return sorted(choices, key=lambda choice: choice.targets.tolist())

@@ -1,0 +1,36 @@
+"""How large a step may be, and what happens when it does not fit in memory."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+
+MIN_STEP_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Limits:
+    step_tokens: int  # prompt tokens in one forward pass
+    block_tokens: int  # tokens that attend together to one selection of keys
+    rows: int  # generations at once
+    row_bytes: int  # memory for their keys and values
+
+    @classmethod
+    def default(cls, device: torch.device, batch_size: int | None) -> Self:
+        if device.type == "cpu":
+            return cls(512, 128, batch_size or 32, 2 * 2**30)
+        free, _ = torch.cuda.mem_get_info(device)
+        return cls(8192, 1024, batch_size or 512, free * 3 // 5)
+
+    @property
+    def is_smallest(self) -> bool:
+        """Then a step holds one request, which is to blame if memory still runs out."""
+        return self.step_tokens <= MIN_STEP_TOKENS and self.rows == 1
+
+    def halved(self) -> Self:
+        return replace(
+            self,
+            step_tokens=max(self.step_tokens // 2, MIN_STEP_TOKENS),
+            rows=max(self.rows // 2, 1),
+            row_bytes=self.row_bytes // 2,
+        )

@@ -1,0 +1,44 @@
+"""Logits only where they are wanted, and the log-probabilities of given tokens."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lighteval_batch.backends.transformers.jobs import Choice
+from lighteval_batch.backends.transformers.prefix_tree import Indexes
+
+
+def logits_at(model: Any, positions: Indexes, **inputs: Any) -> Tensor:
+    """Run the model, and its output layer only at these positions of the flattened batch."""
+    index = torch.from_numpy(positions).to(model.device, non_blocking=True)
+    selected = False
+
+    def select(_: object, arguments: tuple[Tensor]) -> Tensor:
+        nonlocal selected
+        selected = True
+        return arguments[0].flatten(0, 1)[index.to(arguments[0].device)][None]
+
+    with model.get_output_embeddings().register_forward_pre_hook(select):
+        logits = model(**inputs, use_cache=False).logits.flatten(0, 1)
+    # Some models multiply by the output layer's weight without calling the layer.
+    return logits if selected else logits[index]
+
+
+def score_choices(logits: Tensor, wanted: Sequence[tuple[Choice, Indexes]]) -> None:
+    """Record each choice's next tokens, from the given rows of the logits."""
+    if not wanted:
+        return
+    targets = [choice.next_targets(len(rows)) for choice, rows in wanted]
+    pairs = np.stack([np.concatenate([rows for _, rows in wanted]), np.concatenate(targets)])
+    rows, tokens = torch.from_numpy(pairs).to(logits.device, non_blocking=True)
+    # In half precision, sums of log-probabilities round to ties.
+    logprobs = logits.log_softmax(-1, dtype=torch.float32)[rows, tokens].tolist()
+    is_best = (logits.argmax(-1)[rows] == tokens).tolist()
+    start = 0
+    for choice, choice_rows in wanted:
+        end = start + len(choice_rows)
+        choice.record(logprobs[start:end], all(is_best[start:end]))
+        start = end

@@ -1,0 +1,103 @@
+"""The path for every other architecture: padded batches through the model's own attention."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import GenerationConfig
+
+from lighteval_batch.backends.transformers.architectures import depends_on_length, is_recurrent
+from lighteval_batch.backends.transformers.jobs import Branch, Choice, Generation
+from lighteval_batch.backends.transformers.limits import Limits
+from lighteval_batch.backends.transformers.logits import logits_at, score_choices
+from lighteval_batch.backends.transformers.runner import Runner
+from lighteval_batch.backends.transformers.sampling import advance
+
+# A batch of generations may hold this many steps' worth of prompt tokens.
+GENERATION_BATCH_FACTOR = 8
+
+
+class PlainRunner(Runner):
+    def __init__(self, model: Any, limits: Limits) -> None:
+        super().__init__(model, limits)
+        model.generation_config = GenerationConfig()  # no default of the checkpoint's may apply
+        self._pads_right = not depends_on_length(model.config)
+        self._pads_left = self._pads_right and not is_recurrent(model)
+
+    def _release(self) -> None:
+        """Nothing is kept between steps."""
+
+    def _step(self) -> bool:
+        batch = self._take_batch()
+        if choices := [branch for branch in batch if isinstance(branch, Choice)]:
+            self._score(choices)
+        elif generations := [branch for branch in batch if isinstance(branch, Generation)]:
+            self._generate(generations)
+        self._drop_finished()
+        return bool(batch)
+
+    def _take_batch(self) -> list[Branch]:
+        batch: list[Branch] = []
+        sequences: set[bytes] = set()
+        lengths: set[int] = set()
+        for branch in self._queued():
+            inputs = branch.inputs
+            sequences.add(inputs.tobytes())
+            lengths.add(len(inputs))
+            if isinstance(branch, Choice):
+                rows, tokens, pads = len(sequences), self._limits.step_tokens, self._pads_right
+            else:
+                rows, pads = len(batch) + 1, self._pads_left
+                tokens = self._limits.step_tokens * GENERATION_BATCH_FACTOR
+            fits = rows == 1 or (rows <= self._limits.rows and rows * max(lengths) <= tokens)
+            if batch and not (
+                type(branch) is type(batch[0]) and fits and (pads or len(lengths) == 1)
+            ):
+                break
+            batch.append(branch)
+        return batch
+
+    def _score(self, choices: list[Choice]) -> None:
+        """Padding on the right needs no mask. Choices of one token share their row."""
+        sequences = {choice.inputs.tobytes(): choice.inputs for choice in choices}
+        row_of = {key: row for row, key in enumerate(sequences)}
+        width = max(map(len, sequences.values()))
+        padded = [np.pad(inputs, (0, width - len(inputs))) for inputs in sequences.values()]
+        places = []
+        for choice in choices:
+            start = row_of[choice.inputs.tobytes()] * width
+            places.append(start + np.arange(choice.cursor, len(choice.inputs)))
+            choice.job.padding = max(choice.job.padding, width - len(choice.inputs))
+        wanted = np.unique(np.concatenate(places))
+        logits = logits_at(self._model, wanted, input_ids=self._tensor(padded))
+        rows = [np.searchsorted(wanted, positions) for positions in places]
+        score_choices(logits, list(zip(choices, rows, strict=True)))
+
+    def _generate(self, generations: list[Generation]) -> None:
+        """`generate` keeps the model's state; the tokens are picked here, as on the fast path."""
+        prompts = [generation.inputs for generation in generations]
+        width = max(map(len, prompts))
+        for generation, prompt in zip(generations, prompts, strict=True):
+            generation.job.padding = width - len(prompt)
+
+        def pick(_: Tensor, logits: Tensor) -> Tensor:
+            rows = [row for row, generation in enumerate(generations) if not generation.done]
+            advance(logits[rows], [generations[row] for row in rows])
+            tokens = torch.tensor([[g.tokens[-1]] for g in generations], device=logits.device)
+            return torch.full_like(logits, -torch.inf).scatter_(1, tokens, 0)
+
+        def finished(tokens: Tensor, *_: object, **__: object) -> Tensor:
+            return torch.tensor([g.done for g in generations], device=tokens.device)
+
+        self._model.generate(
+            self._tensor([np.pad(prompt, (width - len(prompt), 0)) for prompt in prompts]),
+            attention_mask=self._tensor([np.arange(width) >= width - len(p) for p in prompts]),
+            max_new_tokens=max(g.decoding.max_new_tokens - len(g.tokens) for g in generations),
+            logits_processor=[pick],
+            stopping_criteria=[finished],
+        )
+
+    def _tensor(self, rows: Sequence[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.stack(rows)).to(self._model.device, torch.long)

@@ -1,0 +1,43 @@
+"""Hashes that name models and requests. A key changes exactly when the request does."""
+
+import json
+from dataclasses import asdict, replace
+from functools import lru_cache
+from typing import Any
+
+import xxhash
+
+from lighteval_batch.requests import Decoding, Request, Tokens
+
+
+def short_hash(value: Any) -> str:
+    """Of anything that JSON can hold, whatever the order of its keys."""
+    return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def request_key(request: Request) -> str:
+    pieces = [request.context, *request.continuations]
+    digest = xxhash.xxh3_128(repr([len(piece) for piece in pieces]).encode())
+    for piece in pieces:
+        digest.update(_as_bytes(piece))
+    if request.decoding:
+        digest.update(_settings(replace(request.decoding, seed=0)))
+        digest.update(repr(request.decoding.seed).encode())
+    return digest.hexdigest()
+
+
+def request_seed(context: Tokens, seed: int, repeat: int) -> int:
+    """Fits a signed 64-bit integer, as engines need."""
+    return xxhash.xxh3_64_intdigest(_as_bytes(context) + f"{seed},{repeat}".encode()) >> 1
+
+
+def _as_bytes(tokens: Tokens) -> bytes:
+    return tokens.astype("<i4", copy=False).tobytes()
+
+
+@lru_cache(maxsize=1024)
+def _settings(decoding: Decoding) -> bytes:
+    """Defaults are left out, so that a new setting keeps the old keys."""
+    defaults = asdict(Decoding(max_new_tokens=0))
+    changed = {key: value for key, value in asdict(decoding).items() if value != defaults[key]}
+    return json.dumps(changed, sort_keys=True).encode()

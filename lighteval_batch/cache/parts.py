@@ -1,0 +1,83 @@
+"""A part: an immutable Parquet file of answers."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lighteval_batch.requests import Answer
+from lighteval_batch.storage import FORMAT_VERSION, check_format
+
+SCHEMA = pa.schema(
+    {
+        "key": pa.string(),
+        "text": pa.large_string(),
+        "tokens": pa.list_(pa.int32()),
+        "logprobs": pa.list_(pa.list_(pa.float32())),
+        "greedy": pa.list_(pa.bool_()),
+        "finish_reason": pa.string(),
+        "padding": pa.int32(),
+        "stored_at_ns": pa.int64(),
+        "writer": pa.string(),
+        "engine": pa.string(),
+        "device": pa.string(),
+    },
+    metadata={"format_version": str(FORMAT_VERSION)},
+)
+_ANSWER_COLUMNS = [field.name for field in fields(Answer)]
+
+
+class CorruptPartError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Origin:
+    writer: str
+    engine: str
+    device: str
+
+
+def to_table(answers: Sequence[tuple[str, Answer]], origin: Origin) -> pa.Table:
+    columns = {name: [getattr(answer, name) for _, answer in answers] for name in _ANSWER_COLUMNS}
+    columns["key"] = [key for key, _ in answers]
+    # Escaped, since an engine may return half a surrogate pair, which Arrow refuses.
+    columns["text"] = [text.encode(errors="backslashreplace") for text in columns["text"]]
+    for name, value in (vars(origin) | {"stored_at_ns": time.time_ns()}).items():
+        columns[name] = [value] * len(answers)
+    return pa.table({name: columns[name] for name in SCHEMA.names}, schema=SCHEMA)
+
+
+def to_answers(table: pa.Table) -> list[Answer]:
+    columns = [table[name].to_pylist() for name in _ANSWER_COLUMNS]
+    return [Answer(*values) for values in zip(*columns, strict=True)]
+
+
+def encode(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
+    return sink.getvalue().to_pybytes()
+
+
+def decode(content: bytes, url: str) -> pa.Table:
+    try:
+        file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+        check_format(int(file.schema_arrow.metadata[b"format_version"]), url)
+        return file.read(SCHEMA.names).cast(SCHEMA)
+    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
+        raise CorruptPartError(str(error)) from error
+
+
+def earliest(tables: Iterable[pa.Table]) -> pa.Table:
+    """One row a key. Duplicates can differ, so every reader must keep the same one."""
+    tables = list(tables)
+    if len(tables) == 1:
+        return tables[0]
+    table = pa.concat_tables(tables or [SCHEMA.empty_table()])
+    table = table.sort_by([("stored_at_ns", "ascending"), ("writer", "ascending")])
+    first_rows: dict[str, int] = {}
+    for row, key in enumerate(table["key"].to_pylist()):
+        first_rows.setdefault(key, row)
+    return table.take(pa.array(first_rows.values(), pa.int64()))

@@ -1,0 +1,113 @@
+"""The answers of one model, a folder of parts for each task. No operation takes a lock."""
+
+import logging
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from lighteval_batch.cache import parts
+from lighteval_batch.errors import EvaluationError
+from lighteval_batch.storage import Folder, safe_name, safe_path
+
+logger = logging.getLogger(__name__)
+
+MAX_LISTINGS = 20
+
+
+def model_cache(cache_dir: str, model_name: str, model_hash: str) -> Folder:
+    return Folder(cache_dir) / f"{safe_path(model_name)}/{model_hash}"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a task's parts held at one moment."""
+
+    table: pa.Table
+    part_names: list[str]
+
+
+class TaskCache:
+    def __init__(self, model_cache: Folder, task_name: str) -> None:
+        self._model_cache = model_cache
+        self._copy_name = f"{safe_name(task_name)}.parquet"
+        self._parts = model_cache / f"parts/{safe_name(task_name)}"
+        self._seen: set[str] = set()
+        self._keys: set[str] = set()
+
+    def is_empty(self) -> bool:
+        return not self._parts.files()
+
+    def keys(self) -> set[str]:
+        """The keys that are stored now. Each call reads only the parts that are new to it."""
+        for _, table in self._read_unseen(self._seen):
+            self._keys.update(table["key"].to_pylist())
+        return self._keys
+
+    def read(self) -> Stored:
+        tables = dict(self._read_unseen(set()))
+        return Stored(parts.earliest(tables.values()), list(tables))
+
+    def add(self, table: pa.Table) -> str:
+        name = f"{uuid.uuid4().hex}.parquet"
+        self._parts.write(name, parts.encode(table))
+        return name
+
+    def roll_up(self, part_names: Sequence[str]) -> str | None:
+        """Replace some parts by one. Another process may have compacted them already."""
+        tables = {}
+        for name in part_names:
+            try:
+                if (table := self._read_part(name)) is not None:
+                    tables[name] = table
+            except FileNotFoundError:
+                continue
+        return self._replace(Stored(parts.earliest(tables.values()), list(tables)))
+
+    def compact(self, stored: Stored) -> None:
+        """Leave one part, and a copy of it under the task's name."""
+        if len(stored.part_names) > 1:
+            self._replace(stored)
+        content = parts.encode(stored.table)
+        try:
+            is_current = self._model_cache.read(self._copy_name) == content
+        except FileNotFoundError:
+            is_current = False
+        if not is_current:
+            self._model_cache.write(self._copy_name, content)
+
+    def _replace(self, stored: Stored) -> str | None:
+        if not stored.part_names:
+            return None
+        # The new part comes first, so that every answer is in some part at every moment.
+        name = self.add(stored.table)
+        self._parts.delete_all(stored.part_names)
+        return name
+
+    def _read_unseen(self, seen: set[str]) -> Iterator[tuple[str, pa.Table]]:
+        """A part that vanishes was compacted into a newer one, which another listing shows."""
+        for listing in range(MAX_LISTINGS):
+            vanished = False
+            for name in self._parts.files().keys() - seen:
+                try:
+                    table = self._read_part(name)
+                except FileNotFoundError:
+                    vanished = True
+                    continue
+                seen.add(name)
+                if table is not None:
+                    yield name, table
+            # A listing is no snapshot: it can miss both a compaction's inputs and its output.
+            if listing and not vanished:
+                return
+        raise EvaluationError(f"{self._parts.url} keeps listing files that cannot be read.")
+
+    def _read_part(self, name: str) -> pa.Table | None:
+        url = self._parts.url_of(name)
+        content = self._parts.read(name)
+        try:
+            return parts.decode(content, url)
+        except parts.CorruptPartError as error:
+            logger.warning("%s is damaged (%s). Its answers count as missing.", url, error)
+            return None
