@@ -1,0 +1,95 @@
+"""Arguments, logging, signals and exit codes. Nothing heavy is imported before it is needed."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from lighteval_batch.errors import EvaluationError, describe
+
+logger = logging.getLogger("lighteval_batch")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="lighteval-batch",
+        description="LLM evaluation as a batch job.",
+        epilog="Exit codes: 0 done, 1 failed, 2 bad input, 3 incomplete.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(
+        name: str, summary: str, target: str = "a manifest, or a run's URL"
+    ) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument("target", metavar="MANIFEST", help=target)
+        command.add_argument(
+            "--set",
+            action="append",
+            default=[],
+            metavar="KEY.PATH=VALUE",
+            help="override a key of the manifest; may be repeated",
+        )
+        command.add_argument("--json", action="store_true", help="print one JSON value on stdout")
+        command.add_argument("--debug", action="store_true", help="show tracebacks")
+        return command
+
+    add("run", "Plan, work and merge, then print the results.")
+    add("plan", "Check the manifest, build every request and open an attempt.")
+    work = add("work", "Answer one shard's requests, then help the other shards.")
+    work.add_argument(
+        "--shard",
+        type=_index,
+        default=os.environ.get("SLURM_ARRAY_TASK_ID")
+        or os.environ.get("JOB_COMPLETION_INDEX")
+        or 0,
+        help="default: SLURM_ARRAY_TASK_ID, JOB_COMPLETION_INDEX or 0",
+    )
+    work.add_argument("--shards", type=_index, help="how many shards run; default: as planned")
+    work.add_argument("--replica", type=_index, help="run only this replica; default: all")
+    add("merge", "Score the answers and write results and details.")
+    commands.add_parser("schema", help="Print the manifest's JSON Schema.").set_defaults(
+        debug=False
+    )
+    return parser
+
+
+def _index(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+class _StandardError(logging.Handler):
+    """Looks stderr up for each line, since a progress bar redirects it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        print(level + self.format(record), file=sys.stderr, flush=True)
+
+
+def _stop(signal_number: int, frame: object) -> None:
+    # Once only, so that a second signal cannot cut short the saving that the first one started.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise SystemExit(128 + signal_number)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
+    logger.handlers, logger.propagate = [_StandardError()], False
+    logger.setLevel(logging.DEBUG if options.debug else logging.INFO)
+    signal.signal(signal.SIGTERM, _stop)
+    os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        from lighteval_batch.cli import commands
+
+        return getattr(commands, options.command)(options)
+    except KeyboardInterrupt:
+        logger.error("Interrupted. Saved answers are kept: the same command resumes.")
+        return 128 + signal.SIGINT
+    except Exception as error:
+        logger.error("%s", describe(error), exc_info=options.debug)
+        return error.exit_code if isinstance(error, EvaluationError) else 1

@@ -1,0 +1,81 @@
+"""What the commands print on stdout: tables, or one JSON value."""
+
+import json
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from lighteval_batch.executors.driver import Outcome
+from lighteval_batch.stages.attempt import Attempt
+
+logger = logging.getLogger(__name__)
+
+
+def show_outcome(outcome: Outcome, *, as_json: bool) -> int:
+    """Returns the exit code."""
+    if as_json:
+        errors = [str(error) for error in outcome.errors]
+        _print_json({"models": [asdict(merged) for merged in outcome.merged], "errors": errors})
+    else:
+        for merged in outcome.merged:
+            print(merged.model_name)
+            _print_table(("Task", "Metric", "Value", "Stderr"), _score_rows(merged.results))
+            print(f"Results: {merged.results_url}")
+    for error in outcome.errors:
+        logger.error("%s", error)
+    return min((error.exit_code for error in outcome.errors), default=0)
+
+
+def show_plans(attempts: list[Attempt], *, as_json: bool) -> None:
+    plans = [
+        {
+            "model": attempt.model.name,
+            "requests": sum(unit.requests for unit in attempt.plan.units),
+            "cached": sum(attempt.record.cached_requests.values()),
+            "units": len(attempt.record.pending_units),
+            "shards": attempt.shards,
+            "run": attempt.run.url,
+        }
+        for attempt in attempts
+    ]
+    if as_json:
+        _print_json(plans)
+    else:
+        _print_table([key.title() for key in plans[0]], (plan.values() for plan in plans))
+
+
+def show_statuses(attempts: list[Attempt], shard: int) -> None:
+    _print_json(
+        [
+            {"model": attempt.model.name} | status.model_dump(exclude={"format_version"})
+            for attempt in attempts
+            for status in attempt.statuses()
+            if status.shard == shard
+        ]
+    )
+
+
+def _score_rows(results: dict[str, Any]) -> Iterable[Sequence[str]]:
+    for task, scores in results["results"].items():
+        for metric, value in scores.items():
+            if not metric.endswith("_stderr"):
+                error = scores.get(f"{metric}_stderr")
+                score = "undefined" if value is None else f"{value:.4f}"
+                yield task, metric, score, "" if error is None else f"± {error:.4f}"
+
+
+def _print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(*headers, box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        table.add_row(*map(str, row))
+    # So wide that no name or number is ever shortened.
+    Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)
+
+
+def _print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))

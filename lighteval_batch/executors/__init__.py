@@ -1,0 +1,1 @@
+"""Executors start the stages and report on them."""

@@ -1,0 +1,52 @@
+"""Shards as processes on this machine, one model at a time."""
+
+import gc
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+
+from lighteval_batch.backends.protocol import check_installed
+from lighteval_batch.errors import describe
+from lighteval_batch.executors.progress import Watch
+from lighteval_batch.stages.attempt import Attempt
+from lighteval_batch.stages.replicas import shards_that_fit, work_shards
+
+logger = logging.getLogger(__name__)
+
+
+def work_locally(attempts: list[Attempt], watch: Watch) -> Iterator[Attempt]:
+    """Yields each attempt when its work has ended, well or not: merge is the judge."""
+    pending = [attempt for attempt in attempts if attempt.record.pending_units]
+    for attempt in pending:
+        check_installed(attempt.model)
+    # Shards that would have to wait for a GPU are not needed: the others take their units.
+    shards = {attempt: shards_that_fit(attempt) for attempt in pending}
+    for attempt in attempts:
+        if attempt in shards:
+            with watch(attempt):
+                try_work(attempt, range(shards[attempt]), shards[attempt])
+        yield attempt
+
+
+def try_work(
+    attempt: Attempt, own_shards: Sequence[int], shards: int, replica: int | None = None
+) -> bool:
+    """Logs an error and returns false, so that one model's failure does not stop the next."""
+    if not attempt.record.pending_units:
+        return True
+    _free_memory()
+    try:
+        work_shards(attempt, own_shards, shards, replica)
+    except Exception as error:
+        with_traceback = logger.isEnabledFor(logging.DEBUG)
+        logger.error("%s: %s", attempt.model.name, describe(error), exc_info=with_traceback)
+        return False
+    return True
+
+
+def _free_memory() -> None:
+    """A single worker runs in this process, so an earlier model may still hold its GPUs."""
+    torch = sys.modules.get("torch")
+    if torch and "lighteval_batch.backends.transformers.backend" in sys.modules:
+        gc.collect()
+        torch.cuda.empty_cache()

@@ -1,0 +1,1 @@
+"""Plan, work and merge, and the files through which they talk."""

@@ -1,0 +1,114 @@
+"""A run's folder: one model's plan, and each attempt to answer it.
+
+runs/{name}.json                               the pointer to a manifest's latest attempt
+runs/{run_id}/plan.json, requests.parquet      the plan and its units
+runs/{run_id}/manifest.yaml                    with every revision pinned
+runs/{run_id}/attempts/{date}/attempt.json     with claims/ and workers/ beside it
+"""
+
+from collections import defaultdict
+from functools import cached_property
+from typing import Self
+
+from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.cache.store import model_cache
+from lighteval_batch.config.manifest import Manifest, ModelEntry
+from lighteval_batch.errors import InputError
+from lighteval_batch.stages.records import AttemptRecord, Plan, Pointer, WorkerStatus
+from lighteval_batch.storage import Folder, safe_name
+
+PLAN_FILE = "plan.json"
+ATTEMPT_FILE = "attempt.json"
+
+
+class Attempt:
+    def __init__(self, run: Folder, date: str) -> None:
+        self.run, self.date = run, date
+        self.folder = run / f"attempts/{date}"
+        self.claims = self.folder / "claims"
+        self.workers = self.folder / "workers"
+
+    @classmethod
+    def at(cls, url: str) -> Self:
+        """From an attempt's URL, or a run's, which stands for its latest attempt."""
+        folder = Folder(url)
+        if folder.exists(ATTEMPT_FILE):
+            run_url, _, date = folder.url.rsplit("/", 2)
+            return cls(Folder(run_url), date)
+        for date in reversed((folder / "attempts").folders()):
+            if folder.exists(f"attempts/{date}/{ATTEMPT_FILE}"):
+                return cls(folder, date)
+        raise InputError(f"{url} is neither a manifest nor a run. Runs are in <output_dir>/runs/.")
+
+    @property
+    def run_id(self) -> str:
+        return self.run.url.rpartition("/")[2]
+
+    @cached_property
+    def record(self) -> AttemptRecord:
+        return AttemptRecord.read(self.folder, ATTEMPT_FILE)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan.read(self.run, PLAN_FILE)
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.record.manifest
+
+    @property
+    def model(self) -> ModelEntry:
+        return self.manifest.models[0]
+
+    @property
+    def cache_dir(self) -> str:
+        return self.manifest.cache_dir_of(self.model)
+
+    @cached_property
+    def model_cache(self) -> Folder:
+        return model_cache(self.cache_dir, self.model.name, self.record.model_hash)
+
+    @property
+    def shards(self) -> int:
+        """No more than there is work for."""
+        replicas = self.model.model_args.dp_size
+        return min(self.manifest.shards, -(-len(self.record.pending_units) // replicas))
+
+    def statuses(self) -> list[WorkerStatus]:
+        return [WorkerStatus.read(self.workers, name) for name in sorted(self.workers.files())]
+
+
+def units_by_task(plan: Plan) -> dict[str, list[int]]:
+    indexes = defaultdict(list)
+    for index, unit in enumerate(plan.units):
+        indexes[unit.task].append(index)
+    return indexes
+
+
+def runs_folder(manifest: Manifest) -> Folder:
+    return Folder(manifest.output_dir) / "runs"
+
+
+def save_pointer(manifest: Manifest, attempts: list[Attempt], skipped: list[str]) -> None:
+    dated = [(attempt.run_id, attempt.date) for attempt in attempts]
+    pointer = Pointer(fingerprint=_fingerprint(manifest), attempts=dated, skipped=skipped)
+    pointer.write(runs_folder(manifest), _pointer_name(manifest))
+
+
+def latest_attempts(manifest: Manifest) -> tuple[list[Attempt], list[str]] | None:
+    """None unless the manifest was planned as it now stands."""
+    runs = runs_folder(manifest)
+    if not runs.exists(_pointer_name(manifest)):
+        return None
+    pointer = Pointer.read(runs, _pointer_name(manifest))
+    if pointer.fingerprint != _fingerprint(manifest):
+        return None
+    return [Attempt(runs / run_id, date) for run_id, date in pointer.attempts], pointer.skipped
+
+
+def _pointer_name(manifest: Manifest) -> str:
+    return f"{safe_name(manifest.name)}.json"
+
+
+def _fingerprint(manifest: Manifest) -> str:
+    return short_hash(manifest.model_dump(mode="json", exclude={"shards", "executor"}))

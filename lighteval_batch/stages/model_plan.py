@@ -1,0 +1,69 @@
+"""One model's plan. The same inputs give the same run id, and so reuse the stored plan."""
+
+import contextlib
+
+from lighteval_batch.backends.encoding import PromptEncoder
+from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.config.models import ModelConfig
+from lighteval_batch.samples import SamplingMethod
+from lighteval_batch.stages.attempt import PLAN_FILE
+from lighteval_batch.stages.pinning import PinnedModel
+from lighteval_batch.stages.records import Plan, PlannedTask
+from lighteval_batch.stages.task_requests import TaskRequests
+from lighteval_batch.stages.units import GENERATION_COST, REQUESTS_FILE, UnitWriter, cut_into_units
+from lighteval_batch.storage import Folder
+from lighteval_batch.tasks.task import Task
+
+# Raise this when the same inputs come to give other requests, so that old plans are not reused.
+PLANNER_VERSION = 1
+UNITS_WANTED = 512
+MIN_UNIT_COST = 2048
+CHARACTERS_PER_TOKEN = 4
+
+
+def ensure_plan(runs: Folder, model: PinnedModel, tasks: list[Task]) -> Folder:
+    config = model.entry.model_args
+    digests = [(task.name, task_digest(task, config)) for task in tasks]
+    run = runs / short_hash([PLANNER_VERSION, model.entry.name, model.model_hash, digests])
+    if not (run.exists(PLAN_FILE) and run.exists(REQUESTS_FILE)):
+        _write_plan(run, model, tasks)
+    return run
+
+
+def task_digest(task: Task, config: ModelConfig) -> str:
+    """Covers all of a task that its requests depend on. It needs no tokenizer."""
+    if SamplingMethod.GENERATIVE not in task.methods:
+        return task.prompts_digest
+    parameters = config.generation_parameters
+    settings = [task.generation_settings(parameters, chat=chat) for chat in (False, True)]
+    return short_hash([task.prompts_digest, settings])
+
+
+def _write_plan(run: Folder, model: PinnedModel, tasks: list[Task]) -> None:
+    config = model.entry.model_args
+    encoder = PromptEncoder(model.files.tokenizer, model.files.window(), config)
+    builders = {task.name: TaskRequests(task, encoder, config) for task in tasks}
+    total_cost = sum(_rough_cost(task, builders[task.name]) for task in tasks)
+    unit_cost = max(total_cost // UNITS_WANTED, MIN_UNIT_COST)
+    with run.writing(REQUESTS_FILE) as file, contextlib.closing(UnitWriter(file)) as writer:
+        for name, builder in builders.items():
+            for requests, cost in cut_into_units(builder.build(), unit_cost):
+                writer.add(name, requests, cost)
+    planned = {
+        task.name: PlannedTask(
+            digest=task_digest(task, config), generation=builders[task.name].generation
+        )
+        for task in tasks
+    }
+    Plan(tasks=planned, units=writer.units).write(run, PLAN_FILE)
+
+
+def _rough_cost(task: Task, builder: TaskRequests) -> int:
+    """From the text alone, so that tasks can be tokenized and written one at a time."""
+    characters = sum(len(doc.query) for doc in task.docs)
+    if task.config.few_shots_select in ("random_sampling", "random_sampling_from_train"):
+        characters *= 1 + task.entry.shots
+    generated = 0
+    if settings := builder.generation:
+        generated = len(task.docs) * settings["num_samples"] * (settings["max_new_tokens"] or 1024)
+    return characters // CHARACTERS_PER_TOKEN + GENERATION_COST * generated

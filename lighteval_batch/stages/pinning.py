@@ -1,0 +1,92 @@
+"""Fixes what a model entry leaves open: its checkpoints, revisions, device and dtype."""
+
+import glob
+import re
+from dataclasses import dataclass
+from typing import get_args
+
+import fsspec
+
+from lighteval_batch.backends.model_files import ModelFiles, Pins
+from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.cache.store import model_cache
+from lighteval_batch.config.manifest import Manifest, ModelEntry
+from lighteval_batch.config.models import Dtype, is_glob
+from lighteval_batch.config.text import is_url
+from lighteval_batch.errors import InputError
+from lighteval_batch.stages.devices import installed_gpus, visible_gpus
+from lighteval_batch.storage import Folder
+
+
+@dataclass(frozen=True)
+class PinnedModel:
+    entry: ModelEntry
+    files: ModelFiles
+    pins: Pins
+    cache_dir: str
+
+    @property
+    def model_hash(self) -> str:
+        identity = self.entry.backend, self.pins.weights_sha, self.pins.tokenizer_sha
+        return short_hash([*identity, self.entry.model_args.answer_settings()])
+
+    @property
+    def cache(self) -> Folder:
+        return model_cache(self.cache_dir, self.entry.name, self.model_hash)
+
+
+def expand_glob(model: ModelEntry) -> list[ModelEntry]:
+    """One entry for each folder that matches, step-2 before step-10."""
+    pattern = model.model_args.model_name.rstrip("/")
+    filesystem, path = fsspec.url_to_fs(pattern)
+    escaped = re.sub(r"[^*?]+", lambda literal: glob.escape(literal[0]), path)
+    matches = [match for match in filesystem.glob(escaped) if filesystem.isdir(match)]
+    if not matches:
+        raise InputError(f"No folder matches {pattern}. Check the path.")
+    fixed_part = _before_wildcard(path)
+    entries = []
+    for match in sorted(matches, key=_natural_order):
+        found = match.removeprefix(fixed_part)
+        name = _before_wildcard(model.name) if is_glob(model.name) else f"{model.name}/"
+        source = filesystem.unstrip_protocol(match) if is_url(pattern) else match
+        config = model.model_args.model_copy(update={"model_name": source})
+        entries.append(model.model_copy(update={"model_args": config, "name": name + found}))
+    return entries
+
+
+def _before_wildcard(pattern: str) -> str:
+    """The leading folders that hold no wildcard."""
+    return re.sub(r"[^/]*[*?].*", "", pattern, flags=re.DOTALL)
+
+
+def _natural_order(name: str) -> list[str | int]:
+    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def pin_model(model: ModelEntry, manifest: Manifest) -> PinnedModel:
+    config = model.model_args
+    files = ModelFiles(config, manifest.cache_dir_of(model))
+    device = _device(model, manifest)
+    fixed = {"device": device, "revision": files.weights.commit or config.revision}
+    if config.tokenizer:
+        fixed["tokenizer_revision"] = files.tokenizer_files.commit or config.tokenizer_revision
+    if config.dtype == "auto":
+        # Many CPUs have no instructions for half precision, and run it ten times slower.
+        stored = files.stored_dtype() if device == "cuda" else None
+        fixed["dtype"] = stored if stored and stored in get_args(Dtype) else "float32"
+    entry = model.model_copy(update={"model_args": config.model_copy(update=fixed)})
+    return PinnedModel(entry, files, files.pins(), manifest.cache_dir_of(model))
+
+
+def _device(model: ModelEntry, manifest: Manifest) -> str:
+    config, executor = model.model_args, manifest.executor
+    if config.device == "cpu" or executor.gpus == 0:
+        return "cpu"
+    if executor.gpus and executor.gpus < config.gpus_per_shard:
+        raise InputError(
+            f"executor.gpus is {executor.gpus}, but {model.name} needs {config.gpus_per_shard} "
+            "(tp_size × dp_size)."
+        )
+    if executor.kind == "local" and not (installed_gpus() and visible_gpus()):
+        return "cpu"
+    return "cuda"

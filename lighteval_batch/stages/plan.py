@@ -1,0 +1,114 @@
+"""The plan stage: finds every mistake that needs no GPU, and opens an attempt for each model."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+import yaml
+
+from lighteval_batch.backends.model_files import torch_hidden
+from lighteval_batch.cache.store import TaskCache
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.models import is_glob
+from lighteval_batch.errors import InputError
+from lighteval_batch.stages.attempt import (
+    ATTEMPT_FILE,
+    Attempt,
+    runs_folder,
+    save_pointer,
+    units_by_task,
+)
+from lighteval_batch.stages.model_plan import ensure_plan
+from lighteval_batch.stages.pinning import PinnedModel, expand_glob, pin_model
+from lighteval_batch.stages.records import AttemptRecord
+from lighteval_batch.stages.units import UnitReader
+from lighteval_batch.storage import Folder
+from lighteval_batch.tasks.task import Task, load_tasks
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Planned:
+    attempts: list[Attempt]
+    skipped: list[str] = field(default_factory=list)  # why checkpoints under a glob were left out
+    tasks: list[Task] | None = None  # spares merge from loading them again
+
+
+def plan(manifest: Manifest) -> Planned:
+    start = datetime.now(UTC)
+    tasks = load_tasks(manifest)
+    planned = Planned([], tasks=tasks)
+    models = list(_pinned_models(manifest, planned.skipped))
+    # Importing torch pays only if work is certain, since this process may then go on to do it.
+    is_cold = any(TaskCache(m.cache, task.name).is_empty() for m, _ in models for task in tasks)
+    with contextlib.nullcontext() if is_cold else torch_hidden():
+        for index, (model, from_glob) in enumerate(models):
+            with _skipping(model.entry.name, planned.skipped if from_glob else None):
+                run = ensure_plan(runs_folder(manifest), model, tasks)
+                # A date for each model, or two of the same name would share a results file.
+                moment = start + timedelta(microseconds=index)
+                planned.attempts.append(_open_attempt(run, moment, manifest, model, tasks))
+            model.files.forget()
+    if not planned.attempts:
+        raise InputError("\n".join(planned.skipped))
+    save_pointer(manifest, planned.attempts, planned.skipped)
+    return planned
+
+
+def _pinned_models(manifest: Manifest, skipped: list[str]) -> Iterator[tuple[PinnedModel, bool]]:
+    for model in manifest.models:
+        from_glob = is_glob(model.model_args.model_name)
+        for entry in expand_glob(model) if from_glob else [model]:
+            with _skipping(entry.name, skipped if from_glob else None):
+                yield pin_model(entry, manifest), from_glob
+
+
+@contextlib.contextmanager
+def _skipping(name: str, skipped: list[str] | None) -> Iterator[None]:
+    """One bad checkpoint under a glob withholds no other's results."""
+    try:
+        yield
+    except InputError as error:
+        if skipped is None:
+            raise
+        skipped.append(f"{name} was skipped: {error}")
+        logger.warning("%s", skipped[-1])
+
+
+def _open_attempt(
+    run: Folder, moment: datetime, manifest: Manifest, model: PinnedModel, tasks: list[Task]
+) -> Attempt:
+    attempt = Attempt(run, moment.strftime("%Y-%m-%dT%H-%M-%S.%f"))
+    cached, pending, missing = {}, [], 0
+    with contextlib.closing(UnitReader(run)) as reader:
+        for task_name, units in units_by_task(attempt.plan).items():
+            stored = TaskCache(model.cache, task_name).keys()
+            keys = reader.keys(units)
+            cached[task_name] = sum(key in stored for unit_keys in keys for key in unit_keys)
+            pending += [u for u, own in zip(units, keys, strict=True) if not stored.issuperset(own)]
+            missing += len(set().union(*keys) - stored)
+    pinned = manifest.model_copy(
+        update={
+            "models": [model.entry],
+            "tasks": [task.entry for task in tasks],
+            "cache_dir": manifest.cache_dir_of(model.entry),
+        }
+    )
+    attempt.record = AttemptRecord(
+        start_time=moment.timestamp(),
+        manifest=pinned,
+        pins=model.pins,
+        model_hash=model.model_hash,
+        cached_requests=cached,
+        missing_requests=missing,
+        pending_units=pending,
+    )
+    attempt.record.write(attempt.folder, ATTEMPT_FILE)
+    settings = pinned.model_dump(mode="json", exclude_none=True)
+    run.write(
+        "manifest.yaml", yaml.dump(settings, Dumper=yaml.CSafeDumper, sort_keys=False).encode()
+    )
+    return attempt

@@ -1,0 +1,78 @@
+"""The JSON files through which the stages talk."""
+
+import json
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from lighteval_batch.backends.model_files import Pins
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.models import ALREADY_RESOLVED
+from lighteval_batch.errors import EvaluationError
+from lighteval_batch.storage import FORMAT_VERSION, Folder, check_format
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(defer_build=True, protected_namespaces=())
+
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def read(cls, folder: Folder, name: str) -> Self:
+        url = folder.url_of(name)
+        try:
+            data = json.loads(folder.read(name))
+            check_format(data["format_version"], url)
+            return cls.model_validate(data, context=ALREADY_RESOLVED)
+        except (ValueError, KeyError, TypeError) as error:
+            raise EvaluationError(f"{url} is damaged. Delete it and run again.") from error
+
+    def write(self, folder: Folder, name: str) -> None:
+        folder.write(name, self.model_dump_json().encode())
+
+
+class Unit(BaseModel):
+    """A row group of the plan's requests."""
+
+    task: str
+    cost: int  # about the tokens to compute
+    requests: int
+
+
+class PlannedTask(BaseModel):
+    digest: str
+    generation: dict[str, Any] | None  # the effective settings, if the task generates
+
+
+class Plan(Record):
+    """Every request of one model. It depends on neither the cache nor the number of shards."""
+
+    tasks: dict[str, PlannedTask]
+    units: list[Unit]
+
+
+class AttemptRecord(Record):
+    start_time: float
+    manifest: Manifest  # one model, single tasks, every revision pinned
+    pins: Pins
+    model_hash: str
+    cached_requests: dict[str, int]
+    missing_requests: int
+    pending_units: list[int]
+
+
+class Pointer(Record):
+    """The latest attempt of a manifest: a run id and a date for each model."""
+
+    fingerprint: str
+    attempts: list[tuple[str, str]]
+    skipped: list[str]  # why checkpoints under a glob have no attempt
+
+
+class WorkerStatus(Record):
+    shard: int
+    replica: int
+    state: Literal["running", "done", "stopped", "failed"] = "running"
+    answered: int = 0
+    failed_requests: int = 0
+    errors: list[str] = []

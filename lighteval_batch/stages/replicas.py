@@ -1,0 +1,110 @@
+"""Workers as processes on this machine, each on its own slice of the GPUs or cores."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+
+from lighteval_batch.errors import EvaluationError, InputError
+from lighteval_batch.stages.attempt import Attempt
+from lighteval_batch.stages.devices import usable_cores, visible_gpus
+from lighteval_batch.stages.work import claims_of, work
+
+_PARENT_VARIABLE = "LIGHTEVAL_BATCH_PARENT_PID"
+POLL_SECONDS = 0.1
+GRACE_SECONDS = 20
+
+
+def shards_that_fit(attempt: Attempt) -> int:
+    config = attempt.model.model_args
+    if config.device == "cpu":
+        return attempt.shards
+    gpus = len(visible_gpus())
+    if gpus < config.gpus_per_shard:
+        raise InputError(
+            f"{attempt.model.name} needs {config.gpus_per_shard} GPUs (tp_size × dp_size), and "
+            f"{gpus} are visible. Lower those, or set device=cpu in model_args."
+        )
+    return min(attempt.shards, gpus // config.gpus_per_shard)
+
+
+def work_shards(
+    attempt: Attempt, own_shards: Sequence[int], shards: int, only_replica: int | None = None
+) -> None:
+    """Run every replica of these shards. A single one runs in this process."""
+    replicas = range(attempt.model.model_args.dp_size) if only_replica is None else [only_replica]
+    workers = [(shard, replica) for shard in own_shards for replica in replicas]
+    if len(workers) == 1:
+        work(attempt, *workers[0], shards)
+        return
+    processes: dict[tuple[int, int], subprocess.Popen[bytes]] = {}
+    try:
+        for slot, (shard, replica) in enumerate(workers):
+            command = [sys.executable, "-m", "lighteval_batch", "work", attempt.folder.url]
+            command += [f"--shard={shard}", f"--replica={replica}", f"--shards={shards}"]
+            environment = os.environ | worker_environment(attempt, slot, len(workers))
+            processes[shard, replica] = subprocess.Popen(
+                command, env=environment, stdin=subprocess.DEVNULL, stdout=sys.__stderr__
+            )
+        _supervise(attempt, dict(processes))
+    finally:
+        _stop(list(processes.values()))
+
+
+def worker_environment(attempt: Attempt, slot: int, workers: int) -> dict[str, str]:
+    config = attempt.model.model_args
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max(usable_cores() // workers, 1))
+    gpus = visible_gpus()[slot * config.tp_size :][: config.tp_size]
+    return {
+        _PARENT_VARIABLE: str(os.getpid()),
+        "OMP_NUM_THREADS": threads,
+        "CUDA_VISIBLE_DEVICES": ",".join(gpus),
+    }
+
+
+def end_with_parent() -> None:
+    """A worker whose parent was killed saves its answers and gives its GPUs back."""
+    parent = os.environ.pop(_PARENT_VARIABLE, None)
+
+    def watch() -> None:
+        while str(os.getppid()) == parent:
+            time.sleep(POLL_SECONDS)
+        signal.raise_signal(signal.SIGTERM)
+
+    if parent:
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def _supervise(attempt: Attempt, running: dict[tuple[int, int], subprocess.Popen[bytes]]) -> None:
+    failures = []
+    while running:
+        time.sleep(POLL_SECONDS)
+        for worker, process in list(running.items()):
+            if (code := process.poll()) is None:
+                continue
+            del running[worker]
+            claims = claims_of(attempt, *worker)
+            claims.release_leftovers()
+            if code:
+                cause = signal.Signals(-code).name if code < 0 else f"exit code {code}"
+                failures.append(f"Shard {worker[0]}, replica {worker[1]} ended with {cause}.")
+            elif all(claims.is_done(str(unit)) for unit in attempt.record.pending_units):
+                running.clear()
+                break
+    if failures:
+        raise EvaluationError(" ".join(failures))
+
+
+def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
+    for process in processes:
+        process.terminate()
+    deadline = time.monotonic() + GRACE_SECONDS
+    for process in processes:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(deadline - time.monotonic())
+        process.kill()
+        process.wait()

@@ -1,0 +1,51 @@
+"""Puts a sample's answers together as the responses that metrics and details see."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import fields
+
+from lighteval_batch.backends.reasoning import Tags, split_thoughts
+from lighteval_batch.requests import Answer
+from lighteval_batch.samples import ModelResponse
+from lighteval_batch.stages.units import PlannedRequest
+
+Answered = tuple[PlannedRequest, Answer]
+
+
+def build_response(answered: Sequence[Answered], tags: Tags) -> ModelResponse:
+    """From the requests of one sample and method, in their order."""
+    response = ModelResponse()
+    if not answered:
+        return response
+    first = answered[0][0]
+    response.input, response.input_tokens = first.prompt, first.request.context.tolist()
+    response.truncated_tokens_count = max(item.request.truncated for item, _ in answered)
+    response.padded_tokens_count = max(answer.padding for _, answer in answered)
+    final_texts = []
+    for item, answer in answered:
+        response.logprobs += map(math.fsum, answer.logprobs)
+        response.argmax_logits_eq_gold += answer.greedy
+        response.output_tokens += [tokens.tolist() for tokens in item.request.continuations]
+        if decoding := item.request.decoding:
+            final_text, thoughts = split_thoughts(answer.text, tags, thinking=decoding.thinking)
+            final_texts.append(final_text)
+            response.text.append(answer.text)
+            response.reasonings.append(thoughts)
+            response.output_tokens.append(answer.tokens)
+            response.finish_reasons.append(answer.finish_reason or "stop")
+    response.text_post_processed = final_texts or None
+    return response
+
+
+def joined(responses: Sequence[ModelResponse]) -> ModelResponse:
+    """One row of details for a sample that was asked in several ways."""
+    if len(responses) == 1:
+        return responses[0]
+    result = ModelResponse()
+    for field in fields(ModelResponse):
+        values = [value for response in responses if (value := getattr(response, field.name))]
+        if values and isinstance(values[0], list) and field.name != "input_tokens":
+            setattr(result, field.name, [item for value in values for item in value])
+        elif values:
+            setattr(result, field.name, values[0])
+    return result

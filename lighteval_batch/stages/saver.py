@@ -1,0 +1,70 @@
+"""Saves a worker's progress in the background: answers first, then the claims that rest on them."""
+
+import logging
+import threading
+import time
+import uuid
+
+from lighteval_batch.cache.parts import Origin
+from lighteval_batch.cache.writer import CacheWriter
+from lighteval_batch.errors import EvaluationError, describe
+from lighteval_batch.stages.attempt import Attempt
+from lighteval_batch.stages.claims import Claims
+from lighteval_batch.stages.records import WorkerStatus
+
+logger = logging.getLogger(__name__)
+
+LOCAL_SECONDS = 2
+REMOTE_SECONDS = 10
+# Past this, more computing would only make more answers that cannot be kept.
+MAX_OUTAGE_SECONDS = 300
+
+
+class Saver:
+    def __init__(self, attempt: Attempt, claims: Claims, status: WorkerStatus) -> None:
+        self._attempt, self._claims, self._status = attempt, claims, status
+        self.name = f"{status.shard}-{status.replica}-{uuid.uuid4().hex[:8]}"
+        self.origin = Origin(self.name, engine="", device="")
+        self.answers = CacheWriter(attempt.model_cache)
+        is_local = attempt.model_cache.is_local and attempt.folder.is_local
+        self.interval = LOCAL_SECONDS if is_local else REMOTE_SECONDS
+        self._answered_units: list[int] = []
+        self._saved_at = time.monotonic()
+        self._error: Exception | None = None
+        self._lock, self._stopping = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_saving, daemon=True)
+        self._thread.start()
+
+    def unit_answered(self, unit: int) -> None:
+        self._answered_units.append(unit)
+
+    def check(self) -> None:
+        if self._error and time.monotonic() - self._saved_at > MAX_OUTAGE_SECONDS:
+            raise EvaluationError(f"Answers cannot be saved: {describe(self._error)}")
+
+    def save(self) -> None:
+        with self._lock:
+            units = list(self._answered_units)
+            self.answers.flush(self.origin)
+            for unit in units:
+                self._claims.finish(str(unit))
+                self._answered_units.remove(unit)
+            self._claims.refresh()
+            self._status.answered = self.answers.saved
+            self._status.write(self._attempt.workers, f"{self.name}.json")
+            self._saved_at, self._error = time.monotonic(), None
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+        self.save()
+        self._claims.release()
+
+    def _keep_saving(self) -> None:
+        while not self._stopping.wait(self.interval):
+            try:
+                self.save()
+            except Exception as error:
+                if not self._error:
+                    logger.warning("Cannot save yet, and will try again: %s", describe(error))
+                self._error = error

@@ -1,0 +1,103 @@
+"""Builds the requests of one task for one model."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from lighteval_batch.backends.encoding import PromptEncoder
+from lighteval_batch.backends.reasoning import opens_thought
+from lighteval_batch.cache.keys import request_key, request_seed
+from lighteval_batch.config.models import ModelConfig
+from lighteval_batch.errors import InputError
+from lighteval_batch.requests import Decoding, Request
+from lighteval_batch.samples import Doc, SamplingMethod
+from lighteval_batch.stages.units import PlannedRequest
+from lighteval_batch.tasks.prompts import chat_prompt, plain_prompt
+from lighteval_batch.tasks.task import Task
+
+logger = logging.getLogger(__name__)
+
+SAMPLES_AT_ONCE = 512
+_ONLY_WHEN_SAMPLING = ("top_k", "top_p", "min_p", "seed")
+
+
+class TaskRequests:
+    def __init__(self, task: Task, encoder: PromptEncoder, config: ModelConfig) -> None:
+        self._task, self._encoder, self._config = task, encoder, config
+        self.generation: dict[str, Any] | None = None
+        if SamplingMethod.GENERATIVE in task.methods:
+            self.generation = task.generation_settings(
+                config.generation_parameters, chat=encoder.uses_chat
+            )
+
+    def build(self) -> list[PlannedRequest]:
+        try:
+            planned = [item for method in self._task.methods for item in self._planned(method)]
+        except InputError as error:
+            raise InputError(f"{self._task.name}: {error}") from error
+        self._warn_of_window(planned)
+        return planned
+
+    def _planned(self, method: SamplingMethod) -> Iterator[PlannedRequest]:
+        for start in range(0, len(self._task.docs), SAMPLES_AT_ONCE):
+            docs = self._task.docs[start : start + SAMPLES_AT_ONCE]
+            prompts = self._prompts(docs, method)
+            for index, requests in enumerate(self._requests(docs, prompts, method)):
+                for order, request in enumerate(requests):
+                    prompt = None if order else prompts[index]
+                    labels = start + index, docs[index].id, method.value, order, prompt
+                    yield PlannedRequest(request_key(request), *labels, request)
+
+    def _prompts(self, docs: list[Doc], method: SamplingMethod) -> list[str]:
+        system_prompt = self._config.system_prompt
+        if method == SamplingMethod.PERPLEXITY:
+            return [doc.query for doc in docs]
+        if self._encoder.uses_chat:
+            return self._encoder.render_chat([chat_prompt(doc, system_prompt) for doc in docs])
+        return [plain_prompt(doc, system_prompt) for doc in docs]
+
+    def _requests(
+        self, docs: list[Doc], prompts: list[str], method: SamplingMethod
+    ) -> list[list[Request]]:
+        if method == SamplingMethod.PERPLEXITY:
+            return self._encoder.rolling(prompts)
+        if method == SamplingMethod.LOGPROBS:
+            return self._encoder.scoring(prompts, [doc.choices or [] for doc in docs])
+        assert self.generation
+        fitted = self._encoder.generation(prompts, self.generation["max_new_tokens"])
+        return [
+            self._repeats(request, budget, prompt, self.generation)
+            for (request, budget), prompt in zip(fitted, prompts, strict=True)
+        ]
+
+    def _repeats(
+        self, request: Request, budget: int, prompt: str, settings: dict[str, Any]
+    ) -> list[Request]:
+        settings = settings | {
+            "max_new_tokens": budget,
+            "stop": tuple(sorted(set(settings["stop"]))),
+            "top_k": max(settings.get("top_k", 0), 0),
+            "thinking": opens_thought(prompt, self._config.reasoning_tags),
+        }
+        repeats = range(settings.pop("num_samples"))
+        if not settings["temperature"]:
+            greedy = {k: value for k, value in settings.items() if k not in _ONLY_WHEN_SAMPLING}
+            return [replace(request, decoding=Decoding(**greedy))]
+        seeds = [request_seed(request.context, settings["seed"], repeat) for repeat in repeats]
+        return [replace(request, decoding=Decoding(**settings | {"seed": seed})) for seed in seeds]
+
+    def _warn_of_window(self, planned: list[PlannedRequest]) -> None:
+        name, wanted = self._task.name, self.generation and self.generation["max_new_tokens"]
+        if cut := {item.sample for item in planned if item.request.truncated}:
+            logger.warning("%s: %d prompts lose their start to fit the window.", name, len(cut))
+        if wanted and (
+            short := {
+                item.sample
+                for item in planned
+                if item.request.decoding and item.request.decoding.max_new_tokens < wanted
+            }
+        ):
+            logger.warning(
+                "%s: %d prompts leave room for fewer than %d new tokens.", name, len(short), wanted
+            )

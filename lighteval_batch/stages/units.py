@@ -1,0 +1,130 @@
+"""Cuts a task's requests into units, and keeps them in one Parquet file, a row group each."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import pairwise
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lighteval_batch.requests import Decoding, Request, Tokens, shared_length
+from lighteval_batch.stages.records import Unit
+from lighteval_batch.storage import Folder
+
+REQUESTS_FILE = "requests.parquet"
+# A generated token takes about as long as four of a prompt's, and half the budget gets used.
+GENERATION_COST = 2
+_SCHEMA = pa.schema(
+    {
+        "key": pa.string(),
+        "sample": pa.int32(),
+        "row_id": pa.string(),
+        "method": pa.string(),
+        "order": pa.int32(),
+        "prompt": pa.large_string(),
+        "context": pa.list_(pa.int32()),
+        "continuations": pa.list_(pa.list_(pa.int32())),
+        "decoding": pa.string(),
+        "truncated": pa.int32(),
+    }
+)
+_LABELS = _SCHEMA.names[:6]
+
+
+@dataclass(slots=True)
+class PlannedRequest:
+    key: str
+    sample: int  # its place among the task's samples
+    row_id: str
+    method: str
+    order: int  # among the sample's choices, windows or repeats
+    prompt: str | None  # on the first request of a sample and method
+    request: Request
+
+
+def cut_into_units(
+    planned: list[PlannedRequest], target_cost: int
+) -> Iterator[tuple[list[PlannedRequest], int]]:
+    """Sorting makes neighbours of requests that share a prefix, which then costs only once."""
+    planned.sort(key=lambda item: (item.method, item.request.context.tobytes(), item.order))
+    unit: list[PlannedRequest] = []
+    cost, previous = 0, np.empty(0, np.int32)
+    for item in planned:
+        request = item.request
+        shared = shared_length(previous, request.context)
+        # Another worker would read the shared prefix again, so a unit must outweigh it.
+        if cost >= max(target_cost, 2 * shared):
+            yield unit, cost
+            unit, cost = [], 0
+        unit.append(item)
+        cost += request.prompt_tokens - shared
+        cost += GENERATION_COST * request.decoding.max_new_tokens if request.decoding else 0
+        previous = request.context
+    if unit:
+        yield unit, cost
+
+
+class UnitWriter:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._writer = pq.ParquetWriter(
+            file, _SCHEMA, compression="zstd", use_dictionary=False, write_statistics=False
+        )
+        self.units: list[Unit] = []
+
+    def add(self, task: str, planned: list[PlannedRequest], cost: int) -> None:
+        requests = [item.request for item in planned]
+        columns = {name: [getattr(item, name) for item in planned] for name in _LABELS}
+        columns["context"] = [request.context for request in requests]
+        columns["continuations"] = [request.continuations for request in requests]
+        columns["decoding"] = [r.decoding and json.dumps(asdict(r.decoding)) for r in requests]
+        columns["truncated"] = [request.truncated for request in requests]
+        self._writer.write_table(pa.table(columns, _SCHEMA), row_group_size=len(planned))
+        self.units.append(Unit(task=task, cost=cost, requests=len(planned)))
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class UnitReader:
+    def __init__(self, run: Folder) -> None:
+        self._file = pq.ParquetFile(run.open(REQUESTS_FILE), pre_buffer=True)
+
+    def keys(self, units: Sequence[int]) -> list[list[str]]:
+        keys = iter(self._read(units, ["key"])["key"].to_pylist())
+        counts = [self._file.metadata.row_group(unit).num_rows for unit in units]
+        return [[next(keys) for _ in range(count)] for count in counts]
+
+    def requests(self, units: Sequence[int]) -> list[PlannedRequest]:
+        table = self._read(units, _SCHEMA.names)
+        labels = [table[name].to_pylist() for name in _LABELS]
+        continuations = table["continuations"].combine_chunks()
+        choices = _token_arrays(continuations.flatten())
+        requests = map(
+            Request,
+            _token_arrays(table["context"].combine_chunks()),
+            (choices[start:end] for start, end in pairwise(continuations.offsets.to_pylist())),
+            map(_decoding, table["decoding"].to_pylist()),
+            table["truncated"].to_pylist(),
+        )
+        return list(map(PlannedRequest, *labels, requests))
+
+    def _read(self, units: Sequence[int], columns: list[str]) -> pa.Table:
+        return self._file.read_row_groups(units, columns, use_threads=False)
+
+    def close(self) -> None:
+        self._file.close(force=True)
+
+
+def _token_arrays(lists: pa.ListArray) -> list[Tokens]:
+    tokens = np.from_dlpack(lists.flatten()) if len(lists) else np.empty(0, np.int32)
+    return [tokens[start:end] for start, end in pairwise(lists.offsets.to_pylist())]
+
+
+def _decoding(stored: str | None) -> Decoding | None:
+    if stored is None:
+        return None
+    settings = json.loads(stored)
+    return Decoding(**settings | {"stop": tuple(settings["stop"])})

@@ -1,0 +1,208 @@
+"""The five loggers. Each collects what one part of the results file says."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from statistics import fmean
+from typing import Any
+
+from xxhash import xxh64_hexdigest
+
+from lighteval_batch.backends.model_files import Pins
+from lighteval_batch.config.manifest import ModelEntry
+from lighteval_batch.errors import EvaluationError, describe
+from lighteval_batch.metrics.metric import Metric
+from lighteval_batch.metrics.statistics import error_of_average, standard_error
+from lighteval_batch.samples import Doc, ModelResponse
+from lighteval_batch.tasks.data_files import public_url
+from lighteval_batch.tasks.task import Task
+from lighteval_batch.tracking.details_table import DetailsTable
+
+_HASHES = ("hash_examples", "hash_full_prompts", "hash_input_tokens", "hash_cont_tokens")
+
+
+class GeneralConfigLogger:
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {"lighteval_sha": version("lighteval-batch")}
+        self._engines: set[tuple[str, str]] = set()
+
+    def log_model_info(self, model: ModelEntry, pins: Pins, model_hash: str) -> None:
+        self._values |= {
+            "model_name": model.name,
+            "model_sha": pins.weights_sha,
+            "model_size": f"{pins.weights_bytes / 2**20:.2f} MB",
+            "model_dtype": model.model_args.dtype,
+            "model_hash": model_hash,
+            "backend": model.backend,
+            "model_config": model.model_args.model_dump(mode="json"),
+        }
+
+    def log_run_info(self, run_id: str, start_time: float, max_samples: int | None) -> None:
+        end_time = time.time()
+        self._values |= {
+            "job_id": run_id,
+            "num_fewshot_seeds": 1,
+            "max_samples": max_samples,
+            "start_time": start_time,
+            "end_time": end_time,
+            "total_evaluation_time_secondes": str(end_time - start_time),
+        }
+
+    def log_engines(self, engines_and_devices: Iterable[tuple[str, str]]) -> None:
+        self._engines.update(engines_and_devices)
+
+    def section(self) -> dict[str, Any]:
+        engines = [{"engine": engine, "device": device} for engine, device in sorted(self._engines)]
+        return self._values | {"engines": engines}
+
+
+class DetailsLogger:
+    def __init__(self) -> None:
+        self.details: defaultdict[str, DetailsTable] = defaultdict(DetailsTable)
+        self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._hashes: defaultdict[str, list[list[str]]] = defaultdict(list)
+
+    def log(
+        self, task_name: str, doc: Doc, model_response: ModelResponse, metrics: dict[str, Any]
+    ) -> None:
+        response = model_response
+        self.details[task_name].add(doc, response, metrics)
+        hashed = doc.query, response.input, response.input_tokens, response.output_tokens
+        self._hashes[task_name].append([_hash(str(value)) for value in hashed])
+        answers = (doc.specific or {}).get("extracted_predictions", response.final_text)
+        self._counts[task_name].update(
+            samples=1,
+            truncated=int(response.truncated_tokens_count > 0),
+            non_truncated=int(response.truncated_tokens_count == 0),
+            padded=int(response.padded_tokens_count > 0),
+            non_padded=int(response.padded_tokens_count == 0),
+            length_limited=response.finish_reasons.count("length"),
+            no_answer=sum(answer is None or not str(answer).strip() for answer in answers),
+        )
+
+    def log_requests(self, task_name: str, **counts: int) -> None:
+        """Call when the task's samples are all logged."""
+        self._counts[task_name].update(counts)
+        self.details[task_name].pack()
+
+    def summaries(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Of each task, and of all together."""
+        tasks: dict[str, Any] = {}
+        totals: Counter[str] = Counter()
+        for name, counts in self._counts.items():
+            columns = zip(*self._hashes[name], strict=True)
+            digests = [_hash("".join(sorted(column))) for column in columns]
+            tasks[name] = {"hashes": dict(zip(_HASHES, digests, strict=True)), **counts}
+            totals.update(counts)
+        hashes = {
+            kind: _hash("".join(tasks[name]["hashes"][kind] for name in sorted(tasks)))
+            for kind in _HASHES
+        }
+        return tasks, {"hashes": hashes, **totals}
+
+
+def _hash(text: str) -> str:
+    return xxh64_hexdigest(text.encode())
+
+
+class MetricsLogger:
+    def __init__(self) -> None:
+        self.metrics_values: defaultdict[str, defaultdict[str, list[Any]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+
+    def log(self, task_name: str, metrics: dict[str, Any]) -> None:
+        for name, value in metrics.items():
+            self.metrics_values[task_name][name].append(value)
+
+    def aggregate(self, metrics: dict[str, Sequence[Metric]]) -> dict[str, dict[str, float]]:
+        """Each task, each group of tasks, and all. Averages weigh tasks alike."""
+        tasks = {name: self._task_scores(name, metrics[name]) for name in self.metrics_values}
+        groups = defaultdict(list)
+        for name, scores in tasks.items():
+            task, _, shots = name.rpartition("|")
+            groups[f"{task.partition(':')[0]}:_average|{shots}"].append(scores)
+        averages = {name: _average(group) for name, group in groups.items() if len(group) > 1}
+        return tasks | averages | {"all": _average(list(tasks.values()))}
+
+    def _task_scores(self, task_name: str, metrics: Sequence[Metric]) -> dict[str, float]:
+        scores = {}
+        for metric in metrics:
+            name, values = metric.metric_name, self.metrics_values[task_name][metric.metric_name]
+            try:
+                scores[name] = float(metric.aggregation(values))
+                error = standard_error(metric.aggregation, values)
+            except Exception as cause:
+                raise EvaluationError(
+                    f"{task_name}: Aggregating the metric {name} raised {describe(cause)}. "
+                    "The model's answers are saved."
+                ) from cause
+            if error is not None:
+                scores[f"{name}_stderr"] = error
+        return scores
+
+
+def _average(tasks: list[dict[str, float]]) -> dict[str, float]:
+    average = {}
+    for name in dict.fromkeys(key for task in tasks for key in task if not key.endswith("_stderr")):
+        members = [task for task in tasks if name in task]
+        average[name] = fmean(task[name] for task in members)
+        if all(f"{name}_stderr" in task for task in members):
+            errors = [task[f"{name}_stderr"] for task in members]
+            average[f"{name}_stderr"] = error_of_average(errors)
+    return average
+
+
+class VersionsLogger:
+    def __init__(self) -> None:
+        self.versions: dict[str, int] = {}
+
+    def log(self, task_name: str, task_version: int) -> None:
+        self.versions[task_name] = task_version
+
+
+class TaskConfigLogger:
+    def __init__(self) -> None:
+        self.tasks_configs: dict[str, dict[str, Any]] = {}
+        self.metrics: dict[str, Sequence[Metric]] = {}
+
+    def log(self, task: Task, generation: dict[str, Any] | None) -> None:
+        config, settings = task.config, generation or {}
+        self.metrics[task.name] = config.metrics
+        self.tasks_configs[task.name] = {
+            "name": config.name,
+            "prompt_function": _name_of(config.prompt_function),
+            "hf_repo": public_url(config.hf_repo),
+            "hf_subset": config.hf_subset,
+            "hf_revision": config.hf_revision,
+            "hf_filter": config.hf_filter and _name_of(config.hf_filter),
+            "evaluation_splits": config.evaluation_splits,
+            "few_shots_split": config.shots_split(),
+            "few_shots_dataset": config.few_shots_dataset and public_url(config.few_shots_dataset),
+            "few_shots_select": config.few_shots_select,
+            "num_fewshots": task.entry.shots,
+            "generation_size": settings.get("max_new_tokens"),
+            "stop_sequence": settings.get("stop"),
+            "num_samples": settings.get("num_samples"),
+            "generation_parameters": generation,
+            "metrics": [_describe_metric(metric) for metric in config.metrics],
+            "original_num_docs": task.available_docs,
+            "effective_num_docs": len(task.docs),
+            "version": config.version,
+        }
+
+
+def _describe_metric(metric: Metric) -> dict[str, Any]:
+    return {
+        "metric_name": metric.metric_name,
+        "higher_is_better": metric.higher_is_better,
+        "category": metric.category,
+        "sample_level_fn": _name_of(metric.sample_level_fn),
+        "corpus_level_fn": _name_of(metric.corpus_level_fn),
+    }
+
+
+def _name_of(function: object) -> str:
+    function = getattr(function, "func", function)  # a partial's function
+    return getattr(function, "__name__", type(function).__name__)

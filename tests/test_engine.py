@@ -1,0 +1,243 @@
+"""The transformers backend against one plain forward pass for each request and token."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lighteval_batch.backends.completion import StopRules
+from lighteval_batch.backends.transformers.architectures import TREE_MODEL_TYPES
+from lighteval_batch.backends.transformers.backend import TransformersBackend
+from lighteval_batch.backends.transformers.limits import Limits
+from lighteval_batch.backends.transformers.tree_runner import TreeRunner
+from lighteval_batch.config.models import TransformersModelConfig
+from lighteval_batch.requests import Answer, Decoding, Failure, Request
+from tests.tiny_models import ARCHITECTURES, EOS, VOCABULARY, byte_tokenizer, random_model
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+SMALL = Limits(step_tokens=40, block_tokens=16, rows=3, row_bytes=2**30)
+LARGE = Limits(step_tokens=4096, block_tokens=256, rows=64, row_bytes=2**30)
+RULES = StopRules(byte_tokenizer(), {EOS}, TransformersModelConfig(model_name="tiny"))
+
+
+def tokens(values):
+    return np.array(values, np.int32)
+
+
+def model_on_device(architecture="llama", **settings):
+    return random_model(architecture, **settings).to(DEVICE)
+
+
+def answers(model, requests, limits=SMALL):
+    delivered = []
+    backend = TransformersBackend(model, RULES, limits)
+    backend.answer(iter(requests), lambda *pair: delivered.append(pair))
+    assert Counter(request for request, _ in delivered) == Counter(requests)
+    return [dict(delivered)[request] for request in requests]
+
+
+@torch.no_grad()
+def plain_logprobs(model, sequence):
+    inputs = torch.tensor([list(sequence)], device=model.device)
+    return model(inputs).logits[0].float().log_softmax(-1).cpu()
+
+
+def plain_answer(model, request):
+    context = request.context.tolist()
+    if not request.decoding:
+        answer = Answer([])
+        for targets in map(np.ndarray.tolist, request.continuations):
+            rows = plain_logprobs(model, context + targets[:-1])[len(context) - 1 :]
+            answer.logprobs.append(rows[range(len(targets)), targets].tolist())
+            answer.greedy.append(rows.argmax(-1).tolist() == targets)
+        return answer
+    answer = Answer([[]])
+    while len(answer.tokens) < request.decoding.max_new_tokens and answer.tokens[-1:] != [EOS]:
+        logprob, token = plain_logprobs(model, context + answer.tokens)[-1].max(-1)
+        answer.tokens.append(token.item())
+        answer.logprobs[0].append(logprob.item())
+    return answer
+
+
+def assert_same(actual, expected):
+    for got, wanted in zip(actual, expected, strict=True):
+        assert (got.tokens, got.greedy) == (wanted.tokens, wanted.greedy)
+        for own, plain in zip(got.logprobs, wanted.logprobs, strict=True):
+            assert own == pytest.approx(plain, abs=1e-3)
+
+
+def mixed_requests():
+    """Shared and unshared prefixes, copies, a prefix of another request, and long choices."""
+    generator = np.random.default_rng(0)
+
+    def text(length):
+        return tokens(generator.integers(2, VOCABULARY, length))
+
+    shots, requests = text(53), []
+    for length in (1, 7, 7, 30):
+        context, ending = np.concatenate([shots, text(length)]), text(6)
+        choices = [text(1), text(1), ending, ending[:3], ending, text(45)]
+        requests += [Request(context, choices), Request(context, [text(2)])]
+        requests += [Request(context, decoding=Decoding(n)) for n in (1, 3 + length % 9, 4)]
+    requests += [Request(shots[:20], [shots[20:40]]), Request(text(1), [text(150)])]
+    return [*requests, Request(text(1), decoding=Decoding(12))]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_each_path_equals_a_plain_forward_pass(architecture):
+    requests, reference = mixed_requests(), model_on_device(architecture)
+    expected = [plain_answer(reference, request) for request in requests]
+    for limits in SMALL, LARGE:
+        assert_same(answers(model_on_device(architecture), requests, limits), expected)
+
+
+def test_the_tree_is_used_for_exactly_the_tested_architectures():
+    backends = {
+        name: TransformersBackend(random_model(name), RULES, SMALL) for name in ARCHITECTURES
+    }
+    on_tree = {name for name, backend in backends.items() if type(backend.runner) is TreeRunner}
+    assert on_tree == set(TREE_MODEL_TYPES)
+
+
+_sequences = st.lists(st.integers(2, 4), min_size=1, max_size=9).map(tokens)
+_requests = st.builds(
+    Request, _sequences, st.lists(_sequences, min_size=1, max_size=3)
+) | st.builds(Request, _sequences, decoding=st.builds(Decoding, st.integers(1, 5)))
+
+
+@given(st.lists(_requests, min_size=1, max_size=8), st.integers(1, 30), st.integers(1, 4))
+def test_any_tree_equals_plain_scoring(requests, step_tokens, rows):
+    reference = model_on_device()
+    limits = Limits(step_tokens, block_tokens=5, rows=rows, row_bytes=2**30)
+    expected = [plain_answer(reference, request) for request in requests]
+    assert_same(answers(model_on_device(), requests, limits), expected)
+
+
+def test_shared_tokens_are_read_once_and_logits_made_only_where_scored():
+    model, read, scored = model_on_device(), [], []
+    model.get_input_embeddings().register_forward_hook(lambda _, i, o: read.append(o.shape[1]))
+    model.lm_head.register_forward_hook(lambda _, i, o: scored.append(o.shape[1]))
+    shots = list(range(2, 202))
+    choices = [tokens([5, 6]), tokens([7, 8]), tokens([9])]
+    answers(model, [Request(tokens([*shots, n, n]), choices) for n in range(10, 20)], LARGE)
+    assert sum(read) == 200 + 10 * (2 + 2)
+    assert sum(scored) == 10 * 3
+
+
+def test_generations_that_outgrow_the_memory_wait_and_go_on():
+    decoding = Decoding(400, min_new_tokens=400)
+    requests = [Request(tokens([5 + n] * 20), decoding=decoding) for n in range(3)]
+    model, read = model_on_device(), []
+    model.get_input_embeddings().register_forward_hook(lambda _, i, o: read.append(o.shape[1]))
+    three_short_rows = replace(LARGE, row_bytes=3 * 384 * 256)
+    assert_same(answers(model, requests, three_short_rows), answers(model_on_device(), requests))
+    assert max(read) > 300  # one was read again from its start
+
+
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+def test_samples_depend_on_the_seed_and_not_on_the_batch(architecture):
+    decodings = [Decoding(8, temperature=0.9, top_p=0.95, seed=seed) for seed in range(12)]
+    requests = [Request(tokens([5, 6, 7]), decoding=decoding) for decoding in decodings]
+    together = answers(model_on_device(architecture), requests, LARGE)
+    alone = answers(model_on_device(architecture), requests[::-1], replace(SMALL, rows=1))
+    assert_same(together, alone[::-1])
+    assert len({tuple(answer.tokens) for answer in together}) == 12
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [
+        ({"top_k": 3}, lambda p: torch.arange(len(p)) < 3),
+        ({"top_p": 0.3}, lambda p: p.cumsum(0) - p < 0.3),
+        ({"min_p": 0.5}, lambda p: p >= 0.5 * p[0]),
+    ],
+)
+def test_samples_follow_the_filtered_distribution(settings, kept):
+    context = tokens([5, 6, 7])
+    chances, order = (plain_logprobs(model_on_device(), context)[-1] / 0.7).softmax(0).sort(0, True)
+    chances = chances * kept(chances) / chances[kept(chances)].sum()
+    decodings = [Decoding(1, temperature=0.7, seed=seed, **settings) for seed in range(1500)]
+    drawn = answers(model_on_device(), [Request(context, decoding=d) for d in decodings], LARGE)
+    shares = np.bincount([answer.tokens[0] for answer in drawn], minlength=VOCABULARY) / len(drawn)
+    assert shares[order] == pytest.approx(chances.numpy(), abs=0.04)
+    assert not shares[order][chances == 0].any()
+
+
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+def test_only_the_request_sets_the_repetition_penalty(architecture):
+    context = tokens([5, 6, 7, 8])
+    for penalty in 1.0, 1.8:
+        inputs = torch.tensor([context.tolist()], device=DEVICE)
+        expected = model_on_device(architecture).generate(
+            inputs, max_new_tokens=30, repetition_penalty=penalty
+        )
+        model = model_on_device(architecture)
+        model.generation_config.update(do_sample=True, repetition_penalty=5.0)
+        request = Request(context, decoding=Decoding(30, repetition_penalty=penalty))
+        assert answers(model, [request])[0].tokens == expected[0, 4:].tolist()
+
+
+@pytest.mark.parametrize("penalty", ["frequency_penalty", "presence_penalty"])
+def test_a_large_penalty_stops_repeats(penalty):
+    decodings = Decoding(60, min_new_tokens=60), Decoding(60, min_new_tokens=60, **{penalty: 99.0})
+    free, penalized = answers(model_on_device(), [Request(tokens([5]), [], d) for d in decodings])
+    assert len(set(free.tokens)) < len(set(penalized.tokens)) == 60
+
+
+def failing_when(model, too_big):
+    sizes = []
+
+    def fail(_, arguments):
+        sizes.append(arguments[0].shape)
+        if too_big(arguments[0]):
+            raise torch.OutOfMemoryError
+
+    model.get_input_embeddings().register_forward_pre_hook(fail)
+    return sizes
+
+
+def test_batches_halve_until_they_fit():
+    model = model_on_device("bloom")
+    sizes = failing_when(model, lambda batch: len(batch) > 2)
+    requests = [Request(tokens([n, n]), [tokens([3])]) for n in range(2, 10)]
+    expected = [plain_answer(model_on_device("bloom"), request) for request in requests]
+    assert_same(answers(model, requests, replace(LARGE, rows=8)), expected)
+    assert [rows for rows, _ in sizes] == [8, 4, 2, 2, 2, 2]
+
+
+@pytest.mark.parametrize("failing_step", [1, 3, 6, 9])
+def test_running_out_of_memory_changes_no_answer(failing_step):
+    requests, model = mixed_requests(), model_on_device()
+    sizes = failing_when(model, lambda _: len(sizes) == failing_step)
+    assert_same(answers(model, requests), answers(model_on_device(), requests))
+    assert max(length for _, length in sizes[failing_step:]) <= SMALL.step_tokens // 2 + 1
+
+
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+def test_a_request_that_never_fits_fails_alone(architecture):
+    model = model_on_device(architecture)
+    failing_when(model, lambda batch: (batch == 99).any())
+    requests = [Request(tokens([n] * 30), [tokens([3])]) for n in (5, 99, 6)]
+    before, failure, after = answers(model, requests)
+    assert failure == Failure("Out of memory on its own, at 30 tokens.")
+    assert isinstance(before, Answer) and isinstance(after, Answer)
+
+
+def test_nan_is_a_failure_and_not_an_answer():
+    model = model_on_device()
+    model.lm_head.weight.data[7] = torch.nan
+    requests = [Request(tokens([5]), [tokens([3])]), Request(tokens([5]), decoding=Decoding(4))]
+    assert all("NaN" in failure.reason for failure in answers(model, requests))
+
+
+def test_half_precision_log_probabilities_are_taken_in_float32():
+    request = Request(tokens([5, 6]), [tokens(range(10, 50))])
+    [answer] = answers(model_on_device().bfloat16(), [request])
+    logprobs = torch.tensor(answer.logprobs[0])
+    assert (logprobs != logprobs.bfloat16().float()).float().mean() > 0.9
+    expected = plain_answer(model_on_device(), request).logprobs[0]
+    assert answer.logprobs[0] == pytest.approx(expected, abs=0.3)
