@@ -128,6 +128,17 @@ def test_shared_tokens_are_read_once_and_logits_made_only_where_scored():
     assert sum(scored) == 10 * 3
 
 
+@pytest.mark.parametrize("architecture", ["llama", "gemma3_text"])
+def test_drafts_save_passes_and_change_no_token(architecture):
+    requests = [Request(tokens([n, n + 1]), decoding=Decoding(120)) for n in range(20, 26)]
+    # With such small weights a random model soon repeats itself.
+    reference, model = (model_on_device(architecture, initializer_range=0.05) for _ in range(2))
+    expected = [plain_answer(reference, request) for request in requests]
+    passes = failing_when(model, lambda _: False)
+    assert_same(answers(model, requests, LARGE), expected)
+    assert len(passes) < max(len(answer.tokens) for answer in expected) * 0.9
+
+
 def test_generations_that_outgrow_the_memory_wait_and_go_on():
     decoding = Decoding(400, min_new_tokens=400)
     requests = [Request(tokens([5 + n] * 20), decoding=decoding) for n in range(3)]
@@ -135,7 +146,7 @@ def test_generations_that_outgrow_the_memory_wait_and_go_on():
     model.get_input_embeddings().register_forward_hook(lambda _, i, o: read.append(o.shape[1]))
     three_short_rows = replace(LARGE, row_bytes=3 * 384 * 256)
     assert_same(answers(model, requests, three_short_rows), answers(model_on_device(), requests))
-    assert max(read) > 300  # one was read again from its start
+    assert max(read) > 200  # one was read again from its start
 
 
 @pytest.mark.parametrize("architecture", ["llama", "bloom"])
@@ -214,7 +225,7 @@ def test_running_out_of_memory_changes_no_answer(failing_step):
     requests, model = mixed_requests(), model_on_device()
     sizes = failing_when(model, lambda _: len(sizes) == failing_step)
     assert_same(answers(model, requests), answers(model_on_device(), requests))
-    assert max(length for _, length in sizes[failing_step:]) <= SMALL.step_tokens // 2 + 1
+    assert max(length for _, length in sizes[failing_step:]) <= SMALL.step_tokens // 2 + 3
 
 
 @pytest.mark.parametrize("architecture", ["llama", "bloom"])

@@ -11,6 +11,12 @@ from lighteval_batch.errors import EvaluationError, describe
 
 logger = logging.getLogger("lighteval_batch")
 
+_LIBRARY_SWITCHES = (
+    "HF_DATASETS_DISABLE_PROGRESS_BARS",
+    "HF_HUB_DISABLE_PROGRESS_BARS",
+    "THP_MEM_ALLOC_ENABLE",  # torch puts large tensors on huge pages, which spares page faults
+)
+
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -81,8 +87,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger.handlers, logger.propagate = [_StandardError()], False
     logger.setLevel(logging.DEBUG if options.debug else logging.INFO)
     signal.signal(signal.SIGTERM, _stop)
-    os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    for switch in _LIBRARY_SWITCHES:
+        os.environ.setdefault(switch, "1")
     try:
         from lighteval_batch.cli import commands
 

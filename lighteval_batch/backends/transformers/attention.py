@@ -1,8 +1,9 @@
-"""Attention for one step: a token for each running generation, then the prefix tree's nodes.
+"""Attention for one step: the running generations' tokens, then the prefix tree's nodes.
 
 It takes the place of the model's own attention function, so the rest of the model runs unchanged.
 """
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -18,73 +19,98 @@ NAME = "lighteval_batch_tree"
 _MASK_ALIGNMENT = 16
 
 
-class StepAttention:
-    def __init__(
-        self,
-        tree: PrefixTree,
-        row_positions: Indexes,
-        memories: tuple[TreeMemory, RowMemory],
-        block_size: int,
-    ) -> None:
-        self._tree_memory, self._row_memory = memories
-        self._first_slot, self._rows = tree.first_slot, len(row_positions)
-        self._blocks = list(tree.blocks(block_size))
-        self._block_slots = [OnDevices(_aligned(block.slots)) for block in self._blocks]
-        self._ends, self._positions = OnDevices(tree.subtree_ends), OnDevices(tree.positions)
-        self._row_positions = OnDevices(row_positions)
-        self._row_places = OnDevices(
-            np.arange(self._rows) * self._row_memory.length + row_positions
-        )
-        self._row_span = (row_positions.max(initial=0) // _MASK_ALIGNMENT + 1) * _MASK_ALIGNMENT
+class _Masked(ABC):
+    """Attends for some of a step's tokens, with masks that all layers of a kind share.
+
+    Queries and results are (tokens, key heads, queries for each key head, head size).
+    """
+
+    def __init__(self) -> None:
         self._masks: dict[tuple[torch.device, int | None], list[Tensor]] = {}
 
-    def __call__(
+    @abstractmethod
+    def _visible(self, query: Tensor, window: int | None) -> list[Tensor]: ...
+
+    def masks(self, query: Tensor, window: int | None) -> list[Tensor]:
+        if (query.device, window) not in self._masks:
+            self._masks[query.device, window] = [
+                query.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)
+                for visible in self._visible(query, window)
+            ]
+        return self._masks[query.device, window]
+
+
+class RowAttention(_Masked):
+    """Each running generation's latest token and its draft, against that generation's row."""
+
+    def __init__(self, memory: RowMemory, cursors: Indexes, counts: Indexes) -> None:
+        super().__init__()
+        self._memory = memory
+        # Rows with fewer tokens repeat their last, so that one call serves them all.
+        offsets = np.minimum(np.arange(counts.max()), counts[:, None] - 1)
+        rows, columns = np.nonzero(np.arange(counts.max()) < counts[:, None])
+        self.positions = cursors[rows] + columns
+        self._padded_positions = OnDevices(cursors[:, None] + offsets)
+        self._padded_tokens = OnDevices((counts.cumsum() - counts)[:, None] + offsets)
+        self._unpadded = OnDevices(np.stack([rows, columns]))
+        self._places = memory.places(rows, self.positions)
+        self._span = (int(self.positions.max()) // _MASK_ALIGNMENT + 1) * _MASK_ALIGNMENT
+
+    def attend(
         self, layer: int, query: Tensor, entries: Tensor, window: int | None, **scoring: Any
-    ) -> Tensor:
-        """`query` and the result are (tokens, key heads, queries a key head, head size)."""
-        device, rows = query.device, self._rows
-        if (device, window) not in self._masks:
-            self._masks[device, window] = self._make_masks(query, window)
-        row_mask, *block_masks = self._masks[device, window]
-        outputs = []
-        if rows:
-            memory = self._row_memory.layers[layer]
-            memory.flatten(0, 1).index_copy_(0, self._row_places.to(device), entries[:rows])
-            keys, values = memory[:rows, : self._row_span].permute(2, 0, 3, 1, 4)
-            outputs.append(_attend(query[:rows], keys, values, row_mask, **scoring))
-        if self._blocks:
-            memory = self._tree_memory.write(layer, self._first_slot, entries[rows:])
-        offset = rows - self._first_slot
-        for block, slots, mask in zip(self._blocks, self._block_slots, block_masks, strict=True):
-            queries = query[offset + block.start : offset + block.stop].permute(1, 2, 0, 3)
-            seen = memory.index_select(0, slots.to(device)).permute(1, 2, 0, 3)
+    ) -> list[Tensor]:
+        padded = query[self._padded_tokens.to(query.device)]
+        memory = self._memory.write(layer, self._places, entries)
+        keys, values = memory[: len(padded), ..., : self._span, :].unbind(1)
+        queries = padded.transpose(1, 2).flatten(2, 3)
+        output = _attend(queries, keys, values, self.masks(query, window)[0], **scoring)
+        rows, columns = self._unpadded.to(query.device)
+        return [output.unflatten(2, (-1, query.shape[2]))[rows, :, columns]]
+
+    def _visible(self, query: Tensor, window: int | None) -> list[Tensor]:
+        positions = self._padded_positions.to(query.device).repeat_interleave(query.shape[2], dim=1)
+        distance = positions[:, None, :, None] - torch.arange(self._span, device=query.device)
+        return [(distance >= 0) & (distance < window) if window else distance >= 0]
+
+
+class TreeAttention(_Masked):
+    """The prefix tree's new nodes, a block at a time against only the slots that it sees."""
+
+    def __init__(self, memory: TreeMemory, tree: PrefixTree, block_size: int) -> None:
+        super().__init__()
+        self._memory, self._first_slot = memory, tree.first_slot
+        self.positions = tree.positions[tree.first_slot :][: len(tree.tokens)]
+        self._blocks = [(block, OnDevices(_aligned(block))) for block in tree.blocks(block_size)]
+        self._ends, self._depths = OnDevices(tree.subtree_ends), OnDevices(tree.positions)
+
+    def attend(
+        self, layer: int, query: Tensor, entries: Tensor, window: int | None, **scoring: Any
+    ) -> list[Tensor]:
+        memory, outputs = self._memory.write(layer, self._first_slot, entries), []
+        for (block, slots), mask in zip(self._blocks, self.masks(query, window), strict=True):
+            queries = query[block.start - self._first_slot : block.stop - self._first_slot]
+            seen = memory.index_select(0, slots.to(query.device)).permute(1, 2, 0, 3)
             keys, values = seen[:, :, None].expand(-1, -1, query.shape[2], -1, -1)
-            outputs.append(_attend(queries, keys, values, mask, **scoring).permute(2, 0, 1, 3))
-        return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+            output = _attend(queries.permute(1, 2, 0, 3), keys, values, mask, **scoring)
+            outputs.append(output.permute(2, 0, 1, 3))
+        return outputs
 
-    def _make_masks(self, like: Tensor, window: int | None) -> list[Tensor]:
-        device = like.device
-        distance = self._row_positions.to(device)[:, None] - torch.arange(
-            self._row_span, device=device
-        )
-        visible = (distance >= 0) & (distance < window) if window else distance >= 0
-        masks = [visible[:, None, None]]
-        for block, slots in zip(self._blocks, self._block_slots, strict=True):
-            masks.append(self._block_mask(block, slots.to(device), window))
-        return [like.new_zeros(mask.shape).masked_fill_(~mask, -torch.inf) for mask in masks]
-
-    def _block_mask(self, block: Block, slots: Tensor, window: int | None) -> Tensor:
-        ends, positions = self._ends.to(slots.device), self._positions.to(slots.device)
-        nodes = torch.arange(block.start, block.stop, device=slots.device)[:, None]
-        visible = (slots <= nodes) & (nodes < ends[slots])
-        visible[:, len(block.slots) :] = False
-        if window:
-            visible &= positions[nodes] - positions[slots] < window
-        return visible[None, None]
+    def _visible(self, query: Tensor, window: int | None) -> list[Tensor]:
+        device, masks = query.device, []
+        ends, depths = self._ends.to(device), self._depths.to(device)
+        for block, aligned_slots in self._blocks:
+            slots = aligned_slots.to(device)
+            nodes = torch.arange(block.start, block.stop, device=device)[:, None]
+            visible = (slots <= nodes) & (nodes < ends[slots])
+            visible[:, len(block.slots) :] = False
+            if window:
+                visible &= depths[nodes] - depths[slots] < window
+            masks.append(visible[None, None])
+        return masks
 
 
-def _aligned(slots: Indexes) -> Indexes:
-    return np.pad(slots, (0, -len(slots) % _MASK_ALIGNMENT), mode="edge")
+def _aligned(block: Block) -> Indexes:
+    return np.pad(block.slots, (0, -len(block.slots) % _MASK_ALIGNMENT), mode="edge")
 
 
 def _attend(
@@ -104,7 +130,7 @@ def _attention_function(
     key: Tensor,
     value: Tensor,
     attention_mask: None,
-    step_attention: StepAttention,
+    step_parts: list[RowAttention | TreeAttention],
     scaling: float,
     sliding_window: int | None = None,
     softcap: float | None = None,
@@ -112,10 +138,14 @@ def _attention_function(
 ) -> tuple[Tensor, None]:
     grouped = query[0].transpose(0, 1).unflatten(1, (key.shape[1], -1))
     entries = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1)
-    output = step_attention(
-        module.layer_idx, grouped, entries, sliding_window, scale=scaling, softcap=softcap
-    )
-    return output.flatten(1, 2)[None].contiguous(), None
+    sizes, outputs = [len(part.positions) for part in step_parts], []
+    for part, queries, own in zip(
+        step_parts, grouped.split(sizes), entries.split(sizes), strict=True
+    ):
+        outputs += part.attend(
+            module.layer_idx, queries, own, sliding_window, scale=scaling, softcap=softcap
+        )
+    return torch.cat(outputs).flatten(1, 2)[None].contiguous(), None
 
 
 AttentionInterface.register(NAME, _attention_function)

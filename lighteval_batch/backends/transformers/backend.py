@@ -11,6 +11,7 @@ from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.backends.protocol import Deliver
 from lighteval_batch.backends.transformers.architectures import supports_tree
+from lighteval_batch.backends.transformers.cpu_tuning import keep_freed_memory
 from lighteval_batch.backends.transformers.jobs import branches_of
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.plain_runner import PlainRunner
@@ -34,6 +35,8 @@ class TransformersBackend:
     @classmethod
     def load(cls, config: TransformersModelConfig, files: ModelFiles) -> Self:
         model = _load_model(config, files)
+        if model.device.type == "cpu":
+            keep_freed_memory()
         rules = StopRules(files.tokenizer, files.end_tokens(), config)
         return cls(model, rules, Limits.default(model.device, config.batch_size))
 

@@ -4,10 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from functools import cached_property
+
 import numpy as np
 
 from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.protocol import Deliver
+from lighteval_batch.backends.transformers.drafts import Drafter
 from lighteval_batch.requests import Answer, Decoding, Failure, Request, Tokens
 
 NOT_A_NUMBER = "The model gave NaN for a log-probability. If its dtype is float16, try bfloat16."
@@ -86,14 +89,33 @@ class Generation:
     def done(self) -> bool:
         return self.job.done
 
-    def record(self, token: int, logprob: float) -> None:
-        self.tokens.append(token)
-        self.logprobs.append(logprob)
-        if math.isnan(logprob):
-            self.job.fail(NOT_A_NUMBER)
-        elif answer := self.rules.finished(self.tokens, self.decoding):
-            answer.logprobs = [self.logprobs]
-            self.job.finish(answer)
+    @cached_property
+    def _drafter(self) -> Drafter:
+        return Drafter(self.job.request.context)
+
+    def draft(self, limit: int) -> list[int]:
+        """None under a penalty, which changes with every token."""
+        decoding = self.decoding
+        if (
+            decoding.repetition_penalty != 1
+            or decoding.frequency_penalty
+            or decoding.presence_penalty
+        ):
+            return []
+        return self._drafter.draft(min(limit, decoding.max_new_tokens - len(self.tokens) - 1))
+
+    def record(self, tokens: list[int], logprobs: list[float]) -> None:
+        self._drafter.extend(tokens)
+        for token, logprob in zip(tokens, logprobs, strict=True):
+            self.tokens.append(token)
+            self.logprobs.append(logprob)
+            if math.isnan(logprob):
+                self.job.fail(NOT_A_NUMBER)
+            elif answer := self.rules.finished(self.tokens, self.decoding):
+                answer.logprobs = [self.logprobs]
+                self.job.finish(answer)
+            if self.done:
+                return
 
 
 Branch = Choice | Generation

@@ -84,7 +84,7 @@ class PlainRunner(Runner):
 
         def pick(_: Tensor, logits: Tensor) -> Tensor:
             rows = [row for row, generation in enumerate(generations) if not generation.done]
-            advance(logits[rows], [generations[row] for row in rows])
+            advance(logits[rows], {generations[row]: [] for row in rows})
             tokens = torch.tensor([[g.tokens[-1]] for g in generations], device=logits.device)
             return torch.full_like(logits, -torch.inf).scatter_(1, tokens, 0)
 

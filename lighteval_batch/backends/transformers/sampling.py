@@ -1,7 +1,6 @@
 """Picks the next token of each generation."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -11,29 +10,42 @@ from lighteval_batch.backends.transformers.jobs import Generation
 
 # Spreads the steps of one generation over the space of seeds.
 _STEP_STRIDE = 0x9E3779B97F4A7C15
+# A generation, and how many of its tokens come before the one to pick.
+Step = tuple[Generation, int]
 
 
-def advance(logits: Tensor, generations: Sequence[Generation]) -> None:
-    """Give each generation one more token, from its row of the logits."""
-    if not generations:
+def advance(logits: Tensor, drafts: dict[Generation, list[int]]) -> None:
+    """Give each generation its next token, and one more for each token of its draft that is right.
+
+    The logits have a row for each generation's latest token and each token of its draft.
+    """
+    if not drafts:
         return
-    scores = logits.to(torch.float32, copy=True)
+    steps = [(g, len(g.tokens) + n) for g, draft in drafts.items() for n in range(len(draft) + 1)]
+    picked = _pick(logits.to(torch.float32, copy=True), steps)
+    logprobs = logits.log_softmax(-1, dtype=torch.float32).gather(1, picked[:, None])[:, 0].tolist()
+    tokens, start = picked.tolist(), 0
+    for generation, draft in drafts.items():
+        right = next((n for n, guess in enumerate(draft) if guess != tokens[start + n]), len(draft))
+        kept = slice(start, start + right + 1)
+        generation.record(tokens[kept], logprobs[kept])
+        start += len(draft) + 1
+
+
+def _pick(scores: Tensor, steps: list[Step]) -> Tensor:
     sampled = defaultdict(list)
-    for row, generation in enumerate(generations):
-        _penalize(scores, row, generation)
+    for row, (generation, step) in enumerate(steps):
         decoding = generation.decoding
+        _penalize(scores, row, generation)
+        if step < decoding.min_new_tokens:
+            scores[row, sorted(generation.rules.end_tokens)] = -torch.inf
         if decoding.temperature:
             filters = decoding.temperature, decoding.top_k, decoding.top_p, decoding.min_p
             sampled[filters].append(row)
     for filters, rows in sampled.items():
-        noise = _gumbel_noise([generations[row] for row in rows], scores)
+        noise = _gumbel_noise([steps[row] for row in rows], scores)
         scores[rows] = _filtered(scores[rows], *filters) + noise
-    tokens = scores.argmax(-1, keepdim=True)
-    logprobs = logits.log_softmax(-1, dtype=torch.float32).gather(1, tokens)
-    for generation, [token], [logprob] in zip(
-        generations, tokens.tolist(), logprobs.tolist(), strict=True
-    ):
-        generation.record(token, logprob)
+    return scores.argmax(-1)
 
 
 def _penalize(scores: Tensor, row: int, generation: Generation) -> None:
@@ -46,8 +58,6 @@ def _penalize(scores: Tensor, row: int, generation: Generation) -> None:
         tokens, counts = torch.tensor(generation.tokens).unique(return_counts=True)
         penalties = counts * decoding.frequency_penalty + decoding.presence_penalty
         scores[row, tokens] -= penalties.to(scores.device)
-    if len(generation.tokens) < decoding.min_new_tokens:
-        scores[row, sorted(generation.rules.end_tokens)] = -torch.inf
 
 
 def _filtered(scores: Tensor, temperature: float, top_k: int, top_p: float, min_p: float) -> Tensor:
@@ -59,16 +69,14 @@ def _filtered(scores: Tensor, temperature: float, top_k: int, top_p: float, min_
     return MinPLogitsWarper(min_p)(None, scores) if min_p else scores
 
 
-def _gumbel_noise(generations: list[Generation], like: Tensor) -> Tensor:
+def _gumbel_noise(steps: list[Step], like: Tensor) -> Tensor:
     """The best score after this noise is an exact sample.
 
-    It depends only on the request and the step, so no batch or restart changes a draw.
+    It depends only on the request and the step, so no batch, draft or restart changes a draw.
     """
-    uniform = like.new_empty(len(generations), like.shape[1])
+    uniform = like.new_empty(len(steps), like.shape[1])
     source = torch.Generator(like.device)
-    for row, generation in zip(uniform, generations, strict=True):
-        source.manual_seed(
-            (generation.decoding.seed + len(generation.tokens) * _STEP_STRIDE) % 2**64
-        )
+    for row, (generation, step) in zip(uniform, steps, strict=True):
+        source.manual_seed((generation.decoding.seed + step * _STEP_STRIDE) % 2**64)
         row.uniform_(generator=source)
     return uniform.clamp_min_(torch.finfo(like.dtype).tiny).log_().neg_().log_().neg_()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from lighteval_batch.backends.transformers import attention
-from lighteval_batch.backends.transformers.cpu_linear import prepack_linear_layers
+from lighteval_batch.backends.transformers.cpu_tuning import prepack_linear_layers
 from lighteval_batch.backends.transformers.jobs import Branch, Choice, Generation
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.logits import logits_at, score_choices
@@ -55,14 +55,19 @@ class TreeRunner(Runner):
         choices = [(b, p.outputs) for b, p in placed if isinstance(b, Choice) and len(p.outputs)]
         starting = {b: p for b, p in placed if isinstance(b, Generation) and len(p.outputs)}
 
-        rows = len(self._running)
-        generating = np.concatenate(
-            [np.arange(rows), *(rows + p.outputs for p in starting.values())]
+        room = self._row_memory.length - 1
+        drafts = {
+            generation: generation.draft(room - generation.cursor) for generation in self._running
+        }
+        offset = sum(len(draft) + 1 for draft in drafts.values())  # the tree's nodes follow these
+        first_tokens = [offset + placement.outputs for placement in starting.values()]
+        generating = np.concatenate([np.arange(offset), *first_tokens])
+        wanted = np.unique(np.concatenate([generating, *(offset + nodes for _, nodes in choices)]))
+        logits = self._forward(drafts, tree, wanted)
+        score_choices(
+            logits, [(c, np.searchsorted(wanted, offset + nodes)) for c, nodes in choices]
         )
-        wanted = np.unique(np.concatenate([generating, *(rows + nodes for _, nodes in choices)]))
-        logits = self._forward(tree, wanted)
-        score_choices(logits, [(c, np.searchsorted(wanted, rows + nodes)) for c, nodes in choices])
-        advance(logits[np.searchsorted(wanted, generating)], [*self._running, *starting])
+        advance(logits[np.searchsorted(wanted, generating)], drafts | {g: [] for g in starting})
         del logits
 
         self._drop_finished()
@@ -94,21 +99,25 @@ class TreeRunner(Runner):
             min(self._limits.rows, self._limits.row_bytes // (length * self._token_bytes)), 1
         )
 
-    def _forward(self, tree: PrefixTree, wanted: Indexes) -> torch.Tensor:
-        if self._running and not self._is_prepacked:
-            prepack_linear_layers(self._model)
-            self._is_prepacked = True
-        row_tokens = np.array([g.tokens[-1] for g in self._running], np.int64)
-        row_positions = np.array([g.cursor for g in self._running], np.int64)
-        tree_positions = tree.positions[tree.first_slot :][: len(tree.tokens)]
-        inputs = np.concatenate(
-            [[row_tokens, row_positions], [tree.tokens, tree_positions]], axis=1
-        )
-        tokens, positions = torch.from_numpy(inputs[:, None]).to(self._model.device)
-        memories = self._tree_memory, self._row_memory
-        step = attention.StepAttention(tree, row_positions, memories, self._limits.block_tokens)
+    def _forward(
+        self, drafts: dict[Generation, list[int]], tree: PrefixTree, wanted: Indexes
+    ) -> torch.Tensor:
+        parts: list[attention.RowAttention | attention.TreeAttention] = []
+        if drafts:
+            if not self._is_prepacked:
+                prepack_linear_layers(self._model)
+                self._is_prepacked = True
+            cursors, counts = np.array([(g.cursor, len(d) + 1) for g, d in drafts.items()]).T
+            parts.append(attention.RowAttention(self._row_memory, cursors, counts))
+        if len(tree.tokens):
+            parts.append(
+                attention.TreeAttention(self._tree_memory, tree, self._limits.block_tokens)
+            )
+        tokens = np.concatenate([*([g.tokens[-1], *d] for g, d in drafts.items()), tree.tokens])
+        inputs = np.stack([tokens, np.concatenate([part.positions for part in parts])])
+        ids, positions = torch.from_numpy(inputs[:, None]).to(self._model.device)
         return logits_at(
-            self._model, wanted, input_ids=tokens, position_ids=positions, step_attention=step
+            self._model, wanted, input_ids=ids, position_ids=positions, step_parts=parts
         )
 
     def _update_rows(self, starting: dict[Generation, Indexes]) -> None:
@@ -128,7 +137,7 @@ class TreeRunner(Runner):
             if row < len(rows):
                 rows[row] = last
                 if last not in starting:
-                    memory.move(len(rows), row, last.cursor)
+                    memory.move(len(rows), row)
         used_rows = min(len(self._running), len(rows))
         self._running = rows
         self._waiting = deque(b for b in self._waiting if b not in starting)

@@ -1,0 +1,1 @@
+"""Measurements of lighteval-batch beside other evaluation tools."""

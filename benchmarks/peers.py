@@ -1,0 +1,52 @@
+"""Command lines of lighteval and lm-eval, and the folder they need to run offline."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+OFFLINE = {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+def offline_environment() -> dict[str, str]:
+    return os.environ | OFFLINE
+
+
+def link_datasets(datasets_dir: Path, folder: Path) -> None:
+    """Make each Hub id a path under `folder`: `datasets` prefers such a path to the Hub."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for owner in datasets_dir.resolve().iterdir():
+        (folder / owner.name).symlink_to(owner)
+    if not (folder / "cais").exists():
+        (folder / "cais").symlink_to(folder / "lighteval")  # lm-eval's name for MMLU
+
+
+def lighteval_command(
+    peers: Path, model: str, specs: Sequence[str], samples: int, batch_size: int
+) -> list[str]:
+    return [
+        str(peers / "bin/lighteval"),
+        "accelerate",
+        f"model_name={model},dtype=float32,batch_size={batch_size},cache_dir=lighteval-cache",
+        ",".join(specs),
+        f"--max-samples={samples}",
+        "--output-dir=lighteval-out",
+        "--save-details",
+    ]
+
+
+def lm_eval_command(
+    peers: Path, model: str, rows_by_task: dict[str, list[int]], shots: int, batch_size: int
+) -> list[str]:
+    """With the rows named: left alone it takes the first ones, which may be shorter or longer."""
+    return [
+        str(peers / "bin/lm_eval"),
+        "--model=hf",
+        f"--model_args=pretrained={model},dtype=float32",
+        "--device=cpu",
+        f"--tasks={','.join(rows_by_task)}",
+        f"--num_fewshot={shots}",
+        f"--samples={json.dumps(rows_by_task)}",
+        f"--batch_size={batch_size}",
+        "--output_path=lm-eval-out",
+    ]
