@@ -1,0 +1,48 @@
+MANIFEST ?= examples/quickstart.yaml
+PYTHON ?= python3
+DATASETS_DIR ?= ../shared/data/hub
+PEERS ?= .peers
+BIN := .venv/bin
+
+.PHONY: install eval test test-install test-parity lint bench lock schema
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[transformers,s3,dev]'
+	touch $@
+
+$(PEERS)/installed: benchmarks/install_peers.sh
+	PYTHON=$(PYTHON) benchmarks/install_peers.sh $(PEERS)
+
+# Through the environment, so that the shell reads no part of the path as a command.
+eval: export MANIFEST_PATH := $(value MANIFEST)
+eval: install
+	@$(BIN)/lighteval-batch run "$$MANIFEST_PATH" $(ARGS)
+
+test: install
+	$(BIN)/pytest $(ARGS)
+
+test-install: install
+	$(BIN)/pytest -m install $(ARGS)
+
+test-parity: install $(PEERS)/installed
+	PEERS=$(PEERS) $(BIN)/pytest -m parity $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install $(PEERS)/installed
+	$(BIN)/python -m benchmarks.run --datasets-dir $(DATASETS_DIR) --peers $(PEERS) \
+		$(if $(WORKLOAD),--workloads $(WORKLOAD)) $(ARGS)
+
+# Records the versions in .venv, without a local suffix such as torch's +cpu.
+lock:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+
+schema: install
+	$(BIN)/lighteval-batch schema > schema/manifest.json

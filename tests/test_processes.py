@@ -1,0 +1,136 @@
+"""Runs as real processes: shards, replicas, signals and terminals."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pyarrow.parquet as pq
+import pytest
+
+from lighteval_batch.stages import model_plan, replicas
+from lighteval_batch.stages.attempt import Attempt
+from tests.conftest import COMMAND, ROOT
+
+
+def saved_keys(project):
+    parts = project.files("cache/tiny/*/parts/*/*.parquet")
+    return [key for part in parts for key in pq.ParquetFile(part).read()["key"].to_pylist()]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def start_long_run(project, *overrides):
+    """Returns once some answers are saved and most are not."""
+    project.write_rows(80)
+    project.say |= {"max_new_tokens": 100, "min_new_tokens": 100}
+    project.manifest["tasks"] = ["say"]
+    project.model_args["batch_size"] = 1
+    process = psutil.Popen([*COMMAND, "run", project.save(), *overrides])
+    wait_until(lambda: saved_keys(project))
+    return process
+
+
+def assert_resumes(project):
+    saved = len(set(saved_keys(project)))
+    assert 0 < saved < 80
+    project.model_args["batch_size"] = 80
+    resumed = project.run()
+    clean = project.run(f"cache_dir={project.folder}/clean")
+    assert resumed.computed == 80 - saved
+    assert resumed.responses("say|0", "output_tokens") == clean.responses("say|0", "output_tokens")
+
+
+@pytest.mark.parametrize("spread", [["shards=5"], ["shards=1", "models.0.model_args.dp_size=2"]])
+def test_any_number_of_workers_gives_the_same_results(project, monkeypatch, spread):
+    monkeypatch.setattr(model_plan, "MIN_UNIT_COST", 20)
+    project.say |= {"num_samples": 4, "temperature": 0.8}
+    one = project.run()
+    several = project.run(*spread, f"cache_dir={project.folder}/other")
+    assert several.computed == one.computed == 50
+    for section in "results", "summary_tasks", "config_tasks":
+        assert several.file[section] == one.file[section]
+    for ours, theirs in zip(
+        *(run.responses("pick|2", "logprobs") for run in (one, several)), strict=True
+    ):
+        assert ours == pytest.approx(theirs, abs=1e-4)
+    statuses = Attempt.at(f"{project.folder}/outputs/runs/{one.file['config_general']['job_id']}")
+    answered = [status.answered for status in statuses.statuses()]
+    assert sum(answered) == 50 and sum(map(bool, answered)) > 1
+
+
+def test_after_kill_9_only_what_was_not_saved_is_computed(project):
+    process = start_long_run(project)
+    process.kill()
+    process.wait()
+    assert_resumes(project)
+
+
+def test_sigterm_saves_what_is_finished(project):
+    process = start_long_run(project)
+    time.sleep(1)  # answers finish, and the next periodic save is not yet due
+    before = len(saved_keys(project))
+    process.terminate()
+    assert process.wait() == 128 + signal.SIGTERM
+    assert len(saved_keys(project)) > before
+    assert_resumes(project)
+
+
+def test_workers_end_when_their_launcher_is_killed(project):
+    process = start_long_run(project, "--set=shards=2")
+    workers = process.children()
+    process.kill()
+    process.wait()
+    assert len(workers) == 2
+    wait_until(lambda: not any(w.is_running() and w.status() != "zombie" for w in workers), 20)
+    assert_resumes(project)
+
+
+def test_another_shard_takes_over_from_a_killed_one(project):
+    process = start_long_run(project, "--set=shards=2")
+    process.children()[0].kill()
+    assert process.wait() == 0
+    assert len(saved_keys(project)) == 80
+
+
+def test_replicas_get_their_own_gpus_by_name(project, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,GPU-ab12,MIG-cd34")
+    [plan] = json.loads(project.run("models.0.model_args.tp_size=2", command="plan").stdout)
+    environments = [
+        replicas.worker_environment(Attempt.at(plan["run"]), slot, 2) for slot in (0, 1)
+    ]
+    assert [e["CUDA_VISIBLE_DEVICES"] for e in environments] == ["4,6", "GPU-ab12,MIG-cd34"]
+
+
+def test_a_warm_cache_imports_no_torch_even_for_a_new_plan(project):
+    project.run()
+    code = (
+        "import sys; from lighteval_batch.cli.main import main;"
+        "sys.exit(main(sys.argv[1:]) or any(name.startswith('torch') for name in sys.modules))"
+    )
+    arguments = ["run", project.save(), "--set=max_samples=5"]
+    assert subprocess.run([sys.executable, "-c", code, *arguments]).returncode == 0
+
+
+def test_a_terminal_gets_a_progress_bar(project):
+    reader, terminal = pty.openpty()
+    environment = os.environ | {"TERM": "xterm"}
+    subprocess.run([*COMMAND, "run", project.save()], stderr=terminal, env=environment, check=True)
+    shown = os.read(reader, 100_000).decode()
+    assert "━" in shown and "20/20" in shown
+
+
+def test_the_quickstart(project):
+    folders = [f"--set={key}_dir={project.folder}/{key}" for key in ("output", "cache")]
+    scores = project.cli("run", ROOT / "examples/quickstart.yaml", "--json", *folders).scores
+    assert scores["everyday|0"]["acc"] > 0.6 and scores["capitals|2"]["em"] > 0.4
+    assert 0.5 < scores["stories|0"]["bits_per_byte"] < 1.5
