@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -82,14 +83,10 @@ class Folder:
     def writing(self, name: str) -> Iterator[IO[bytes]]:
         """Readers see the old file or the whole new one, also if this process dies."""
         if not self.is_local:
-            file = self.fs.open(self._path(name), "wb", autocommit=False)
-            try:
-                with file:
-                    yield file
-            except BaseException:
-                file.discard()
-                raise
-            file.commit()
+            with tempfile.NamedTemporaryFile() as spool:
+                yield spool
+                spool.flush()
+                self.fs.put_file(spool.name, self._path(name))
             return
         target = Path(self._path(name))
         target.parent.mkdir(parents=True, exist_ok=True)

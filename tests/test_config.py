@@ -135,7 +135,8 @@ def test_a_manifest_as_windows_saves_it(load):
 
 
 def test_anchors_and_merges(load):
-    text = "models:\n- model_args: &m {model_name: a, tp_size: 2}\n- model_args: {<<: *m, model_name: b}"
+    text = "models:\n- model_args: &m {model_name: a, tp_size: 2}\n"
+    text += "- model_args: {<<: *m, model_name: b}"
     second = load(text + "\ntasks: x").models[1]
     assert (second.name, second.model_args.tp_size) == ("b", 2)
 
@@ -160,7 +161,7 @@ _BOMB = "a0: &a0 [x, x, x, x]\n" + "".join(
         ("", "must be a mapping"),
         ("a: &a [*a]", "past the limit"),
         pytest.param(_BOMB, "past the limit", id="aliases"),
-        pytest.param("[" * 500_000, "nested deeper", id="nesting"),
+        pytest.param("- " * 400_000, "nested deeper", id="nesting"),
         pytest.param("#" * 2_000_000, "larger than the limit", id="size"),
     ],
 )

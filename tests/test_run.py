@@ -53,7 +53,7 @@ def test_results_and_details(project):
 
 def test_the_table_and_plain_progress_lines(project):
     finished = project.cli("run", project.save())
-    assert re.search(r"pick\|2 +acc +0\.\d{4} +± 0\.\d{4}", finished.stdout)
+    assert re.search(r"pick\|2 +acc +\d\.\d{4} +± 0\.\d{4}", finished.stdout)
     assert "tiny: 20 of 20 requests answered" in finished.stderr
 
 

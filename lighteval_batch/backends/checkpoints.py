@@ -105,7 +105,7 @@ class LocalCheckpoint(Checkpoint):
 
 def _content_digest(file: Path) -> str:
     with file.open("rb") as content:
-        return hashlib.file_digest(content, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(content, xxhash.xxh3_128).hexdigest()
 
 
 class RemoteCheckpoint(Checkpoint):

@@ -15,7 +15,8 @@ def answer_spans(text: str, tags: Tags, *, thinking: bool) -> list[tuple[int, in
     first_close, first_open = text.find(closing), text.find(opening)
     # A closing tag that comes first shows that the prompt had opened a thought.
     thinking = thinking or (first_close >= 0 and not 0 <= first_open < first_close)
-    spans, position = [], 0
+    spans: list[tuple[int, int]] = []
+    position = 0
     while True:
         if thinking:
             if (close := text.find(closing, position)) < 0:

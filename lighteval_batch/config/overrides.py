@@ -27,7 +27,7 @@ def apply_override(manifest: dict[str, Any], override: str) -> None:
     *parents, last = path.split(".")
     container: Any = manifest
     for name in parents:
-        key = _key(container, name, where)
+        key: Any = _key(container, name, where)
         child = container[key] if isinstance(container, list) else container.get(key)
         if child is None:
             child = {}

@@ -85,7 +85,8 @@ class TaskRequests:
             greedy = {k: value for k, value in settings.items() if k not in _ONLY_WHEN_SAMPLING}
             return [replace(request, decoding=Decoding(**greedy))]
         seeds = [request_seed(request.context, settings["seed"], repeat) for repeat in repeats]
-        return [replace(request, decoding=Decoding(**settings | {"seed": seed})) for seed in seeds]
+        decoding = Decoding(**settings)
+        return [replace(request, decoding=replace(decoding, seed=seed)) for seed in seeds]
 
     def _warn_of_window(self, planned: list[PlannedRequest]) -> None:
         name, wanted = self._task.name, self.generation and self.generation["max_new_tokens"]

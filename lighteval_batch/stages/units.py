@@ -119,7 +119,7 @@ class UnitReader:
 
 
 def _token_arrays(lists: pa.ListArray) -> list[Tokens]:
-    tokens = np.from_dlpack(lists.flatten()) if len(lists) else np.empty(0, np.int32)
+    tokens = lists.flatten().to_numpy()
     return [tokens[start:end] for start, end in pairwise(lists.offsets.to_pylist())]
 
 

@@ -79,12 +79,14 @@ class TreeRunner(Runner):
     def _pack(self, tree: PrefixTree) -> list[tuple[Branch, Placement]]:
         placed: list[tuple[Branch, Placement]] = []
         rows, longest = len(self._running), max(map(_reserved_length, self._running), default=0)
+        # A quarter at a time: answers of a token or two then reuse a few rows and spare the rest.
+        most_rows = rows + math.ceil(self._limits.rows / 4)
         for branch in self._queued():
             if self._limits.is_smallest and (placed or self._running):
                 break
             if isinstance(branch, Generation):
                 rows, longest = rows + 1, max(longest, _reserved_length(branch))
-                if rows > self._rows_that_fit(longest):
+                if rows > min(self._rows_that_fit(longest), most_rows):
                     break
             inputs = branch.inputs
             if (placement := tree.add(inputs, branch.cursor)) is None:
