@@ -117,6 +117,17 @@ def test_any_tree_equals_plain_scoring(requests, step_tokens, rows):
     assert_same(answers(model_on_device(), requests, limits), expected)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.25)])
+def test_every_length_across_the_kernels_tiles(dtype, tolerance):
+    settings = {"head_dim": 64, "initializer_range": 0.15}
+    model, reference = model_on_device(**settings).to(dtype), model_on_device(**settings)
+    text = tokens(np.random.default_rng(0).integers(2, VOCABULARY, 140))
+    expected = plain_answer(reference, Request(text[:1], [text[1:]])).logprobs[0]
+    for length in range(1, len(text)):
+        [answer] = answers(model, [Request(text[:1], [text[1 : length + 1]])], LARGE)
+        assert answer.logprobs[0] == pytest.approx(expected[:length], abs=tolerance)
+
+
 def test_shared_tokens_are_read_once_and_logits_made_only_where_scored():
     model, read, scored = model_on_device(), [], []
     model.get_input_embeddings().register_forward_hook(lambda _, i, o: read.append(o.shape[1]))

@@ -34,7 +34,9 @@ class _Masked(ABC):
     def masks(self, query: Tensor, window: int | None) -> list[Tensor]:
         if (query.device, window) not in self._masks:
             self._masks[query.device, window] = [
-                query.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)
+                query.new_zeros(visible.shape)
+                .masked_fill_(~visible, -torch.inf)
+                .repeat_interleave(query.shape[2], dim=2)
                 for visible in self._visible(query, window)
             ]
         return self._masks[query.device, window]
@@ -62,13 +64,12 @@ class RowAttention(_Masked):
         padded = query[self._padded_tokens.to(query.device)]
         memory = self._memory.write(layer, self._places, entries)
         keys, values = memory[: len(padded), ..., : self._span, :].unbind(1)
-        queries = padded.transpose(1, 2).flatten(2, 3)
-        output = _attend(queries, keys, values, self.masks(query, window)[0], **scoring)
+        output = _attend(padded, keys, values, self.masks(query, window)[0], **scoring)
         rows, columns = self._unpadded.to(query.device)
-        return [output.unflatten(2, (-1, query.shape[2]))[rows, :, columns]]
+        return [output[rows, columns]]
 
     def _visible(self, query: Tensor, window: int | None) -> list[Tensor]:
-        positions = self._padded_positions.to(query.device).repeat_interleave(query.shape[2], dim=1)
+        positions = self._padded_positions.to(query.device)
         distance = positions[:, None, :, None] - torch.arange(self._span, device=query.device)
         return [(distance >= 0) & (distance < window) if window else distance >= 0]
 
@@ -89,10 +90,10 @@ class TreeAttention(_Masked):
         memory, outputs = self._memory.write(layer, self._first_slot, entries), []
         for (block, slots), mask in zip(self._blocks, self.masks(query, window), strict=True):
             queries = query[block.start - self._first_slot : block.stop - self._first_slot]
-            seen = memory.index_select(0, slots.to(query.device)).permute(1, 2, 0, 3)
-            keys, values = seen[:, :, None].expand(-1, -1, query.shape[2], -1, -1)
-            output = _attend(queries.permute(1, 2, 0, 3), keys, values, mask, **scoring)
-            outputs.append(output.permute(2, 0, 1, 3))
+            keys, values = memory.index_select(0, slots.to(query.device))[None].permute(
+                2, 0, 3, 1, 4
+            )
+            outputs.append(_attend(queries[None], keys, values, mask, **scoring)[0])
         return outputs
 
     def _visible(self, query: Tensor, window: int | None) -> list[Tensor]:
@@ -116,12 +117,19 @@ def _aligned(block: Block) -> Indexes:
 def _attend(
     query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float, softcap: float | None
 ) -> Tensor:
+    """The queries that share a key head count as more tokens of that head.
+
+    Broadcasting the keys over them instead gives wrong values in CUDA's kernel at some lengths.
+    """
+    folded = query.transpose(1, 2).flatten(2, 3)
     if softcap is None:
-        return torch.nn.functional.scaled_dot_product_attention(
-            query, keys, values, attn_mask=mask, scale=scale
+        output = torch.nn.functional.scaled_dot_product_attention(
+            folded, keys, values, attn_mask=mask, scale=scale
         )
-    scores = torch.tanh(query @ keys.mT * (scale / softcap)) * softcap + mask
-    return scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
+    else:
+        scores = torch.tanh(folded @ keys.mT * (scale / softcap)) * softcap + mask
+        output = scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
+    return output.unflatten(2, (query.shape[1], -1)).transpose(1, 2)
 
 
 def _attention_function(
