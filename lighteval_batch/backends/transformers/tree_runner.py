@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,6 @@ def _reserved_length(generation: Generation) -> int:
 class TreeRunner(Runner):
     def __init__(self, model: Any, limits: Limits) -> None:
         super().__init__(model, limits)
-        model.set_attn_implementation(attention.NAME)
         config = model.config
         heads = config.num_attention_heads
         head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
@@ -40,6 +40,14 @@ class TreeRunner(Runner):
         self._running: list[Generation] = []  # in the order of their rows
         self._is_prepacked = False
         self._release()
+
+    def run(self, source: Iterator[Sequence[Branch]]) -> None:
+        own_attention = self._model.config._attn_implementation
+        self._model.set_attn_implementation(attention.NAME)
+        try:
+            super().run(source)
+        finally:
+            self._model.set_attn_implementation(own_attention)
 
     def _release(self) -> None:
         self._waiting.extendleft(g for g in reversed(self._running) if g not in self._waiting)
