@@ -37,3 +37,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, EvaluationError):
         return str(error)
     return f"{type(error).__name__}: {error}"
+
+
+def exit_code(error: BaseException) -> int:
+    return error.exit_code if isinstance(error, EvaluationError) else 1

@@ -14,7 +14,7 @@ import fsspec
 import xxhash
 from fsspec.implementations.local import LocalFileSystem
 
-from lighteval_batch.errors import InputError
+from lighteval_batch.errors import InputError, describe
 
 FORMAT_VERSION = 1
 # Leaves room for a prefix, a date and an extension within the usual limit of 255 bytes.
@@ -100,6 +100,15 @@ class Folder:
         finally:
             temporary.unlink(missing_ok=True)
 
+    def check_writable(self) -> None:
+        """Find out now, and not after hours of computing."""
+        probe = f".{uuid.uuid4().hex}"
+        try:
+            self.write(probe, b"probe")
+            self.delete(probe)
+        except Exception as error:
+            raise InputError(f"Cannot write to {self.url}: {describe(error)}") from error
+
     def create(self, name: str, content: bytes) -> bool:
         """Write a small file unless it exists. Returns whether this call made it."""
         try:
@@ -132,7 +141,7 @@ class Folder:
     def _entries(self, kind: str) -> dict[str, dict[str, Any]]:
         try:
             listing = self.fs.ls(self.path, detail=True)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return {}
         entries = {entry["name"].rstrip("/").rpartition("/")[2]: entry for entry in listing}
         return {

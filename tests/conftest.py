@@ -113,9 +113,10 @@ class Project:
         from lighteval_batch.cli.main import main
 
         self._capsys.readouterr()
-        handler = signal.getsignal(signal.SIGTERM)
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
         code = main([str(argument) for argument in arguments])
-        signal.signal(signal.SIGTERM, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
         return Finished(code, *self._capsys.readouterr())
 
     def run(self, *overrides, command="run"):

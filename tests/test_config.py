@@ -172,7 +172,15 @@ def test_bad_manifests(load, text, message):
 
 @pytest.mark.parametrize(
     "override",
-    ["output_dir=s3://me:hunter2@b/out", "models.0.model_args.model_loading_kwargs.token=hunter2"],
+    [
+        "output_dir=s3://me:hunter2@b/out",
+        "output_dir=s3://me:hunter2/x@b",
+        "cache_dir=https://hunter2@h/c",
+        "cache_dir=simplecache::ftp://me:hunter2@h",
+        "cache_dir=az://c/x?sig=hunter2",
+        "models.0.model_args.model_loading_kwargs.a.aws_secret_access_key=hunter2",
+        "models.0.model_args.model_loading_kwargs.token=hunter2",
+    ],
 )
 def test_secrets_are_refused_and_not_repeated(load, override):
     with pytest.raises(InputError, match="secret") as raised:

@@ -249,6 +249,12 @@ def test_a_request_that_never_fits_fails_alone(architecture):
     assert isinstance(before, Answer) and isinstance(after, Answer)
 
 
+def test_a_finished_row_never_steps_past_the_last_position():
+    model = model_on_device("gpt2", n_positions=32, reorder_and_upcast_attn=True)
+    requests = [Request(tokens([5] * n), decoding=Decoding(32 - n, 32 - n)) for n in (30, 2)]
+    assert [len(answer.tokens) for answer in answers(model, requests)] == [2, 30]
+
+
 def test_nan_is_a_failure_and_not_an_answer():
     model = model_on_device()
     model.lm_head.weight.data[7] = torch.nan

@@ -33,6 +33,10 @@ def aggregate(values_by_task):
         (r"\boxed{\frac{1}{4}}", "0.25", 1),
         ("It is 0.25", r"\frac{1}{4}", 1),
         ("", "0", 0),
+        ("Answer: **C**", "C", 1),
+        ("Answer: $C$", " C", 1),
+        ("A hard one. Answer: (C)", "C", 1),
+        ("A hard one. Answer: (C)", "A", 0),
     ],
 )
 def test_extractive_match(text, gold, score):

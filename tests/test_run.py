@@ -1,5 +1,6 @@
 """Whole runs: outputs, the cache's hits and misses, and the separate stages."""
 
+import itertools
 import json
 import math
 import re
@@ -11,7 +12,9 @@ import fsspec
 import pytest
 import torch
 
+from lighteval_batch.backends.transformers import jobs
 from lighteval_batch.stages import model_plan
+from lighteval_batch.storage import Folder
 from tests.tiny_models import VOCABULARY, byte_tokenizer, random_model, save_model
 
 SECTIONS = {
@@ -210,6 +213,44 @@ def test_missing_weights_are_not_made_up(project):
     assert finished.code == 3 and "would be random" in finished.stderr
 
 
+def test_failed_requests_are_not_cached_and_work_tries_them_again(project, monkeypatch):
+    project.run(command="plan")
+    with monkeypatch.context() as patch:
+        patch.setattr(jobs.Job, "finish", lambda job, _: job.fail("It broke."))
+        assert project.run(command="work").code == 1
+    incomplete = project.run(command="merge")
+    assert incomplete.code == 3 and re.search(r"Shard 0: \S+, row \d: It broke", incomplete.stderr)
+    assert project.run(command="work").code == 0
+    assert project.run(command="merge").computed == 20
+
+
+def test_a_worker_outlasts_a_short_outage(project, monkeypatch):
+    project.run(command="plan")
+    calls = itertools.count()
+
+    def flaky(method):
+        def call(*arguments):
+            if next(calls) in (0, 2, 5, 9):
+                raise ConnectionError
+            return method(*arguments)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "create", flaky(Folder.create))
+        patch.setattr(Folder, "write", flaky(Folder.write))
+        assert project.run(command="work").code == 0
+    assert project.run(command="merge").computed == 20
+
+
+def test_a_trainers_logs_beside_the_weights_change_nothing(project):
+    project.model_args["model_name"] = str(save_model(project.folder / "m"))
+    project.run()
+    project.write("m/train_log.txt", "step 1")
+    project.write("m/trainer_state.json", "{}")
+    assert project.run().computed == 0
+
+
 def test_two_models_of_one_name_keep_their_own_results(project):
     project.manifest["models"].append(
         {"name": "tiny", "model_args": project.model_args | {"dtype": "bfloat16"}}
@@ -232,6 +273,7 @@ def test_a_metric_that_raises_loses_no_answer_and_extras_may_differ(project):
     source = """
 from lighteval_batch import *
 EXTRAS = [{}, {"a": 1}, {"a": "x"}, {"b": [2]}]
+print('noise')
 def prompt(row, name):
     return Doc(row["question"], row["options"], 0, specific=EXTRAS[row["__index"] %% 4])
 def length(doc, model_response):
@@ -269,6 +311,12 @@ TASKS_TABLE = [LightevalTaskConfig("both", prompt, "rows.jsonl", None, metrics, 
         ("models.0.model_args.model_name=not a name", "Cannot find the model 'not a name'"),
         ("models.0.model_args.override_chat_template=true", "the tokenizer has no template"),
         ("models.3.backend=x", "must be a list index below 1"),
+        ("tasks.1.metrics=acc", "needs wrong choices beside the gold"),
+        ("cache_dir=/dev/null/cache", "Cannot write to /dev/null/cache"),
+        ("output_dir=/dev/null/out", "Cannot write to /dev/null/out"),
+        ({"gold": "answer"}, "'answer' is a column. Write it as '{{ answer }}'"),
+        ({"prompt": "{{ range }}"}, "gives a function"),
+        ({"name": "pick"}, "'pick' is defined twice"),
         ({"dataset": "gone.csv"}, "gone.csv does not exist"),
         ({"prompt": "{{ qestion }}"}, "no column 'qestion'. Did you mean 'question'?"),
         ({"prompt": "{{ question"}, "not valid Jinja"),

@@ -1,6 +1,8 @@
 import json
 import random
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import huggingface_hub.constants
 import pyarrow as pa
@@ -102,6 +104,27 @@ def test_files_as_people_save_them(project, name, content):
 def test_bad_files(project, name, content, message):
     with pytest.raises(InputError, match=message):
         golds(project, name, content)
+
+
+@pytest.mark.parametrize("content", ["range\nhi\none; two\n", ",range\n0,hi\n1,one; two\n"])
+def test_a_single_column_and_one_named_like_a_jinja_function(project, content):
+    project.say |= {"prompt": "{{ range }}", "gold": "yes"}
+    assert list(golds(project, "d.csv", content)) in (["hi", "one; two"], ["one; two", "hi"])
+
+
+def test_a_signed_url_stays_out_of_errors(project):
+    with ThreadingHTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with pytest.raises(InputError, match=r"d\.csv: .*501") as raised:
+            golds(project, f"http://127.0.0.1:{server.server_port}/d.csv?sig=hunter2")
+        server.shutdown()
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_row_is_not_its_own_shot_in_another_form():
+    pool = [Doc(query, [" x"], 0, id=query) for query in "pq"]
+    picker = ShotPicker(pool, 1, "sequential", random.Random(0), same_rows=True)
+    assert picker.pick(Doc("p", ["x"], 0, id="p")) == pool[1:]
 
 
 def test_an_integer_gold_is_an_index_and_a_string_is_text(project):

@@ -16,8 +16,11 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.hub import Snapshot
 from lighteval_batch.storage import Folder, file_version
 
-_SETTINGS = ("*.json", "*.txt", "*.model", "*.model.v*", "*.jinja", "*.tiktoken", "*.py")
-_TRAINER_OUTPUT = ("trainer_state.json", "*_results.json")
+# Not every file: a trainer keeps logs and state beside them, which change no answer.
+_SETTINGS = (
+    *("*config*.json", "*.index.json", "*.py", "chat_template*"),
+    *("*token*.json", "tekken.json", "*vocab*", "*merges*", "*.model", "*.model.v*", "*.tiktoken"),
+)
 # The first pattern that matches names the weights that engines load.
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "*.safetensors")
 _ADAPTERS = "adapter_model.*"
@@ -26,12 +29,7 @@ _REMEMBER_ABOVE_BYTES = 16_000_000
 
 
 def _matching(names: dict[str, int], *patterns: str) -> list[str]:
-    return sorted(
-        name
-        for name in names
-        if any(fnmatch(name, pattern) for pattern in patterns)
-        and not any(fnmatch(name, pattern) for pattern in _TRAINER_OUTPUT)
-    )
+    return sorted(name for name in names if any(fnmatch(name, pattern) for pattern in patterns))
 
 
 class Checkpoint(ABC):
@@ -140,6 +138,6 @@ def open_checkpoint(
         return RemoteCheckpoint(location)
     if not Path(source).is_absolute():
         return HubCheckpoint(source, revision, subfolder)
-    if not Path(location).is_dir():
+    if not os.path.isdir(location):
         raise InputError(f"Cannot find the model folder {location}. Check the path.")
     return LocalCheckpoint(Path(location), Folder(cache_dir) / ".digests")

@@ -87,7 +87,9 @@ class ModelFiles:
         return wanted or own or DEFAULT_WINDOW
 
     def end_tokens(self) -> set[int]:
-        named = self._json("generation_config.json").get("eos_token_id")
+        named = (self._json("generation_config.json") or self._json("config.json")).get(
+            "eos_token_id"
+        )
         tokens = [*(named if isinstance(named, list) else [named]), self.tokenizer.eos_token_id]
         return {token for token in tokens if token is not None}
 

@@ -1,7 +1,9 @@
 """One function for each command. Each reads the manifest before it imports the stages."""
 
 import json
+import sys
 from argparse import Namespace
+from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +20,9 @@ def run(options: Namespace) -> int:
     from lighteval_batch.cli import output, progress
     from lighteval_batch.executors import driver
 
-    return output.show_outcome(driver.run(manifest, progress.watch), as_json=options.json)
+    with _stdout_reserved():
+        outcome = driver.run(manifest, progress.watch)
+    return output.show_outcome(outcome, as_json=options.json)
 
 
 def plan(options: Namespace) -> int:
@@ -26,7 +30,9 @@ def plan(options: Namespace) -> int:
     from lighteval_batch.cli import output
     from lighteval_batch.stages import plan
 
-    output.show_plans(plan.plan(manifest).attempts, as_json=options.json)
+    with _stdout_reserved():
+        planned = plan.plan(manifest)
+    output.show_plans(planned.attempts, as_json=options.json)
     return 0
 
 
@@ -42,13 +48,13 @@ def work(options: Namespace) -> int:
             f"{options.target} has not been planned as it now stands. "
             "Run 'lighteval-batch plan' first, with the same --set options."
         )
-    succeeded = [
+    codes = [
         local.try_work(attempt, [options.shard], options.shards or attempt.shards, options.replica)
         for attempt in planned.attempts
     ]
     if options.json:
         output.show_statuses(planned.attempts, options.shard)
-    return 0 if all(succeeded) else 1
+    return max(codes)
 
 
 def merge(options: Namespace) -> int:
@@ -57,13 +63,20 @@ def merge(options: Namespace) -> int:
     from lighteval_batch.executors import driver
     from lighteval_batch.stages import plan
 
-    planned = planned or plan.plan(_manifest(options))
-    return output.show_outcome(driver.merge_each(planned.attempts, planned), as_json=options.json)
+    with _stdout_reserved():
+        planned = planned or plan.plan(_manifest(options))
+        outcome = driver.merge_each(planned.attempts, planned)
+    return output.show_outcome(outcome, as_json=options.json)
 
 
 def schema(options: Namespace) -> int:
     print(json.dumps(Manifest.model_json_schema(), indent=2, ensure_ascii=False))
     return 0
+
+
+def _stdout_reserved() -> AbstractContextManager[object]:
+    """A custom task that prints must not spoil the output."""
+    return redirect_stdout(sys.stderr)
 
 
 def _is_run(target: str) -> bool:

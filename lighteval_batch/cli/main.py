@@ -7,10 +7,11 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from lighteval_batch.errors import EvaluationError, describe
+from lighteval_batch.errors import describe, exit_code
 
 logger = logging.getLogger("lighteval_batch")
 
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 _LIBRARY_SWITCHES = (
     "HF_DATASETS_DISABLE_PROGRESS_BARS",
     "HF_HUB_DISABLE_PROGRESS_BARS",
@@ -78,15 +79,17 @@ class _StandardError(logging.Handler):
 
 def _stop(signal_number: int, frame: object) -> None:
     # Once only, so that a second signal cannot cut short the saving that the first one started.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    raise SystemExit(128 + signal_number)
+    for stop_signal in _STOP_SIGNALS:
+        signal.signal(stop_signal, signal.SIG_IGN)
+    raise KeyboardInterrupt if signal_number == signal.SIGINT else SystemExit(128 + signal_number)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
     logger.handlers, logger.propagate = [_StandardError()], False
     logger.setLevel(logging.DEBUG if options.debug else logging.INFO)
-    signal.signal(signal.SIGTERM, _stop)
+    for stop_signal in _STOP_SIGNALS:
+        signal.signal(stop_signal, _stop)
     for switch in _LIBRARY_SWITCHES:
         os.environ.setdefault(switch, "1")
     try:
@@ -98,4 +101,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except Exception as error:
         logger.error("%s", describe(error), exc_info=options.debug)
-        return error.exit_code if isinstance(error, EvaluationError) else 1
+        return exit_code(error)

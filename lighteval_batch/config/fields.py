@@ -8,13 +8,22 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 from lighteval_batch.config.text import absolute, located, with_json_types
 from lighteval_batch.errors import InputError, suggestion
 
-_SECRET_KEY = re.compile(r"(hf_|auth_|use_auth_|access_)?token|api[_-]?key|password|authorization")
-_URL_PASSWORD = re.compile(r"\w+://[^/@\s]*:[^/@\s]*@")
+_SECRET_KEY = re.compile(
+    r"(.*(hf|auth|access|session)_)?token|.*(api[_-]?key|password|secret(_access)?_key)|authorization"
+)
+# A password, a token in place of an HTTP user, or a signature.
+_SECRET_URL = re.compile(
+    r"(\w+::)*(\w+://[^/@\s]*:\D[^@\s]*@|\w+://[^/@\s]*:[^/@\s]*@|https?://[^/@\s]*@)"
+    r"|\w+://\S*[?&]([\w-]*sig(nature)?|token)=",
+    re.IGNORECASE,
+)
+# A task's own file is never copied, and results name its data without credentials.
+_MAY_BE_SIGNED = ("dataset", "few_shots_dataset")
 
 
 def _refuse_secret(key: str, value: object) -> None:
     """Manifests are copied into runs and results, so they must hold no secret."""
-    in_url = isinstance(value, str) and _URL_PASSWORD.match(value)
+    in_url = isinstance(value, str) and key not in _MAY_BE_SIGNED and _SECRET_URL.match(value)
     if in_url or _SECRET_KEY.fullmatch(key.lower()):
         message = (
             f"{key!r} holds a secret, which would be saved with the results. "
@@ -24,6 +33,8 @@ def _refuse_secret(key: str, value: object) -> None:
     if isinstance(value, dict):
         for inner_key, inner_value in value.items():
             _refuse_secret(inner_key, inner_value)
+    for item in value if isinstance(value, list) else ():
+        _refuse_secret(key, item)
 
 
 def _listed(value: Any) -> Any:
@@ -55,7 +66,11 @@ class Config(BaseModel):
             return data
         valid = set(cls.model_fields)
         for field in cls.model_fields.values():
-            valid.update(getattr(field.validation_alias, "choices", ()))
+            spellings = getattr(field.validation_alias, "choices", ())
+            valid.update(spellings)
+            if len(both := [key for key in data if key in spellings]) > 1:
+                message = f"{both[0]!r} and {both[1]!r} mean the same. Use only {both[0]!r}."
+                raise InputError(located(both[1], message))
         for key, value in data.items():
             _refuse_secret(key, value)
             if key not in valid:

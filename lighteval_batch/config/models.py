@@ -1,6 +1,6 @@
 """Model configs, under lighteval's names and keys."""
 
-from pathlib import Path
+import os
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field, PositiveInt, ValidationInfo
@@ -24,7 +24,7 @@ def _resolve_source(source: Any, info: ValidationInfo) -> Any:
     if not isinstance(source, str) or not source or info.context == ALREADY_RESOLVED:
         return source
     is_path = source.startswith((".", "~")) or is_glob(source) or source.count("/") > 1
-    return absolute(source) if is_path or Path(absolute(source)).is_dir() else source
+    return absolute(source) if is_path or os.path.isdir(absolute(source)) else source
 
 
 Source = Annotated[str, Field(min_length=1), BeforeValidator(_resolve_source)]

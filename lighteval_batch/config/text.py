@@ -42,11 +42,16 @@ def is_url(value: str) -> bool:
     return "://" in value
 
 
+def public_url(location: str) -> str:
+    """Without what may be a credential: the user and password, and the query."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", location) if is_url(location) else location
+
+
 def absolute(value: str) -> str:
     """A URL as it is; a path relative to the file that it was typed in."""
     if is_url(value):
         return str(value)
-    return os.path.normpath(base_of(value) / os.path.expanduser(value))  # noqa: PTH111
+    return os.path.normpath(base_of(value) / os.path.expanduser(value))
 
 
 def with_json_types(value: Any) -> Any:

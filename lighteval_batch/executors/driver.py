@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.errors import EvaluationError, IncompleteError
+from lighteval_batch.errors import EvaluationError, IncompleteError, describe
 from lighteval_batch.executors.local import work_locally
 from lighteval_batch.executors.progress import Watch
 from lighteval_batch.stages.attempt import Attempt
@@ -31,4 +31,6 @@ def merge_each(attempts: Iterable[Attempt], planned: Planned) -> Outcome:
             outcome.merged.append(merge(attempt, planned.tasks))
         except EvaluationError as error:
             outcome.errors.append(error)
+        except OSError as error:
+            outcome.errors.append(EvaluationError(f"{attempt.model.name}: {describe(error)}"))
     return outcome

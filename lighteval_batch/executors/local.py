@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from lighteval_batch.backends.protocol import check_installed
-from lighteval_batch.errors import describe
+from lighteval_batch.errors import describe, exit_code
 from lighteval_batch.executors.progress import Watch
 from lighteval_batch.stages.attempt import Attempt
 from lighteval_batch.stages.replicas import shards_that_fit, work_shards
@@ -30,18 +30,18 @@ def work_locally(attempts: list[Attempt], watch: Watch) -> Iterator[Attempt]:
 
 def try_work(
     attempt: Attempt, own_shards: Sequence[int], shards: int, replica: int | None = None
-) -> bool:
-    """Logs an error and returns false, so that one model's failure does not stop the next."""
+) -> int:
+    """Logs an error and returns its exit code, so that a failure does not stop the next model."""
     if not attempt.record.pending_units:
-        return True
+        return 0
     _free_memory()
     try:
         work_shards(attempt, own_shards, shards, replica)
     except Exception as error:
         with_traceback = logger.isEnabledFor(logging.DEBUG)
         logger.error("%s: %s", attempt.model.name, describe(error), exc_info=with_traceback)
-        return False
-    return True
+        return exit_code(error)
+    return 0
 
 
 def _free_memory() -> None:

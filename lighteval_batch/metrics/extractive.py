@@ -1,7 +1,8 @@
-"""The number or formula in a generation against the one in the gold, by math-verify."""
+"""The number, formula or letter in a generation against the one in the gold, by math-verify."""
 
 import re
 from statistics import fmean
+from string import ascii_uppercase
 from typing import Any
 
 from lighteval_batch.samples import Doc, ModelResponse
@@ -16,8 +17,12 @@ def extractive_match(doc: Doc, model_response: ModelResponse) -> float:
     """The share of generations that match a gold. Records what it read in `doc.specific`."""
     from math_verify import verify
 
-    golds = [_extract_gold(gold) or [gold] for gold in doc.get_golds()]
-    predictions = [_extract(_own_answer(text), latex=True) for text in model_response.final_text]
+    texts = model_response.final_text
+    golds = [_extract_gold(gold) or [gold.strip()] for gold in doc.get_golds()]
+    if all(re.fullmatch("[A-Z]", gold.strip()) for gold in doc.get_golds()):
+        predictions = [_extract_letter(text) for text in texts]
+    else:
+        predictions = [_extract(_own_answer(text), latex=True) for text in texts]
     doc.specific = (doc.specific or {}) | {
         "extracted_predictions": [_as_written(found) for found in predictions],
         "extracted_golds": [_as_written(found) for found in golds],
@@ -35,6 +40,14 @@ def _extract_gold(gold: str) -> list[Any]:
     if re.search(r"\\[a-z]{2}", gold):
         return _extract(gold if "$" in gold else f"${gold.strip()}$", latex=True)
     return _extract(gold, latex=False)
+
+
+def _extract_letter(text: str) -> list[Any]:
+    from math_verify import StringExtractionConfig, parse
+
+    bare = re.sub(r"(?:[$(*]|\\boxed\{)+([A-Z])[$)*}]+", r" \1 ", text).strip()
+    letters = StringExtractionConfig(tuple(ascii_uppercase), lowercase=False)
+    return parse(bare, [letters], parsing_timeout=TIME_LIMIT_SECONDS)
 
 
 def _own_answer(text: str) -> str:

@@ -103,7 +103,9 @@ def latest_attempts(manifest: Manifest) -> tuple[list[Attempt], list[str]] | Non
     pointer = Pointer.read(runs, _pointer_name(manifest))
     if pointer.fingerprint != _fingerprint(manifest):
         return None
-    return [Attempt(runs / run_id, date) for run_id, date in pointer.attempts], pointer.skipped
+    attempts = [Attempt(runs / run_id, date) for run_id, date in pointer.attempts]
+    intact = all(attempt.folder.exists(ATTEMPT_FILE) for attempt in attempts)
+    return (attempts, pointer.skipped) if intact else None
 
 
 def _pointer_name(manifest: Manifest) -> str:

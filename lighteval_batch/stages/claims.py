@@ -9,12 +9,13 @@ import time
 import uuid
 from collections.abc import Callable
 
+from lighteval_batch.stages.outages import through_outage
 from lighteval_batch.storage import Folder, file_version
 
 STALE_SECONDS = 60
 STANDBY = "standby"
 _CLOSED = "closed"
-_DONE = ".done"
+_DONE, _FAILED = ".done", ".failed"
 
 
 class Claims:
@@ -27,6 +28,7 @@ class Claims:
         self._changed_at: dict[str, float] = {}
         self._seen_alive: set[str] = set()
 
+    @through_outage
     def look(self) -> None:
         """Staleness is judged on this process's clock alone: other machines' may differ."""
         listing = {name: file_version(entry) for name, entry in self._folder.files().items()}
@@ -38,7 +40,7 @@ class Claims:
         self._listing = listing
 
     def is_done(self, name: str) -> bool:
-        return _CLOSED in self._listing or name + _DONE in self._listing
+        return any(marker in self._listing for marker in (_CLOSED, name + _DONE, name + _FAILED))
 
     def is_free(self, name: str) -> bool:
         if self.is_done(name) or name in self._held:
@@ -55,9 +57,9 @@ class Claims:
         if not self.is_free(name):
             return False
         if name in self._listing:
-            self._folder.delete(name)
+            through_outage(self._folder.delete)(name)
         self._listing[name], self._changed_at[name] = "", self._clock()
-        if taken := self._folder.create(name, self._heartbeat()):
+        if taken := through_outage(self._folder.create)(name, self._heartbeat()):
             self._held.add(name)
         return taken
 
@@ -65,11 +67,19 @@ class Claims:
         for name in list(self._held):
             self._folder.write(name, self._heartbeat())
 
-    def finish(self, name: str) -> None:
+    def finish(self, name: str, *, failed: bool = False) -> None:
         """Call once the unit's answers are saved."""
-        self._folder.write(name + _DONE, b"")
-        self._listing[name + _DONE] = ""
+        marker = name + (_FAILED if failed else _DONE)
+        self._folder.write(marker, b"")
+        self._listing[marker] = ""
         self._held.discard(name)
+
+    def reopen_failed(self) -> None:
+        """A worker that starts gives units with failed requests another try."""
+        for marker in [name for name in self._listing if name.endswith(_FAILED)]:
+            for name in marker.removesuffix(_FAILED), marker:
+                self._folder.delete(name)
+                self._listing.pop(name, None)
 
     def release(self) -> None:
         self._folder.delete_all(self._held)
@@ -79,7 +89,7 @@ class Claims:
         """Free what an earlier process of this owner left, without waiting for it to go stale."""
         self.look()
         for name in list(self._listing):
-            if not name.endswith(_DONE) and not self.is_done(name):
+            if not name.endswith((_DONE, _FAILED)) and not self.is_done(name):
                 with contextlib.suppress(FileNotFoundError):
                     if self._folder.read(name).startswith(f"{self._owner} ".encode()):
                         self._folder.delete(name)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from functools import cache
 
 
 def visible_gpus() -> list[str]:
@@ -12,6 +13,7 @@ def visible_gpus() -> list[str]:
     return installed_gpus()
 
 
+@cache
 def installed_gpus() -> list[str]:
     if not shutil.which("nvidia-smi"):
         return []

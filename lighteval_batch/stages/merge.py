@@ -56,14 +56,13 @@ def merge(attempt: Attempt, tasks: list[Task] | None = None) -> Merged:
 
 
 def _check_complete(attempt: Attempt, reader: UnitReader, stored: dict[str, Stored]) -> None:
-    gaps, unfinished = [], set()
+    gaps: list[str] = []
+    unfinished: set[int] = set()
     for name, units in units_by_task(attempt.plan).items():
-        have = set(stored[name].table["key"].to_pylist())
-        missing = [sum(key not in have for key in keys) for keys in reader.keys(units)]
-        unfinished |= {unit for unit, count in zip(units, missing, strict=True) if count}
-        if any(missing):
+        if absent := reader.missing(units, set(stored[name].table["key"].to_pylist())):
+            unfinished |= absent.keys()
             total = sum(attempt.plan.units[unit].requests for unit in units)
-            gaps.append(f"{name} ({sum(missing)} of {total} requests)")
+            gaps.append(f"{name} ({sum(map(len, absent.values()))} of {total} requests)")
     if not gaps:
         return
     replicas = attempt.model.model_args.dp_size

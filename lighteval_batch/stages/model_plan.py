@@ -10,7 +10,7 @@ from lighteval_batch.stages.attempt import PLAN_FILE
 from lighteval_batch.stages.pinning import PinnedModel
 from lighteval_batch.stages.records import Plan, PlannedTask
 from lighteval_batch.stages.task_requests import TaskRequests
-from lighteval_batch.stages.units import GENERATION_COST, REQUESTS_FILE, UnitWriter, cut_into_units
+from lighteval_batch.stages.units import REQUESTS_FILE, UnitWriter, cut_into_units, generation_cost
 from lighteval_batch.storage import Folder
 from lighteval_batch.tasks.task import Task
 
@@ -65,5 +65,6 @@ def _rough_cost(task: Task, builder: TaskRequests) -> int:
         characters *= 1 + task.entry.shots
     generated = 0
     if settings := builder.generation:
-        generated = len(task.docs) * settings["num_samples"] * (settings["max_new_tokens"] or 1024)
-    return characters // CHARACTERS_PER_TOKEN + GENERATION_COST * generated
+        answers = len(task.docs) * settings["num_samples"]
+        generated = answers * generation_cost(settings["max_new_tokens"])
+    return characters // CHARACTERS_PER_TOKEN + generated

@@ -1,6 +1,7 @@
 """Fixes what a model entry leaves open: its checkpoints, revisions, device and dtype."""
 
 import glob
+import logging
 import re
 from dataclasses import dataclass
 from typing import get_args
@@ -16,6 +17,8 @@ from lighteval_batch.config.text import is_url
 from lighteval_batch.errors import InputError
 from lighteval_batch.stages.devices import installed_gpus, visible_gpus
 from lighteval_batch.storage import Folder
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,8 @@ def _device(model: ModelEntry, manifest: Manifest) -> str:
             f"executor.gpus is {executor.gpus}, but {model.name} needs {config.gpus_per_shard} "
             "(tp_size × dp_size)."
         )
-    if executor.kind == "local" and not (installed_gpus() and visible_gpus()):
-        return "cpu"
-    return "cuda"
+    if executor.kind != "local" or executor.gpus or (installed_gpus() and visible_gpus()):
+        return "cuda"
+    if config.device == "cuda":
+        logger.warning("%s asks for cuda, but no GPU is visible. It runs on the CPU.", model.name)
+    return "cpu"

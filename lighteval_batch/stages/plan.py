@@ -12,7 +12,7 @@ from lighteval_batch.backends.model_files import torch_hidden
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.models import is_glob
-from lighteval_batch.errors import InputError
+from lighteval_batch.errors import InputError, describe
 from lighteval_batch.stages.attempt import (
     ATTEMPT_FILE,
     Attempt,
@@ -40,11 +40,13 @@ class Planned:
 def plan(manifest: Manifest) -> Planned:
     start = datetime.now(UTC)
     tasks = load_tasks(manifest)
+    runs_folder(manifest).check_writable()
     planned = Planned([], tasks=tasks)
     models = list(_pinned_models(manifest, planned.skipped))
     # Importing torch pays only if work is certain, since this process may then go on to do it.
     is_cold = any(TaskCache(m.cache, task.name).is_empty() for m, _ in models for task in tasks)
-    with contextlib.nullcontext() if is_cold else torch_hidden():
+    may_need_torch = any(model.entry.model_args.trust_remote_code for model, _ in models)
+    with contextlib.nullcontext() if is_cold or may_need_torch else torch_hidden():
         for index, (model, from_glob) in enumerate(models):
             with _skipping(model.entry.name, planned.skipped if from_glob else None):
                 run = ensure_plan(runs_folder(manifest), model, tasks)
@@ -71,10 +73,10 @@ def _skipping(name: str, skipped: list[str] | None) -> Iterator[None]:
     """One bad checkpoint under a glob withholds no other's results."""
     try:
         yield
-    except InputError as error:
+    except (InputError, OSError) as error:
         if skipped is None:
             raise
-        skipped.append(f"{name} was skipped: {error}")
+        skipped.append(f"{name} was skipped: {describe(error)}")
         logger.warning("%s", skipped[-1])
 
 
@@ -85,11 +87,13 @@ def _open_attempt(
     cached, pending, missing = {}, [], 0
     with contextlib.closing(UnitReader(run)) as reader:
         for task_name, units in units_by_task(attempt.plan).items():
-            stored = TaskCache(model.cache, task_name).keys()
-            keys = reader.keys(units)
-            cached[task_name] = sum(key in stored for unit_keys in keys for key in unit_keys)
-            pending += [u for u, own in zip(units, keys, strict=True) if not stored.issuperset(own)]
-            missing += len(set().union(*keys) - stored)
+            absent = reader.missing(units, TaskCache(model.cache, task_name).keys())
+            total = sum(attempt.plan.units[unit].requests for unit in units)
+            cached[task_name] = total - sum(map(len, absent.values()))
+            pending += absent
+            missing += len(set().union(*absent.values()))
+    if pending:
+        model.cache.check_writable()
     pinned = manifest.model_copy(
         update={
             "models": [model.entry],

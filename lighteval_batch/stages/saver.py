@@ -10,14 +10,13 @@ from lighteval_batch.cache.writer import CacheWriter
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.stages.attempt import Attempt
 from lighteval_batch.stages.claims import Claims
+from lighteval_batch.stages.outages import MAX_OUTAGE_SECONDS, through_outage
 from lighteval_batch.stages.records import WorkerStatus
 
 logger = logging.getLogger(__name__)
 
 LOCAL_SECONDS = 2
 REMOTE_SECONDS = 10
-# Past this, more computing would only make more answers that cannot be kept.
-MAX_OUTAGE_SECONDS = 300
 
 
 class Saver:
@@ -29,6 +28,7 @@ class Saver:
         is_local = attempt.model_cache.is_local and attempt.folder.is_local
         self.interval = LOCAL_SECONDS if is_local else REMOTE_SECONDS
         self._answered_units: list[int] = []
+        self.failed_units: set[int] = set()
         self._saved_at = time.monotonic()
         self._error: Exception | None = None
         self._lock, self._stopping = threading.Lock(), threading.Event()
@@ -47,7 +47,7 @@ class Saver:
             units = list(self._answered_units)
             self.answers.flush(self.origin)
             for unit in units:
-                self._claims.finish(str(unit))
+                self._claims.finish(str(unit), failed=unit in self.failed_units)
                 self._answered_units.remove(unit)
             self._claims.refresh()
             self._status.answered = self.answers.saved
@@ -57,7 +57,7 @@ class Saver:
     def close(self) -> None:
         self._stopping.set()
         self._thread.join()
-        self.save()
+        through_outage(self.save)()
         self._claims.release()
 
     def _keep_saving(self) -> None:

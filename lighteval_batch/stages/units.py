@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import IO
 
 import numpy as np
@@ -15,8 +15,8 @@ from lighteval_batch.stages.records import Unit
 from lighteval_batch.storage import Folder
 
 REQUESTS_FILE = "requests.parquet"
-# A generated token takes about as long as four of a prompt's, and half the budget gets used.
-GENERATION_COST = 2
+# Few generations run longer, whatever they are allowed.
+LONG_GENERATION = 4096
 _SCHEMA = pa.schema(
     {
         "key": pa.string(),
@@ -45,6 +45,11 @@ class PlannedRequest:
     request: Request
 
 
+def generation_cost(max_new_tokens: int | None) -> int:
+    """A generated token takes about as long as four of a prompt's, and half the budget is used."""
+    return 2 * min(max_new_tokens or LONG_GENERATION, LONG_GENERATION)
+
+
 def cut_into_units(
     planned: list[PlannedRequest], target_cost: int
 ) -> Iterator[tuple[list[PlannedRequest], int]]:
@@ -61,7 +66,7 @@ def cut_into_units(
             unit, cost = [], 0
         unit.append(item)
         cost += request.prompt_tokens - shared
-        cost += GENERATION_COST * request.decoding.max_new_tokens if request.decoding else 0
+        cost += generation_cost(request.decoding.max_new_tokens) if request.decoding else 0
         previous = request.context
     if unit:
         yield unit, cost
@@ -92,10 +97,12 @@ class UnitReader:
     def __init__(self, run: Folder) -> None:
         self._file = pq.ParquetFile(run.open(REQUESTS_FILE), pre_buffer=True)
 
-    def keys(self, units: Sequence[int]) -> list[list[str]]:
+    def missing(self, units: Sequence[int], stored: set[str]) -> dict[int, list[str]]:
+        """The keys that are not stored, for each unit that has any."""
         keys = iter(self._read(units, ["key"])["key"].to_pylist())
-        counts = [self._file.metadata.row_group(unit).num_rows for unit in units]
-        return [[next(keys) for _ in range(count)] for count in counts]
+        rows = {unit: self._file.metadata.row_group(unit).num_rows for unit in units}
+        absent = {u: [key for key in islice(keys, n) if key not in stored] for u, n in rows.items()}
+        return {unit: own for unit, own in absent.items() if own}
 
     def requests(self, units: Sequence[int]) -> list[PlannedRequest]:
         table = self._read(units, _SCHEMA.names)

@@ -14,6 +14,7 @@ from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.requests import Answer, Failure, Request
 from lighteval_batch.stages.attempt import Attempt
 from lighteval_batch.stages.claims import Claims
+from lighteval_batch.stages.outages import through_outage
 from lighteval_batch.stages.records import WorkerStatus
 from lighteval_batch.stages.saver import Saver
 from lighteval_batch.stages.schedule import Schedule, deal_units
@@ -37,6 +38,7 @@ class _Worker:
         self._attempt = attempt
         claims = claims_of(attempt, shard, replica)
         claims.release_leftovers()
+        claims.reopen_failed()
         units, replicas = attempt.plan.units, attempt.model.model_args.dp_size
         hands = deal_units(units, attempt.record.pending_units, shards * replicas)
         self._schedule = Schedule(units, hands, shard * replicas + replica, claims)
@@ -72,7 +74,7 @@ class _Worker:
                 if first := next(requests, None):
                     self._backend = self._backend or self._load_backend()
                     self._backend.answer(chain([first], requests), self._deliver)
-                self._saver.save()
+                through_outage(self._saver.save)()
                 if not self._schedule.wait_for_work(self._saver.interval / 8):
                     return
 
@@ -98,11 +100,11 @@ class _Worker:
     def _missing_requests(self, reader: UnitReader) -> Iterator[Request]:
         for unit, stolen in self._schedule.claimed_units():
             task = self._attempt.plan.units[unit].task
-            known = self._known_keys[task]
-            if stolen or task not in self._caches:
+            if stolen or task not in self._known_keys:
                 cache = self._caches.setdefault(task, TaskCache(self._attempt.model_cache, task))
-                known |= cache.keys()
-            missing = {item.key: item for item in reader.requests([unit]) if item.key not in known}
+                self._known_keys[task] |= through_outage(cache.keys)()
+            known, planned = self._known_keys[task], through_outage(reader.requests)([unit])
+            missing = {item.key: item for item in planned if item.key not in known}
             known.update(missing)
             self._open_requests[unit] = len(missing)
             if not missing:
@@ -117,6 +119,7 @@ class _Worker:
         if isinstance(outcome, Answer):
             self._saver.answers.add(task, item.key, outcome)
         else:
+            self._saver.failed_units.add(unit)
             self._status.failed_requests += 1
             if len(self._status.errors) < MAX_ERRORS_KEPT:
                 self._status.errors.append(f"{task}, row {item.row_id}: {outcome.reason}")

@@ -24,22 +24,19 @@ _SUFFIXES = (".py", ".yaml", ".yml")
 def load_custom_tasks(locations: Sequence[str]) -> dict[str, LightevalTaskConfig]:
     tasks: dict[str, LightevalTaskConfig] = {}
     origins: dict[str, Path] = {}
-    for location in map(Path, locations):
-        for file in _task_files(location):
-            named = file == location
-            load = _load_python if file.suffix.lower() == ".py" else load_yaml_tasks
-            for config in load(file, required=named):
-                _check(config, file)
-                if config.name in tasks and (origins[config.name] != file):
-                    other = origins[config.name]
-                    raise InputError(f"The task {config.name!r} is in both {other} and {file}.")
-                origins[config.name] = file
-                tasks[config.name] = replace(
-                    config,
-                    hf_repo=_locate(config.hf_repo, file),
-                    few_shots_dataset=config.few_shots_dataset
-                    and _locate(config.few_shots_dataset, file),
+    named = list(map(Path, locations))
+    for file in dict.fromkeys(file for location in named for file in _task_files(location)):
+        load = _load_python if file.suffix.lower() == ".py" else load_yaml_tasks
+        for config in load(file, required=file in named):
+            _check(config, file)
+            if other := origins.get(config.name):
+                raise InputError(
+                    f"The task {config.name!r} is defined twice: in {other} and {file}."
                 )
+            origins[config.name] = file
+            shots = config.few_shots_dataset and _locate(config.few_shots_dataset, file)
+            dataset = _locate(config.hf_repo, file)
+            tasks[config.name] = replace(config, hf_repo=dataset, few_shots_dataset=shots)
     return tasks
 
 

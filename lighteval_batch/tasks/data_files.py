@@ -14,6 +14,7 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lighteval_batch.config.text import public_url
 from lighteval_batch.errors import InputError
 from lighteval_batch.tasks.task_config import Row
 
@@ -35,11 +36,6 @@ class TypedFloat(float):
         return self.text
 
 
-def public_url(url: str) -> str:
-    """Without the query, which may hold a signature."""
-    return url.partition("?")[0] if "://" in url else url
-
-
 def is_data_file(name: str) -> bool:
     return _suffix(name) in (".parquet", *_TEXT_READERS)
 
@@ -49,10 +45,12 @@ def read_rows(url: str) -> list[Row]:
     try:
         filesystem, path = fsspec.url_to_fs(url)
         content = filesystem.cat_file(path)
-    except FileNotFoundError as error:
-        raise InputError(f"The data file {name} does not exist. Check the path.") from error
-    except (OSError, ImportError, ValueError) as error:
-        raise InputError(f"Cannot read {name}: {str(error).replace(url, name)}") from error
+    except FileNotFoundError:
+        raise InputError(f"The data file {name} does not exist. Check the path.") from None
+    except Exception as error:
+        # Not its message, where an HTTP client repeats the signed URL.
+        cause = getattr(error, "status", None) or getattr(error, "strerror", None) or ""
+        raise InputError(f"Cannot read {name}: {type(error).__name__} {cause}") from None
     try:
         if _suffix(url) == ".parquet":
             return pq.ParquetFile(pa.BufferReader(content)).read().to_pylist()
@@ -119,8 +117,8 @@ def _csv_rows(text: str) -> list[Row]:
     delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, strict=True)
     records = [(reader.line_num, cells) for cells in reader if _filled(cells)]
-    # Title rows above the header have one cell.
-    start = next((i for i, (_, cells) in enumerate(records[:10]) if _filled(cells) > 1), 0)
+    # Title rows above the header fill only their first cell.
+    start = next((i for i, (_, cells) in enumerate(records[:10]) if _filled(cells[1:])), 0)
     header = [cell.strip() for cell in records[start][1]] if records else []
     rows = []
     for line, cells in records[start + 1 :]:
@@ -139,10 +137,11 @@ def _filled(cells: list[str]) -> int:
 
 
 def _regularity(text: str, delimiter: str) -> int:
-    """How many of the first rows this delimiter cuts into the same number of cells."""
+    """How many of the first rows this delimiter cuts into the same number of cells, if most."""
     records = csv.reader(io.StringIO(text[:100_000], newline=None), delimiter=delimiter)
-    widths = Counter(len(cells) for cells in islice(records, 50) if len(cells) > 1)
-    return max(widths.values(), default=0)
+    widths = [len(cells) for cells in islice(records, 50) if cells]
+    regular = max(Counter(width for width in widths if width > 1).values(), default=0)
+    return regular if 2 * regular > len(widths) else 0
 
 
 _TEXT_READERS: dict[str, Callable[[str], list[Row]]] = {

@@ -9,7 +9,16 @@ from lighteval_batch.samples import Doc
 
 
 class ShotPicker:
-    def __init__(self, pool: list[Doc], count: int, selection: str, draws: random.Random) -> None:
+    def __init__(
+        self,
+        pool: list[Doc],
+        count: int,
+        selection: str,
+        draws: random.Random,
+        *,
+        same_rows: bool = False,
+    ) -> None:
+        self._same_rows = same_rows
         self._pool, self._count, self._selection, self._draws = pool, count, selection, draws
         # One more than is needed, in case the sample itself is among them.
         self._spare = min(count + 1, len(pool))
@@ -19,7 +28,8 @@ class ShotPicker:
         """Never the sample itself or a copy of it: the next row of the pool takes its place."""
         shots: dict[int, Doc] = {}
         for shot in chain(self._candidates(), self._pool):
-            if (shot.query, shot.choices) != (sample.query, sample.choices):
+            is_own_row = self._same_rows and shot.id == sample.id
+            if not is_own_row and (shot.query, shot.choices) != (sample.query, sample.choices):
                 shots[id(shot)] = shot
             if len(shots) == self._count:
                 return list(shots.values())

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 import jinja2
-from jinja2 import meta
+from jinja2 import nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from lighteval_batch.errors import InputError
@@ -17,6 +17,8 @@ _ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}\n?", re.DOTALL)
 def cell_text(value: Any) -> str:
     if value is None:
         raise InputError("A cell that the task uses is null. Fill it in or remove the row.")
+    if callable(value):
+        raise InputError("A template gives a function, not a cell. Check its column names.")
     return json.dumps(value) if isinstance(value, bool) else str(value)
 
 
@@ -40,10 +42,11 @@ _JINJA = ImmutableSandboxedEnvironment(
 
 
 class RowTemplate:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, *, may_be_literal: bool = False) -> None:
+        self._source, self._may_be_literal = source, may_be_literal
         try:
             self._template = _JINJA.from_string(source)
-            self._names = meta.find_undeclared_variables(_JINJA.parse(source))
+            self._names = {node.name for node in _JINJA.parse(source).find_all(nodes.Name)}
             only = _ONE_EXPRESSION.fullmatch(source)
             self._expression = only and _JINJA.compile_expression(only[1].strip("-"), False)
         except jinja2.TemplateSyntaxError as error:
@@ -57,6 +60,10 @@ class RowTemplate:
         return self._evaluate(self._expression or self._template.render, row)
 
     def _evaluate(self, function: Any, row: Row) -> Any:
+        if not (self._names or self._may_be_literal) and _folded(self._source) in map(_folded, row):
+            raise InputError(
+                f"{self._source!r} is a column. Write it as '{{{{ {self._source} }}}}'."
+            )
         cells, missing = {}, []
         for name in self._names:
             try:

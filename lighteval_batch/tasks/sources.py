@@ -1,5 +1,6 @@
 """Where a task's rows come from: a file, a folder laid out as on the Hub, or the Hub."""
 
+import logging
 import re
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,8 @@ from lighteval_batch.errors import InputError, describe, suggestion
 from lighteval_batch.hub import Snapshot
 from lighteval_batch.tasks.data_files import is_data_file, read_rows
 from lighteval_batch.tasks.task_config import Row
+
+logger = logging.getLogger(__name__)
 
 _FRONT_MATTER = re.compile(r"---\n(.*?)\n---", re.DOTALL)
 
@@ -47,7 +50,10 @@ class Repository:
     def _configs(self) -> dict[str, dict[str, Any]]:
         card = self._folder / "README.md"
         match = _FRONT_MATTER.match(card.read_text("utf-8-sig")) if card.exists() else None
-        metadata = yaml.load(match[1], Loader=yaml.CBaseLoader) if match else None
+        try:
+            metadata = yaml.load(match[1], Loader=yaml.CBaseLoader) if match else None
+        except yaml.YAMLError as error:
+            raise InputError(f"{card} does not start with valid YAML: {error}") from error
         configs = metadata.get("configs", []) if isinstance(metadata, dict) else []
         return {config["config_name"]: config for config in configs}
 
@@ -104,6 +110,8 @@ class Sources:
                 raise InputError(f"{name} is no folder, and no JSONL, JSON, CSV or Parquet file.")
             return Repository(name, Path(name))
         if self._mirror and (self._mirror / name).is_dir():
+            if revision:
+                logger.warning("%s is read from datasets_dir, not at revision %s.", name, revision)
             return Repository(name, self._mirror / name)
         snapshot = Snapshot.open(name, "dataset", revision, ["README.md"])
         return Repository(name, snapshot.folder, snapshot)

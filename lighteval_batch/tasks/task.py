@@ -101,11 +101,13 @@ def _load(
     for doc in docs:
         _check(doc, config, methods)
         doc.task_name, doc.sampling_methods = entry.task, methods
+    _check_contest(docs, config)
     if entry.shots:
         if methods == [SamplingMethod.PERPLEXITY]:
             raise InputError(f"Perplexity takes no shots. Write '{entry.name}|0'.")
-        pool = _shots_pool(config, source, sources)
-        picker = ShotPicker(pool, entry.shots, config.few_shots_select or "balanced", draws)
+        pool, same_rows = _shots_pool(config, source, sources)
+        selection = config.few_shots_select or "balanced"
+        picker = ShotPicker(pool, entry.shots, selection, draws, same_rows=same_rows)
         for doc in docs:
             doc.fewshot_samples = picker.pick(doc)
     pinned = entry.model_copy(update={"revision": source.commit})
@@ -114,14 +116,15 @@ def _load(
 
 def _shots_pool(
     config: LightevalTaskConfig, source: DataFile | Repository, sources: Sources
-) -> list[Doc]:
-    if config.few_shots_dataset:
-        source = sources.open(config.few_shots_dataset, None)
+) -> tuple[list[Doc], bool]:
+    """The pool, and whether it is the evaluated rows themselves."""
+    own = sources.open(config.few_shots_dataset, None) if config.few_shots_dataset else source
     split = config.shots_split() or ("train" if config.few_shots_dataset else None)
-    pool = _read_docs(config, source, [split] if split else config.evaluation_splits, shots=True)
+    pool = _read_docs(config, own, [split] if split else config.evaluation_splits, shots=True)
     for doc in pool:
         _check_gold(doc, "few-shot row")
-    return pool
+    same_split = isinstance(own, DataFile) or not split or split in config.evaluation_splits
+    return pool, own is source and same_split
 
 
 def _read_docs(
@@ -179,6 +182,16 @@ def _check(doc: Doc, config: LightevalTaskConfig, methods: list[SamplingMethod])
         raise InputError(f"Row {doc.id} (counted from 0) needs choices that are non-empty text.")
     if any(metric.needs_gold for metric in config.metrics):
         _check_gold(doc, "row")
+
+
+def _check_contest(docs: list[Doc], config: LightevalTaskConfig) -> None:
+    """A generative task's only choices are its golds, so the likeliest would always be right."""
+    ranking = [m for m in config.metrics if m.needs_gold and m.category == SamplingMethod.LOGPROBS]
+    if ranking and all(len(doc.choices or []) == len(as_list(doc.gold_index)) for doc in docs):
+        raise InputError(
+            f"The metric {ranking[0].metric_name} needs wrong choices beside the gold, and no row "
+            "has any. Use em, or give the task choices."
+        )
 
 
 def _check_gold(doc: Doc, kind: str) -> None:

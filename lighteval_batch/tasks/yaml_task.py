@@ -78,7 +78,9 @@ class YamlPrompt:
         self._instruction = RowTemplate(task.instruction) if task.instruction else None
         self._gold = None if task.gold is None else RowTemplate(task.gold)
         self._choices = task.choices
-        self._choice_templates = [RowTemplate(choice) for choice in as_list(task.choices)]
+        self._choice_templates = [
+            RowTemplate(choice, may_be_literal=True) for choice in as_list(task.choices)
+        ]
 
     def __call__(self, row: Row, task_name: str) -> Doc:
         instruction = self._instruction.text(row) if self._instruction else None

@@ -11,11 +11,11 @@ from xxhash import xxh64_hexdigest
 
 from lighteval_batch.backends.model_files import Pins
 from lighteval_batch.config.manifest import ModelEntry
+from lighteval_batch.config.text import public_url
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.metrics.statistics import error_of_average, standard_error
 from lighteval_batch.samples import Doc, ModelResponse
-from lighteval_batch.tasks.data_files import public_url
 from lighteval_batch.tasks.task import Task
 from lighteval_batch.tracking.details_table import DetailsTable
 

@@ -42,6 +42,7 @@ class PlainRunner(Runner):
         batch: list[Branch] = []
         sequences: set[bytes] = set()
         lengths: set[int] = set()
+        budgets: set[int] = set()
         for branch in self._queued():
             inputs = branch.inputs
             sequences.add(inputs.tobytes())
@@ -49,6 +50,10 @@ class PlainRunner(Runner):
             if isinstance(branch, Choice):
                 rows, tokens, pads = len(sequences), self._limits.step_tokens, self._pads_right
             else:
+                # Finished rows step on with the rest, and must not pass the model's last position.
+                budgets.add(branch.decoding.max_new_tokens - len(branch.tokens))
+                if len(budgets) > 1:
+                    break
                 rows, pads = len(batch) + 1, self._pads_left
                 tokens = self._limits.step_tokens * GENERATION_BATCH_FACTOR
             fits = rows == 1 or (rows <= self._limits.rows and rows * max(lengths) <= tokens)

@@ -23,8 +23,6 @@ TASKS_TABLE = [
         evaluation_splits=["test"],
         few_shots_split="train",
         few_shots_select="random_sampling_from_train",
-        generation_size=1,
-        stop_sequence=["\n"],
         metrics=[Metrics.loglikelihood_acc],
     )
     for level in ("Challenge", "Easy")

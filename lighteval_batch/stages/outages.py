@@ -1,0 +1,22 @@
+"""How long a worker bears with storage that fails."""
+
+import tenacity
+
+from lighteval_batch.errors import EvaluationError
+
+# Past this, more computing would only make more answers that cannot be kept.
+MAX_OUTAGE_SECONDS = 300
+
+
+def _may_pass(error: BaseException) -> bool:
+    # Each kind of storage has its own classes for a lost connection.
+    lasting = EvaluationError, FileNotFoundError, PermissionError
+    return isinstance(error, Exception) and not isinstance(error, lasting)
+
+
+through_outage = tenacity.retry(
+    retry=tenacity.retry_if_exception(_may_pass),
+    stop=tenacity.stop_after_delay(MAX_OUTAGE_SECONDS),
+    wait=tenacity.wait_exponential(0.1, max=10),
+    reraise=True,
+)
