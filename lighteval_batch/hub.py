@@ -20,11 +20,15 @@ class Snapshot:
 
     @classmethod
     def open(cls, repo_id: str, kind: Kind, revision: str | None, patterns: Sequence[str]) -> Self:
-        from huggingface_hub import errors, snapshot_download
+        from huggingface_hub import constants, errors, snapshot_download
 
         try:
             folder = snapshot_download(
-                str(repo_id), repo_type=kind, revision=revision, allow_patterns=list(patterns)
+                str(repo_id),
+                repo_type=kind,
+                revision=revision,
+                allow_patterns=list(patterns),
+                local_files_only=constants.HF_HUB_OFFLINE,
             )
         except (errors.HFValidationError, errors.HfHubHTTPError, OSError) as error:
             raise InputError(_why_not(repo_id, kind, revision, error)) from error

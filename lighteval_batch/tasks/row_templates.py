@@ -17,7 +17,7 @@ _ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}\n?", re.DOTALL)
 def cell_text(value: Any) -> str:
     if value is None:
         raise InputError("A cell that the task uses is null. Fill it in or remove the row.")
-    if callable(value):
+    if callable(value) and not isinstance(value, jinja2.Undefined):
         raise InputError("A template gives a function, not a cell. Check its column names.")
     return json.dumps(value) if isinstance(value, bool) else str(value)
 
