@@ -113,7 +113,10 @@ class Project:
         from lighteval_batch.cli.main import main
 
         self._capsys.readouterr()
-        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        handlers = {
+            number: signal.getsignal(number)
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+        }
         code = main([str(argument) for argument in arguments])
         for number, handler in handlers.items():
             signal.signal(number, handler)

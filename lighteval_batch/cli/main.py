@@ -11,7 +11,7 @@ from lighteval_batch.errors import describe, exit_code
 
 logger = logging.getLogger("lighteval_batch")
 
-_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR2  # the last is Slurm's warning
 _LIBRARY_SWITCHES = (
     "HF_DATASETS_DISABLE_PROGRESS_BARS",
     "HF_HUB_DISABLE_PROGRESS_BARS",
@@ -43,7 +43,8 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument("--debug", action="store_true", help="show tracebacks")
         return command
 
-    add("run", "Plan, work and merge, then print the results.")
+    run = add("run", "Plan, work and merge on the manifest's executor, then print the results.")
+    run.add_argument("--detach", action="store_true", help="return once the cluster has the jobs")
     add("plan", "Check the manifest, build every request and open an attempt.")
     work = add("work", "Answer one shard's requests, then help the other shards.")
     work.add_argument(
@@ -57,6 +58,17 @@ def build_parser() -> argparse.ArgumentParser:
     work.add_argument("--shards", type=_index, help="how many shards run; default: as planned")
     work.add_argument("--replica", type=_index, help="run only this replica; default: all")
     add("merge", "Score the answers and write results and details.")
+    add("render", "Print the Kubernetes Jobs or sbatch scripts that run would submit.")
+    add("prefetch", "Download weights and datasets, for nodes without internet.")
+    add("status", "Show each model's and shard's state, progress and time left.")
+    logs = add("logs", "Print the jobs' logs.")
+    logs.add_argument("--shard", type=_index, help="default: all jobs")
+    add("cancel", "End the jobs. Saved answers are kept.")
+    task = add("slurm-task", "What an sbatch script runs: one task of an array.")
+    task.add_argument(
+        "--offset", type=_index, default=0, help="the shard of the array's first task"
+    )
+    task.add_argument("--shards", type=_index, help="default: the array's size")
     commands.add_parser("schema", help="Print the manifest's JSON Schema.").set_defaults(
         debug=False
     )
@@ -95,7 +107,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         from lighteval_batch.cli import commands
 
-        return getattr(commands, options.command)(options)
+        return getattr(commands, options.command.replace("-", "_"))(options)
     except KeyboardInterrupt:
         logger.error("Interrupted. Saved answers are kept: the same command resumes.")
         return 128 + signal.SIGINT

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from datetime import timedelta
 from typing import Any
 
 from rich import box
@@ -11,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from lighteval_batch.executors.driver import Outcome
+from lighteval_batch.executors.status import Status
 from lighteval_batch.stages.attempt import Attempt
 
 logger = logging.getLogger(__name__)
@@ -58,6 +60,32 @@ def show_statuses(attempts: list[Attempt], shard: int) -> None:
             if status.shard == shard
         ]
     )
+
+
+def show_progress(rows: list[Status], *, as_json: bool) -> None:
+    if as_json:
+        _print_json([asdict(row) for row in rows])
+        return
+    cells = (
+        (
+            row.model,
+            row.job,
+            row.state,
+            "" if row.share_done is None else f"{row.share_done:.0%}",
+            f"{row.requests_per_second:.1f}" if row.requests_per_second else "",
+            timedelta(seconds=round(row.seconds_left)) if row.seconds_left else "",
+            row.reason,
+        )
+        for row in rows
+    )
+    _print_table(("Model", "Job", "State", "Done", "Requests/s", "Left", "Reason"), cells)
+
+
+def show_logs(logs: list[dict[str, str]], *, as_json: bool) -> None:
+    if as_json:
+        _print_json(logs)
+    else:
+        print("\n".join("==> {model}, {job} <==\n{log}".format_map(log) for log in logs))
 
 
 def _score_rows(results: dict[str, Any]) -> Iterable[Sequence[str]]:

@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from lighteval_batch.config.executors import LocalExecutorConfig
+from lighteval_batch.config.executors import ExecutorConfig, Line, LocalExecutorConfig
 from lighteval_batch.config.fields import Config, Location, OneOrMany
 from lighteval_batch.config.model_args import expand_model_args
 from lighteval_batch.config.models import TransformersModelConfig
 from lighteval_batch.config.overrides import apply_override
 from lighteval_batch.config.task_entries import TaskEntry, expand_task_entries
 from lighteval_batch.config.text import Text, absolute
-from lighteval_batch.config.yaml_files import load_yaml
+from lighteval_batch.config.yaml_files import dump_yaml, load_yaml
 
 MAX_SHARDS = 10_000
 DEFAULT_CACHE_DIR = "~/.cache/huggingface/lighteval/predictions"
@@ -29,6 +29,10 @@ class ModelEntry(Config):
     """`key=value,…`, a mapping, or the path of a model YAML."""
     name: str = ""
     """The model's name in paths and results. Default: `model_name` as typed."""
+    image: Line | None = None
+    """In place of `executor.image`."""
+    python: Line | None = None
+    """In place of `executor.python`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -68,11 +72,18 @@ class Manifest(Config):
     """The most jobs for each model."""
     details_columns: Literal["dunder", "bare"] = "dunder"
     """`bare` names the details' columns `doc`, `model_response` and `metric`."""
-    executor: LocalExecutorConfig = Field(default_factory=LocalExecutorConfig)
+    executor: ExecutorConfig = Field(default_factory=LocalExecutorConfig)
     """Where the shards run."""
 
     def cache_dir_of(self, model: ModelEntry) -> str:
         return self.cache_dir or model.model_args.cache_dir or absolute(DEFAULT_CACHE_DIR)
+
+    def gpus_of(self, model: ModelEntry) -> int:
+        """What a shard asks its scheduler for. `device=cpu` leaves the request as it is."""
+        return model.model_args.gpus_per_shard if self.executor.gpus is None else self.executor.gpus
+
+    def to_yaml(self) -> str:
+        return dump_yaml(self.model_dump(mode="json", exclude_none=True))
 
 
 def load_manifest(path: Path, overrides: Sequence[str] = ()) -> Manifest:

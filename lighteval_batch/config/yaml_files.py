@@ -15,6 +15,10 @@ def load_yaml(path: Path, named_by: object = None) -> Any:
     return parse_yaml(read_text(path, named_by), str(path), path.absolute().parent)
 
 
+def dump_yaml(value: Any) -> str:
+    return yaml.dump(value, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
+
+
 def parse_yaml(source: str, name: str, base: Path) -> Any:
     try:
         _check_depth(source, name)

@@ -1,15 +1,25 @@
-"""Plan, work and merge, one after the other."""
+"""Plan, work and merge, on the manifest's executor."""
 
-from collections.abc import Iterable
+import logging
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import EvaluationError, IncompleteError, describe
+from lighteval_batch.executors.cluster import Cluster, JobState, SchedulerError, open_cluster
 from lighteval_batch.executors.local import work_locally
 from lighteval_batch.executors.progress import Watch
-from lighteval_batch.stages.attempt import Attempt
-from lighteval_batch.stages.merge import Merged, merge
-from lighteval_batch.stages.plan import Planned, plan
+from lighteval_batch.stages.attempt import Attempt, Planned, latest_attempts
+from lighteval_batch.stages.merge import Merged, merge, stored_results
+from lighteval_batch.stages.outages import MAX_OUTAGE_SECONDS
+from lighteval_batch.stages.plan import plan
+from lighteval_batch.tasks.task import Task
+
+logger = logging.getLogger(__name__)
+
+# Polls start often and slow down, so that a long run is little load on the scheduler.
+MIN_POLL_SECONDS, MAX_POLL_SECONDS = 1, 30
 
 
 @dataclass
@@ -18,19 +28,93 @@ class Outcome:
     errors: list[EvaluationError] = field(default_factory=list)
 
 
-def run(manifest: Manifest, watch: Watch) -> Outcome:
-    planned = plan(manifest)
-    return merge_each(work_locally(planned.attempts, watch), planned)
+def run(manifest: Manifest, watch: Watch, *, detach: bool = False) -> Outcome:
+    cluster = open_cluster(manifest)
+    if cluster is None:
+        planned = plan(manifest)
+        return merge_each(work_locally(planned.attempts, watch), planned)
+    if detach and cluster.start_driver():
+        return Outcome()
+    planned = _attach(manifest, cluster) or cluster.plan()
+    pending = [attempt for attempt in planned.attempts if attempt.record.pending_units]
+    held_back = cluster.submit(pending)
+    if not detach:
+        return merge_each(_wait_for_each(planned, held_back, cluster, watch), planned, cluster)
+    if held_back:
+        logger.warning("%d models wait for room in the queue. Run this again.", len(held_back))
+    return merge_each([a for a in planned.attempts if a not in pending], planned, cluster)
 
 
-def merge_each(attempts: Iterable[Attempt], planned: Planned) -> Outcome:
+def merge_each(
+    attempts: Iterable[Attempt], planned: Planned, cluster: Cluster | None = None
+) -> Outcome:
     """One model's error withholds no other's results."""
     outcome = Outcome(errors=[IncompleteError(reason) for reason in planned.skipped])
     for attempt in attempts:
         try:
-            outcome.merged.append(merge(attempt, planned.tasks))
+            outcome.merged.append(_merge(attempt, planned.tasks, cluster))
         except EvaluationError as error:
             outcome.errors.append(error)
         except OSError as error:
             outcome.errors.append(EvaluationError(f"{attempt.model.name}: {describe(error)}"))
     return outcome
+
+
+def _merge(attempt: Attempt, tasks: list[Task] | None, cluster: Cluster | None) -> Merged:
+    if cluster is None:
+        return merge(attempt, tasks)
+    try:
+        return stored_results(attempt) or merge(attempt, tasks)
+    except IncompleteError as error:
+        failed = [job for job in cluster.states(attempt) if job.state == "failed"]
+        reasons = [f"The scheduler on {job.label}: {job.reason}" for job in failed[:5]]
+        raise IncompleteError("\n".join([str(error), *reasons])) from error
+
+
+def _attach(manifest: Manifest, cluster: Cluster) -> Planned | None:
+    planned = latest_attempts(manifest)
+    if planned and any(job.is_live for a in planned.attempts for job in cluster.states(a)):
+        logger.info("Attached to the jobs of %s.", manifest.name)
+        return planned
+    return None
+
+
+def _wait_for_each(
+    planned: Planned, held_back: list[Attempt], cluster: Cluster, watch: Watch
+) -> Iterator[Attempt]:
+    for attempt in planned.attempts:
+        if attempt.record.pending_units:
+            with watch(attempt):
+                _wait(attempt, planned, held_back, cluster)
+        yield attempt
+
+
+def _wait(attempt: Attempt, planned: Planned, held_back: list[Attempt], cluster: Cluster) -> None:
+    start = reached_at = time.monotonic()
+    told: set[str] = set()
+    while True:
+        try:
+            if held_back:
+                held_back[:] = cluster.submit(
+                    [a for a in planned.attempts if a.record.pending_units]
+                )
+            jobs = cluster.states(attempt)
+            if attempt not in held_back and not any(job.is_live for job in jobs):
+                return
+            if attempt.work_is_over() and cluster.tidy(attempt):
+                return
+            _tell_news(attempt, jobs, told)
+            reached_at = time.monotonic()
+        except (SchedulerError, OSError) as error:
+            if time.monotonic() - reached_at > MAX_OUTAGE_SECONDS:
+                raise
+            logger.warning("Still waiting: %s", describe(error))
+        elapsed = time.monotonic() - start
+        time.sleep(min(max(elapsed / 20, MIN_POLL_SECONDS), MAX_POLL_SECONDS))
+
+
+def _tell_news(attempt: Attempt, jobs: list[JobState], told: set[str]) -> None:
+    for job in jobs:
+        if job.reason and job.shard is not None and job.reason not in told:
+            told.add(job.reason)
+            logger.info("%s: %s is %s: %s", attempt.model.name, job.label, job.state, job.reason)

@@ -7,6 +7,7 @@ runs/{run_id}/attempts/{date}/attempt.json     with claims/ and workers/ beside 
 """
 
 from collections import defaultdict
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -14,8 +15,10 @@ from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.cache.store import model_cache
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.errors import InputError
+from lighteval_batch.stages.claims import Claims
 from lighteval_batch.stages.records import AttemptRecord, Plan, Pointer, WorkerStatus
 from lighteval_batch.storage import Folder, safe_name
+from lighteval_batch.tasks.task import Task
 
 PLAN_FILE = "plan.json"
 ATTEMPT_FILE = "attempt.json"
@@ -74,8 +77,21 @@ class Attempt:
         replicas = self.model.model_args.dp_size
         return min(self.manifest.shards, -(-len(self.record.pending_units) // replicas))
 
+    def work_is_over(self) -> bool:
+        """Every unit has been worked on. Whether all were answered is for merge to say."""
+        claims = Claims(self.claims, owner="")
+        claims.look()
+        return all(claims.is_done(str(unit)) for unit in self.record.pending_units)
+
     def statuses(self) -> list[WorkerStatus]:
         return [WorkerStatus.read(self.workers, name) for name in sorted(self.workers.files())]
+
+
+@dataclass
+class Planned:
+    attempts: list[Attempt]
+    skipped: list[str] = field(default_factory=list)  # why checkpoints under a glob were left out
+    tasks: list[Task] | None = None  # spares merge from loading them again
 
 
 def units_by_task(plan: Plan) -> dict[str, list[int]]:
@@ -89,27 +105,28 @@ def runs_folder(manifest: Manifest) -> Folder:
     return Folder(manifest.output_dir) / "runs"
 
 
-def save_pointer(manifest: Manifest, attempts: list[Attempt], skipped: list[str]) -> None:
-    dated = [(attempt.run_id, attempt.date) for attempt in attempts]
-    pointer = Pointer(fingerprint=_fingerprint(manifest), attempts=dated, skipped=skipped)
-    pointer.write(runs_folder(manifest), _pointer_name(manifest))
+def pointer_to(planned: Planned, manifest: Manifest) -> Pointer:
+    dated = [(attempt.run_id, attempt.date) for attempt in planned.attempts]
+    return Pointer(fingerprint=_fingerprint(manifest), attempts=dated, skipped=planned.skipped)
 
 
-def latest_attempts(manifest: Manifest) -> tuple[list[Attempt], list[str]] | None:
-    """None unless the manifest was planned as it now stands."""
-    runs = runs_folder(manifest)
-    if not runs.exists(_pointer_name(manifest)):
+def pointer_name(manifest: Manifest, launch: str = "") -> str:
+    """Of the manifest's latest attempt, or of one launch's."""
+    launch = launch and f".{short_hash([launch, _fingerprint(manifest)])}"
+    return f"{safe_name(manifest.name)}{launch}.json"
+
+
+def latest_attempts(manifest: Manifest, launch: str = "", *, as_is: bool = True) -> Planned | None:
+    """With `as_is`, None unless the manifest was planned as it now stands."""
+    runs, name = runs_folder(manifest), pointer_name(manifest, launch)
+    if not runs.exists(name):
         return None
-    pointer = Pointer.read(runs, _pointer_name(manifest))
-    if pointer.fingerprint != _fingerprint(manifest):
+    pointer = Pointer.read(runs, name)
+    if as_is and pointer.fingerprint != _fingerprint(manifest):
         return None
     attempts = [Attempt(runs / run_id, date) for run_id, date in pointer.attempts]
     intact = all(attempt.folder.exists(ATTEMPT_FILE) for attempt in attempts)
-    return (attempts, pointer.skipped) if intact else None
-
-
-def _pointer_name(manifest: Manifest) -> str:
-    return f"{safe_name(manifest.name)}.json"
+    return Planned(attempts, pointer.skipped) if intact else None
 
 
 def _fingerprint(manifest: Manifest) -> str:

@@ -1,6 +1,7 @@
 """The merge stage: checks the cache against the plan, scores every sample, writes the outputs."""
 
 import contextlib
+import json
 import logging
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -16,8 +17,9 @@ from lighteval_batch.stages.model_plan import task_digest
 from lighteval_batch.stages.responses import Answered, build_response, joined
 from lighteval_batch.stages.schedule import deal_units
 from lighteval_batch.stages.units import UnitReader
+from lighteval_batch.storage import Folder
 from lighteval_batch.tasks.task import Task, load_tasks
-from lighteval_batch.tracking.tracker import EvaluationTracker
+from lighteval_batch.tracking.tracker import EvaluationTracker, results_path
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +29,17 @@ class Merged:
     model_name: str
     results_url: str
     results: dict[str, Any]
+
+
+def stored_results(attempt: Attempt) -> Merged | None:
+    """What another process has merged of this attempt."""
+    output, path = (
+        Folder(attempt.manifest.output_dir),
+        results_path(attempt.model.name, attempt.date),
+    )
+    if not output.exists(path):
+        return None
+    return Merged(attempt.model.name, output.url_of(path), json.loads(output.read(path)))
 
 
 def merge(attempt: Attempt, tasks: list[Task] | None = None) -> Merged:

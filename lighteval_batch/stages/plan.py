@@ -3,10 +3,10 @@
 import contextlib
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-import yaml
+import tenacity
 
 from lighteval_batch.backends.model_files import torch_hidden
 from lighteval_batch.cache.store import TaskCache
@@ -16,12 +16,16 @@ from lighteval_batch.errors import InputError, describe
 from lighteval_batch.stages.attempt import (
     ATTEMPT_FILE,
     Attempt,
+    Planned,
+    latest_attempts,
+    pointer_name,
+    pointer_to,
     runs_folder,
-    save_pointer,
     units_by_task,
 )
 from lighteval_batch.stages.model_plan import ensure_plan
 from lighteval_batch.stages.pinning import PinnedModel, expand_glob, pin_model
+from lighteval_batch.stages.placement import check_placement
 from lighteval_batch.stages.records import AttemptRecord
 from lighteval_batch.stages.units import UnitReader
 from lighteval_batch.storage import Folder
@@ -30,14 +34,35 @@ from lighteval_batch.tasks.task import Task, load_tasks
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class Planned:
-    attempts: list[Attempt]
-    skipped: list[str] = field(default_factory=list)  # why checkpoints under a glob were left out
-    tasks: list[Task] | None = None  # spares merge from loading them again
-
-
 def plan(manifest: Manifest) -> Planned:
+    planned = _open_attempts(manifest)
+    pointer_to(planned, manifest).write(runs_folder(manifest), pointer_name(manifest))
+    return planned
+
+
+def plan_once(manifest: Manifest, launch: str) -> Planned:
+    """Any number of processes of one launch may call this. All get the first one's attempts."""
+    runs, tasks = runs_folder(manifest), None
+    if not runs.exists(name := pointer_name(manifest, launch)):
+        own = _open_attempts(manifest)
+        pointer, tasks = pointer_to(own, manifest), own.tasks
+        if runs.create(name, pointer.model_dump_json().encode()):
+            pointer.write(runs, pointer_name(manifest))
+        else:
+            for attempt in own.attempts:
+                attempt.folder.delete(ATTEMPT_FILE)
+    # On a disk the winner's file exists a moment before its content does.
+    read = tenacity.retry(
+        stop=tenacity.stop_after_delay(60), wait=tenacity.wait_fixed(0.2), reraise=True
+    )
+    planned = read(latest_attempts)(manifest, launch)
+    if not planned:
+        raise InputError(f"The run that {runs.url_of(name)} points to was deleted.")
+    return replace(planned, tasks=tasks)
+
+
+def _open_attempts(manifest: Manifest) -> Planned:
+    check_placement(manifest)
     start = datetime.now(UTC)
     tasks = load_tasks(manifest)
     runs_folder(manifest).check_writable()
@@ -56,7 +81,6 @@ def plan(manifest: Manifest) -> Planned:
             model.files.forget()
     if not planned.attempts:
         raise InputError("\n".join(planned.skipped))
-    save_pointer(manifest, planned.attempts, planned.skipped)
     return planned
 
 
@@ -84,7 +108,8 @@ def _open_attempt(
     run: Folder, moment: datetime, manifest: Manifest, model: PinnedModel, tasks: list[Task]
 ) -> Attempt:
     attempt = Attempt(run, moment.strftime("%Y-%m-%dT%H-%M-%S.%f"))
-    cached, pending, missing = {}, [], 0
+    cached, missing = {}, 0
+    pending: list[int] = []
     with contextlib.closing(UnitReader(run)) as reader:
         for task_name, units in units_by_task(attempt.plan).items():
             absent = reader.missing(units, TaskCache(model.cache, task_name).keys())
@@ -111,8 +136,5 @@ def _open_attempt(
         pending_units=pending,
     )
     attempt.record.write(attempt.folder, ATTEMPT_FILE)
-    settings = pinned.model_dump(mode="json", exclude_none=True)
-    run.write(
-        "manifest.yaml", yaml.dump(settings, Dumper=yaml.CSafeDumper, sort_keys=False).encode()
-    )
+    run.write("manifest.yaml", pinned.to_yaml().encode())
     return attempt

@@ -1,9 +1,10 @@
 """The JSON files through which the stages talk."""
 
 import json
+import time
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from lighteval_batch.backends.model_files import Pins
 from lighteval_batch.config.manifest import Manifest
@@ -73,6 +74,12 @@ class WorkerStatus(Record):
     shard: int
     replica: int
     state: Literal["running", "done", "stopped", "failed"] = "running"
+    started_at: float = Field(default_factory=time.time)  # both on the worker's own clock
+    updated_at: float = 0
     answered: int = 0
     failed_requests: int = 0
     errors: list[str] = []
+
+    @property
+    def rate(self) -> float:
+        return self.answered / max(self.updated_at - self.started_at, 1)

@@ -87,12 +87,11 @@ def _supervise(attempt: Attempt, running: dict[tuple[int, int], subprocess.Popen
             if (code := process.poll()) is None:
                 continue
             del running[worker]
-            claims = claims_of(attempt, *worker)
-            claims.release_leftovers()
+            claims_of(attempt, *worker).release_leftovers()
             if code:
                 cause = signal.Signals(-code).name if code < 0 else f"exit code {code}"
                 failures.append(f"Shard {worker[0]}, replica {worker[1]} ended with {cause}.")
-            elif all(claims.is_done(str(unit)) for unit in attempt.record.pending_units):
+            elif attempt.work_is_over():
                 running.clear()
                 break
     if failures:

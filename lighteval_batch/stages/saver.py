@@ -50,7 +50,7 @@ class Saver:
                 self._claims.finish(str(unit), failed=unit in self.failed_units)
                 self._answered_units.remove(unit)
             self._claims.refresh()
-            self._status.answered = self.answers.saved
+            self._status.answered, self._status.updated_at = self.answers.saved, time.time()
             self._status.write(self._attempt.workers, f"{self.name}.json")
             self._saved_at, self._error = time.monotonic(), None
 

@@ -25,7 +25,7 @@ def load_custom_tasks(locations: Sequence[str]) -> dict[str, LightevalTaskConfig
     tasks: dict[str, LightevalTaskConfig] = {}
     origins: dict[str, Path] = {}
     named = list(map(Path, locations))
-    for file in dict.fromkeys(file for location in named for file in _task_files(location)):
+    for file in dict.fromkeys(file for location in named for file in task_files(location)):
         load = _load_python if file.suffix.lower() == ".py" else load_yaml_tasks
         for config in load(file, required=file in named):
             _check(config, file)
@@ -40,7 +40,7 @@ def load_custom_tasks(locations: Sequence[str]) -> dict[str, LightevalTaskConfig
     return tasks
 
 
-def _task_files(location: Path) -> list[Path]:
+def task_files(location: Path) -> list[Path]:
     if location.is_dir():
         return sorted(
             file

@@ -21,6 +21,10 @@ _COLUMNS = {
 }
 
 
+def results_path(model_name: str, date: str) -> str:
+    return f"results/{safe_path(model_name)}/results_{date}.json"
+
+
 class EvaluationTracker:
     def __init__(
         self, output_dir: str, *, details_columns: Literal["dunder", "bare"] = "dunder"
@@ -47,11 +51,12 @@ class EvaluationTracker:
     def save(self, date: str) -> tuple[str, dict[str, Any]]:
         """Details come first, so a results file always has its own. Returns its URL and content."""
         results = self.generate_final_dict()
-        model = safe_path(results["config_general"]["model_name"])
+        model_name = results["config_general"]["model_name"]
+        model = safe_path(model_name)
         for task_name, details in self.details_logger.details.items():
             name = f"details/{model}/{date}/details_{safe_name(task_name)}_{date}.parquet"
             with self._output.writing(name) as file:
                 pq.write_table(details.table(self._columns), file, compression="zstd")
-        name, content = f"results/{model}/results_{date}.json", strict_json(results, indent=2)
+        name, content = results_path(model_name, date), strict_json(results, indent=2)
         self._output.write(name, content)
         return self._output.url_of(name), json.loads(content)

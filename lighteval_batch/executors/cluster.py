@@ -1,0 +1,83 @@
+"""What the driver needs of a scheduler."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.errors import EvaluationError
+from lighteval_batch.stages.attempt import Attempt, Planned
+
+State = Literal["queued", "running", "done", "failed"]
+LIVE = "queued", "running"
+SLURM_FILE = "slurm.json"
+
+
+class SchedulerError(EvaluationError):
+    """The scheduler is out of reach, or has refused."""
+
+
+@dataclass(frozen=True)
+class JobState:
+    shard: int | None  # None for a job that is no shard, such as the merge
+    state: State
+    reason: str = ""
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in LIVE
+
+    @property
+    def label(self) -> str:
+        return "merge" if self.shard is None else f"shard {self.shard}"
+
+
+class Cluster(Protocol):
+    def start_driver(self) -> bool:
+        """Hand the whole run to the cluster. False if its jobs need no driver to finish."""
+
+    def stop_driver(self) -> None: ...
+
+    def plan(self) -> Planned: ...
+
+    def submit(self, attempts: list[Attempt]) -> list[Attempt]:
+        """Start those that have no jobs yet. Returns the ones that a queue limit holds back."""
+
+    def states(self, attempt: Attempt) -> list[JobState]:
+        """Empty if it was never submitted."""
+
+    def logs(self, attempt: Attempt, shard: int | None) -> str: ...
+
+    def cancel(self, attempt: Attempt) -> None: ...
+
+    def tidy(self, attempt: Attempt) -> bool:
+        """End the shards that complete work has no use for. Returns whether it can be merged."""
+
+    def render(self) -> str:
+        """What `submit` would send with an empty cache. Touches neither storage nor cluster."""
+
+
+def open_cluster(manifest: Manifest) -> Cluster | None:
+    """None for the local executor."""
+    match manifest.executor.kind:
+        case "slurm":
+            from lighteval_batch.executors.slurm.cluster import SlurmCluster
+
+            return SlurmCluster(manifest)
+        case "kubernetes":
+            from lighteval_batch.executors.kubernetes.cluster import KubernetesCluster
+
+            return KubernetesCluster(manifest)
+    return None
+
+
+def cluster_of(attempt: Attempt) -> Cluster | None:
+    """Under plain sbatch an attempt has Slurm jobs, whatever its manifest's executor."""
+    if attempt.folder.exists(SLURM_FILE):
+        from lighteval_batch.executors.slurm.cluster import SlurmCluster
+
+        return SlurmCluster(attempt.manifest)
+    return open_cluster(attempt.manifest)
+
+
+def placeholder_url(manifest: Manifest, model_index: int) -> str:
+    return f"{manifest.output_dir}/runs/RUN_ID_{model_index}/attempts/DATE"

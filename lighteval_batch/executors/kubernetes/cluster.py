@@ -1,0 +1,167 @@
+"""An Indexed Job for each model. The driver merges."""
+
+import logging
+import time
+from functools import cached_property
+
+import yaml
+
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.executors.cluster import JobState, SchedulerError, placeholder_url
+from lighteval_batch.executors.kubernetes import detached, objects
+from lighteval_batch.executors.kubernetes.api import Api
+from lighteval_batch.executors.kubernetes.objects import Object
+from lighteval_batch.stages.attempt import Attempt, Planned
+from lighteval_batch.stages.placement import check_placement
+from lighteval_batch.stages.plan import plan
+
+logger = logging.getLogger(__name__)
+
+# How long shards get to end by themselves once the work is complete. Their logs then stay.
+FINISH_SECONDS = 15
+DELETE_SECONDS = 120
+_INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+class KubernetesCluster:
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._complete_since: dict[str, float] = {}
+
+    @cached_property
+    def _api(self) -> Api:
+        return Api(objects.config_of(self._manifest).namespace)
+
+    def start_driver(self) -> bool:
+        check_placement(self._manifest)
+        self.render()  # finds what the shards' Jobs lack while the user is still here
+        job, needs = detached.driver_objects(self._manifest)
+        name = job["metadata"]["name"]
+        if (earlier := self._api.job(name)) and _ending(earlier) is None:
+            logger.info("The driver %s is already running.", name)
+            return True
+        self._delete_and_wait(name)
+        if created := self._api.create(job):
+            owner = {key: created[key] for key in ("apiVersion", "kind")}
+            owner |= {key: created["metadata"][key] for key in ("name", "uid")}
+            try:
+                for need in needs:
+                    self._api.create(
+                        objects.merged(need, {"metadata": {"ownerReferences": [owner]}})
+                    )
+            except SchedulerError:
+                self._api.delete_job(name)
+                raise
+        logger.info("Started the driver. Follow it with: kubectl logs --follow job/%s", name)
+        return True
+
+    def stop_driver(self) -> None:
+        self._api.delete_job(detached.driver_name(self._manifest))
+
+    def plan(self) -> Planned:
+        self.render()
+        return plan(self._manifest)
+
+    def submit(self, attempts: list[Attempt]) -> list[Attempt]:
+        for attempt in attempts:
+            if attempt.work_is_over():
+                continue  # its Job may be gone by now
+            job = objects.shards_job(
+                attempt.manifest, attempt.model, attempt.folder.url, attempt.shards
+            )
+            if self._api.create(objects.owned_by_driver(job)):
+                logger.info("%s: created the Job %s", attempt.model.name, job["metadata"]["name"])
+        return []
+
+    def render(self) -> str:
+        manifest = self._manifest
+        return yaml.safe_dump_all(
+            (
+                objects.shards_job(
+                    manifest, model, placeholder_url(manifest, index), manifest.shards
+                )
+                for index, model in enumerate(manifest.models)
+            ),
+            sort_keys=False,
+        )
+
+    def states(self, attempt: Attempt) -> list[JobState]:
+        name = _job_name(attempt)
+        if not (job := self._api.job(name)):
+            return []
+        pods = {int(pod["metadata"]["annotations"][_INDEX]): pod for pod in self._api.pods(name)}
+        status, ending = job["status"], _ending(job)
+        done, failed = (_indexes(status.get(key)) for key in ("completedIndexes", "failedIndexes"))
+        waiting = (
+            "The Job is suspended, or waits in its queue." if job["spec"].get("suspend") else ""
+        )
+        if not pods and ending is None:
+            waiting = "".join(self._api.warnings(name)[-1:]) or waiting
+        states = []
+        for shard in range(job["spec"]["completions"]):
+            pod = pods.get(shard)
+            reason = _pod_reason(pod) if pod else waiting
+            if shard in done:
+                states.append(JobState(shard, "done"))
+            elif shard in failed or ending is not None:
+                states.append(
+                    JobState(shard, "failed", reason if shard in failed else ending or "")
+                )
+            elif pod and pod["status"]["phase"] in ("Running", "Succeeded"):
+                states.append(JobState(shard, "running"))
+            else:
+                states.append(JobState(shard, "queued", reason))
+        return states
+
+    def logs(self, attempt: Attempt, shard: int | None) -> str:
+        pods = [pod["metadata"] for pod in self._api.pods(_job_name(attempt))]
+        return "".join(
+            self._api.log(p["name"]) for p in pods if p["annotations"][_INDEX] == str(shard)
+        )
+
+    def cancel(self, attempt: Attempt) -> None:
+        self._api.delete_job(_job_name(attempt))
+
+    def tidy(self, attempt: Attempt) -> bool:
+        since = self._complete_since.setdefault(attempt.folder.url, time.monotonic())
+        if is_overdue := time.monotonic() - since > FINISH_SECONDS:
+            self.cancel(attempt)
+        return is_overdue
+
+    def _delete_and_wait(self, name: str) -> None:
+        self._api.delete_job(name)
+        deadline = time.monotonic() + DELETE_SECONDS
+        while self._api.job(name):
+            if time.monotonic() > deadline:
+                raise SchedulerError(f"The earlier driver {name} is still being deleted.")
+            time.sleep(0.5)
+
+
+def _job_name(attempt: Attempt) -> str:
+    return objects.job_name(attempt.manifest, attempt.model, attempt.folder.url)
+
+
+def _ending(job: Object) -> str | None:
+    """Why it has ended, or None while it may still run pods."""
+    if job["metadata"].get("deletionTimestamp"):
+        return "The Job was deleted."
+    for condition in job["status"].get("conditions", []):
+        if condition["type"] in ("Complete", "Failed") and condition["status"] == "True":
+            return condition.get("message", "")
+    return None
+
+
+def _indexes(ranges: str | None) -> set[int]:
+    """From a list such as `1,3-5`."""
+    ends = [part.split("-") for part in ranges.split(",")] if ranges else []
+    return {index for end in ends for index in range(int(end[0]), int(end[-1]) + 1)}
+
+
+def _pod_reason(pod: Object) -> str:
+    status = pod["status"]
+    for container in status.get("containerStatuses", []):
+        if state := container["state"].get("waiting") or container["state"].get("terminated"):
+            last_line = state.get("message", "").strip().rpartition("\n")[2]
+            return f"{state.get('reason', '')} {last_line}".strip()
+    unmet = [c.get("message", "") for c in status.get("conditions", []) if c["status"] == "False"]
+    return status.get("message") or "".join(unmet[:1])

@@ -1,0 +1,110 @@
+"""The driver as a small CPU Job, for `run --detach`. It takes the custom tasks along."""
+
+import base64
+import sys
+from pathlib import Path
+
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.text import is_url
+from lighteval_batch.errors import InputError
+from lighteval_batch.executors.kubernetes import objects
+from lighteval_batch.executors.kubernetes.objects import Object
+from lighteval_batch.stages.placement import is_mounted
+from lighteval_batch.tasks.custom import task_files
+from lighteval_batch.tasks.registry import select_tasks
+
+# A ConfigMap holds 1 MiB.
+MAX_BUNDLE_BYTES = 1_000_000
+DRIVER_RETRIES = 6
+_MOUNT = "/manifest"
+_RULES = [
+    {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["create", "get", "delete"]},
+    {"apiGroups": [""], "resources": ["pods", "events"], "verbs": ["list"]},
+]
+
+
+def driver_name(manifest: Manifest) -> str:
+    return objects.object_name(f"{manifest.name}-driver", f"{manifest.output_dir} {manifest.name}")
+
+
+def driver_objects(manifest: Manifest) -> tuple[Object, list[Object]]:
+    """The Job, and what it needs."""
+    config, name = objects.config_of(manifest), driver_name(manifest)
+    image = config.driver_image or config.image
+    if not image:
+        raise InputError("--detach needs executor.driver_image or executor.image.")
+    files = _bundle(manifest)
+    keys = {path: f"file-{index}" for index, path in enumerate(files)}
+    items = [{"key": key, "path": path} for path, key in keys.items()]
+    own_job = {
+        "LIGHTEVAL_BATCH_DRIVER": objects.JOB_LABEL,
+        "LIGHTEVAL_BATCH_DRIVER_UID": "batch.kubernetes.io/controller-uid",
+    }
+    env = [
+        {"name": key, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.labels['{label}']"}}}
+        for key, label in own_job.items()
+    ]
+    mount = {"name": "manifest", "mountPath": _MOUNT}
+    pod = objects.merged(
+        objects.pod_spec(config, image, None, ["run", f"{_MOUNT}/manifest.yaml"]),
+        {
+            "serviceAccountName": name,
+            "volumes": [{"name": "manifest", "configMap": {"name": name, "items": items}}],
+            "containers": [{"name": "main", "env": env, "volumeMounts": [mount]}],
+        },
+    )
+    # Bad input, shards that have used up their retries, and a failed gate.
+    policy = objects.failure_policy("FailJob", [2, 3, 4])
+    spec = {"backoffLimit": DRIVER_RETRIES, "podFailurePolicy": policy}
+
+    def named(api: str, kind: str, **fields: object) -> Object:
+        return {
+            "apiVersion": api,
+            "kind": kind,
+            "metadata": objects.metadata(config, name),
+        } | fields
+
+    rbac = "rbac.authorization.k8s.io"
+    account = named("v1", "ServiceAccount")
+    account["metadata"]["annotations"] = config.service_account_annotations
+    data = {keys[path]: base64.b64encode(content).decode() for path, content in files.items()}
+    return objects.job_object(config, name, spec, pod), [
+        named("v1", "ConfigMap", binaryData=data),
+        named(f"{rbac}/v1", "Role", rules=_RULES),
+        named(
+            f"{rbac}/v1",
+            "RoleBinding",
+            roleRef={"apiGroup": rbac, "kind": "Role", "name": name},
+            subjects=[{"kind": "ServiceAccount", "name": name}],
+        ),
+        account,
+    ]
+
+
+def _bundle(manifest: Manifest) -> dict[str, bytes]:
+    """Each file under its whole path, so that relative paths between them still hold."""
+    config = objects.config_of(manifest)
+    shipped = [path for path in manifest.custom_tasks if not is_mounted(path, config)]
+    paths = {file for location in shipped for file in task_files(Path(location))}
+    if len(shipped) == len(manifest.custom_tasks):  # else only the cluster can read them all
+        for _, task in select_tasks(manifest.tasks, shipped):
+            for data in filter(None, [task.hf_repo, task.few_shots_dataset]):
+                if Path(data).is_absolute() and not is_url(data) and not is_mounted(data, config):
+                    paths |= set(Path(data).rglob("*")) if Path(data).is_dir() else {Path(data)}
+    folders = {path.parent for path in paths if path.suffix == ".py"}
+    imported = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
+    paths |= {
+        Path(file) for file in imported if isinstance(file, str) and Path(file).parent in folders
+    }
+    paths = {path for path in paths if not path.is_dir()}
+    if missing := sorted(path for path in paths if not path.exists()):
+        raise InputError(f"The data file {missing[0]} does not exist. Check the path.")
+    if sum(path.stat().st_size for path in paths) > MAX_BUNDLE_BYTES:
+        raise InputError(
+            f"The custom tasks and their data exceed the {MAX_BUNDLE_BYTES:,} bytes that can "
+            "travel with the driver. Put the data on the object store or a volume."
+        )
+    moved = [f"{_MOUNT}/files{path}" if path in shipped else path for path in manifest.custom_tasks]
+    text = manifest.model_copy(update={"custom_tasks": moved}).to_yaml()
+    files = {f"files{path}": path.read_bytes() for path in sorted(paths)}
+    return {"manifest.yaml": text.encode()} | files

@@ -1,0 +1,191 @@
+"""An array for each model, and a merge job after it."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+
+from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.config.executors import SlurmExecutorConfig
+from lighteval_batch.config.manifest import Manifest, ModelEntry
+from lighteval_batch.config.text import is_url
+from lighteval_batch.errors import EvaluationError, InputError
+from lighteval_batch.executors.cluster import LIVE, JobState, placeholder_url
+from lighteval_batch.executors.slurm import queue
+from lighteval_batch.executors.slurm.scripts import Script, Scripts, log_path
+from lighteval_batch.executors.slurm.submissions import Array, Submission
+from lighteval_batch.stages.attempt import Attempt, Planned, latest_attempts
+from lighteval_batch.stages.placement import check_placement
+from lighteval_batch.stages.plan import plan
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_MAX_ARRAY_SIZE = 1001
+PLAN_POLL_SECONDS = 2
+
+
+class _Lanes:
+    """Keeps all arrays under one limit: each starts after the last in the lanes that it takes."""
+
+    def __init__(self, limit: int | None, live_arrays: list[str]) -> None:
+        self._lanes = deque([live_arrays] * (limit or 0), maxlen=limit or 0)
+
+    def ahead_of(self, tasks: int) -> list[str]:
+        return sorted({job for lane in islice(self._lanes, tasks) for job in lane})
+
+    def add(self, job_id: str, tasks: int) -> None:
+        self._lanes.extend([[job_id]] * tasks)  # pushes out the lanes that it took
+
+
+class SlurmCluster:
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+
+    @property
+    def _config(self) -> SlurmExecutorConfig:
+        assert isinstance(self._manifest.executor, SlurmExecutorConfig)
+        return self._manifest.executor
+
+    def start_driver(self) -> bool:
+        return False
+
+    def stop_driver(self) -> None:
+        """There is none: the merge job is queued with the arrays."""
+
+    def plan(self) -> Planned:
+        manifest = self._manifest
+        if not self._config.plan:
+            return plan(manifest)
+        check_placement(manifest)
+        name = f"lighteval-plan-{short_hash(manifest.to_yaml())}"
+        jobs = queue.known_jobs([name])
+        job_id = next((i for i, (state, _) in jobs.items() if state in LIVE), None)
+        if not job_id:
+            file = Path(self._config.log_dir) / f"{name}.yaml"
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file.write_text(manifest.to_yaml(), encoding="utf-8")
+            self._make_folders()
+            job_id = Scripts(manifest).plan(name, str(file)).send()
+        logger.info("Planning in job %s.", job_id)
+        while (job := queue.known_jobs([name]).get(job_id)) and job[0] in LIVE:
+            time.sleep(PLAN_POLL_SECONDS)
+        if (job and job[0] == "failed") or not (planned := latest_attempts(manifest)):
+            log = _read(log_path(self._config.log_dir, job_id))
+            error = InputError if "Exited with exit code 2" in log else EvaluationError
+            raise error(f"The plan job {job_id} failed: {job and job[1]}\n{log[-2000:]}")
+        return planned
+
+    def submit(self, attempts: list[Attempt]) -> list[Attempt]:
+        sent = {attempt: Submission.of(attempt) for attempt in attempts}
+        waiting = [attempt for attempt, own in sent.items() if not (own and own.is_whole)]
+        if not waiting:
+            return []
+        self._make_folders()
+        names = [name for own in sent.values() if own for name in own.names]
+        known = queue.known_jobs(names) if names else {}
+        live = [job for job, (state, _) in known.items() if state in LIVE]
+        live_arrays = sorted({job.partition("_")[0] for job in live if "_" in job})
+        lanes = _Lanes(self._config.max_running, live_arrays)
+        size, queued = self._config.max_array_size or queue.max_array_size(), len(live)
+        for position, attempt in enumerate(waiting):
+            shards = self._capped(attempt.shards)
+            own = sent[attempt] or self._new_submission(attempt.folder.url, shards)
+            queued += own.shards + 1 - len(own.shard_by_job())
+            if self._config.max_queued and queued > self._config.max_queued:
+                return waiting[position:]
+            try:
+                self._send(own, attempt.model, attempt.folder.url, lanes, size, Script.send)
+            finally:
+                own.save(attempt)  # also half of it, so that nothing is sent twice
+            logger.info("%s: submitted Slurm jobs %s", attempt.model.name, ", ".join(own.job_ids))
+        return []
+
+    def render(self) -> str:
+        texts: list[str] = []
+
+        def keep(script: Script) -> str:
+            texts.append(script.text())
+            return f"JOB_{len(texts)}"
+
+        lanes = _Lanes(self._config.max_running, [])
+        size = self._config.max_array_size or DEFAULT_MAX_ARRAY_SIZE
+        for index, model in enumerate(self._manifest.models):
+            url = placeholder_url(self._manifest, index)
+            own = self._new_submission(url, self._capped(self._manifest.shards))
+            self._send(own, model, url, lanes, size, keep)
+        return "\n\n".join(texts)
+
+    def states(self, attempt: Attempt) -> list[JobState]:
+        own = Submission.of(attempt)
+        if not own or not own.arrays:
+            return []
+        shards, jobs = own.shard_by_job(), queue.known_jobs(own.names)
+        is_live = any(state in LIVE for job, (state, _) in jobs.items() if job in shards)
+        if not is_live and shards.keys() - jobs.keys():
+            jobs = queue.ended_jobs(own.job_ids) | jobs
+        # Slurm keeps no record of each task that was cancelled while it waited.
+        return [JobState(shard, *jobs.get(job, ("done", ""))) for job, shard in shards.items()]
+
+    def logs(self, attempt: Attempt, shard: int | None) -> str:
+        own = Submission.of(attempt)
+        jobs = [job for job, its in own.shard_by_job().items() if its == shard] if own else []
+        return "".join(_read(log_path(own.log_dir, job)) for job in jobs if own)
+
+    def cancel(self, attempt: Attempt) -> None:
+        if own := Submission.of(attempt):
+            live = {job.partition("_")[0] for job in queue.known_jobs(own.names)}
+            # The merge job first, or the end of the arrays would start it.
+            if job_ids := [job for job in reversed(own.job_ids) if job in live]:
+                queue.slurm("scancel", "--quiet", *job_ids)
+
+    def tidy(self, attempt: Attempt) -> bool:
+        """The merge job then starts by itself."""
+        if own := Submission.of(attempt):
+            tasks = [
+                job for job, (state, _) in queue.known_jobs([own.name]).items() if state == "queued"
+            ]
+            if tasks:
+                queue.slurm(
+                    "scancel", "--quiet", "--state=PENDING", *{t.partition("_")[0] for t in tasks}
+                )
+        return False
+
+    def _capped(self, shards: int) -> int:
+        limit = self._config.max_queued
+        return min(shards, limit - 1) if limit else shards
+
+    def _new_submission(self, url: str, shards: int) -> Submission:
+        name = f"lighteval-{short_hash(url)}"
+        return Submission(name=name, log_dir=self._config.log_dir, shards=shards)
+
+    def _send(
+        self,
+        own: Submission,
+        model: ModelEntry,
+        url: str,
+        lanes: _Lanes,
+        size: int,
+        send: Callable[[Script], str],
+    ) -> None:
+        scripts = Scripts(self._manifest)
+        for offset in range(len(own.shard_by_job()), own.shards, size):
+            shards = range(offset, min(offset + size, own.shards))
+            after = lanes.ahead_of(len(shards))
+            job_id = send(scripts.array(own.name, model, url, shards, own.shards, after))
+            lanes.add(job_id, len(shards))
+            own.arrays.append(Array(job_id=job_id, offset=offset, indexes=list(range(len(shards)))))
+        own.merge_job = send(scripts.merge(own.name, model, url, own.job_ids))
+        own.is_whole = True
+
+    def _make_folders(self) -> None:
+        """A container cannot mount a folder that is not there."""
+        manifest = self._manifest
+        for folder in manifest.output_dir, *map(manifest.cache_dir_of, manifest.models):
+            if not is_url(folder):
+                Path(folder).mkdir(parents=True, exist_ok=True)
+
+
+def _read(log: str) -> str:
+    return Path(log).read_text(errors="replace") if Path(log).exists() else ""

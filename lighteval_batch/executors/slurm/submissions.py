@@ -1,0 +1,45 @@
+"""The record of what was sent to Slurm for an attempt."""
+
+from pydantic import BaseModel
+
+from lighteval_batch.executors.cluster import SLURM_FILE
+from lighteval_batch.stages.attempt import Attempt
+from lighteval_batch.stages.records import Record
+
+
+class Array(BaseModel):
+    job_id: str
+    offset: int  # a task's shard is its index plus this
+    indexes: list[int]
+
+
+class Submission(Record):
+    name: str
+    log_dir: str
+    shards: int
+    arrays: list[Array] = []
+    merge_job: str | None = None
+    is_whole: bool = False
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> "Submission | None":
+        return cls.read(attempt.folder, SLURM_FILE) if attempt.folder.exists(SLURM_FILE) else None
+
+    def save(self, attempt: Attempt) -> None:
+        self.write(attempt.folder, SLURM_FILE)
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name, f"{self.name}-merge"]
+
+    @property
+    def job_ids(self) -> list[str]:
+        return [array.job_id for array in self.arrays] + [*filter(None, [self.merge_job])]
+
+    def shard_by_job(self) -> dict[str, int | None]:
+        shards: dict[str, int | None] = {
+            f"{array.job_id}_{index}": index + array.offset
+            for array in self.arrays
+            for index in array.indexes
+        }
+        return shards | ({self.merge_job: None} if self.merge_job else {})

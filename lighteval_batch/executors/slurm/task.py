@@ -1,0 +1,67 @@
+"""One task of a Slurm array. Its exit code tells the sbatch script what to do next."""
+
+import logging
+import os
+import signal
+import uuid
+
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.executors.local import try_work
+from lighteval_batch.executors.slurm.submissions import Array, Submission
+from lighteval_batch.stages.attempt import Attempt, Planned
+from lighteval_batch.stages.plan import plan_once
+
+logger = logging.getLogger(__name__)
+
+REQUEUE = 75
+COMPLETE = 76
+DEFAULT_RETRIES = 3
+
+
+def array_position() -> tuple[int, int]:
+    """This task's index and the array's size. A job that is no array is the only task."""
+    index = int(os.environ.get("SLURM_ARRAY_TASK_ID", 0))
+    first = int(os.environ.get("SLURM_ARRAY_TASK_MIN", 0))
+    step = max(int(os.environ.get("SLURM_ARRAY_TASK_STEP", 1)), 1)
+    return (index - first) // step, int(os.environ.get("SLURM_ARRAY_TASK_COUNT", 1))
+
+
+def plan_for_array(manifest: Manifest) -> Planned:
+    """Under plain sbatch every task may plan, and all then use the plan that was ready first."""
+    job_id = os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ.get("SLURM_JOB_ID", "")
+    count = array_position()[1]
+    planned = plan_once(manifest.model_copy(update={"shards": count}), job_id or uuid.uuid4().hex)
+    if first := os.environ.get("SLURM_ARRAY_TASK_MIN"):
+        indexes = list(range(int(first), int(first) + count))
+        submission = Submission(
+            name=os.environ["SLURM_JOB_NAME"],
+            log_dir=os.environ.get("SLURM_SUBMIT_DIR", "."),
+            shards=count,
+            arrays=[Array(job_id=job_id, offset=-int(first), indexes=indexes)],
+            is_whole=True,
+        )
+        for attempt in planned.attempts:
+            submission.save(attempt)
+    return planned
+
+
+def work_until_warned(attempt: Attempt, shard: int, shards: int) -> int:
+    """Slurm's warning of a time limit or pre-emption, SIGUSR2, saves the answers and requeues."""
+    before = _answered(attempt, shard)
+    try:
+        return try_work(attempt, [shard], shards)
+    except SystemExit as stop:
+        if stop.code != 128 + signal.SIGUSR2:
+            raise
+    barren = attempt.folder / f"barren/{shard}"
+    if _answered(attempt, shard) == before:
+        barren.write(uuid.uuid4().hex, b"")
+    if len(barren.files()) > getattr(attempt.manifest.executor, "retries", DEFAULT_RETRIES):
+        logger.error("Out of time too often with nothing saved. Raise the time limit.")
+        raise SystemExit(1)
+    logger.info("The answers so far are saved. Requeueing.")
+    raise SystemExit(REQUEUE)
+
+
+def _answered(attempt: Attempt, shard: int) -> int:
+    return sum(status.answered for status in attempt.statuses() if status.shard == shard)
