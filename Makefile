@@ -2,9 +2,13 @@ MANIFEST ?= examples/quickstart.yaml
 PYTHON ?= python3
 DATASETS_DIR ?= ../shared/data/hub
 PEERS ?= .peers
+CLUSTERS ?= /var/tmp/lighteval-batch-clusters
+BUILDER ?= docker
+IMAGES ?= driver transformers
+TAG ?= 0.1.0
 BIN := .venv/bin
 
-.PHONY: install eval test test-install test-parity lint bench lock schema
+.PHONY: install eval test test-install test-parity test-slurm test-kubernetes images lint bench lock schema
 
 install: .venv/installed
 
@@ -29,6 +33,17 @@ test-install: install
 
 test-parity: install $(PEERS)/installed
 	PEERS=$(PEERS) $(BIN)/pytest -m parity $(ARGS)
+
+test-slurm: install
+	tests/clusters/with_slurm.sh $(CLUSTERS) $(BIN)/pytest -m slurm $(ARGS)
+
+test-kubernetes: install
+	tests/clusters/with_kubernetes.sh $(CLUSTERS) $(BIN)/pytest -m kubernetes $(ARGS)
+
+images: $(addprefix image-,$(IMAGES))
+
+image-%:
+	$(BUILDER) build --file docker/$*.Dockerfile --tag $(REGISTRY)lighteval-batch-$*:$(TAG) .
 
 lint: install
 	$(BIN)/ruff check .

@@ -14,19 +14,13 @@ import pytest
 
 from lighteval_batch.stages import model_plan, replicas
 from lighteval_batch.stages.attempt import Attempt
+from tests.cluster_support import wait_until
 from tests.conftest import COMMAND, ROOT
 
 
 def saved_keys(project):
     parts = project.files("cache/tiny/*/parts/*/*.parquet")
     return [key for part in parts for key in pq.ParquetFile(part).read()["key"].to_pylist()]
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def start_long_run(project, *overrides):
@@ -36,7 +30,7 @@ def start_long_run(project, *overrides):
     project.manifest["tasks"] = ["say"]
     project.model_args["batch_size"] = 1
     process = psutil.Popen([*COMMAND, "run", project.save(), *overrides])
-    wait_until(lambda: saved_keys(project))
+    wait_until(lambda: saved_keys(project), pause=0.02)
     return process
 
 

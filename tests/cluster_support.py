@@ -1,0 +1,54 @@
+"""What the suites on real clusters share."""
+
+import json
+import time
+
+import pytest
+
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M"
+AWKWARD = """it's "a" $(touch x) $HOME; `b`"""
+
+
+def wait_until(condition, seconds=240, pause=0.5):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(pause)
+    return result
+
+
+def make_slow(project):
+    """About 15 s of work, so that a test can step in."""
+    project.write_rows(60)
+    project.say |= {"max_new_tokens": 100, "min_new_tokens": 100}
+    project.manifest["tasks"] = ["say"]
+    project.model_args["batch_size"] = 1
+
+
+def make_awkward(project):
+    project.manifest["name"] = project.manifest["models"][0]["name"] = f"{AWKWARD}\nz"
+    project.say["prompt"] = f"{AWKWARD}\n{{{{ question }}}}"
+
+
+def local_results(project, *overrides):
+    folders = [f"{key}_dir={project.folder}/local-{key}" for key in ("cache", "output")]
+    whole = "executor={kind: local}", "shards=1", "models.0.model_args.batch_size=64"
+    return project.run(*whole, *folders, *overrides).models[0]["results"]
+
+
+def assert_same_results(actual, expected):
+    assert actual["results"].keys() == expected["results"].keys()
+    for task, scores in expected["results"].items():
+        assert actual["results"][task] == pytest.approx(scores)
+    assert actual["summary_general"]["hashes"] == expected["summary_general"]["hashes"]
+
+
+def status(project):
+    """The first model's rows, by job."""
+    finished = project.run(command="status")
+    rows = json.loads(finished.stdout) if finished.code == 0 else []
+    return {row["job"]: row for row in reversed(rows)}
+
+
+def share_done(project):
+    return status(project).get("all", {}).get("share_done", 0)
