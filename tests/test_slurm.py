@@ -117,7 +117,9 @@ def test_a_warned_task_requeues_and_waiting_shards_are_cancelled(project, execut
     slurm("scontrol", "release", task)
     wait_until(lambda: share_done(project))
     assert status(project)["all"]["seconds_left"] > 0
-    slurm("scancel", "--signal=USR2", task)
+    # By its own id: by its index, scancel repeats the signal while other tasks are pending.
+    [running] = [job.split()[0] for job in queued("%A %T") if job.endswith("RUNNING")]
+    slurm("scancel", "--signal=USR2", running)
 
     wait_until(lambda: not queued())
     assert "Restarts=1" in slurm("scontrol", "show", "job", task)
@@ -126,6 +128,14 @@ def test_a_warned_task_requeues_and_waiting_shards_are_cancelled(project, execut
     assert_same_results(json.loads(results.read_text()), local_results(project))
     reports = [json.loads(file.read_text()) for file in project.files("outputs/**/workers/*")]
     assert len(reports) == 2 and sum(report["answered"] for report in reports) == 60
+
+
+def test_a_real_time_limit_requeues_until_the_work_is_done(project, executor):
+    make_slow(project)
+    project.write_rows(300)
+    results = project.run("executor.time=1").models[0]["results"]
+    assert "Requeueing" in project.run(command="logs").stdout
+    assert_same_results(results, local_results(project))
 
 
 def test_a_shard_that_always_fails_shows_its_error(project, executor):

@@ -77,6 +77,7 @@ def test_shots_from_another_file(project):
         ("d.csv", "question;answer\nWhy, though?;007\nb;1.50\n;\n\nc;NA\nd;true"),
         ("d.tsv", "question\tanswer\nWhy, though?\t007\nb\t1.50\nc\tNA\nd\ttrue\n"),
         ("d.csv", "My questions,\n,\n" + CSV.replace("question,answer", " Question , ANSWER")),
+        ("d.csv", 'question, answer\n"Why, though?", 007\nb, 1.50\nc, NA\nd, true\n'),
         ("d[1].jsonl", JSONL),
         ("d.jsonl", "\ufeff" + JSONL.replace("\n", "\r\n\r\n")),
         ("d.json", JSONL),

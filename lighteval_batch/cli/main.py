@@ -1,6 +1,7 @@
 """Arguments, logging, signals and exit codes. Nothing heavy is imported before it is needed."""
 
 import argparse
+import io
 import logging
 import os
 import signal
@@ -102,6 +103,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.DEBUG if options.debug else logging.INFO)
     for stop_signal in _STOP_SIGNALS:
         signal.signal(stop_signal, _stop)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a node's locale may be ASCII
     for switch in _LIBRARY_SWITCHES:
         os.environ.setdefault(switch, "1")
     try:

@@ -115,7 +115,11 @@ def _csv_rows(text: str) -> list[Row]:
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     text = text.replace("\r\n", "\n")
     delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, strict=True)
+    # A space after every delimiter of the first line is layout, not part of the cells.
+    first_line = text.partition("\n")[0]
+    spaced = 0 < first_line.count(delimiter) == first_line.count(f"{delimiter} ")
+    lines = io.StringIO(text, newline=None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     records = [(reader.line_num, cells) for cells in reader if _filled(cells)]
     # Title rows above the header fill only their first cell.
     start = next((i for i, (_, cells) in enumerate(records[:10]) if _filled(cells[1:])), 0)
