@@ -42,6 +42,7 @@ def ever_submitted():
 @pytest.fixture
 def executor(project, monkeypatch):
     monkeypatch.setattr(model_plan, "MIN_UNIT_COST", 20)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # the fake nodes share this machine's cores
     project.manifest["executor"] = {"kind": "slurm", "log_dir": "slurm logs", "time": "0:20:00"}
     yield project.manifest["executor"]
     slurm("scancel", "--partition=gpu")
@@ -117,9 +118,9 @@ def test_a_warned_task_requeues_and_waiting_shards_are_cancelled(project, execut
     slurm("scontrol", "release", task)
     wait_until(lambda: share_done(project))
     assert status(project)["all"]["seconds_left"] > 0
-    # By its own id: by its index, scancel repeats the signal while other tasks are pending.
+    # To the step: to the task, scancel repeats the signal while other tasks are pending.
     [running] = [job.split()[0] for job in queued("%A %T") if job.endswith("RUNNING")]
-    slurm("scancel", "--signal=USR2", running)
+    slurm("scancel", "--signal=USR2", f"{running}.0")
 
     wait_until(lambda: not queued())
     assert "Restarts=1" in slurm("scontrol", "show", "job", task)
