@@ -90,7 +90,7 @@ def test_every_sample_equals_lightevals(project, shared, model, specs, samples):
 @pytest.mark.parametrize(
     ("task", "their_task", "samples", "metrics"),
     [
-        ("wikitext", "wikitext", 2, ["word_perplexity", "byte_perplexity", "bits_per_byte"]),
+        ("wikitext", "wiki", 2, ["word_perplexity", "byte_perplexity", "bits_per_byte"]),
         ("hellaswag_cf", "hellaswag", 30, ["acc", "acc_norm"]),
     ],
 )
@@ -100,7 +100,14 @@ def test_tasks_that_lighteval_cannot_run_equal_lm_evals(
     finished = ours(project, shared, GPT2, [task], samples)
     [spec] = finished.file["config_tasks"]
     rows = {their_task: sorted(int(row["doc"]["id"]) for row in finished.details(spec))}
-    run_peer(peers.lm_eval_command(PEERS, GPT2, rows, shots=0, batch_size=1), project.folder)
+    # lm-eval's own task, less the splits that the mirror lacks.
+    [wikitext] = PEERS.glob("lib/*/site-packages/lm_eval/tasks/wikitext/wikitext.yaml")
+    splits = {"training_split": "test", "validation_split": "test"}
+    project.write(
+        "extra/wiki.yaml", json.dumps({"include": str(wikitext), "task": "wiki"} | splits)
+    )
+    command = peers.lm_eval_command(PEERS, GPT2, rows, shots=0, batch_size=1)
+    run_peer([*command, "--include_path=extra"], project.folder)
     [file] = project.files("lm-eval-out/**/results_*.json")
     theirs = json.loads(file.read_text())["results"][their_task]
     for metric in metrics:

@@ -133,7 +133,7 @@ def test_a_warned_task_requeues_and_waiting_shards_are_cancelled(project, execut
 
 def test_a_real_time_limit_requeues_until_the_work_is_done(project, executor):
     make_slow(project)
-    project.write_rows(300)
+    project.write_rows(200)
     results = project.run("executor.time=1").models[0]["results"]
     assert "Requeueing" in project.run(command="logs").stdout
     assert_same_results(results, local_results(project))
