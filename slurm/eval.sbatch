@@ -15,8 +15,10 @@ PATH=$SLURM_SUBMIT_DIR/.venv/bin:$PATH
 srun ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"} \
     "${LIGHTEVAL_BATCH:-lighteval-batch}" slurm-task "$@"
 code=$?
+# Not SLURM_JOB_ID alone, which for one of the tasks names the whole array.
+task=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 
 # 75: the task was warned of its time limit, and has saved its answers. 76: the work is complete.
-if [ $code = 75 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
+if [ $code = 75 ]; then scontrol requeue "$task"; fi
 if [ $code != 76 ]; then exit $code; fi
 scancel --state=PENDING "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}" || true

@@ -181,9 +181,13 @@ def test_the_chart_renders_the_same_every_time_and_checks_its_values(project, na
 def test_a_detached_run_survives_a_deleted_pod_and_a_restarted_driver(project, namespace):
     make_slow(project)
     project.write_rows(120)
+    project.manifest["executor"]["service_account_annotations"] = {"example.com/role": "evals"}
     assert project.cli("run", project.save(), "--detach").code == 0
     assert "already running" in project.cli("run", project.save(), "--detach").stderr
+    assert project.cli("run", project.save(), "--detach", "--set=max_samples=3").code == 2
     wait_until(lambda: 0 < share_done(project) < 1)
+    account = namespace.shards_jobs()[0]["spec"]["template"]["spec"]["serviceAccountName"]
+    assert "example.com/role" in namespace.kubectl("describe", "serviceaccount", account)
     namespace.kubectl("delete", "pod", namespace.running_pod("work"), namespace.running_pod("run"))
     assert namespace.driver_ending() == "Complete"
     [results] = namespace.results()
@@ -230,6 +234,13 @@ def test_a_shard_that_always_fails_shows_its_error(project, namespace):
     assert "SafetensorError" in project.run(command="logs").stdout
 
 
+def test_a_shard_that_cannot_start_ends_the_run(project, namespace, monkeypatch):
+    monkeypatch.setattr("lighteval_batch.executors.kubernetes.cluster.STUCK_SECONDS", 2)
+    finished = project.run("executor.secrets=misspelt")
+    assert finished.code == 3 and 'secret "misspelt" not found' in finished.stderr
+    wait_until(lambda: not namespace.get("jobs"))
+
+
 def test_a_refusal_or_no_cluster_gives_the_reason(project, namespace, monkeypatch):
     refused = project.run("executor.memory=much")
     assert refused.code == 1 and "quantities must match" in refused.stderr
@@ -241,4 +252,4 @@ def test_a_refusal_or_no_cluster_gives_the_reason(project, namespace, monkeypatc
     assert "is forbidden" in project.run().stderr
     monkeypatch.setenv("KUBECONFIG", str(project.folder / "none"))
     assert "There is no Kubernetes cluster" in project.run().stderr
-    monkeypatch.undo()
+    monkeypatch.undo()  # the clean-up needs the cluster

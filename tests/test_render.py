@@ -39,6 +39,11 @@ def test_the_limit_on_running_tasks_spans_models(project):
     assert [re.findall(r"afterany:(\S+)", script) for script in arrays] == [[], [], ["JOB_1"]]
 
 
+def test_a_setup_line_may_read_a_secret_from_a_file(project):
+    line = 'export HF_TOKEN="$(cat ~/token)"'
+    assert line in render(project, "slurm", f"executor.setup={line}")
+
+
 def test_pyxis_and_an_image_for_one_model(project):
     text = render(project, "slurm", "executor.container=pyxis", "models.0.image=own.sqsh")
     assert re.search(r"srun .*--container-image=own.sqsh --container-mounts=\S+ \S+python -m", text)
@@ -78,6 +83,13 @@ def test_a_shared_volume_serves_as_storage(project):
         ("slurm", "executor.gpus_per_node=2", "dp_size=1 with shards: 16 would fit"),
         ("slurm", "executor.gpus_per_node=1", "Lower tp_size"),
         ("slurm", "executor.partition=a\n#SBATCH --uid=0", "one line"),
+        ("slurm", "executor.sbatch.job_name=mine", "cannot be set"),
+        ("slurm", "executor.setup=export HF_TOKEN=hf_abc", "holds a secret"),
+        (
+            "kubernetes",
+            "executor.pod_spec={containers: [{env: [{name: HF_TOKEN, value: x}]}]}",
+            "holds a secret",
+        ),
         ("slurm", "executor.time=soon", "Write a time as"),
         ("slurm", "executor.partiton=a", "Did you mean 'partition'?"),
         ("slurm", "executor.kind=slrum", "Did you mean 'slurm'?"),

@@ -99,6 +99,7 @@ def test_gpus_attaching_interrupting_and_cancelling(project, executor):
     assert sorted(job.split()[1] for job in jobs) == ["N/A", "gres:gpu:4"]
     assert status(project)["shard 0"]["reason"].startswith("JobHeld")
     assert "Attached" in project.cli("run", project.save(), "--detach").stderr
+    assert "earlier version of this manifest" in project.run("max_samples=3").stderr
     assert queued("%i %b") == jobs
     assert project.run(command="cancel").code == 0
     wait_until(lambda: not queued())

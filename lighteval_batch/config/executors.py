@@ -36,9 +36,16 @@ def _one_line(text: str) -> str:
     return text
 
 
+def _not_reserved(option: str) -> str:
+    if option.replace("_", "-") in ("array", "cluster", "clusters", "job-name", "output", "wrap"):
+        raise ValueError("The launcher finds its jobs and logs by this option, so it cannot be set")
+    return option
+
+
 Minutes = Annotated[PositiveInt, BeforeValidator(_minutes, json_schema_input_type=int | str)]
 Line = Annotated[str, AfterValidator(_one_line)]
-SbatchOptions = dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$")], Line | int | bool]
+SbatchOption = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$"), AfterValidator(_not_reserved)]
+SbatchOptions = dict[SbatchOption, Line | int | bool]
 Names = Annotated[list[str], OneOrMany]
 
 
@@ -135,7 +142,7 @@ class KubernetesExecutorConfig(ClusterExecutorConfig):
     service_account: str | None = None
     """An existing service account for the shards."""
     service_account_annotations: dict[str, str] = {}
-    """For the driver's service account under `run --detach`, such as a workload identity."""
+    """For the service accounts that `run --detach` creates, such as a workload identity."""
     ttl_seconds: NonNegativeInt = 86_400
     """How long a finished Job and its logs are kept."""
     deadline: Minutes | None = None

@@ -9,7 +9,8 @@ from lighteval_batch.config.text import absolute, located, with_json_types
 from lighteval_batch.errors import InputError, suggestion
 
 _SECRET_KEY = re.compile(
-    r"(.*(hf|auth|access|session)_)?token|.*(api[_-]?key|password|secret(_access)?_key)|authorization"
+    r"(.*(hf|hub|auth|access|session)_)?token|authorization"
+    r"|.*(api[_-]?key|password|secret(_access)?_key)"
 )
 # A password, a token in place of an HTTP user, or a signature.
 _SECRET_URL = re.compile(
@@ -17,6 +18,8 @@ _SECRET_URL = re.compile(
     r"|\w+://\S*[?&]([\w-]*sig(nature)?|token)=",
     re.IGNORECASE,
 )
+# A variable set to fixed text, and not read from a file or another variable.
+_SHELL_LITERAL = re.compile(r"""(\w+)=["']?[\w/+]""")
 # A task's own file is never copied, and results name its data without credentials.
 _MAY_BE_SIGNED = ("dataset", "few_shots_dataset")
 
@@ -30,7 +33,12 @@ def _refuse_secret(key: str, value: object) -> None:
             "Put it in an environment variable, such as HF_TOKEN."
         )
         raise InputError(located(key, message))
+    if key == "setup" and isinstance(value, str):
+        for variable in _SHELL_LITERAL.findall(value):
+            _refuse_secret(variable, None)
     if isinstance(value, dict):
+        if "value" in value and isinstance(value.get("name"), str):  # a container's variable
+            _refuse_secret(value["name"], value["value"])
         for inner_key, inner_value in value.items():
             _refuse_secret(inner_key, inner_value)
     for item in value if isinstance(value, list) else ():

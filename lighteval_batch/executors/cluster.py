@@ -10,6 +10,10 @@ from lighteval_batch.stages.attempt import Attempt, Planned
 State = Literal["queued", "running", "done", "failed"]
 LIVE = "queued", "running"
 SLURM_FILE = "slurm.json"
+EDITED_WHILE_LIVE = (
+    "Jobs of an earlier version of this manifest are still live. "
+    "Wait for them, cancel them, or give this one another name."
+)
 
 
 class SchedulerError(EvaluationError):
@@ -21,6 +25,7 @@ class JobState:
     shard: int | None  # None for a job that is no shard, such as the merge
     state: State
     reason: str = ""
+    is_stuck: bool = False  # it has failed to start, and the scheduler keeps trying
 
     @property
     def is_live(self) -> bool:

@@ -6,8 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.errors import EvaluationError, IncompleteError, describe
-from lighteval_batch.executors.cluster import Cluster, JobState, SchedulerError, open_cluster
+from lighteval_batch.errors import EvaluationError, IncompleteError, InputError, describe
+from lighteval_batch.executors.cluster import (
+    EDITED_WHILE_LIVE,
+    Cluster,
+    JobState,
+    SchedulerError,
+    open_cluster,
+)
 from lighteval_batch.executors.local import work_locally
 from lighteval_batch.executors.progress import Watch
 from lighteval_batch.stages.attempt import Attempt, Planned, latest_attempts
@@ -67,16 +73,24 @@ def _merge(attempt: Attempt, tasks: list[Task] | None, cluster: Cluster | None) 
         return stored_results(attempt) or merge(attempt, tasks)
     except IncompleteError as error:
         failed = [job for job in cluster.states(attempt) if job.state == "failed"]
+        if any(job.is_stuck for job in failed):
+            cluster.cancel(attempt)
         reasons = [f"The scheduler on {job.label}: {job.reason}" for job in failed[:5]]
         raise IncompleteError("\n".join([str(error), *reasons])) from error
 
 
 def _attach(manifest: Manifest, cluster: Cluster) -> Planned | None:
-    planned = latest_attempts(manifest)
-    if planned and any(job.is_live for a in planned.attempts for job in cluster.states(a)):
-        logger.info("Attached to the jobs of %s.", manifest.name)
-        return planned
-    return None
+    planned = latest_attempts(manifest, as_is=False)
+    if not planned or not any(job.is_live for a in planned.attempts for job in cluster.states(a)):
+        return None
+    if not latest_attempts(manifest):
+        raise InputError(EDITED_WHILE_LIVE)
+    logger.info("Attached to the jobs of %s.", manifest.name)
+    if planned.attempts[0].manifest.executor != manifest.executor:
+        logger.warning(
+            "They keep the executor settings that they have. Cancel them to change those."
+        )
+    return planned
 
 
 def _wait_for_each(

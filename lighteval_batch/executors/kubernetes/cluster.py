@@ -2,12 +2,19 @@
 
 import logging
 import time
+from datetime import datetime
 from functools import cached_property
 
 import yaml
 
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.executors.cluster import JobState, SchedulerError, placeholder_url
+from lighteval_batch.errors import InputError
+from lighteval_batch.executors.cluster import (
+    EDITED_WHILE_LIVE,
+    JobState,
+    SchedulerError,
+    placeholder_url,
+)
 from lighteval_batch.executors.kubernetes import detached, objects
 from lighteval_batch.executors.kubernetes.api import Api
 from lighteval_batch.executors.kubernetes.objects import Object
@@ -20,6 +27,8 @@ logger = logging.getLogger(__name__)
 # How long shards get to end by themselves once the work is complete. Their logs then stay.
 FINISH_SECONDS = 15
 DELETE_SECONDS = 120
+STUCK_SECONDS = 600
+_CANNOT_START = ("InvalidImageName", "ImagePullBackOff", "ErrImage", "CreateContainerConfigError")
 _INDEX = "batch.kubernetes.io/job-completion-index"
 
 
@@ -38,6 +47,11 @@ class KubernetesCluster:
         job, needs = detached.driver_objects(self._manifest)
         name = job["metadata"]["name"]
         if (earlier := self._api.job(name)) and _ending(earlier) is None:
+            if (
+                not job["metadata"]["annotations"].items()
+                <= earlier["metadata"].get("annotations", {}).items()
+            ):
+                raise InputError(EDITED_WHILE_LIVE)
             logger.info("The driver %s is already running.", name)
             return True
         self._delete_and_wait(name)
@@ -49,7 +63,7 @@ class KubernetesCluster:
                     self._api.create(
                         objects.merged(need, {"metadata": {"ownerReferences": [owner]}})
                     )
-            except SchedulerError:
+            except BaseException:  # also Ctrl-C: without these it could never start
                 self._api.delete_job(name)
                 raise
         logger.info("Started the driver. Follow it with: kubectl logs --follow job/%s", name)
@@ -107,6 +121,8 @@ class KubernetesCluster:
                 states.append(
                     JobState(shard, "failed", reason if shard in failed else ending or "")
                 )
+            elif pod and _is_stuck(pod):
+                states.append(JobState(shard, "failed", reason, is_stuck=True))
             elif pod and pod["status"]["phase"] in ("Running", "Succeeded"):
                 states.append(JobState(shard, "running"))
             else:
@@ -155,6 +171,14 @@ def _indexes(ranges: str | None) -> set[int]:
     """From a list such as `1,3-5`."""
     ends = [part.split("-") for part in ranges.split(",")] if ranges else []
     return {index for end in ends for index in range(int(end[0]), int(end[-1]) + 1)}
+
+
+def _is_stuck(pod: Object) -> bool:
+    """Kubernetes tries for ever to start a container whose image or Secret does not exist."""
+    if not _pod_reason(pod).startswith(_CANNOT_START):
+        return False
+    started = datetime.fromisoformat(pod["status"]["startTime"])
+    return time.time() - started.timestamp() > STUCK_SECONDS
 
 
 def _pod_reason(pod: Object) -> str:

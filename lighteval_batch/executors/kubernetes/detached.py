@@ -4,6 +4,7 @@ import base64
 import sys
 from pathlib import Path
 
+from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.text import is_url
 from lighteval_batch.errors import InputError
@@ -16,6 +17,7 @@ from lighteval_batch.tasks.registry import select_tasks
 # A ConfigMap holds 1 MiB.
 MAX_BUNDLE_BYTES = 1_000_000
 DRIVER_RETRIES = 6
+_RESOURCES = {"requests": {"cpu": "250m", "memory": "1Gi"}}
 _MOUNT = "/manifest"
 _RULES = [
     {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["create", "get", "delete"]},
@@ -33,6 +35,15 @@ def driver_objects(manifest: Manifest) -> tuple[Object, list[Object]]:
     image = config.driver_image or config.image
     if not image:
         raise InputError("--detach needs executor.driver_image or executor.image.")
+    if manifest.datasets_dir and not is_mounted(manifest.datasets_dir, config):
+        raise InputError(
+            "With --detach, datasets_dir must be on a volume in executor.volume_mounts."
+        )
+    accounts = [name]
+    if config.service_account_annotations and not config.service_account:
+        accounts.append(f"{name}-shards")
+        executor = config.model_copy(update={"service_account": accounts[1]})
+        manifest = manifest.model_copy(update={"executor": executor})
     files = _bundle(manifest)
     keys = {path: f"file-{index}" for index, path in enumerate(files)}
     items = [{"key": key, "path": path} for path, key in keys.items()]
@@ -46,11 +57,20 @@ def driver_objects(manifest: Manifest) -> tuple[Object, list[Object]]:
     ]
     mount = {"name": "manifest", "mountPath": _MOUNT}
     pod = objects.merged(
-        objects.pod_spec(config, image, None, ["run", f"{_MOUNT}/manifest.yaml"]),
+        objects.pod_spec(
+            config,
+            image,
+            None if config.driver_image else config.python,
+            ["run", f"{_MOUNT}/manifest.yaml"],
+        ),
         {
             "serviceAccountName": name,
+            "securityContext": config.pod_spec.get("securityContext", {}),
+            "tolerations": config.tolerations,
             "volumes": [{"name": "manifest", "configMap": {"name": name, "items": items}}],
-            "containers": [{"name": "main", "env": env, "volumeMounts": [mount]}],
+            "containers": [
+                {"name": "main", "env": env, "resources": _RESOURCES, "volumeMounts": [mount]}
+            ],
         },
     )
     # Bad input, shards that have used up their retries, and a failed gate.
@@ -65,10 +85,12 @@ def driver_objects(manifest: Manifest) -> tuple[Object, list[Object]]:
         } | fields
 
     rbac = "rbac.authorization.k8s.io"
-    account = named("v1", "ServiceAccount")
-    account["metadata"]["annotations"] = config.service_account_annotations
+    annotations = config.service_account_annotations
+    identities = [{"metadata": {"name": own, "annotations": annotations}} for own in accounts]
     data = {keys[path]: base64.b64encode(content).decode() for path, content in files.items()}
-    return objects.job_object(config, name, spec, pod), [
+    job = objects.job_object(config, name, spec, pod)
+    job["metadata"]["annotations"] = {"lighteval-batch/inputs": short_hash(data)}
+    return job, [
         named("v1", "ConfigMap", binaryData=data),
         named(f"{rbac}/v1", "Role", rules=_RULES),
         named(
@@ -77,7 +99,7 @@ def driver_objects(manifest: Manifest) -> tuple[Object, list[Object]]:
             roleRef={"apiGroup": rbac, "kind": "Role", "name": name},
             subjects=[{"kind": "ServiceAccount", "name": name}],
         ),
-        account,
+        *(objects.merged(named("v1", "ServiceAccount"), identity) for identity in identities),
     ]
 
 

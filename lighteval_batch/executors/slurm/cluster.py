@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 DEFAULT_MAX_ARRAY_SIZE = 1001
 PLAN_POLL_SECONDS = 2
+_CANCELLED = "cancelled"
 
 
 class _Lanes:
@@ -52,16 +53,23 @@ class SlurmCluster:
         return False
 
     def stop_driver(self) -> None:
-        """There is none: the merge job is queued with the arrays."""
+        if self._config.plan and (job_id := self._live_plan_job()):
+            queue.slurm("scancel", "--quiet", job_id)
+
+    @property
+    def _plan_name(self) -> str:
+        return f"lighteval-plan-{short_hash(self._manifest.to_yaml())}"
+
+    def _live_plan_job(self) -> str | None:
+        jobs = queue.known_jobs([self._plan_name])
+        return next((job for job, (state, _) in jobs.items() if state in LIVE), None)
 
     def plan(self) -> Planned:
         manifest = self._manifest
         if not self._config.plan:
             return plan(manifest)
         check_placement(manifest)
-        name = f"lighteval-plan-{short_hash(manifest.to_yaml())}"
-        jobs = queue.known_jobs([name])
-        job_id = next((i for i, (state, _) in jobs.items() if state in LIVE), None)
+        name, job_id = self._plan_name, self._live_plan_job()
         if not job_id:
             file = Path(self._config.log_dir) / f"{name}.yaml"
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -80,6 +88,7 @@ class SlurmCluster:
     def submit(self, attempts: list[Attempt]) -> list[Attempt]:
         sent = {attempt: Submission.of(attempt) for attempt in attempts}
         waiting = [attempt for attempt, own in sent.items() if not (own and own.is_whole)]
+        waiting = [attempt for attempt in waiting if not attempt.folder.exists(_CANCELLED)]
         if not waiting:
             return []
         self._make_folders()
@@ -134,6 +143,7 @@ class SlurmCluster:
         return "".join(_read(log_path(own.log_dir, job)) for job in jobs if own)
 
     def cancel(self, attempt: Attempt) -> None:
+        attempt.folder.write(_CANCELLED, b"")  # or a waiting launcher would submit it later
         if own := Submission.of(attempt):
             live = {job.partition("_")[0] for job in queue.known_jobs(own.names)}
             # The merge job first, or the end of the arrays would start it.
@@ -143,13 +153,13 @@ class SlurmCluster:
     def tidy(self, attempt: Attempt) -> bool:
         """The merge job then starts by itself."""
         if own := Submission.of(attempt):
-            tasks = [
-                job for job, (state, _) in queue.known_jobs([own.name]).items() if state == "queued"
-            ]
-            if tasks:
-                queue.slurm(
-                    "scancel", "--quiet", "--state=PENDING", *{t.partition("_")[0] for t in tasks}
-                )
+            jobs = queue.known_jobs([own.name])
+            waiting = {
+                job.partition("_")[0] for job, (state, _) in jobs.items() if state == "queued"
+            }
+            # Other arrays may have the same name.
+            if arrays := waiting.intersection(own.job_ids):
+                queue.slurm("scancel", "--quiet", "--state=PENDING", *arrays)
         return False
 
     def _capped(self, shards: int) -> int:

@@ -22,7 +22,9 @@ WARNING_SECONDS = 90
 # Slurm's commands are not in a container, so the script runs them when the task asks.
 _AFTER_A_SHARD = [
     "code=$?",
-    f'if [ $code = {REQUEUE} ]; then scontrol requeue "$SLURM_JOB_ID"; fi',
+    # Not SLURM_JOB_ID, which for one of the tasks names the whole array.
+    "task=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID",
+    f'if [ $code = {REQUEUE} ]; then scontrol requeue "$task"; fi',
     f"if [ $code != {COMPLETE} ]; then exit $code; fi",
     'scancel --state=PENDING --user="$SLURM_JOB_UID" --name="$SLURM_JOB_NAME" || true',
 ]
