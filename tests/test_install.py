@@ -41,7 +41,7 @@ def test_the_quickstart_from_a_wheel_and_from_a_git_url(tmp_path):
     install(f"{wheel}[transformers]")
     from_wheel = evaluate("run", "first")
     assert run("env/bin/pip", "uninstall", "--yes", "lighteval-batch", cwd=tmp_path).returncode == 0
-    install(f"lighteval-batch[transformers] @ git+{ROOT.as_uri()}")
+    install(f"lighteval-batch[transformers] @ git+file://localhost{ROOT}")
     from_git = evaluate("run", "second")
 
     assert (from_wheel.returncode, from_git.returncode) == (0, 0), (
