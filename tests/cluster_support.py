@@ -17,9 +17,9 @@ def wait_until(condition, seconds=240, pause=0.5):
     return result
 
 
-def make_slow(project):
-    """About 15 s of work, so that a test can step in."""
-    project.write_rows(60)
+def make_slow(project, rows):
+    """A tenth of a second or more for each row, so that a test can step in."""
+    project.write_rows(rows)
     project.say |= {"max_new_tokens": 100, "min_new_tokens": 100}
     project.manifest["tasks"] = ["say"]
     project.model_args["batch_size"] = 1

@@ -179,8 +179,7 @@ def test_the_chart_renders_the_same_every_time_and_checks_its_values(project, na
 
 
 def test_a_detached_run_survives_a_deleted_pod_and_a_restarted_driver(project, namespace):
-    make_slow(project)
-    project.write_rows(120)
+    make_slow(project, 240)
     project.manifest["executor"]["service_account_annotations"] = {"example.com/role": "evals"}
     assert project.cli("run", project.save(), "--detach").code == 0
     assert "already running" in project.cli("run", project.save(), "--detach").stderr
@@ -194,7 +193,7 @@ def test_a_detached_run_survives_a_deleted_pod_and_a_restarted_driver(project, n
     assert_same_results(results, local_results(project))
     reports = namespace.s3.glob(f"{namespace.root}/out/runs/*/attempts/*/workers/*")
     assert len({report.rpartition("/workers/")[0] for report in reports}) == 1  # one attempt
-    assert sum(json.loads(namespace.s3.cat_file(path))["answered"] for path in reports) == 120
+    assert sum(json.loads(namespace.s3.cat_file(path))["answered"] for path in reports) == 240
 
     assert project.run(command="cancel").code == 0
     wait_until(lambda: not namespace.get("jobs,roles"))

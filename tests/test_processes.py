@@ -14,7 +14,7 @@ import pytest
 
 from lighteval_batch.stages import model_plan, replicas
 from lighteval_batch.stages.attempt import Attempt
-from tests.cluster_support import wait_until
+from tests.cluster_support import make_slow, wait_until
 from tests.conftest import COMMAND, ROOT
 
 
@@ -25,10 +25,7 @@ def saved_keys(project):
 
 def start_long_run(project, *overrides):
     """Returns once some answers are saved and most are not."""
-    project.write_rows(80)
-    project.say |= {"max_new_tokens": 100, "min_new_tokens": 100}
-    project.manifest["tasks"] = ["say"]
-    project.model_args["batch_size"] = 1
+    make_slow(project, 80)
     process = psutil.Popen([*COMMAND, "run", project.save(), *overrides])
     wait_until(lambda: saved_keys(project), pause=0.02)
     return process

@@ -111,7 +111,7 @@ def test_gpus_attaching_interrupting_and_cancelling(project, executor):
 
 
 def test_a_warned_task_requeues_and_waiting_shards_are_cancelled(project, executor):
-    make_slow(project)
+    make_slow(project, 120)
     project.manifest["shards"] = 3
     executor |= {"sbatch": {"hold": True}, "retries": 0}
     project.cli("run", project.save(), "--detach")
@@ -129,12 +129,11 @@ def test_a_warned_task_requeues_and_waiting_shards_are_cancelled(project, execut
     [results] = project.files("outputs/results/tiny/*.json")
     assert_same_results(json.loads(results.read_text()), local_results(project))
     reports = [json.loads(file.read_text()) for file in project.files("outputs/**/workers/*")]
-    assert len(reports) == 2 and sum(report["answered"] for report in reports) == 60
+    assert len(reports) == 2 and sum(report["answered"] for report in reports) == 120
 
 
 def test_a_real_time_limit_requeues_until_the_work_is_done(project, executor):
-    make_slow(project)
-    project.write_rows(200)
+    make_slow(project, 400)  # Slurm's warning comes within 45 s
     results = project.run("executor.time=1").models[0]["results"]
     assert "Requeueing" in project.run(command="logs").stdout
     assert_same_results(results, local_results(project))

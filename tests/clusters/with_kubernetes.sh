@@ -7,7 +7,9 @@ cluster() { "$here/kubernetes.sh" "$1" "$dir" "${@:2}"; }
 
 # Nothing can be downloaded inside.
 .venv/bin/hf download --quiet HuggingFaceTB/SmolLM2-135M >/dev/null
-trap 'cluster down; rm -rf "$dir/s3"' EXIT
+clean_up() { cluster down; rm -rf "$dir/s3"; }
+clean_up # after a run that was killed
+trap clean_up EXIT
 cluster up
 wheels=()
 if [[ -d ${PIP_FIND_LINKS-} ]]; then
