@@ -140,8 +140,10 @@ def cancel(options: Namespace) -> int:
     # First, or a driver on the cluster would go on to submit more.
     if cluster := open_cluster(_manifest(options)):
         cluster.stop_driver()
-    planned = _latest(options, as_is=False) if cluster else None
-    attempts = (planned.attempts if planned else []) if cluster else _launched(options)
+        planned = _latest(options, as_is=False)
+        attempts = planned.attempts if planned else []
+    else:
+        attempts = _launched(options)
     for attempt in attempts:
         _cluster(attempt).cancel(attempt)
     logger.info("Cancelled. Saved answers are kept: the same run command resumes.")

@@ -17,6 +17,7 @@ from lighteval_batch.config.fields import Config, Location, OneOrMany, Passthrou
 from lighteval_batch.config.text import located
 from lighteval_batch.errors import InputError, suggestion
 
+DEFAULT_RETRIES = 3
 _SLURM_TIME = re.compile(r"(?:(\d{1,4})-)?(\d{1,7}(?::\d\d?){0,2})", re.ASCII)
 
 
@@ -64,7 +65,7 @@ class ClusterExecutorConfig(BaseExecutorConfig):
     """A larger shard is refused when planning."""
     max_running: PositiveInt | None = None
     """The most shards at once: of the whole run on Slurm, of each model on Kubernetes."""
-    retries: NonNegativeInt = 3
+    retries: NonNegativeInt = DEFAULT_RETRIES
     """Restarts of a shard that failed (Kubernetes) or ran out of time saving nothing (Slurm)."""
     image: Line | None = None
     """The container image of the shards. A model can name its own."""

@@ -38,11 +38,11 @@ def run(manifest: Manifest, watch: Watch, *, detach: bool = False) -> Outcome:
     cluster = open_cluster(manifest)
     if cluster is None:
         planned = plan(manifest)
-        return merge_each(work_locally(planned.attempts, watch), planned)
+        return merge_each(work_locally(planned, watch), planned)
     if detach and cluster.start_driver():
         return Outcome()
     planned = _attach(manifest, cluster) or cluster.plan()
-    pending = [attempt for attempt in planned.attempts if attempt.record.pending_units]
+    pending = planned.pending
     held_back = cluster.submit(pending)
     if not detach:
         return merge_each(_wait_for_each(planned, held_back, cluster, watch), planned, cluster)
@@ -109,9 +109,7 @@ def _wait(attempt: Attempt, planned: Planned, held_back: list[Attempt], cluster:
     while True:
         try:
             if held_back:
-                held_back[:] = cluster.submit(
-                    [a for a in planned.attempts if a.record.pending_units]
-                )
+                held_back[:] = cluster.submit(planned.pending)
             jobs = cluster.states(attempt)
             if attempt not in held_back and not any(job.is_live for job in jobs):
                 return

@@ -8,20 +8,20 @@ from collections.abc import Iterator, Sequence
 from lighteval_batch.backends.protocol import check_installed
 from lighteval_batch.errors import describe, exit_code
 from lighteval_batch.executors.progress import Watch
-from lighteval_batch.stages.attempt import Attempt
+from lighteval_batch.stages.attempt import Attempt, Planned
 from lighteval_batch.stages.replicas import shards_that_fit, work_shards
 
 logger = logging.getLogger(__name__)
 
 
-def work_locally(attempts: list[Attempt], watch: Watch) -> Iterator[Attempt]:
+def work_locally(planned: Planned, watch: Watch) -> Iterator[Attempt]:
     """Yields each attempt when its work has ended, well or not: merge is the judge."""
-    pending = [attempt for attempt in attempts if attempt.record.pending_units]
+    pending = planned.pending
     for attempt in pending:
         check_installed(attempt.model)
     # Shards that would have to wait for a GPU are not needed: the others take their units.
     shards = {attempt: shards_that_fit(attempt) for attempt in pending}
-    for attempt in attempts:
+    for attempt in planned.attempts:
         if attempt in shards:
             with watch(attempt):
                 try_work(attempt, range(shards[attempt]), shards[attempt])

@@ -93,6 +93,11 @@ class Planned:
     skipped: list[str] = field(default_factory=list)  # why checkpoints under a glob were left out
     tasks: list[Task] | None = None  # spares merge from loading them again
 
+    @property
+    def pending(self) -> list[Attempt]:
+        """The attempts that the cache did not answer whole."""
+        return [attempt for attempt in self.attempts if attempt.record.pending_units]
+
 
 def units_by_task(plan: Plan) -> dict[str, list[int]]:
     indexes = defaultdict(list)

@@ -5,6 +5,7 @@ import os
 import signal
 import uuid
 
+from lighteval_batch.config.executors import DEFAULT_RETRIES
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.executors.local import try_work
 from lighteval_batch.executors.slurm.submissions import Array, Submission
@@ -15,7 +16,6 @@ logger = logging.getLogger(__name__)
 
 REQUEUE = 75
 COMPLETE = 76
-DEFAULT_RETRIES = 3
 
 
 def array_position() -> tuple[int, int]:
