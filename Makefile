@@ -3,18 +3,20 @@ PYTHON ?= python3
 DATASETS_DIR ?= ../shared/data/hub
 PEERS ?= .peers
 CLUSTERS ?= /var/tmp/lighteval-batch-clusters
+ENGINES ?= /var/tmp/lighteval-batch-engines
+ENGINE_VERSIONS ?= vllm-0.36.0 sglang-1.0.1
 BUILDER ?= docker
 IMAGES ?= driver transformers
 TAG ?= 0.1.0
 BIN := .venv/bin
 
-.PHONY: install eval test test-install test-parity test-slurm test-kubernetes images lint bench lock schema
+.PHONY: install eval test test-install test-parity test-slurm test-kubernetes test-engines images lint bench lock schema
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[transformers,s3,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[transformers,endpoint,s3,dev]'
 	touch $@
 
 $(PEERS)/installed: benchmarks/install_peers.sh
@@ -35,10 +37,22 @@ test-parity: install $(PEERS)/installed
 	PEERS=$(PEERS) $(BIN)/pytest -m parity $(ARGS)
 
 test-slurm: install
-	tests/clusters/with_slurm.sh $(CLUSTERS) $(BIN)/pytest -m slurm $(ARGS)
+	tests/clusters/with_slurm.sh $(CLUSTERS) $(BIN)/pytest -m 'slurm and not (vllm or sglang)' $(ARGS)
 
 test-kubernetes: install
 	tests/clusters/with_kubernetes.sh $(CLUSTERS) $(BIN)/pytest -m kubernetes $(ARGS)
+
+$(ENGINES)/%/installed: tests/engines/* pyproject.toml
+	PYTHON=$(PYTHON) tests/engines/install.sh $(@D) $(subst -, ,$*)
+
+# The engines cannot share an environment. Their suites run side by side, a core each.
+test-engines:
+	tests/clusters/with_slurm.sh $(CLUSTERS) $(MAKE) --jobs=2 --output-sync \
+		$(addprefix test-engine-,$(ENGINE_VERSIONS))
+
+.PRECIOUS: $(ENGINES)/%/installed
+test-engine-%: $(ENGINES)/%/installed
+	PYTHONDONTWRITEBYTECODE= $(<D)/bin/pytest -m $(firstword $(subst -, ,$*)) $(ARGS)
 
 images: $(addprefix image-,$(IMAGES))
 

@@ -4,7 +4,6 @@ The model has Llama 3.2 1B's shape and random weights, so only its tokenizer is 
 """
 
 import argparse
-import contextlib
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,13 +14,13 @@ import numpy as np
 import torch
 import transformers
 
+from benchmarks.engines import planned_requests
 from benchmarks.workloads import WORKLOADS
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.backends.protocol import load_backend
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.requests import Request
 from lighteval_batch.stages.plan import plan
-from lighteval_batch.stages.units import UnitReader
 
 NAMES = ("mmlu_mcf", "mmlu", "arc_challenge", "arc_easy", "hellaswag_cf", "gsm8k")
 SAMPLES_FACTOR = 10
@@ -97,10 +96,11 @@ def measure(name: str, folder: Path, datasets_dir: str) -> str:
         "cache_dir": str(folder),
     }
     [attempt] = plan(Manifest.parse(settings, name)).attempts
-    with contextlib.closing(UnitReader(attempt.run)) as reader:
-        requests = [item.request for item in reader.requests(attempt.record.pending_units)]
+    requests = planned_requests(attempt)
 
-    backend = load_backend(attempt.model, ModelFiles(attempt.model.model_args, str(folder)))
+    backend = load_backend(
+        attempt.model.model_args, ModelFiles(attempt.model.model_args, str(folder))
+    )
     backend.answer(iter(requests[-2:]), lambda *_: None)
     ours = seconds(backend.answer, iter(requests), lambda *_: None)
     del backend

@@ -1,7 +1,7 @@
-# Plans, drives and merges. It has no torch.
+# Plans, drives and merges, and runs shards of the endpoint backend. It has no torch.
 FROM python:3.11-slim
 ARG PIP_FIND_LINKS
 COPY . /source
-RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[s3]"
+RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[endpoint,s3]"
 USER 65532
 ENTRYPOINT ["lighteval-batch"]

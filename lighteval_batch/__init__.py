@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
+    "config.endpoint_model": ["EndpointModelConfig"],
+    "config.engine_models": ["SGLangModelConfig", "VLLMModelConfig"],
     "config.generation": ["GenerationParameters"],
     "config.models": ["TransformersModelConfig"],
     "errors": ["InputError"],

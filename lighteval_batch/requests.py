@@ -13,7 +13,7 @@ Tokens = NDArray[np.int32]
 class Decoding:
     """How to complete one prompt. Every field is final: no backend adds a default of its own."""
 
-    max_new_tokens: int
+    max_new_tokens: int  # 0 leaves it to an endpoint, whose window is unknown
     min_new_tokens: int = 0
     stop: tuple[str, ...] = ()
     temperature: float = 0.0

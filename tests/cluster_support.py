@@ -3,6 +3,7 @@
 import json
 import time
 
+import pyarrow.parquet as pq
 import pytest
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -15,6 +16,11 @@ def wait_until(condition, seconds=240, pause=0.5):
         assert time.monotonic() < deadline
         time.sleep(pause)
     return result
+
+
+def saved_keys(project):
+    parts = project.files("cache/tiny/*/parts/*/*.parquet")
+    return [key for part in parts for key in pq.ParquetFile(part).read()["key"].to_pylist()]
 
 
 def make_slow(project, rows):

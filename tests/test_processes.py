@@ -9,18 +9,12 @@ import sys
 import time
 
 import psutil
-import pyarrow.parquet as pq
 import pytest
 
 from lighteval_batch.stages import model_plan, replicas
 from lighteval_batch.stages.attempt import Attempt
-from tests.cluster_support import make_slow, wait_until
+from tests.cluster_support import make_slow, saved_keys, wait_until
 from tests.conftest import COMMAND, ROOT
-
-
-def saved_keys(project):
-    parts = project.files("cache/tiny/*/parts/*/*.parquet")
-    return [key for part in parts for key in pq.ParquetFile(part).read()["key"].to_pylist()]
 
 
 def start_long_run(project, *overrides):
@@ -95,7 +89,8 @@ def test_another_shard_takes_over_from_a_killed_one(project):
 
 def test_replicas_get_their_own_gpus_by_name(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,GPU-ab12,MIG-cd34")
-    [plan] = json.loads(project.run("models.0.model_args.tp_size=2", command="plan").stdout)
+    project.model_args.update(tp_size=2, device="cuda")
+    [plan] = json.loads(project.run("executor.gpus=2", command="plan").stdout)
     environments = [
         replicas.worker_environment(Attempt.at(plan["run"]), slot, 2) for slot in (0, 1)
     ]

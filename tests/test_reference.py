@@ -4,19 +4,23 @@ import json
 
 import pytest
 
+from tests.engine_support import ENGINES, SERVED, model_arguments
 
+
+@pytest.mark.parametrize("backend", ["transformers", *ENGINES, SERVED])
 @pytest.mark.parametrize(("model", "samples"), [("SmolLM2-135M", 12), ("SmolLM2-135M-Instruct", 6)])
-def test_every_reference_sample_is_matched(project, shared, model, samples):
+def test_every_reference_sample_is_matched(project, shared, backend, model, samples):
     reference = json.loads((shared / f"reference/{model}.results.json").read_text())
     lines = (shared / f"reference/{model}.samples.jsonl").read_text().splitlines()
     tasks = list(reference["config_tasks"])
-    project.manifest |= {
-        "models": [{"model_args": f"model_name=HuggingFaceTB/{model},dtype=float32"}],
-        "tasks": tasks,
-        "max_samples": samples,
-        "datasets_dir": str(shared / "data/hub"),
-    }
-    finished = project.run()
+    with model_arguments(backend, f"HuggingFaceTB/{model}") as model_args:
+        project.manifest |= {
+            "models": [{"backend": backend, "model_args": model_args}],
+            "tasks": tasks,
+            "max_samples": samples,
+            "datasets_dir": str(shared / "data/hub"),
+        }
+        finished = project.run()
 
     rows = {(task, int(r["doc"]["id"])): r for task in tasks for r in finished.details(task)}
     assert len(rows) == len(lines) == samples * len(tasks)

@@ -60,7 +60,7 @@ class HubCheckpoint(Checkpoint):
     def __init__(self, repo_id: str, revision: str, subfolder: str | None) -> None:
         self._prefix = f"{subfolder.strip('/')}/" if subfolder else ""
         self._snapshot = Snapshot.open(repo_id, "model", revision, [f"{self._prefix}config.json"])
-        self.commit = self._snapshot.commit
+        self.repo_id, self.commit = repo_id, self._snapshot.commit
         self.sizes = {
             path.removeprefix(self._prefix): size
             for path, size in self._snapshot.file_sizes().items()
@@ -127,6 +127,18 @@ class RemoteCheckpoint(Checkpoint):
             if not (stage / name).exists():
                 self._folder.fs.get_file(self._listing[name]["name"], os.fspath(stage / name))
         return stage
+
+
+class NoCheckpoint(Checkpoint):
+    """Of a model that is behind an endpoint."""
+
+    sizes = {}
+
+    def _identify(self, names: list[str]) -> str:
+        return ""
+
+    def _fetch(self, names: list[str]) -> Path:
+        raise AssertionError("There are no files to fetch.")
 
 
 def open_checkpoint(

@@ -2,9 +2,16 @@
 
 from typing import Any
 
-from lighteval_batch.backends.reasoning import first_stop
+from lighteval_batch.backends.reasoning import Tags, first_stop
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.requests import Answer, Decoding
+
+
+def text_answer(text: str, decoding: Decoding, tags: Tags, *, ended: bool) -> Answer:
+    """`ended` says that the model ended the text, and did not run out of tokens."""
+    stop = first_stop(text, decoding.stop, tags, thinking=decoding.thinking)
+    stopped = ended or stop is not None
+    return Answer([], text=text[:stop], finish_reason="stop" if stopped else "length")
 
 
 class StopRules:
@@ -24,11 +31,22 @@ class StopRules:
         is_full = len(tokens) >= decoding.max_new_tokens
         if not (ended or is_full or self._may_have_stopped(tokens, decoding.stop)):
             return None
-        text = self._decode(tokens)
-        stop = first_stop(text, decoding.stop, self._tags, thinking=decoding.thinking)
-        if ended or stop is not None:
-            return Answer([], text=text[:stop], tokens=tokens, finish_reason="stop")
-        return Answer([], text=text, tokens=tokens, finish_reason="length") if is_full else None
+        answer = self.answer(tokens, decoding, ended=ended)
+        return answer if is_full or answer.finish_reason == "stop" else None
+
+    def replay(self, tokens: list[int], decoding: Decoding, *, ended: bool) -> Answer:
+        """The answer in a whole generation, which may have run past its end."""
+        so_far: list[int] = []
+        for token in tokens:
+            so_far.append(token)
+            if answer := self.finished(so_far, decoding):
+                return answer
+        return self.answer(tokens, decoding, ended=ended)
+
+    def answer(self, tokens: list[int], decoding: Decoding, *, ended: bool) -> Answer:
+        answer = text_answer(self._decode(tokens), decoding, self._tags, ended=ended)
+        answer.tokens = tokens
+        return answer
 
     def _may_have_stopped(self, tokens: list[int], stops: tuple[str, ...]) -> bool:
         """Decodes only the tail. A token is at least a byte; the spare ones restore spaces."""

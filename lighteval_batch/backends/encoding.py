@@ -1,13 +1,31 @@
 """Turns prompts into requests that fit the model's window. Shared by all backends."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.requests import Request, Tokens
+
+
+class Encoder(Protocol):
+    uses_chat: bool
+
+    def render_chat(self, conversations: list[list[dict[str, str]]]) -> list[str]: ...
+
+    def scoring(self, prompts: list[str], choices: list[list[str]]) -> list[list[Request]]: ...
+
+    def rolling(self, texts: list[str]) -> list[list[Request]]: ...
+
+    def generation(self, prompts: list[str], wanted: int | None) -> list[tuple[Request, int]]: ...
+
+
+def split_at_whitespace(prompt: str, choices: list[str]) -> tuple[str, list[str]]:
+    """Whitespace that ends a prompt moves to its choices."""
+    context = prompt.rstrip()
+    return context, [prompt[len(context) :] + choice for choice in choices]
 
 
 class PromptEncoder:
@@ -31,12 +49,8 @@ class PromptEncoder:
             raise InputError(f"The chat template refuses a prompt: {describe(error)}") from error
 
     def scoring(self, prompts: list[str], choices: list[list[str]]) -> list[list[Request]]:
-        """Whitespace that ends a prompt moves to its choices; each side is tokenized alone."""
-        contexts = [prompt.rstrip() for prompt in prompts]
-        endings = [
-            [prompt[len(context) :] + choice for choice in options]
-            for prompt, context, options in zip(prompts, contexts, choices, strict=True)
-        ]
+        """Each side is tokenized alone."""
+        contexts, endings = zip(*map(split_at_whitespace, prompts, choices), strict=True)
         distinct = list({ending for options in endings for ending in options})
         encoded = dict(zip(distinct, self._encode(distinct, special=False), strict=True))
         requests = []
@@ -93,7 +107,7 @@ class PromptEncoder:
             context = np.concatenate([context[:start], context[start + dropped :]])
         return Request(context, continuations, truncated=dropped)
 
-    def _contexts(self, prompts: list[str]) -> list[Tokens]:
+    def _contexts(self, prompts: Sequence[str]) -> list[Tokens]:
         contexts = self._encode(prompts, special=self._config.add_special_tokens)
         for index, tokens in enumerate(contexts):
             if not len(tokens):
@@ -110,6 +124,6 @@ class PromptEncoder:
 
     def _encode(self, texts: Sequence[str], *, special: bool) -> list[Tokens]:
         encoded = self._tokenizer(
-            texts, add_special_tokens=special, return_attention_mask=False, verbose=False
+            list(texts), add_special_tokens=special, return_attention_mask=False, verbose=False
         )
         return [np.array(ids, np.int32) for ids in encoded["input_ids"]]

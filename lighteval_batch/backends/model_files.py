@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from lighteval_batch.backends.checkpoints import Checkpoint, open_checkpoint
+from lighteval_batch.backends.checkpoints import Checkpoint, NoCheckpoint, open_checkpoint
+from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.errors import InputError, describe
 
@@ -25,24 +26,45 @@ class Pins:
 
 class ModelFiles:
     def __init__(self, config: ModelConfig, cache_dir: str) -> None:
-        self._config = config
-        self.weights = open_checkpoint(
-            config.model_name, config.revision, config.subfolder, cache_dir
-        )
-        if "config.json" not in self.weights.sizes or not self.weights.weight_files:
-            raise InputError(
-                f"{config.model_name} holds no model. "
-                "It needs a config.json and .safetensors or .bin weights."
-            )
+        self._config, self._cache_dir = config, cache_dir
+        self._is_served = isinstance(config, EndpointModelConfig)
+        self.weights = NoCheckpoint() if self._is_served else self._open_weights()
+        self.adapter = self._open_adapter(*config.adapter) if config.adapter else None
         self.tokenizer_files = (
             open_checkpoint(config.tokenizer, config.tokenizer_revision, None, cache_dir)
             if config.tokenizer
             else self.weights
         )
+        # A served model's window and end tokens are read from the files beside its tokenizer.
+        self._settings = self.tokenizer_files if self._is_served else self.weights
+
+    def _open_weights(self) -> Checkpoint:
+        config = self._config
+        found = open_checkpoint(
+            config.model_name, config.revision, config.subfolder, self._cache_dir
+        )
+        if "config.json" not in found.sizes or not found.weight_files:
+            raise InputError(
+                f"{config.model_name} holds no model. "
+                "It needs a config.json and .safetensors or .bin weights."
+            )
+        return found
+
+    def _open_adapter(self, source: str, revision: str) -> Checkpoint:
+        found = open_checkpoint(source, revision, None, self._cache_dir)
+        if "adapter_config.json" not in found.sizes:
+            raise InputError(f"{source} holds no LoRA adapter. It needs an adapter_config.json.")
+        return found
+
+    def needed(self) -> list[tuple[Checkpoint, bool]]:
+        """What a worker reads, and whether it reads the weights of each."""
+        adapters = [(self.adapter, True)] if self.adapter else []
+        return [(self.weights, True), (self.tokenizer_files, False), *adapters]
 
     def pins(self) -> Pins:
         size = sum(self.weights.sizes[name] for name in self.weights.weight_files)
-        return Pins(self.weights.sha(weights=True), self.tokenizer_files.sha(weights=False), size)
+        sha = "+".join(files.sha(weights=True) for files, weights in self.needed() if weights)
+        return Pins(sha, self.tokenizer_files.sha(weights=False), size)
 
     def stored_dtype(self) -> str | None:
         settings = self._json("config.json")
@@ -66,7 +88,7 @@ class ModelFiles:
     def architecture(self) -> Any:
         from transformers import AutoConfig
 
-        settings = self._load(AutoConfig, self.weights, "config")
+        settings = self._load(AutoConfig, self._settings, "config")
         if settings.is_encoder_decoder:
             raise InputError(
                 f"{self._config.model_name} is an encoder-decoder model. "
@@ -78,10 +100,21 @@ class ModelFiles:
         """Free the tokenizer: a sweep may have hundreds of checkpoints."""
         vars(self).pop("tokenizer", None)
 
-    def window(self) -> int:
+    def positions(self) -> int | None:
+        """The window that the model was made for."""
         names = ("n_positions", "max_position_embeddings", "n_ctx")
-        own = next(filter(None, (getattr(self.architecture, name, None) for name in names)), None)
+        return next(filter(None, (getattr(self.architecture, name, None) for name in names)), None)
+
+    def window(self) -> int:
         wanted = self._config.max_length
+        if self._is_served and wanted:
+            return wanted
+        if "config.json" not in self._settings.sizes:
+            raise InputError(
+                f"{self._config.tokenizer} has no config.json to tell the model's window. "
+                "Set max_length in model_args."
+            )
+        own = self.positions()
         if wanted and wanted > getattr(self.architecture, "n_positions", wanted):
             raise InputError(f"max_length is {wanted}, but the model has only {own} positions.")
         return wanted or own or DEFAULT_WINDOW
@@ -94,10 +127,10 @@ class ModelFiles:
         return {token for token in tokens if token is not None}
 
     def _json(self, name: str) -> dict[str, Any]:
-        if name not in self.weights.sizes:
+        if name not in self._settings.sizes:
             return {}
         try:
-            return json.loads((self.weights.local_folder(weights=False) / name).read_bytes())
+            return json.loads((self._settings.local_folder(weights=False) / name).read_bytes())
         except ValueError as error:
             raise InputError(f"{name} of {self._config.model_name} is not JSON: {error}") from error
 

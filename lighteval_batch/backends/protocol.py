@@ -1,15 +1,22 @@
 """What every backend offers."""
 
 import importlib.util
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Protocol
 
+from lighteval_batch.backends.encoding import Encoder, PromptEncoder
+from lighteval_batch.backends.endpoint.text_encoding import TextEncoder
+from lighteval_batch.backends.job import Deliver
 from lighteval_batch.backends.model_files import ModelFiles
-from lighteval_batch.config.manifest import ModelEntry
+from lighteval_batch.config.endpoint_model import EndpointModelConfig
+from lighteval_batch.config.engine_models import EngineModelConfig
+from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
 from lighteval_batch.errors import InputError
-from lighteval_batch.requests import Answer, Failure, Request
+from lighteval_batch.requests import Request
 
-Deliver = Callable[[Request, Answer | Failure], None]
+# vLLM and SGLang refuse a prompt that reaches into the last positions of their window.
+SERVER_POSITIONS = 8
+_MODULES = {"transformers": "torch", "endpoint": "openai"}
 
 
 class Backend(Protocol):
@@ -22,17 +29,40 @@ class Backend(Protocol):
         Neighbouring requests share the longest prefixes.
         """
 
+    def close(self) -> None:
+        """End every process and connection that the backend started."""
 
-def check_installed(model: ModelEntry) -> None:
-    if importlib.util.find_spec("torch") is None:
+
+def encoder_for(config: ModelConfig, files: ModelFiles) -> Encoder:
+    if not isinstance(config, EndpointModelConfig):
+        return PromptEncoder(files.tokenizer, files.window(), config)
+    if config.has_tokenizer:
+        return PromptEncoder(files.tokenizer, files.window() - SERVER_POSITIONS, config)
+    return TextEncoder(config)
+
+
+def check_ready(config: ModelConfig) -> None:
+    """What this machine must have to answer requests."""
+    if importlib.util.find_spec(_MODULES.get(config.BACKEND, config.BACKEND)) is None:
         raise InputError(
-            f"The {model.backend} backend is not installed. "
-            f"Install lighteval-batch with the extra [{model.backend}]."
+            f"The {config.BACKEND} backend is not installed. "
+            f"Install lighteval-batch with the extra [{config.BACKEND}]."
         )
+    if isinstance(config, EndpointModelConfig):
+        config.api_key()
 
 
-def load_backend(model: ModelEntry, files: ModelFiles) -> Backend:
-    check_installed(model)
+def load_backend(config: ModelConfig, files: ModelFiles) -> Backend:
+    check_ready(config)
+    if isinstance(config, EngineModelConfig):
+        from lighteval_batch.backends.engines.backend import EngineBackend
+
+        return EngineBackend.load(config, files)
+    if isinstance(config, EndpointModelConfig):
+        from lighteval_batch.backends.endpoint.backend import EndpointBackend
+
+        return EndpointBackend(config, files)
+    assert isinstance(config, TransformersModelConfig)
     from lighteval_batch.backends.transformers.backend import TransformersBackend
 
-    return TransformersBackend.load(model.model_args, files)
+    return TransformersBackend.load(config, files)

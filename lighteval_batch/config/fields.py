@@ -82,9 +82,13 @@ class Config(BaseModel):
         for key, value in data.items():
             _refuse_secret(key, value)
             if key not in valid:
-                raise InputError(located(key, f"Unknown key {key!r}. {suggestion(key, valid)}"))
+                cls._check_other_key(key, valid)
         # A key with nothing after it is the same as no key.
         return {key: value for key, value in data.items() if value is not None}
+
+    @classmethod
+    def _check_other_key(cls, key: str, valid: set[str]) -> None:
+        raise InputError(located(key, f"Unknown key {key!r}. {suggestion(key, valid)}"))
 
     @classmethod
     def parse(cls, data: Any, name: str) -> Self:

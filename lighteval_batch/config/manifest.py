@@ -2,14 +2,23 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    SerializeAsAny,
+    ValidationInfo,
+    model_validator,
+)
 
+from lighteval_batch.config.endpoint_model import EndpointModelConfig
+from lighteval_batch.config.engine_models import SGLangModelConfig, VLLMModelConfig
 from lighteval_batch.config.executors import ExecutorConfig, Line, LocalExecutorConfig
 from lighteval_batch.config.fields import Config, Location, OneOrMany
 from lighteval_batch.config.model_args import expand_model_args
-from lighteval_batch.config.models import TransformersModelConfig
+from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
 from lighteval_batch.config.overrides import apply_override
 from lighteval_batch.config.task_entries import TaskEntry, expand_task_entries
 from lighteval_batch.config.text import Text, absolute
@@ -17,14 +26,23 @@ from lighteval_batch.config.yaml_files import dump_yaml, load_yaml
 
 MAX_SHARDS = 10_000
 DEFAULT_CACHE_DIR = "~/.cache/huggingface/lighteval/predictions"
+AnyModelConfig = TransformersModelConfig | VLLMModelConfig | SGLangModelConfig | EndpointModelConfig
+_MODEL_CONFIGS = {config.BACKEND: config for config in get_args(AnyModelConfig)}
+
+
+def _config_of_backend(model_args: Any, info: ValidationInfo) -> ModelConfig:
+    if "backend" not in info.data:  # it is wrong, and has an error of its own
+        return ModelConfig(model_name="unknown")
+    config = _MODEL_CONFIGS[info.data["backend"]]
+    return config.model_validate(expand_model_args(model_args), context=info.context)
 
 
 class ModelEntry(Config):
-    backend: Literal["transformers"] = "transformers"
+    backend: Literal["transformers", "vllm", "sglang", "endpoint"] = "transformers"
     """The engine that runs the model."""
     model_args: Annotated[
-        TransformersModelConfig,
-        BeforeValidator(expand_model_args, json_schema_input_type=str | TransformersModelConfig),
+        SerializeAsAny[ModelConfig],
+        BeforeValidator(_config_of_backend, json_schema_input_type=str | AnyModelConfig),
     ]
     """`key=value,…`, a mapping, or the path of a model YAML."""
     name: str = ""
@@ -80,7 +98,8 @@ class Manifest(Config):
 
     def gpus_of(self, model: ModelEntry) -> int:
         """What a shard asks its scheduler for. `device=cpu` leaves the request as it is."""
-        return model.model_args.gpus_per_shard if self.executor.gpus is None else self.executor.gpus
+        needed = model.model_args.gpus_per_shard
+        return self.executor.gpus if needed and self.executor.gpus is not None else needed
 
     def to_yaml(self) -> str:
         return dump_yaml(self.model_dump(mode="json", exclude_none=True))

@@ -1,7 +1,7 @@
 """Model configs, under lighteval's names and keys."""
 
 import os
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import AliasChoices, BeforeValidator, Field, PositiveInt, ValidationInfo
 
@@ -31,6 +31,7 @@ Source = Annotated[str, Field(min_length=1), BeforeValidator(_resolve_source)]
 
 
 class ModelConfig(Config):
+    BACKEND: ClassVar[str]
     # These keys say where a model is and how it runs. They cannot change an answer.
     PLACEMENT: ClassVar[set[str]] = {
         "model_name",
@@ -91,8 +92,29 @@ class ModelConfig(Config):
     """This model's prediction cache, where the manifest names none."""
 
     @property
+    def gpus_per_replica(self) -> int:
+        return self.tp_size
+
+    @property
     def gpus_per_shard(self) -> int:
-        return self.tp_size * self.dp_size
+        return self.gpus_per_replica * self.dp_size
+
+    @property
+    def is_sweep(self) -> bool:
+        return is_glob(self.model_name)
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return True
+
+    @property
+    def adapter(self) -> tuple[str, str] | None:
+        """The source and revision of a LoRA adapter."""
+        return None
+
+    def gpu_dtype(self, stored: str | None) -> str:
+        """What `auto` means on a GPU, given the checkpoint's dtype."""
+        return stored if stored and stored in get_args(Dtype) else "float32"
 
     def answer_settings(self) -> dict[str, Any]:
         """What can change an answer. Defaults are left out, so that a new key keeps old caches."""
@@ -100,6 +122,8 @@ class ModelConfig(Config):
 
 
 class TransformersModelConfig(ModelConfig):
+    BACKEND = "transformers"
+
     model_loading_kwargs: Passthrough = {}
     """Passed to `AutoModelForCausalLM.from_pretrained`."""
     model_parallel: bool | None = Field(None, exclude=True)

@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 
-from lighteval_batch.backends.protocol import check_installed
+from lighteval_batch.backends.protocol import check_ready
 from lighteval_batch.errors import describe, exit_code
 from lighteval_batch.executors.progress import Watch
 from lighteval_batch.stages.attempt import Attempt, Planned
@@ -18,7 +18,7 @@ def work_locally(planned: Planned, watch: Watch) -> Iterator[Attempt]:
     """Yields each attempt when its work has ended, well or not: merge is the judge."""
     pending = planned.pending
     for attempt in pending:
-        check_installed(attempt.model)
+        check_ready(attempt.model.model_args)
     # Shards that would have to wait for a GPU are not needed: the others take their units.
     shards = {attempt: shards_that_fit(attempt) for attempt in pending}
     for attempt in planned.attempts:

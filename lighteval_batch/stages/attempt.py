@@ -135,4 +135,6 @@ def latest_attempts(manifest: Manifest, launch: str = "", *, as_is: bool = True)
 
 
 def _fingerprint(manifest: Manifest) -> str:
-    return short_hash(manifest.model_dump(mode="json", exclude={"shards", "executor"}))
+    # Without defaults, so that a release with a new key still finds its predecessor's runs.
+    placement = {"shards", "executor"}
+    return short_hash(manifest.model_dump(mode="json", exclude=placement, exclude_defaults=True))

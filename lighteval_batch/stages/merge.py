@@ -127,13 +127,13 @@ def _score_task(
             "num_samples": generation["num_samples"],
         }
     )
-    tags, methods = attempt.model.model_args.reasoning_tags, task.methods
+    config, methods = attempt.model.model_args, task.methods
     for sample, shared_doc in enumerate(task.docs):
         # A copy: metrics write into `specific`, and the next model uses the same docs.
         doc = replace(
             shared_doc, specific=shared_doc.specific and dict(shared_doc.specific), **settings
         )
-        responses = {m.value: build_response(groups.pop((sample, m), []), tags) for m in methods}
+        responses = {m.value: build_response(groups.pop((sample, m), []), config) for m in methods}
         scores = _score_sample(task, doc, responses)
         tracker.metrics_logger.log(task.name, scores)
         tracker.details_logger.log(task.name, doc, joined(list(responses.values())), scores)
@@ -141,8 +141,10 @@ def _score_task(
         task.name,
         requests=len(answered),
         cached_requests=attempt.record.cached_requests.get(task.name, 0),
-        prompt_tokens=sum(item.request.prompt_tokens for item, _ in answered),
     )
+    if config.has_tokenizer:
+        tokens = sum(item.request.prompt_tokens for item, _ in answered)
+        tracker.details_logger.log_requests(task.name, prompt_tokens=tokens)
     tracker.task_config_logger.log(task, generation)
     tracker.versions_logger.log(task.name, task.config.version)
 

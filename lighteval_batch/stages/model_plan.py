@@ -2,7 +2,7 @@
 
 import contextlib
 
-from lighteval_batch.backends.encoding import PromptEncoder
+from lighteval_batch.backends.protocol import encoder_for
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.samples import SamplingMethod
@@ -41,7 +41,7 @@ def task_digest(task: Task, config: ModelConfig) -> str:
 
 def _write_plan(run: Folder, model: PinnedModel, tasks: list[Task]) -> None:
     config = model.entry.model_args
-    encoder = PromptEncoder(model.files.tokenizer, model.files.window(), config)
+    encoder = encoder_for(config, model.files)
     builders = {task.name: TaskRequests(task, encoder, config) for task in tasks}
     total_cost = sum(_rough_cost(task, builders[task.name]) for task in tasks)
     unit_cost = max(total_cost // UNITS_WANTED, MIN_UNIT_COST)

@@ -4,15 +4,15 @@ import glob
 import logging
 import re
 from dataclasses import dataclass
-from typing import get_args
 
 import fsspec
 
 from lighteval_batch.backends.model_files import ModelFiles, Pins
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.cache.store import model_cache
+from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.manifest import Manifest, ModelEntry
-from lighteval_batch.config.models import Dtype, is_glob
+from lighteval_batch.config.models import is_glob
 from lighteval_batch.config.text import is_url
 from lighteval_batch.errors import InputError
 from lighteval_batch.stages.devices import installed_gpus, visible_gpus
@@ -70,20 +70,24 @@ def pin_model(model: ModelEntry, manifest: Manifest) -> PinnedModel:
     config = model.model_args
     files = ModelFiles(config, manifest.cache_dir_of(model))
     device = _device(model, manifest)
-    fixed = {"device": device, "revision": files.weights.commit or config.revision}
+    fixed = {"device": device}
     if config.tokenizer:
         fixed["tokenizer_revision"] = files.tokenizer_files.commit or config.tokenizer_revision
-    if config.dtype == "auto":
-        # Many CPUs have no instructions for half precision, and run it ten times slower.
-        stored = files.stored_dtype() if device == "cuda" else None
-        fixed["dtype"] = stored if stored and stored in get_args(Dtype) else "float32"
+    if files.adapter and files.adapter.commit:
+        fixed["lora_revision"] = files.adapter.commit
+    if not isinstance(config, EndpointModelConfig):
+        fixed["revision"] = files.weights.commit or config.revision
+        if config.dtype == "auto":
+            # Many CPUs have no instructions for half precision, and run it ten times slower.
+            on_gpu = device == "cuda"
+            fixed["dtype"] = config.gpu_dtype(files.stored_dtype()) if on_gpu else "float32"
     entry = model.model_copy(update={"model_args": config.model_copy(update=fixed)})
     return PinnedModel(entry, files, files.pins(), manifest.cache_dir_of(model))
 
 
 def _device(model: ModelEntry, manifest: Manifest) -> str:
     config, executor = model.model_args, manifest.executor
-    if config.device == "cpu" or executor.gpus == 0:
+    if config.device == "cpu" or executor.gpus == 0 or not config.gpus_per_shard:
         return "cpu"
     if executor.gpus and executor.gpus < config.gpus_per_shard:
         raise InputError(

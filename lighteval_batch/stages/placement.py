@@ -19,7 +19,8 @@ def check_placement(manifest: Manifest) -> None:
             places = {
                 "output_dir": manifest.output_dir,
                 "cache_dir": manifest.cache_dir_of(model),
-                "model_name": model.model_args.model_name,
+                "model_name": "" if model.backend == "endpoint" else model.model_args.model_name,
+                "lora_path": (model.model_args.adapter or [""])[0],
                 "tokenizer": model.model_args.tokenizer or "",
             }
             for key, place in places.items():
@@ -51,8 +52,8 @@ def _check_fits(model: ModelEntry, manifest: Manifest, per_node: int) -> None:
     if gpus <= per_node:
         return
     advice = f"Lower tp_size and executor.gpus to at most {per_node}."
-    if config.tp_size <= per_node < config.gpus_per_shard:
-        dp_size = per_node // config.tp_size
+    if config.gpus_per_replica <= per_node < config.gpus_per_shard:
+        dp_size = per_node // config.gpus_per_replica
         shards = -(-manifest.shards * config.dp_size // dp_size)
         advice = f"dp_size={dp_size} with shards: {shards} would fit, and give as many replicas."
     raise InputError(

@@ -8,10 +8,11 @@ from datetime import UTC, datetime, timedelta
 
 import tenacity
 
+from lighteval_batch.backends.engines.fit import check_fit
 from lighteval_batch.backends.model_files import torch_hidden
 from lighteval_batch.cache.store import TaskCache
+from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.config.models import is_glob
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.stages.attempt import (
     ATTEMPT_FILE,
@@ -86,7 +87,7 @@ def _open_attempts(manifest: Manifest) -> Planned:
 
 def _pinned_models(manifest: Manifest, skipped: list[str]) -> Iterator[tuple[PinnedModel, bool]]:
     for model in manifest.models:
-        from_glob = is_glob(model.model_args.model_name)
+        from_glob = model.model_args.is_sweep
         for entry in expand_glob(model) if from_glob else [model]:
             with _skipping(entry.name, skipped if from_glob else None):
                 yield pin_model(entry, manifest), from_glob
@@ -119,6 +120,8 @@ def _open_attempt(
             missing += len(set().union(*absent.values()))
     if pending:
         model.cache.check_writable()
+        if isinstance(model.entry.model_args, EngineModelConfig):
+            check_fit(model.entry.model_args, model.files)
     pinned = manifest.model_copy(
         update={
             "models": [model.entry],

@@ -23,13 +23,18 @@ def shards_that_fit(attempt: Attempt) -> int:
     config = attempt.model.model_args
     if config.device == "cpu":
         return attempt.shards
-    gpus = len(visible_gpus())
-    if gpus < config.gpus_per_shard:
+    _check_gpus(attempt, config.dp_size)
+    return min(attempt.shards, len(visible_gpus()) // config.gpus_per_shard)
+
+
+def _check_gpus(attempt: Attempt, replicas: int) -> None:
+    config = attempt.model.model_args
+    needed = replicas * config.gpus_per_replica
+    if config.device != "cpu" and needed > (visible := len(visible_gpus())):
         raise InputError(
-            f"{attempt.model.name} needs {config.gpus_per_shard} GPUs (tp_size × dp_size), and "
-            f"{gpus} are visible. Lower those, or set device=cpu in model_args."
+            f"{attempt.model.name} needs {needed} GPUs (tp_size × dp_size), and {visible} are "
+            "visible. Lower those, or set device=cpu in model_args."
         )
-    return min(attempt.shards, gpus // config.gpus_per_shard)
 
 
 def work_shards(
@@ -38,6 +43,7 @@ def work_shards(
     """Run every replica of these shards. A single one runs in this process."""
     replicas = range(attempt.model.model_args.dp_size) if only_replica is None else [only_replica]
     workers = [(shard, replica) for shard in own_shards for replica in replicas]
+    _check_gpus(attempt, len(workers))
     if len(workers) == 1:
         work(attempt, *workers[0], shards)
         return
@@ -58,12 +64,11 @@ def work_shards(
 def worker_environment(attempt: Attempt, slot: int, workers: int) -> dict[str, str]:
     config = attempt.model.model_args
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(usable_cores() // workers, 1))
-    gpus = visible_gpus()[slot * config.tp_size :][: config.tp_size]
-    return {
-        _PARENT_VARIABLE: str(os.getpid()),
-        "OMP_NUM_THREADS": threads,
-        "CUDA_VISIBLE_DEVICES": ",".join(gpus),
-    }
+    environment = {_PARENT_VARIABLE: str(os.getpid()), "OMP_NUM_THREADS": threads}
+    if config.device != "cpu":
+        gpus = visible_gpus()[slot * config.gpus_per_replica :][: config.gpus_per_replica]
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+    return environment
 
 
 def end_with_parent() -> None:

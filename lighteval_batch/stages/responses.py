@@ -4,28 +4,34 @@ import math
 from collections.abc import Sequence
 from dataclasses import fields
 
-from lighteval_batch.backends.reasoning import Tags, split_thoughts
+from lighteval_batch.backends.reasoning import split_thoughts
+from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.requests import Answer
 from lighteval_batch.samples import ModelResponse
 from lighteval_batch.stages.units import PlannedRequest
 
+UNKNOWN_TOKEN = -1
 Answered = tuple[PlannedRequest, Answer]
 
 
-def build_response(answered: Sequence[Answered], tags: Tags) -> ModelResponse:
+def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelResponse:
     """From the requests of one sample and method, in their order."""
     response = ModelResponse()
     if not answered:
         return response
-    first = answered[0][0]
-    response.input, response.input_tokens = first.prompt, first.request.context.tolist()
+    first, tags = answered[0][0], config.reasoning_tags
+    response.input = first.prompt
+    response.input_tokens = first.request.context.tolist() if config.has_tokenizer else []
     response.truncated_tokens_count = max(item.request.truncated for item, _ in answered)
     response.padded_tokens_count = max(answer.padding for _, answer in answered)
     final_texts = []
     for item, answer in answered:
         response.logprobs += map(math.fsum, answer.logprobs)
         response.argmax_logits_eq_gold += answer.greedy
-        response.output_tokens += [tokens.tolist() for tokens in item.request.continuations]
+        response.output_tokens += [
+            tokens.tolist() if config.has_tokenizer else [UNKNOWN_TOKEN] * len(logprobs)
+            for tokens, logprobs in zip(item.request.continuations, answer.logprobs, strict=False)
+        ]
         if decoding := item.request.decoding:
             final_text, thoughts = split_thoughts(answer.text, tags, thinking=decoding.thinking)
             final_texts.append(final_text)

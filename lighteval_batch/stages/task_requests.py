@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from lighteval_batch.backends.encoding import PromptEncoder
+from lighteval_batch.backends.encoding import Encoder
 from lighteval_batch.backends.reasoning import opens_thought
 from lighteval_batch.cache.keys import request_key, request_seed
 from lighteval_batch.config.models import ModelConfig
@@ -23,7 +23,7 @@ _ONLY_WHEN_SAMPLING = ("top_k", "top_p", "min_p", "seed")
 
 
 class TaskRequests:
-    def __init__(self, task: Task, encoder: PromptEncoder, config: ModelConfig) -> None:
+    def __init__(self, task: Task, encoder: Encoder, config: ModelConfig) -> None:
         self._task, self._encoder, self._config = task, encoder, config
         self.generation: dict[str, Any] | None = None
         if SamplingMethod.GENERATIVE in task.methods:

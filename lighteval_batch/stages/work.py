@@ -62,7 +62,11 @@ class _Worker:
         finally:
             if status.state == "running":
                 status.state = "stopped"
-            self._saver.close()
+            try:
+                self._saver.close()
+            finally:
+                if self._backend:
+                    self._backend.close()
         if status.failed_requests:
             raise EvaluationError(f"{status.failed_requests} requests failed. {status.errors[0]}")
 
@@ -72,16 +76,15 @@ class _Worker:
                 requests = self._missing_requests(reader)
                 # The engine is loaded only once a request is known to need it.
                 if first := next(requests, None):
-                    self._backend = self._backend or self._load_backend()
-                    self._backend.answer(chain([first], requests), self._deliver)
+                    backend = self._backend or self._load_backend()
+                    backend.answer(chain([first], requests), self._deliver)
                 through_outage(self._saver.save)()
                 if not self._schedule.wait_for_work(self._saver.interval / 8):
                     return
 
     def _load_backend(self) -> Backend:
-        model = self._attempt.model
         files = self._planned_files()
-        backend = load_backend(model, files)
+        self._backend = backend = load_backend(self._attempt.model.model_args, files)
         self._planned_files()  # again: a trainer may have written to them during the load
         self._saver.origin = replace(
             self._saver.origin, engine=backend.engine, device=backend.device

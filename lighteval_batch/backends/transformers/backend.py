@@ -8,8 +8,8 @@ import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lighteval_batch.backends.completion import StopRules
+from lighteval_batch.backends.job import Deliver
 from lighteval_batch.backends.model_files import ModelFiles
-from lighteval_batch.backends.protocol import Deliver
 from lighteval_batch.backends.transformers.architectures import supports_tree
 from lighteval_batch.backends.transformers.cpu_tuning import keep_freed_memory
 from lighteval_batch.backends.transformers.jobs import branches_of
@@ -43,6 +43,9 @@ class TransformersBackend:
     def answer(self, requests: Iterator[Request], deliver: Deliver) -> None:
         with torch.inference_mode(), sdpa_kernel(_KERNELS):
             self.runner.run(branches_of(request, deliver, self._rules) for request in requests)
+
+    def close(self) -> None:
+        """It runs in this process."""
 
 
 def _load_model(config: TransformersModelConfig, files: ModelFiles) -> Any:

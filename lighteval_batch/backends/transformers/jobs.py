@@ -1,4 +1,4 @@
-"""A request while it is being answered: what is known so far, and what it needs next."""
+"""A request's choices or generation: what is known so far, and what it needs next."""
 
 import math
 from collections.abc import Sequence
@@ -8,34 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from lighteval_batch.backends.completion import StopRules
-from lighteval_batch.backends.protocol import Deliver
+from lighteval_batch.backends.job import NOT_A_NUMBER, Deliver, Job
 from lighteval_batch.backends.transformers.drafts import Drafter
-from lighteval_batch.requests import Answer, Decoding, Failure, Request, Tokens
-
-NOT_A_NUMBER = "The model gave NaN for a log-probability. If its dtype is float16, try bfloat16."
-
-
-@dataclass(eq=False)
-class Job:
-    request: Request
-    deliver: Deliver
-    done: bool = False
-    padding: int = 0
-
-    def finish(self, answer: Answer) -> None:
-        answer.padding = self.padding
-        if any(math.isnan(value) for values in answer.logprobs for value in values):
-            self.fail(NOT_A_NUMBER)
-        else:
-            self._end(answer)
-
-    def fail(self, reason: str) -> None:
-        self._end(Failure(reason))
-
-    def _end(self, outcome: Answer | Failure) -> None:
-        if not self.done:
-            self.done = True
-            self.deliver(self.request, outcome)
+from lighteval_batch.requests import Answer, Decoding, Request, Tokens
 
 
 @dataclass(eq=False)

@@ -1,0 +1,61 @@
+"""Answers requests through a server, a bounded number at a time."""
+
+import asyncio
+from collections.abc import Iterator
+
+import openai
+
+from lighteval_batch.backends.completion import StopRules
+from lighteval_batch.backends.endpoint.generation import Generator
+from lighteval_batch.backends.endpoint.scoring import score
+from lighteval_batch.backends.endpoint.server import RequestFailedError, Server
+from lighteval_batch.backends.job import Deliver, Job
+from lighteval_batch.backends.model_files import ModelFiles
+from lighteval_batch.config.endpoint_model import EndpointModelConfig
+from lighteval_batch.config.text import public_url
+from lighteval_batch.errors import describe
+from lighteval_batch.requests import Request
+
+
+class EndpointBackend:
+    engine = f"endpoint, openai {openai.__version__}"
+
+    def __init__(self, config: EndpointModelConfig, files: ModelFiles) -> None:
+        self._config, self.device = config, public_url(config.base_url)
+        self._rules = None
+        if config.has_tokenizer:
+            self._rules = StopRules(files.tokenizer, files.end_tokens(), config)
+
+    def answer(self, requests: Iterator[Request], deliver: Deliver) -> None:
+        try:
+            asyncio.run(self._answer_all(Job(request, deliver) for request in requests))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    def close(self) -> None:
+        """Connections last as long as `answer`."""
+
+    async def _answer_all(self, jobs: Iterator[Job]) -> None:
+        server = Server(self._config)
+        try:
+            async with asyncio.TaskGroup() as lanes:
+                for _ in range(self._config.concurrency):
+                    lanes.create_task(self._answer_in_turn(server, jobs))
+        finally:
+            await server.close()
+
+    async def _answer_in_turn(self, server: Server, jobs: Iterator[Job]) -> None:
+        generator = Generator(server, self._config, self._rules)
+        for job in jobs:
+            request = job.request
+            try:
+                if request.decoding:
+                    answer = await generator.generate(request.context, request.decoding)
+                else:
+                    answer = await score(server, request, as_tokens=self._config.has_tokenizer)
+            except RequestFailedError as error:
+                job.fail(str(error))
+            except (LookupError, TypeError, AttributeError) as error:
+                job.fail(f"The reply of {server.url} is not in OpenAI's format: {describe(error)}")
+            else:
+                job.finish(answer)

@@ -1,0 +1,79 @@
+"""One seeded request for each sample, through the chat or the completions API."""
+
+import json
+from typing import Any
+
+from lighteval_batch.backends.completion import StopRules, text_answer
+from lighteval_batch.backends.endpoint.server import RequestFailedError, Server
+from lighteval_batch.backends.endpoint.text_encoding import as_text
+from lighteval_batch.backends.reasoning import split_thoughts
+from lighteval_batch.config.endpoint_model import EndpointModelConfig
+from lighteval_batch.requests import Answer, Decoding, Tokens
+
+MAX_STOPS = 4  # OpenAI's limit. The rest are applied to the reply.
+# Settings that only some servers know, and the value at which each does nothing.
+_OPTIONAL = {"top_k": 0, "min_p": 0, "repetition_penalty": 1, "min_tokens": 0}
+_OPTIONAL |= {"top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
+
+
+class Generator:
+    def __init__(
+        self, server: Server, config: EndpointModelConfig, rules: StopRules | None
+    ) -> None:
+        self._server, self._config, self._rules = server, config, rules
+        self._tags = config.reasoning_tags
+
+    async def generate(self, context: Tokens, decoding: Decoding) -> Answer:
+        if self._config.api == "chat":
+            return await self._chat(context, decoding)
+        # The server's stop strings save tokens, but it cannot tell a thought from an answer.
+        stops = [] if decoding.thinking else list(decoding.stop[:MAX_STOPS])
+        answer = await self._complete(context, decoding, stops)
+        final, thoughts = split_thoughts(answer.text, self._tags, thinking=False)
+        ends_in_thought = thoughts is not None and (
+            not final.strip() or answer.text.rfind(self._tags[0]) > answer.text.rfind(self._tags[1])
+        )
+        if stops and answer.finish_reason == "stop" and ends_in_thought:
+            return await self._complete(context, decoding, [])
+        return answer
+
+    async def _chat(self, context: Tokens, decoding: Decoding) -> Answer:
+        body = self._settings(decoding) | {"messages": json.loads(as_text(context))}
+        if decoding.max_new_tokens:
+            body[self._config.max_tokens_field] = decoding.max_new_tokens
+        if self._config.chat_template_kwargs:
+            body["chat_template_kwargs"] = self._config.chat_template_kwargs
+        choice = (await self._server.post("/chat/completions", body))["choices"][0]
+        message, ended = choice["message"], _ended(choice)
+        text = message.get("content") or ""
+        if thoughts := message.get("reasoning_content") or message.get("reasoning"):
+            text = self._tags[0] + thoughts + (self._tags[1] + text if text or ended else "")
+        return text_answer(text, decoding, self._tags, ended=ended)
+
+    async def _complete(self, context: Tokens, decoding: Decoding, stops: list[str]) -> Answer:
+        body = self._settings(decoding) | {"max_tokens": decoding.max_new_tokens or None}
+        body |= {"stop": stops} if stops else {}
+        if self._rules:
+            body |= {"prompt": context.tolist(), "return_token_ids": True}
+        else:
+            body["prompt"] = as_text(context)
+        choice = (await self._server.post("/completions", body))["choices"][0]
+        if self._rules and (tokens := choice.get("token_ids")):
+            return self._rules.replay(tokens, decoding, ended=_ended(choice))
+        return text_answer(choice["text"] or "", decoding, self._tags, ended=_ended(choice))
+
+    def _settings(self, decoding: Decoding) -> dict[str, Any]:
+        """A server that is sent tokens is one's own, and is told every setting."""
+        least = min(decoding.min_new_tokens, decoding.max_new_tokens or decoding.min_new_tokens)
+        values = {key: getattr(decoding, key, least) for key in _OPTIONAL}
+        chosen = {k: value for k, value in values.items() if self._rules or value != _OPTIONAL[k]}
+        if chosen.get("top_k") == 0:
+            chosen["top_k"] = -1
+        return chosen | {"temperature": decoding.temperature, "seed": decoding.seed}
+
+
+def _ended(choice: dict[str, Any]) -> bool:
+    reason = choice.get("finish_reason")
+    if reason in ("abort", "error", "content_filter"):
+        raise RequestFailedError(f"The server ended the generation with {reason!r}.")
+    return reason != "length"

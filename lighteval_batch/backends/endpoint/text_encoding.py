@@ -1,0 +1,46 @@
+"""Requests for a server whose tokenizer is unknown. Their tokens are the bytes of their text."""
+
+import json
+
+import numpy as np
+
+from lighteval_batch.backends.encoding import split_at_whitespace
+from lighteval_batch.config.endpoint_model import EndpointModelConfig
+from lighteval_batch.errors import InputError
+from lighteval_batch.requests import Request, Tokens
+
+
+def as_text(tokens: Tokens) -> str:
+    return tokens.astype(np.uint8).tobytes().decode()
+
+
+def _as_tokens(text: str) -> Tokens:
+    return np.frombuffer(text.encode(), np.uint8).astype(np.int32)
+
+
+class TextEncoder:
+    def __init__(self, config: EndpointModelConfig) -> None:
+        self.uses_chat = config.api == "chat"
+
+    def render_chat(self, conversations: list[list[dict[str, str]]]) -> list[str]:
+        return [json.dumps(messages, ensure_ascii=False) for messages in conversations]
+
+    def scoring(self, prompts: list[str], choices: list[list[str]]) -> list[list[Request]]:
+        if self.uses_chat:
+            raise InputError(
+                "The chat API gives no log-likelihoods. Set api=completions in model_args, with "
+                "tokenizer=… to keep the chat template."
+            )
+        pairs = list(map(split_at_whitespace, prompts, choices))
+        if not all(context for context, _ in pairs):
+            raise InputError("An empty prompt needs a start token. Set tokenizer=… in model_args.")
+        return [[Request(_as_tokens(context), [*map(_as_tokens, ends)])] for context, ends in pairs]
+
+    def rolling(self, texts: list[str]) -> list[list[Request]]:
+        raise InputError(
+            "Perplexity needs to cut texts into windows of tokens. "
+            "Set api=completions and tokenizer=… in model_args."
+        )
+
+    def generation(self, prompts: list[str], wanted: int | None) -> list[tuple[Request, int]]:
+        return [(Request(_as_tokens(prompt)), wanted or 0) for prompt in prompts]

@@ -1,0 +1,1 @@
+"""vLLM and SGLang, each in a process of its own."""

@@ -1,0 +1,160 @@
+"""Keeps vLLM or SGLang fed with calls, in an order that hits its prefix cache."""
+
+import logging
+import os
+from collections.abc import Iterator
+from itertools import count
+from typing import Any, Self
+
+import tenacity
+
+from lighteval_batch.backends.completion import StopRules
+from lighteval_batch.backends.engines.calls import Call, calls_of
+from lighteval_batch.backends.engines.messages import Setup
+from lighteval_batch.backends.engines.prefixes import PrefixOwners
+from lighteval_batch.backends.engines.process import EngineError, EngineProcess
+from lighteval_batch.backends.job import Deliver, Job
+from lighteval_batch.backends.model_files import ModelFiles
+from lighteval_batch.config.engine_models import EngineModelConfig
+from lighteval_batch.requests import Request
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_BATCH_SIZE = 256
+MAX_BACKLOG_TOKENS = 16_384
+# The room in the engine's cache that a long generation is expected to take.
+EXPECTED_NEW_TOKENS = 2048
+
+
+class EngineBackend:
+    def __init__(
+        self, setup: Setup, config: EngineModelConfig, rules: StopRules, files: ModelFiles
+    ) -> None:
+        self._rules, self._stall_timeout = rules, config.stall_timeout
+        self._files = files  # files that were staged from a URL last as long as this
+        self._process, ready = _start(setup, config.start_timeout)
+        self.engine, self.device = ready["engine"], ready["device"]
+        if "warning" in ready:
+            logger.warning("%s", ready["warning"])
+        self._max_open = setup.batch_size + setup.batch_size // 2 + 1
+        self._cache_tokens = ready["cache_tokens"]
+        self._owners = PrefixOwners()
+        self._names = (f"{number}." for number in count())  # SGLang aborts by a name's prefix
+        self._sent: dict[str, Call] = {}
+        self._open = self._backlog_tokens = self._expected_tokens = 0
+        self.prompt_tokens = self.cached_tokens = 0
+
+    @classmethod
+    def load(cls, config: EngineModelConfig, files: ModelFiles) -> Self:
+        rules = StopRules(files.tokenizer, files.end_tokens(), config)
+        return cls(setup_of(config, files), config, rules, files)
+
+    def answer(self, requests: Iterator[Request], deliver: Deliver) -> None:
+        while True:
+            while self._has_room() and (request := next(requests, None)):
+                for call in calls_of(Job(request, deliver), self._rules):
+                    self._admit(call)
+            if not self._open:
+                return
+            self._handle(self._process.receive(self._stall_timeout, "stall_timeout"))
+
+    def close(self) -> None:
+        self._process.close()
+        if self.prompt_tokens:
+            logger.info(
+                "%s computed %d prompt tokens, and read %d from its prefix cache.",
+                *(self.engine, self.prompt_tokens - self.cached_tokens, self.cached_tokens),
+            )
+
+    def _has_room(self) -> bool:
+        """More would only keep work from other replicas, and push prefixes out of the cache."""
+        return self._open < 2 or (
+            self._open < self._max_open
+            and self._backlog_tokens < min(MAX_BACKLOG_TOKENS, self._cache_tokens // 4)
+            and self._expected_tokens < self._cache_tokens
+        )
+
+    def _admit(self, call: Call) -> None:
+        leader = self._owners.leader_of(call)
+        self._open += 1
+        self._backlog_tokens += call.new_tokens
+        self._expected_tokens += _expected_tokens(call)
+        if leader:
+            leader.followers.append(call)
+        else:
+            self._send(call)
+
+    def _send(self, call: Call) -> None:
+        name = next(self._names)
+        self._sent[name] = call
+        self._process.send({"name": name, "tokens": call.tokens.tolist()} | call.message())
+
+    def _handle(self, reply: dict[str, Any]) -> None:
+        name = reply["name"]
+        if not (call := self._sent.get(name)):
+            return  # tokens that were under way when it was aborted
+        if not call.is_read:
+            self._mark_read(call, reply.get("cached", 0))
+        if "refused" in reply:
+            call.job.fail(f"{self.engine} refused the request: {reply['refused']}")
+        elif not call.record(reply):
+            return
+        if "finish" in reply and not reply["finish"]:
+            self._process.send({"name": name})
+        del self._sent[name]
+        self._open -= 1
+        self._expected_tokens -= _expected_tokens(call)
+
+    def _mark_read(self, call: Call, cached: int) -> None:
+        call.is_read = True
+        self._backlog_tokens -= call.new_tokens
+        self.prompt_tokens += len(call.tokens)
+        self.cached_tokens += cached
+        for follower in call.followers:
+            self._send(follower)
+        call.followers.clear()
+
+
+def _expected_tokens(call: Call) -> int:
+    decoding = call.job.request.decoding
+    return min(decoding.max_new_tokens, EXPECTED_NEW_TOKENS) if decoding else 0
+
+
+def setup_of(config: EngineModelConfig, files: ModelFiles) -> Setup:
+    window = files.window()
+    # LongRoPE changes every position's encoding once the engine's window passes this length.
+    short_window = getattr(files.architecture, "original_max_position_embeddings", None)
+    return Setup(
+        backend=config.BACKEND,
+        weights=os.fspath(files.weights.local_folder(weights=True)),
+        tokenizer=os.fspath(files.tokenizer_files.local_folder(weights=False)),
+        adapter=os.fspath(files.adapter.local_folder(weights=True)) if files.adapter else None,
+        dtype=config.dtype,
+        device=config.device,
+        window=window,
+        may_exceed_window=window != short_window,
+        tp_size=config.tp_size,
+        pp_size=config.pp_size,
+        batch_size=config.batch_size or DEFAULT_BATCH_SIZE,
+        trust_remote_code=config.trust_remote_code,
+        end_tokens=sorted(files.end_tokens()),
+        arguments=config.engine_arguments,
+    )
+
+
+def _is_port_clash(error: BaseException) -> bool:
+    return isinstance(error, EngineError) and "address already in use" in str(error).lower()
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception(_is_port_clash),
+    stop=tenacity.stop_after_attempt(3),
+    reraise=True,
+)
+def _start(setup: Setup, timeout: float) -> tuple[EngineProcess, dict[str, Any]]:
+    process = EngineProcess(setup)
+    try:
+        return process, process.receive(timeout, "start_timeout")
+    except BaseException:
+        process.close(grace_seconds=0)
+        raise

@@ -1,0 +1,116 @@
+"""The engine calls that answer one request."""
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lighteval_batch.backends.completion import StopRules
+from lighteval_batch.backends.job import Job
+from lighteval_batch.requests import Answer, Decoding, Tokens
+
+MAX_CANDIDATES = 128  # vLLM's limit for one call
+_SAMPLING = (
+    *("temperature", "top_k", "top_p", "min_p", "seed", "max_new_tokens"),
+    *("repetition_penalty", "frequency_penalty", "presence_penalty"),
+)
+
+
+@dataclass(eq=False)
+class Call:
+    job: Job
+    tokens: Tokens
+    new_tokens: int = field(default=0, init=False)  # that no earlier call puts in the cache
+    is_read: bool = field(default=False, init=False)  # its tokens are in the cache
+    followers: list["Call"] = field(default_factory=list, init=False)
+
+    @property
+    def reusable(self) -> int:
+        """Logits are not cached, so the context's last token is always computed."""
+        return len(self.job.request.context) - 1
+
+    def message(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def record(self, reply: dict[str, Any]) -> bool:
+        """Returns whether the call is over."""
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class ScoreCall(Call):
+    """The choices that differ only in their last token."""
+
+    choices: list[int]
+    answer: Answer  # shared by the request's calls
+
+    def message(self) -> dict[str, Any]:
+        return {"start": len(self.job.request.context), "candidates": self._candidates()}
+
+    def record(self, reply: dict[str, Any]) -> bool:
+        last_logprobs = dict(zip(self._candidates(), reply["candidates"], strict=True))
+        for choice in self.choices:
+            last = self.job.request.continuations[choice][-1]
+            self.answer.logprobs[choice] = [*reply["logprobs"], last_logprobs[last]]
+            self.answer.greedy[choice] = reply["greedy"] and bool(last == reply["likeliest"])
+        if all(self.answer.logprobs):
+            self.job.finish(self.answer)
+        return True
+
+    def _candidates(self) -> list[int]:
+        return sorted({int(self.job.request.continuations[choice][-1]) for choice in self.choices})
+
+
+@dataclass(eq=False)
+class GenerateCall(Call):
+    decoding: Decoding
+    rules: StopRules
+    generated: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+
+    def message(self) -> dict[str, Any]:
+        settings = asdict(self.decoding)
+        least = min(self.decoding.min_new_tokens, self.decoding.max_new_tokens)
+        return {"decoding": {key: settings[key] for key in _SAMPLING} | {"min_new_tokens": least}}
+
+    def record(self, reply: dict[str, Any]) -> bool:
+        for token, logprob in zip(reply["tokens"], reply["logprobs"], strict=True):
+            self.generated.append(token)
+            self.logprobs.append(logprob)
+            if answer := self.rules.finished(self.generated, self.decoding):
+                return self._finish(answer)
+        if reply["finish"] == "stop":  # at an end token that only the engine knows
+            return self._finish(self.rules.answer(self.generated, self.decoding, ended=True))
+        if reply["finish"]:
+            self.job.fail(
+                f"The engine ended a generation ({reply['finish']}) after {len(self.generated)} "
+                f"of {self.decoding.max_new_tokens} tokens. Its cache may be too small."
+            )
+        return self.job.done
+
+    def _finish(self, answer: Answer) -> bool:
+        answer.logprobs = [self.logprobs]
+        self.job.finish(answer)
+        return True
+
+
+def calls_of(job: Job, rules: StopRules) -> list[Call]:
+    request = job.request
+    if request.decoding:
+        return [GenerateCall(job, request.context, request.decoding, rules)]
+    by_stem = defaultdict(list)
+    for choice, targets in enumerate(request.continuations):
+        by_stem[tuple(targets[:-1].tolist())].append(choice)
+    count = len(request.continuations)
+    answer = Answer([[] for _ in range(count)], [False] * count)
+    return [
+        ScoreCall(
+            job,
+            np.concatenate([request.context, np.array(stem, np.int32)]),
+            choices[first : first + MAX_CANDIDATES],
+            answer,
+        )
+        for stem, choices in by_stem.items()
+        for first in range(0, len(choices), MAX_CANDIDATES)
+    ]

@@ -1,0 +1,70 @@
+"""What a worker and its engine's process say to each other, one JSON object a line."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any, NotRequired, Protocol, TypedDict
+
+
+@dataclass(frozen=True)
+class Setup:
+    backend: str
+    weights: str
+    tokenizer: str
+    adapter: str | None
+    dtype: str
+    device: str
+    window: int
+    may_exceed_window: bool  # the engine may be given room beyond it, which changes no answer
+    tp_size: int
+    pp_size: int
+    batch_size: int
+    trust_remote_code: bool
+    end_tokens: list[int]
+    arguments: dict[str, Any]
+
+
+class Ready(TypedDict):
+    engine: str
+    device: str
+    cache_tokens: int
+    warning: NotRequired[str]
+
+
+class Scores(TypedDict):
+    """Of the prompt's tokens from a start on, and of each candidate for the token after them."""
+
+    logprobs: list[float]
+    greedy: bool
+    candidates: list[float]
+    likeliest: int
+    cached: int  # prompt tokens that the engine did not compute
+
+
+class NewTokens(TypedDict):
+    tokens: list[int]
+    logprobs: list[float]
+    finish: str | None
+    cached: int
+
+
+class RefusedError(Exception):
+    """The engine will not answer one request, and goes on with the others."""
+
+
+class Engine(Protocol):
+    loop: Any
+    ready: Ready
+
+    async def score(
+        self, name: str, tokens: list[int], start: int, candidates: list[int]
+    ) -> Scores:
+        """Reads as much of `tokens[: start - 1]` from the prefix cache as is there."""
+
+    def generate(
+        self, name: str, tokens: list[int], decoding: dict[str, Any]
+    ) -> AsyncIterator[NewTokens]:
+        """Knows no stop strings: the worker aborts it."""
+
+    async def abort(self, name: str) -> None: ...
+
+    def shutdown(self) -> None: ...

@@ -1,0 +1,137 @@
+"""vLLM's side of the calls."""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncIterator
+from dataclasses import fields
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+# Replicas would race for one port, or take each other for ranks of one engine.
+for _name in [name for name in os.environ if name == "VLLM_PORT" or name.startswith("VLLM_DP_")]:
+    del os.environ[_name]
+os.environ["VLLM_ALLOW_LONG_MAX_MODEL_LEN"] = "1"  # for the spare position, which is never read
+os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")  # a shard stays within one node
+os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+
+import torch
+from vllm import AsyncEngineArgs, SamplingParams
+from vllm.exceptions import VLLMValidationError
+from vllm.inputs import tokens_input
+from vllm.lora.request import LoRARequest
+from vllm.sampling_params import RequestOutputKind
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from lighteval_batch.backends.engines.messages import NewTokens, Ready, RefusedError, Scores, Setup
+
+# A step's prompt log-probabilities take memory that vLLM's profiling can miss.
+STEP_TOKENS = 2048
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_RENAMED = {"max_new_tokens": "max_tokens", "min_new_tokens": "min_tokens"}
+_SCORES_FROM_CACHE = "prompt_logprob_start" in SamplingParams.__struct_fields__
+
+
+def argument_names() -> list[str]:
+    return [field.name for field in fields(AsyncEngineArgs)]
+
+
+def engine_arguments(setup: Setup) -> dict[str, Any]:
+    defaults: dict[str, Any] = {"max_num_batched_tokens": max(STEP_TOKENS, setup.batch_size)}
+    defaults |= {"disable_log_stats": True, "use_tqdm_on_load": False}
+    if setup.adapter:
+        rank = json.loads(Path(setup.adapter, "adapter_config.json").read_bytes())["r"]
+        defaults["max_lora_rank"] = min((r for r in _LORA_RANKS if r >= rank), default=rank)
+    fixed = {
+        "model": setup.weights,
+        "tokenizer": setup.tokenizer,
+        "dtype": setup.dtype,
+        "max_model_len": setup.window + setup.may_exceed_window,
+        "tensor_parallel_size": setup.tp_size,
+        "pipeline_parallel_size": setup.pp_size,
+        "max_num_seqs": setup.batch_size,
+        "trust_remote_code": setup.trust_remote_code,
+        "generation_config": "vllm",
+        "max_logprobs": -1,
+        "enable_lora": bool(setup.adapter),
+    }
+    return defaults | setup.arguments | fixed
+
+
+class VllmEngine:
+    def __init__(self, setup: Setup) -> None:
+        self.loop = asyncio.new_event_loop()
+        self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**engine_arguments(setup)))
+        self._adapter = setup.adapter and LoRARequest("adapter", 1, setup.adapter)
+        self._end_tokens = setup.end_tokens
+        cache = self._llm.vllm_config.cache_config
+        self.ready = Ready(
+            engine=f"vllm {version('vllm')}",
+            device="cpu" if setup.device == "cpu" else torch.cuda.get_device_name(),
+            cache_tokens=cache.num_gpu_blocks * cache.block_size,
+        )
+        if not _SCORES_FROM_CACHE:
+            self.ready["warning"] = (
+                f"{self.ready['engine']} computes the whole prompt again for each choice of "
+                "several tokens. The scores are the same; vLLM 0.34 or newer is much faster."
+            )
+
+    async def score(
+        self, name: str, tokens: list[int], start: int, candidates: list[int]
+    ) -> Scores:
+        settings: dict[str, Any] = {"max_tokens": 1, "temperature": 0}
+        if start < len(tokens):
+            settings["prompt_logprobs"] = 1
+            if _SCORES_FROM_CACHE:
+                settings |= {"prompt_logprob_start": start - 1, "skip_reading_prefix_cache": False}
+        outputs = self._outputs(name, tokens, logprob_token_ids=candidates, **settings)
+        *_, output = [output async for output in outputs]
+        [last] = output.outputs
+        if not last.token_ids:
+            raise RefusedError(f"It ended with {last.finish_reason!r}.")
+        scored = [output.prompt_logprobs[at][tokens[at]] for at in range(start, len(tokens))]
+        return Scores(
+            logprobs=[token.logprob for token in scored],
+            greedy=all(token.rank == 1 for token in scored),
+            candidates=[last.logprobs[0][token].logprob for token in candidates],
+            likeliest=last.token_ids[0],
+            cached=output.num_cached_tokens or 0,
+        )
+
+    async def generate(
+        self, name: str, tokens: list[int], decoding: dict[str, Any]
+    ) -> AsyncIterator[NewTokens]:
+        settings = {_RENAMED.get(key, key): value for key, value in decoding.items()}
+        settings |= {"ignore_eos": True, "stop_token_ids": self._end_tokens, "logprobs": 0}
+        stream = self._outputs(name, tokens, output_kind=RequestOutputKind.DELTA, **settings)
+        async for output in stream:
+            [news] = output.outputs
+            steps = zip(news.token_ids, news.logprobs or [], strict=True)
+            yield NewTokens(
+                tokens=list(news.token_ids),
+                logprobs=[step[token].logprob for token, step in steps],
+                finish=news.finish_reason,
+                cached=output.num_cached_tokens or 0,
+            )
+
+    async def abort(self, name: str) -> None:
+        await self._llm.abort(name)
+
+    def shutdown(self) -> None:
+        self._llm.shutdown()
+
+    async def _outputs(self, name: str, tokens: list[int], **settings: Any) -> AsyncIterator[Any]:
+        try:
+            parameters = SamplingParams(detokenize=False, **settings)
+            prompt = tokens_input(tokens)
+            async for output in self._llm.generate(
+                prompt, parameters, name, lora_request=self._adapter
+            ):
+                yield output
+        except (ValueError, VLLMValidationError) as error:
+            raise RefusedError(str(error)) from error
+
+
+start = VllmEngine

@@ -1,0 +1,109 @@
+"""The model config of an OpenAI-compatible server."""
+
+import os
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AliasChoices,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    field_validator,
+    model_validator,
+)
+
+from lighteval_batch.config.fields import Passthrough
+from lighteval_batch.config.models import ModelConfig
+from lighteval_batch.errors import InputError
+
+
+class EndpointModelConfig(ModelConfig):
+    BACKEND = "endpoint"
+    PLACEMENT = ModelConfig.PLACEMENT - {"model_name", "revision"} | {
+        *("api_key_env", "concurrency", "max_retries", "timeout", "max_tokens_field"),
+    }
+
+    model_name: Annotated[str, Field(min_length=1)]
+    """The model's name on the server."""
+    revision: str = "main"
+    """Any label. Change it when the server's model changes, or cached answers are reused."""
+    max_length: Annotated[int, Field(ge=16)] | None = Field(
+        None, validation_alias=AliasChoices("max_length", "max_model_length")
+    )
+    """The server's window in tokens. Default: what the config beside `tokenizer` says."""
+    base_url: str
+    """Such as `http://localhost:8000/v1`."""
+    api: Literal["chat", "completions"] = "chat"
+    """Log-likelihoods need `completions`, on a server that echoes log-probabilities."""
+    api_key_env: str | None = None
+    """The name of the environment variable that holds the key. Default: no key."""
+    concurrency: Annotated[int, Field(ge=1, le=4096)] = Field(
+        32, validation_alias=AliasChoices("concurrency", "concurrent_requests")
+    )
+    """The most requests that one replica has open."""
+    max_retries: NonNegativeInt = 6
+    """Further tries after a lost connection, a time-out, 408, 409, 429 or 5xx."""
+    timeout: PositiveFloat = 1800
+    """Seconds to wait for one reply."""
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    """OpenAI's reasoning models need `max_completion_tokens`."""
+    extra_body: Passthrough = {}
+    """Added to every request, such as `reasoning_effort`."""
+
+    @field_validator("base_url")
+    @classmethod
+    def _check_url(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("Write it like http://localhost:8000/v1")
+        if parts.path.rstrip("/").endswith("/completions"):
+            raise ValueError("End it before /chat/completions or /completions, usually with /v1")
+        if any(word in parts.query.lower() for word in ("key=", "code=", "secret=")):
+            raise ValueError("It holds a secret. Name the key's variable with api_key_env")
+        return parts._replace(path=parts.path.rstrip("/")).geturl()
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _check_is_name(cls, name: str) -> str:
+        if not (name.isidentifier() and name.isupper()):
+            raise ValueError("Give the name of a variable, such as OPENAI_API_KEY, and not the key")
+        return name
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.tp_size != 1 or self.dtype != "auto" or self.subfolder:
+            raise ValueError("tp_size, dtype and subfolder are the server's to set")
+        if self.tokenizer and self.api == "chat":
+            raise ValueError(
+                "A chat server tokenizes by itself. Use api=completions, or no tokenizer"
+            )
+        if self.max_length and not self.tokenizer:
+            raise ValueError("max_length needs a tokenizer, to count tokens with")
+        if not self.tokenizer and self.override_chat_template not in (None, self.api == "chat"):
+            raise ValueError("Without a tokenizer, api decides whether prompts are chats")
+        if fixed := self.extra_body.keys() & {"model", "messages", "prompt", "n", "stream", "seed"}:
+            raise ValueError(f"extra_body cannot set {min(fixed)!r}")
+        return self
+
+    @property
+    def gpus_per_replica(self) -> int:
+        return 0
+
+    @property
+    def is_sweep(self) -> bool:
+        return False
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return self.tokenizer is not None
+
+    def api_key(self) -> str | None:
+        if not self.api_key_env:
+            return None
+        key = os.environ.get(self.api_key_env, "").strip()
+        if not key or not (key.isascii() and key.isprintable()):
+            raise InputError(
+                f"The variable {self.api_key_env}, named by api_key_env, holds no key."
+            )
+        return key

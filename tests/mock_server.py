@@ -1,0 +1,50 @@
+"""An OpenAI-compatible server that says what a test tells it to. Real ones fail too rarely."""
+
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def chat(content, finish="stop", **message):
+    return {"choices": [{"message": {"content": content} | message, "finish_reason": finish}]}
+
+
+def completion(text, finish="stop", **more):
+    return {"choices": [{"text": text, "finish_reason": finish} | more]}
+
+
+class MockServer(ThreadingHTTPServer):
+    """`reply` maps a request's body to a body, or to (status, body, headers)."""
+
+    request_queue_size = 256
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.reply, self.requests = lambda body: chat("x"), []
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    @property
+    def bodies(self):
+        return [request["body"] for request in self.requests]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        key = self.headers["Authorization"]
+        self.server.requests.append(
+            {"body": body, "path": self.path, "key": key, "at": time.time()}
+        )
+        reply = self.server.reply(body)
+        status, reply, headers = reply if isinstance(reply, tuple) else (200, reply, {})
+        content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(content)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,119 @@
+"""What is settled about vLLM and SGLang before either starts."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from lighteval_batch.backends.engines import backend
+from lighteval_batch.backends.engines.process import EngineError
+from lighteval_batch.stages import replicas
+from lighteval_batch.stages.attempt import Attempt
+from tests.conftest import ROOT
+
+LIGHTEVALS = {
+    "vllm": "tensor_parallel_size=2,data_parallel_size=2,pipeline_parallel_size=1,swap_space=4,"
+    "gpu_memory_utilization=0.9,enable_prefix_caching=True,max_model_length=64,quantization=fp8,"
+    "load_format=auto,seed=7,multichoice_continuations_start_space=True,max_num_seqs=8,"
+    "pairwise_tokenization=False,max_num_batched_tokens=2048,is_async=False",
+    "sglang": "tp_size=2,dp_size=2,context_length=64,random_seed=7,device=cuda,load_format=auto,"
+    "skip_tokenizer_init=False,kv_cache_dtype=auto,sampling_backend=pytorch,"
+    "attention_backend=triton,mem_fraction_static=0.9,chunked_prefill_size=4096",
+}
+
+
+def plan(project, backend, tiny_model, model_args=""):
+    entry = {"backend": backend, "model_args": f"model_name={tiny_model},{model_args}"}
+    project.manifest |= {"models": [entry], "executor": {"kind": "slurm"}}
+    return project.run(command="plan")
+
+
+def attempt_of(finished):
+    assert finished.code == 0, finished.stderr
+    return Attempt.at(json.loads(finished.stdout)[0]["run"])
+
+
+@pytest.mark.parametrize("name", LIGHTEVALS)
+def test_lightevals_keys_are_accepted_and_survive_the_plan(project, tiny_model, name):
+    config = attempt_of(plan(project, name, tiny_model, LIGHTEVALS[name])).model.model_args
+    assert (config.gpus_per_shard, config.max_length, config.dtype) == (4, 64, "bfloat16")
+    assert config.generation_parameters.seed == 7 and 0.9 in config.engine_arguments.values()
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "is_new"),
+    [
+        ("vllm", "gpu_memory_utilization=0.5,tp_size=2,pp_size=2,max_num_seqs=3", False),
+        ("sglang", "mem_fraction_static=0.5,dp_size=2,stall_timeout=9", False),
+        ("vllm", "quantization=fp8", True),
+        ("vllm", "seed=1", True),
+        ("sglang", "attention_backend=triton", True),
+        ("sglang", "kv_cache_dtype=fp8_e4m3", True),
+    ],
+)
+def test_the_model_hash_covers_what_can_change_an_answer(project, tiny_model, name, change, is_new):
+    before, after = (attempt_of(plan(project, name, tiny_model, args)) for args in ("", change))
+    assert (before.record.model_hash != after.record.model_hash) == is_new
+
+
+def test_an_adapter_is_identified_by_its_content(project, tiny_model):
+    hashes = {attempt_of(plan(project, "vllm", tiny_model)).record.model_hash}
+    project.write("adapter/adapter_config.json", "{}")
+    for weights in "a", "b":
+        project.write("adapter/adapter_model.safetensors", weights)
+        hashes.add(
+            attempt_of(plan(project, "vllm", tiny_model, "lora_path=adapter")).record.model_hash
+        )
+    assert len(hashes) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "model_args", "told"),
+    [
+        ("vllm", "tp_size=3", "does not divide the 4 attention heads"),
+        ("sglang", "context_length=9000", "only 512 positions"),
+        ("vllm", "tensor_paralel_size=2", "Did you mean 'tensor_parallel_size'?"),
+        ("vllm", "temperature=0.7", "belongs in generation_parameters"),
+        ("sglang", "model_path=x", "lighteval-batch sets it"),
+        ("vllm", "hf_token=abc", "holds a secret"),
+        ("vllm", "lora_path=.", "holds no LoRA adapter"),
+        ("endpoint", "base_url=localhost:8000", "http://localhost:8000/v1"),
+        ("endpoint", "base_url=http://h/v1,api_key=abc", "holds a secret"),
+        ("endpoint", "base_url=http://h/v1?api-key=abc", "holds a secret"),
+        ("endpoint", "base_url=http://h/v1,api_key_env=sk-abc", "and not the key"),
+        ("vlm", "", "'vllm'"),
+    ],
+)
+def test_bad_arguments_are_refused_when_planning(project, tiny_model, name, model_args, told):
+    finished = plan(project, name, tiny_model, model_args)
+    assert finished.code == 2 and told in finished.stderr and "abc" not in finished.stderr
+
+
+def test_each_replica_gets_its_own_gpus_and_too_few_are_refused(project, tiny_model, monkeypatch):
+    attempt = attempt_of(plan(project, "vllm", tiny_model, "tp_size=2,pp_size=2,dp_size=2"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,6,5,4,GPU-a,3,2,1")
+    slices = [replicas.worker_environment(attempt, n, 2)["CUDA_VISIBLE_DEVICES"] for n in (0, 1)]
+    assert slices == ["7,6,5,4", "GPU-a,3,2,1"]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
+    finished = project.run(command="work")
+    assert finished.code == 2 and "needs 8 GPUs" in finished.stderr
+
+
+def test_an_engine_that_loses_a_race_for_a_port_is_started_again(monkeypatch):
+    errors = [EngineError("DistNetworkError: EADDRINUSE, message: address already in use")]
+
+    def receive(*_):
+        if errors:
+            raise errors.pop()
+        return "ready"
+
+    process = SimpleNamespace(receive=receive, close=lambda grace_seconds: None)
+    monkeypatch.setattr(backend, "EngineProcess", lambda _: process)
+    assert backend._start(None, 1) == (process, "ready")
+
+
+@pytest.mark.parametrize("name", ["transformers", "vllm", "sglang"])
+def test_the_example_model_files_plan(project, name):
+    model_args = str(ROOT / f"examples/{name}_model_config.yaml")
+    project.manifest["models"] = [{"backend": name, "model_args": model_args}]
+    assert name == attempt_of(project.run(command="plan")).model.model_args.BACKEND
