@@ -33,9 +33,9 @@ class MockServer(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        key = self.headers["Authorization"]
+        headers = self.headers.values()
         self.server.requests.append(
-            {"body": body, "path": self.path, "key": key, "at": time.time()}
+            {"body": body, "path": self.path, "headers": headers, "at": time.time()}
         )
         reply = self.server.reply(body)
         status, reply, headers = reply if isinstance(reply, tuple) else (200, reply, {})

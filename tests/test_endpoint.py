@@ -73,7 +73,15 @@ def test_passing_errors_are_retried_after_the_time_asked(project, server):
 
 @pytest.mark.parametrize(
     "bad",
-    [(500, {}, SOON), (400, {"error": "too long"}, {}), {"choices": []}, chat("8", "abort"), []],
+    [
+        (500, {}, SOON),
+        (400, {"error": "too long"}, {}),
+        {"choices": []},
+        chat("8", "abort"),
+        chat(None, None),
+        chat("8", "content_filter"),
+        [],
+    ],
 )
 def test_a_failed_request_is_neither_scored_nor_cached(project, server, bad):
     server.reply = lambda body: bad if "4 and" in str(body) else right_answer(body)
@@ -105,12 +113,14 @@ def test_a_server_that_answers_nothing_ends_the_work_early(
     project.run(command="plan")
     finished = project.run(command="work")
     assert finished.code == code and told in finished.stderr and len(server.requests) < 40
-    assert server.requests[0]["key"] == f"Bearer {KEY}" and KEY not in finished.stderr
+    assert f"Bearer {KEY}" in server.requests[0]["headers"] and KEY not in finished.stderr
     assert not any(KEY.encode() in file.read_bytes() for file in project.files("**/*"))
 
 
 def test_no_key_is_sent_unasked_and_a_missing_one_is_bad_input(project, server, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    for name in "API_KEY", "ORG_ID", "PROJECT_ID":
+        monkeypatch.setenv(f"OPENAI_{name}", KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"x-api-key: {KEY}")
     assert project.run("models.0.model_args.api_key_env=ABSENT").code == 2 and not server.requests
     assert project.run().code == 0 and KEY not in str(server.requests)
 
@@ -181,3 +191,28 @@ def test_log_likelihoods_need_a_server_that_echoes(project, server):
 def test_an_endpoint_asks_a_cluster_for_no_gpu(project, server):
     rendered = project.run("executor={kind: slurm, gpus: 4}", command="render")
     assert rendered.code == 0 and "gres" not in rendered.stdout
+
+
+def test_refusals_count_as_no_answer_only_when_asked(project, server):
+    odd = {"3 and": chat("6", "content_filter"), "4 and": (400, {}, {})}
+    server.reply = lambda body: next((odd[k] for k in odd if k in str(body)), right_answer(body))
+    assert "score_refusals" in project.run().stderr
+    results = project.run("models.0.model_args.score_refusals=true").file
+    assert (results["results"]["all"]["em"], results["summary_general"]["no_answer"]) == (0.8, 2)
+
+
+def test_one_reply_that_is_not_json_fails_alone(project, server):
+    project.model_args["concurrency"] = 1
+    server.reply = lambda body: b"" if len(server.requests) == 3 else right_answer(body)
+    assert project.run().code == 3 and project.run().computed == 1
+
+
+def test_a_replica_that_breaks_ends_its_shard_with_its_exit_code(project, server, monkeypatch):
+    monkeypatch.setattr("lighteval_batch.stages.model_plan.MIN_UNIT_COST", 20)
+    project.model_args.update(dp_size=2, concurrency=1)
+    project.write_rows(200)
+    server.reply = lambda body: (
+        time.sleep(0.1) or ((404, {}, {}) if len(server.requests) == 3 else chat("x"))
+    )
+    project.run(command="plan")
+    assert project.run(command="work").code == 2 and len(server.requests) < 100

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from lighteval_batch.backends.engines import backend
+from lighteval_batch import InputError, VLLMModelConfig
+from lighteval_batch.backends.engines import backend, fit
 from lighteval_batch.backends.engines.process import EngineError
 from lighteval_batch.stages import replicas
 from lighteval_batch.stages.attempt import Attempt
@@ -81,12 +82,32 @@ def test_an_adapter_is_identified_by_its_content(project, tiny_model):
         ("endpoint", "base_url=http://h/v1,api_key=abc", "holds a secret"),
         ("endpoint", "base_url=http://h/v1?api-key=abc", "holds a secret"),
         ("endpoint", "base_url=http://h/v1,api_key_env=sk-abc", "and not the key"),
+        ("endpoint", "base_url=http://h/v1?access_token=abc", "holds a secret"),
+        ("sglang", "disable_radix_cache=no", "Write true or false"),
         ("vlm", "", "'vllm'"),
     ],
 )
 def test_bad_arguments_are_refused_when_planning(project, tiny_model, name, model_args, told):
     finished = plan(project, name, tiny_model, model_args)
     assert finished.code == 2 and told in finished.stderr and "abc" not in finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("rope", "reach", "spare"),
+    [
+        ({"rope_type": "default"}, 512, True),
+        ({"rope_type": "llama3", "factor": 8}, 512, True),
+        ({"rope_type": "yarn", "factor": 4}, 2048, True),
+        ({"rope_type": "longrope", "factor": 4}, 512, False),
+    ],
+)
+def test_how_far_the_window_may_reach(rope, reach, spare):
+    architecture = SimpleNamespace(rope_parameters=rope | {"original_max_position_embeddings": 512})
+    files = SimpleNamespace(architecture=architecture, positions=lambda: 512, window=lambda: 512)
+    fit.check_fit(VLLMModelConfig(model_name="m", max_length=reach, dtype="half"), files)
+    with pytest.raises(InputError):
+        fit.check_fit(VLLMModelConfig(model_name="m", max_length=reach + 1, hf_overrides={}), files)
+    assert fit.has_spare_positions(files) == spare
 
 
 def test_each_replica_gets_its_own_gpus_and_too_few_are_refused(project, tiny_model, monkeypatch):

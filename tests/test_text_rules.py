@@ -87,8 +87,7 @@ def generate(script, stop=(), thinking=False, tokenizer=TOKENIZER, end_tokens=(E
     tokens = tokenizer.encode(script, add_special_tokens=False)
     rules = StopRules(tokenizer, set(end_tokens), CONFIG)
     decoding = Decoding(len(tokens), stop=stop, thinking=thinking)
-    outcomes = (rules.finished(tokens[: n + 1], decoding) for n in range(len(tokens)))
-    return next(filter(None, outcomes))
+    return rules.replay(tokens, decoding, ended=False)
 
 
 @pytest.mark.parametrize(
@@ -133,3 +132,10 @@ def test_tags_survive_as_special_tokens_and_when_the_template_opens_them():
 )
 def test_thoughts(text, thinking, expected):
     assert split_thoughts(text, CONFIG.reasoning_tags, thinking=thinking) == expected
+
+
+def test_stop_strings_in_a_long_thought_are_not_each_a_reason_to_decode_it(monkeypatch):
+    decoded, decode = [], StopRules.decode
+    monkeypatch.setattr(StopRules, "decode", lambda *a: decoded.append(len(a[1])) or decode(*a))
+    assert generate("<think>" + "a;" * 1000 + "</think>8;9", stop=(";",)).text.endswith(">8")
+    assert sum(decoded) < 20 * 2000

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lighteval_batch.backends.reasoning import Tags, first_stop
+from lighteval_batch.backends.reasoning import Tags, ends_in_thought, first_stop
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.requests import Answer, Decoding
 
@@ -16,44 +16,57 @@ def text_answer(text: str, decoding: Decoding, tags: Tags, *, ended: bool) -> An
 
 class StopRules:
     def __init__(self, tokenizer: Any, end_tokens: set[int], config: ModelConfig) -> None:
-        self._tokenizer, self._tags = tokenizer, config.reasoning_tags
+        self._tokenizer, self.tags = tokenizer, config.reasoning_tags
         self.end_tokens = end_tokens
         special = {
             token_id
             for token_id, token in tokenizer.added_tokens_decoder.items()
-            if token.special and token.content not in self._tags
+            if token.special and token.content not in self.tags
         }
         self._hidden = end_tokens | (special if config.skip_special_tokens else set())
 
-    def finished(self, tokens: list[int], decoding: Decoding) -> Answer | None:
-        """The answer, if the latest token ends the generation. It has no log-probabilities."""
-        ended = tokens[-1] in self.end_tokens
-        is_full = len(tokens) >= decoding.max_new_tokens
-        if not (ended or is_full or self._may_have_stopped(tokens, decoding.stop)):
-            return None
-        answer = self.answer(tokens, decoding, ended=ended)
-        return answer if is_full or answer.finish_reason == "stop" else None
-
     def replay(self, tokens: list[int], decoding: Decoding, *, ended: bool) -> Answer:
         """The answer in a whole generation, which may have run past its end."""
-        so_far: list[int] = []
-        for token in tokens:
-            so_far.append(token)
-            if answer := self.finished(so_far, decoding):
-                return answer
-        return self.answer(tokens, decoding, ended=ended)
+        completion = Completion(self, decoding)
+        return next(filter(None, map(completion.add, tokens)), None) or completion.end(ended=ended)
 
-    def answer(self, tokens: list[int], decoding: Decoding, *, ended: bool) -> Answer:
-        answer = text_answer(self._decode(tokens), decoding, self._tags, ended=ended)
-        answer.tokens = tokens
+    def decode(self, tokens: list[int]) -> str:
+        return self._tokenizer.decode([token for token in tokens if token not in self._hidden])
+
+
+class Completion:
+    """One generation, a token at a time."""
+
+    def __init__(self, rules: StopRules, decoding: Decoding) -> None:
+        self._rules, self._decoding = rules, decoding
+        self._awaited = decoding.stop  # inside a thought, only its closing tag matters
+        self.tokens: list[int] = []
+
+    def add(self, token: int) -> Answer | None:
+        """The answer, if this token ends the generation. It has no log-probabilities."""
+        self.tokens.append(token)
+        ended = token in self._rules.end_tokens
+        if ended or len(self.tokens) >= self._decoding.max_new_tokens:
+            return self.end(ended=ended)
+        if not self._sees_awaited():
+            return None
+        answer, tags = self.end(ended=False), self._rules.tags
+        if answer.finish_reason == "stop":
+            return answer
+        in_thought = ends_in_thought(answer.text, tags, thinking=self._decoding.thinking)
+        self._awaited = (tags[1],) if in_thought else self._decoding.stop
+        return None
+
+    def end(self, *, ended: bool) -> Answer:
+        text = self._rules.decode(self.tokens)
+        answer = text_answer(text, self._decoding, self._rules.tags, ended=ended)
+        answer.tokens = self.tokens
         return answer
 
-    def _may_have_stopped(self, tokens: list[int], stops: tuple[str, ...]) -> bool:
+    def _sees_awaited(self) -> bool:
         """Decodes only the tail. A token is at least a byte; the spare ones restore spaces."""
-        if not stops:
+        if not self._awaited:
             return False
-        tail = self._decode(tokens[-max(len(stop.encode()) for stop in stops) - 2 :])
-        return any(stop in tail for stop in stops)
-
-    def _decode(self, tokens: list[int]) -> str:
-        return self._tokenizer.decode([token for token in tokens if token not in self._hidden])
+        longest = max(len(text.encode()) for text in self._awaited)
+        tail = self._rules.decode(self.tokens[-longest - 2 :])
+        return any(text in tail for text in self._awaited)

@@ -28,6 +28,11 @@ def answer_spans(text: str, tags: Tags, *, thinking: bool) -> list[tuple[int, in
         position, thinking = start + len(opening), True
 
 
+def ends_in_thought(text: str, tags: Tags, *, thinking: bool) -> bool:
+    spans = answer_spans(text, tags, thinking=thinking)
+    return not spans or spans[-1][1] < len(text)
+
+
 def split_thoughts(text: str, tags: Tags, *, thinking: bool) -> tuple[str, str | None]:
     """The answer and the thoughts."""
     spans = answer_spans(text, tags, thinking=thinking)

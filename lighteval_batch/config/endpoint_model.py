@@ -1,6 +1,7 @@
 """The model config of an OpenAI-compatible server."""
 
 import os
+import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -17,11 +18,14 @@ from lighteval_batch.config.fields import Passthrough
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.errors import InputError
 
+_SECRET_PARAMETER = re.compile(r"(auth|code|cred|key|pass|secret|sig|token)[\w-]*=", re.IGNORECASE)
+
 
 class EndpointModelConfig(ModelConfig):
     BACKEND = "endpoint"
     PLACEMENT = ModelConfig.PLACEMENT - {"model_name", "revision"} | {
         *("api_key_env", "concurrency", "max_retries", "timeout", "max_tokens_field"),
+        "score_refusals",  # or turning it on would pay for every other answer again
     }
 
     model_name: Annotated[str, Field(min_length=1)]
@@ -48,6 +52,8 @@ class EndpointModelConfig(ModelConfig):
     """Seconds to wait for one reply."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     """OpenAI's reasoning models need `max_completion_tokens`."""
+    score_refusals: bool = False
+    """Count a generation that the server filters, or refuses with 400, as an empty answer."""
     extra_body: Passthrough = {}
     """Added to every request, such as `reasoning_effort`."""
 
@@ -59,7 +65,7 @@ class EndpointModelConfig(ModelConfig):
             raise ValueError("Write it like http://localhost:8000/v1")
         if parts.path.rstrip("/").endswith("/completions"):
             raise ValueError("End it before /chat/completions or /completions, usually with /v1")
-        if any(word in parts.query.lower() for word in ("key=", "code=", "secret=")):
+        if _SECRET_PARAMETER.search(parts.query):
             raise ValueError("It holds a secret. Name the key's variable with api_key_env")
         return parts._replace(path=parts.path.rstrip("/")).geturl()
 

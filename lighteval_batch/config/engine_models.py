@@ -15,10 +15,11 @@ from pydantic import (
 )
 
 from lighteval_batch.config.generation import GenerationParameters
-from lighteval_batch.config.models import Dtype, ModelConfig, Source
-from lighteval_batch.config.text import located, with_json_types
+from lighteval_batch.config.models import ModelConfig, Source
+from lighteval_batch.config.text import Text, located, with_json_types
 from lighteval_batch.errors import InputError
 
+_YAML_BOOLEANS = "yes", "no", "on", "off"
 _SLIP_LIKENESS = 0.94
 
 
@@ -82,6 +83,10 @@ class EngineModelConfig(ModelConfig):
 
     @model_validator(mode="after")
     def _settle(self) -> Self:
+        for key, value in self.engine_arguments.items():
+            if isinstance(value, Text) and not value.quoted and value.lower() in _YAML_BOOLEANS:
+                message = f"{key}: Write true or false, or put quotes around {value} if it is text."
+                raise InputError(located(value, message))
         self.engine_arguments.update(with_json_types(self.engine_arguments))
         if self.seed is not None and self.generation_parameters.seed is None:
             seeded = self.generation_parameters.model_copy(update={"seed": self.seed})
@@ -119,8 +124,6 @@ class VLLMModelConfig(EngineModelConfig):
         *("nnodes", "node_rank", "data_parallel_size_local", "data_parallel_rank"),
     }
 
-    dtype: Dtype = "auto"
-    """`auto` is bfloat16 on a GPU, as in lighteval, and float32 on a CPU."""
     swap_space: float | None = Field(None, exclude=True)
     """Accepted from lighteval's configs; vLLM has no swap space."""
     is_async: bool | None = Field(None, exclude=True)
@@ -129,7 +132,7 @@ class VLLMModelConfig(EngineModelConfig):
     """Accepted from lighteval's configs; has no effect, as there."""
 
     def gpu_dtype(self, stored: str | None) -> str:
-        return "bfloat16"
+        return "bfloat16"  # as in lighteval
 
 
 class SGLangModelConfig(EngineModelConfig):

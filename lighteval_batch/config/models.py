@@ -19,6 +19,12 @@ def is_glob(source: str) -> bool:
     return "*" in source or "?" in source
 
 
+def _spelt_out(dtype: Any) -> Any:
+    """From an engine's short name, or a torch.dtype."""
+    name = str(dtype).removeprefix("torch.")
+    return {"half": "float16", "float": "float32"}.get(name, dtype if name == dtype else name)
+
+
 def _resolve_source(source: Any, info: ValidationInfo) -> Any:
     """Paths become absolute. A folder that exists wins over a Hub id of the same spelling."""
     if not isinstance(source, str) or not source or info.context == ALREADY_RESOLVED:
@@ -56,7 +62,7 @@ class ModelConfig(Config):
     """Where the tokenizer is, if not with the weights."""
     tokenizer_revision: str = "main"
     """The Hub revision of `tokenizer`."""
-    dtype: Dtype = "auto"
+    dtype: Annotated[Dtype, BeforeValidator(_spelt_out)] = "auto"
     """`auto` is the checkpoint's dtype on a GPU and float32 on a CPU."""
     device: Literal["cuda", "cpu", "auto"] = "auto"
     """`cpu` leaves GPUs unused. `auto` and `cuda` use them where there are any."""

@@ -62,7 +62,7 @@ def with_json_types(value: Any) -> Any:
         return [with_json_types(item) for item in value]
     if not isinstance(value, Text):
         return value
-    spelling = value.lower() if value in ("True", "False") else value
+    spelling = re.sub(r"^\.(?=\d)", "0.", value.lower())
     if not value.quoted and _JSON_SCALAR.fullmatch(spelling):
         return json.loads(spelling)
     return str(value)

@@ -85,7 +85,7 @@ def end_with_parent() -> None:
 
 
 def _supervise(attempt: Attempt, running: dict[tuple[int, int], subprocess.Popen[bytes]]) -> None:
-    failures = []
+    failures, codes = [], set()
     while running:
         time.sleep(POLL_SECONDS)
         for worker, process in list(running.items()):
@@ -96,11 +96,22 @@ def _supervise(attempt: Attempt, running: dict[tuple[int, int], subprocess.Popen
             if code:
                 cause = signal.Signals(-code).name if code < 0 else f"exit code {code}"
                 failures.append(f"Shard {worker[0]}, replica {worker[1]} ended with {cause}.")
-            elif attempt.work_is_over():
+                codes.add(code)
+                if not _worked_to_the_end(attempt, worker):
+                    # A retry gets all the shard's GPUs to work again, and other shards go on.
+                    _stop([running.pop(other) for other in list(running) if other[0] == worker[0]])
+                break
+            if attempt.work_is_over():
                 running.clear()
                 break
     if failures:
-        raise EvaluationError(" ".join(failures))
+        raise (InputError if InputError.exit_code in codes else EvaluationError)(" ".join(failures))
+
+
+def _worked_to_the_end(attempt: Attempt, worker: tuple[int, int]) -> bool:
+    """Such a worker fails only to report its failed requests."""
+    own = [status for status in attempt.statuses() if (status.shard, status.replica) == worker]
+    return bool(own) and max(own, key=lambda status: status.started_at).state == "done"
 
 
 def _stop(processes: list[subprocess.Popen[bytes]]) -> None:

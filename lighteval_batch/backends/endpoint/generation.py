@@ -4,13 +4,14 @@ import json
 from typing import Any
 
 from lighteval_batch.backends.completion import StopRules, text_answer
-from lighteval_batch.backends.endpoint.server import RequestFailedError, Server
+from lighteval_batch.backends.endpoint.server import RefusalError, RequestFailedError, Server
 from lighteval_batch.backends.endpoint.text_encoding import as_text
-from lighteval_batch.backends.reasoning import split_thoughts
+from lighteval_batch.backends.reasoning import ends_in_thought, split_thoughts
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.requests import Answer, Decoding, Tokens
 
 MAX_STOPS = 4  # OpenAI's limit. The rest are applied to the reply.
+_ENDINGS = "stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls"
 # Settings that only some servers know, and the value at which each does nothing.
 _OPTIONAL = {"top_k": 0, "min_p": 0, "repetition_penalty": 1, "min_tokens": 0}
 _OPTIONAL |= {"top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
@@ -24,16 +25,24 @@ class Generator:
         self._tags = config.reasoning_tags
 
     async def generate(self, context: Tokens, decoding: Decoding) -> Answer:
+        try:
+            return await self._generate(context, decoding)
+        except RefusalError as error:
+            if self._config.score_refusals:
+                return Answer([], finish_reason="stop")
+            advice = "To count that as no answer, set score_refusals=true in model_args."
+            raise RequestFailedError(f"{error}. {advice}") from None
+
+    async def _generate(self, context: Tokens, decoding: Decoding) -> Answer:
         if self._config.api == "chat":
             return await self._chat(context, decoding)
         # The server's stop strings save tokens, but it cannot tell a thought from an answer.
         stops = [] if decoding.thinking else list(decoding.stop[:MAX_STOPS])
         answer = await self._complete(context, decoding, stops)
         final, thoughts = split_thoughts(answer.text, self._tags, thinking=False)
-        ends_in_thought = thoughts is not None and (
-            not final.strip() or answer.text.rfind(self._tags[0]) > answer.text.rfind(self._tags[1])
-        )
-        if stops and answer.finish_reason == "stop" and ends_in_thought:
+        unanswered = thoughts is not None and not final.strip()
+        too_soon = unanswered or ends_in_thought(answer.text, self._tags, thinking=False)
+        if stops and answer.finish_reason == "stop" and too_soon:
             return await self._complete(context, decoding, [])
         return answer
 
@@ -44,23 +53,25 @@ class Generator:
         if self._config.chat_template_kwargs:
             body["chat_template_kwargs"] = self._config.chat_template_kwargs
         choice = (await self._server.post("/chat/completions", body))["choices"][0]
-        message, ended = choice["message"], _ended(choice)
+        message = choice["message"]
         text = message.get("content") or ""
+        ended = _ended(choice, text)
         if thoughts := message.get("reasoning_content") or message.get("reasoning"):
             text = self._tags[0] + thoughts + (self._tags[1] + text if text or ended else "")
         return text_answer(text, decoding, self._tags, ended=ended)
 
     async def _complete(self, context: Tokens, decoding: Decoding, stops: list[str]) -> Answer:
-        body = self._settings(decoding) | {"max_tokens": decoding.max_new_tokens or None}
+        body = self._settings(decoding) | {"max_tokens": decoding.max_new_tokens}
         body |= {"stop": stops} if stops else {}
         if self._rules:
             body |= {"prompt": context.tolist(), "return_token_ids": True}
         else:
             body["prompt"] = as_text(context)
         choice = (await self._server.post("/completions", body))["choices"][0]
+        ended = _ended(choice, choice["text"])
         if self._rules and (tokens := choice.get("token_ids")):
-            return self._rules.replay(tokens, decoding, ended=_ended(choice))
-        return text_answer(choice["text"] or "", decoding, self._tags, ended=_ended(choice))
+            return self._rules.replay(tokens, decoding, ended=ended)
+        return text_answer(choice["text"] or "", decoding, self._tags, ended=ended)
 
     def _settings(self, decoding: Decoding) -> dict[str, Any]:
         """A server that is sent tokens is one's own, and is told every setting."""
@@ -72,8 +83,10 @@ class Generator:
         return chosen | {"temperature": decoding.temperature, "seed": decoding.seed}
 
 
-def _ended(choice: dict[str, Any]) -> bool:
+def _ended(choice: dict[str, Any], text: str) -> bool:
     reason = choice.get("finish_reason")
-    if reason in ("abort", "error", "content_filter"):
+    if reason == "content_filter":
+        raise RefusalError("The server's content filter ended the generation")
+    if reason not in ("length", *_ENDINGS) and (reason or not text):
         raise RequestFailedError(f"The server ended the generation with {reason!r}.")
     return reason != "length"

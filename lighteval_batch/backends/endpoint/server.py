@@ -1,7 +1,10 @@
 """The connection to a server: which errors fail one request, and which end the work."""
 
 import asyncio
+import contextlib
 import json
+import os
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -24,20 +27,35 @@ class RequestFailedError(Exception):
     pass
 
 
+class RefusalError(RequestFailedError):
+    """The server would refuse the same request again."""
+
+
+@contextlib.contextmanager
+def _openai_variables_hidden() -> Iterator[None]:
+    """The client would send the keys and headers in them to any host."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OPENAI_")}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
 class Server:
     def __init__(self, config: EndpointModelConfig) -> None:
         self._config, self._key = config, config.api_key()
         self.url = public_url(config.base_url)
-        self._client = openai.AsyncOpenAI(
-            base_url=self.url,
-            default_query=dict(parse_qsl(urlsplit(config.base_url).query)),
-            api_key=self._key or "none",  # never OPENAI_API_KEY unasked: any host would get it
-            max_retries=config.max_retries,
-            timeout=openai.Timeout(config.timeout, connect=CONNECT_SECONDS),
-            http_client=openai.DefaultAioHttpClient(),
-        )
+        with _openai_variables_hidden():
+            self._client = openai.AsyncOpenAI(
+                base_url=self.url,
+                default_query=dict(parse_qsl(urlsplit(config.base_url).query)),
+                api_key=self._key or "none",
+                max_retries=config.max_retries,
+                timeout=openai.Timeout(config.timeout, connect=CONNECT_SECONDS),
+                http_client=openai.DefaultAioHttpClient(),
+            )
         self._slots = asyncio.Semaphore(config.concurrency)
-        self._failures_in_a_row = 0
+        self._failures_in_a_row, self._has_answered = 0, False
 
     async def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         """Not the client's typed methods, which take longer over a request than a fast server."""
@@ -47,25 +65,31 @@ class Server:
                 content = await self._client.post(path, body=body, cast_to=bytes)
         except openai.APIError as error:
             raise self._explained(error) from None
-        self._failures_in_a_row = 0
         try:
-            return json.loads(content)
+            reply = json.loads(content)
         except ValueError:
+            if self._has_answered:
+                raise RequestFailedError(f"A reply of {self.url} is not JSON.") from None
             raise InputError(f"{self.url} does not answer in JSON. Check base_url.") from None
+        self._failures_in_a_row, self._has_answered = 0, True
+        return reply
 
     async def close(self) -> None:
         await self._client.close()
 
-    def without_key(self, text: str) -> str:
+    def _without_key(self, text: str) -> str:
         return (text.replace(self._key, "[key]") if self._key else text)[:500]
 
     def _explained(self, error: openai.APIError) -> Exception:
         status = getattr(error, "status_code", 0)
         cause = f"{error} {error.__cause__ or ''}" if not status else str(error)
-        reason = f"{self.url}: {self.without_key(cause.strip())}"
+        reason = f"{self.url}: {self._without_key(cause.strip())}"
         if status in _ADVICE:
             return InputError(f"{reason}. {_ADVICE[status]}")
-        # Other refusals are about one request, such as its length.
+        if status == 400:
+            return RefusalError(reason)
+        if isinstance(error, openai.RateLimitError) and "retry-after" in error.response.headers:
+            reason += f" (Retry-After: {error.response.headers['retry-after'][:40]})"
         if not status or status == 429 or status >= 500:
             self._failures_in_a_row += 1
         if self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW:

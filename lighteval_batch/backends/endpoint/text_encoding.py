@@ -43,4 +43,6 @@ class TextEncoder:
         )
 
     def generation(self, prompts: list[str], wanted: int | None) -> list[tuple[Request, int]]:
+        if not (wanted or self.uses_chat):
+            raise InputError("Set max_new_tokens: the completions API would stop after 16.")
         return [(Request(_as_tokens(prompt)), wanted or 0) for prompt in prompts]

@@ -10,6 +10,7 @@ import tenacity
 
 from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.engines.calls import Call, calls_of
+from lighteval_batch.backends.engines.fit import has_spare_positions
 from lighteval_batch.backends.engines.messages import Setup
 from lighteval_batch.backends.engines.prefixes import PrefixOwners
 from lighteval_batch.backends.engines.process import EngineError, EngineProcess
@@ -121,9 +122,6 @@ def _expected_tokens(call: Call) -> int:
 
 
 def setup_of(config: EngineModelConfig, files: ModelFiles) -> Setup:
-    window = files.window()
-    # LongRoPE changes every position's encoding once the engine's window passes this length.
-    short_window = getattr(files.architecture, "original_max_position_embeddings", None)
     return Setup(
         backend=config.BACKEND,
         weights=os.fspath(files.weights.local_folder(weights=True)),
@@ -131,8 +129,8 @@ def setup_of(config: EngineModelConfig, files: ModelFiles) -> Setup:
         adapter=os.fspath(files.adapter.local_folder(weights=True)) if files.adapter else None,
         dtype=config.dtype,
         device=config.device,
-        window=window,
-        may_exceed_window=window != short_window,
+        window=files.window(),
+        may_exceed_window=has_spare_positions(files),
         tp_size=config.tp_size,
         pp_size=config.pp_size,
         batch_size=config.batch_size or DEFAULT_BATCH_SIZE,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lighteval_batch.backends.completion import StopRules
+from lighteval_batch.backends.completion import Completion, StopRules
 from lighteval_batch.backends.job import Job
 from lighteval_batch.requests import Answer, Decoding, Tokens
 
@@ -65,8 +65,7 @@ class ScoreCall(Call):
 @dataclass(eq=False)
 class GenerateCall(Call):
     decoding: Decoding
-    rules: StopRules
-    generated: list[int] = field(default_factory=list)
+    completion: Completion
     logprobs: list[float] = field(default_factory=list)
 
     def message(self) -> dict[str, Any]:
@@ -76,15 +75,14 @@ class GenerateCall(Call):
 
     def record(self, reply: dict[str, Any]) -> bool:
         for token, logprob in zip(reply["tokens"], reply["logprobs"], strict=True):
-            self.generated.append(token)
             self.logprobs.append(logprob)
-            if answer := self.rules.finished(self.generated, self.decoding):
+            if answer := self.completion.add(token):
                 return self._finish(answer)
         if reply["finish"] == "stop":  # at an end token that only the engine knows
-            return self._finish(self.rules.answer(self.generated, self.decoding, ended=True))
+            return self._finish(self.completion.end(ended=True))
         if reply["finish"]:
             self.job.fail(
-                f"The engine ended a generation ({reply['finish']}) after {len(self.generated)} "
+                f"The engine ended a generation ({reply['finish']}) after {len(self.logprobs)} "
                 f"of {self.decoding.max_new_tokens} tokens. Its cache may be too small."
             )
         return self.job.done
@@ -98,7 +96,11 @@ class GenerateCall(Call):
 def calls_of(job: Job, rules: StopRules) -> list[Call]:
     request = job.request
     if request.decoding:
-        return [GenerateCall(job, request.context, request.decoding, rules)]
+        return [
+            GenerateCall(
+                job, request.context, request.decoding, Completion(rules, request.decoding)
+            )
+        ]
     by_stem = defaultdict(list)
     for choice, targets in enumerate(request.continuations):
         by_stem[tuple(targets[:-1].tolist())].append(choice)

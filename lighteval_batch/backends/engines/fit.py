@@ -1,23 +1,44 @@
 """What an engine would refuse only after a job has waited for its GPUs."""
 
+import sys
+from typing import Any
+
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.errors import InputError
 
-_MAY_STRETCH_WINDOW = {"hf_overrides", "json_model_override_args"}
+_CONFIG_OVERRIDES = "hf_overrides", "json_model_override_args"
 
 
 def check_fit(config: EngineModelConfig, files: ModelFiles) -> None:
     if config.tp_size > 1:
         _check_heads(config, files)
-    if config.max_length and not config.engine_arguments.keys() & _MAY_STRETCH_WINDOW:
-        rope = getattr(files.architecture, "rope_parameters", None) or {}
-        own = files.positions() or config.max_length
-        if config.max_length > own * (rope.get("factor") or 1):
-            raise InputError(
-                f"max_length is {config.max_length}, but {config.model_name} has only {own} "
-                "positions."
-            )
+    overrides = str([config.engine_arguments.get(key) for key in _CONFIG_OVERRIDES])
+    is_stretched = "rope" in overrides or "position" in overrides
+    if config.max_length and not is_stretched and config.max_length > (own := _reach(files)):
+        raise InputError(
+            f"max_length is {config.max_length}, but {config.model_name} has only {own} positions."
+        )
+
+
+def has_spare_positions(files: ModelFiles) -> bool:
+    """LongRoPE changes every position's encoding once the engine's window passes a length."""
+    rope = _rope(files)
+    short_window = rope.get("original_max_position_embeddings")
+    return rope.get("rope_type") != "longrope" or files.window() != short_window
+
+
+def _rope(files: ModelFiles) -> dict[str, Any]:
+    return getattr(files.architecture, "rope_parameters", None) or {}
+
+
+def _reach(files: ModelFiles) -> int:
+    """Other kinds of scaling are already counted in the config's positions."""
+    own, rope = files.positions() or sys.maxsize, _rope(files)
+    if rope.get("rope_type") not in ("linear", "dynamic", "yarn"):
+        return own
+    unscaled = rope.get("original_max_position_embeddings") or own
+    return max(own, int(unscaled * (rope.get("factor") or 1)))
 
 
 def _check_heads(config: EngineModelConfig, files: ModelFiles) -> None:

@@ -13,7 +13,7 @@ from importlib import import_module
 from typing import Any
 
 from lighteval_batch.backends.engines.messages import Engine, RefusedError, Setup
-from lighteval_batch.errors import describe, suggestion
+from lighteval_batch.errors import InputError, describe, suggestion
 
 SHUTDOWN_SECONDS = 5
 
@@ -30,6 +30,9 @@ class Host:
         module = import_module(f"{__package__}.{setup.backend}_engine")
         try:
             self._engine = engine = module.start(setup)
+        except InputError as error:
+            self._reply({"bad_input": str(error)})
+            return
         except Exception as error:
             unknown = re.search(r"nexpected keyword argument '(\w+)'", str(error))
             if unknown and unknown[1] in setup.arguments:

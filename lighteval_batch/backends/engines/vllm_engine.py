@@ -22,10 +22,12 @@ from vllm import AsyncEngineArgs, SamplingParams
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
+from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from lighteval_batch.backends.engines.messages import NewTokens, Ready, RefusedError, Scores, Setup
+from lighteval_batch.errors import InputError
 
 # A step's prompt log-probabilities take memory that vLLM's profiling can miss.
 STEP_TOKENS = 2048
@@ -62,6 +64,11 @@ def engine_arguments(setup: Setup) -> dict[str, Any]:
 
 class VllmEngine:
     def __init__(self, setup: Setup) -> None:
+        if current_platform.is_cpu() != (setup.device == "cpu"):
+            raise InputError(
+                f"The model was planned for the device {setup.device}, and this build of vLLM runs "
+                f"on {current_platform.device_type or 'none that it finds'}."
+            )
         self.loop = asyncio.new_event_loop()
         self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**engine_arguments(setup)))
         self._adapter = setup.adapter and LoRARequest("adapter", 1, setup.adapter)
@@ -91,10 +98,12 @@ class VllmEngine:
         [last] = output.outputs
         if not last.token_ids:
             raise RefusedError(f"It ended with {last.finish_reason!r}.")
-        scored = [output.prompt_logprobs[at][tokens[at]] for at in range(start, len(tokens))]
+        rows = [output.prompt_logprobs[at] for at in range(start, len(tokens))]
+        scored = [row[token].logprob for row, token in zip(rows, tokens[start:], strict=True)]
         return Scores(
-            logprobs=[token.logprob for token in scored],
-            greedy=all(token.rank == 1 for token in scored),
+            logprobs=scored,
+            # Not by rank, which is 2 for both tokens of a tie.
+            greedy=scored == [max(token.logprob for token in row.values()) for row in rows],
             candidates=[last.logprobs[0][token].logprob for token in candidates],
             likeliest=last.token_ids[0],
             cached=output.num_cached_tokens or 0,

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lighteval_batch.backends.completion import StopRules
+from lighteval_batch.backends.completion import Completion, StopRules
 from lighteval_batch.backends.job import NOT_A_NUMBER, Deliver, Job
 from lighteval_batch.backends.transformers.drafts import Drafter
 from lighteval_batch.requests import Answer, Decoding, Request, Tokens
@@ -48,8 +48,11 @@ class Generation:
     job: Job
     decoding: Decoding
     rules: StopRules
-    tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._completion = Completion(self.rules, self.decoding)
+        self.tokens = self._completion.tokens
 
     @property
     def inputs(self) -> Tokens:
@@ -81,11 +84,11 @@ class Generation:
     def record(self, tokens: list[int], logprobs: list[float]) -> None:
         self._drafter.extend(tokens)
         for token, logprob in zip(tokens, logprobs, strict=True):
-            self.tokens.append(token)
             self.logprobs.append(logprob)
+            answer = self._completion.add(token)
             if math.isnan(logprob):
                 self.job.fail(NOT_A_NUMBER)
-            elif answer := self.rules.finished(self.tokens, self.decoding):
+            elif answer:
                 answer.logprobs = [self.logprobs]
                 self.job.finish(answer)
             if self.done:
