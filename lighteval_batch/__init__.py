@@ -4,13 +4,26 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
+    "backends.loaded": ["TransformersModel"],
+    "config.pipeline_parameters": ["ParallelismManager", "PipelineParameters"],
+    "metrics.judge": ["JudgeLLM"],
+    "pipeline": ["Pipeline"],
     "config.endpoint_model": ["EndpointModelConfig"],
     "config.engine_models": ["SGLangModelConfig", "VLLMModelConfig"],
     "config.generation": ["GenerationParameters"],
     "config.models": ["TransformersModelConfig"],
-    "errors": ["InputError"],
+    "errors": ["EvaluationError", "IncompleteError", "InputError"],
     "metrics.builtin": ["Metrics"],
-    "metrics.metric": ["CorpusLevelMetric", "SampleLevelMetric"],
+    "metrics.metric": [
+        "CorpusLevelComputation",
+        "CorpusLevelMetric",
+        "CorpusLevelMetricGrouping",
+        "Metric",
+        "MetricGrouping",
+        "SampleLevelComputation",
+        "SampleLevelMetric",
+        "SampleLevelMetricGrouping",
+    ],
     "samples": ["Doc", "ModelResponse", "SamplingMethod"],
     "tasks.task_config": ["LightevalTaskConfig"],
     "tracking.loggers": [

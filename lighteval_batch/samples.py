@@ -19,7 +19,7 @@ def as_list(value: Any) -> list[Any]:
 
 @dataclass(slots=True)
 class Doc:
-    """One sample. A prompt function sets the fields up to `task_name`; the task sets the rest."""
+    """One sample. A prompt function sets the fields up to `messages`; the task sets the rest."""
 
     query: str
     choices: list[str] | None = None
@@ -30,8 +30,10 @@ class Doc:
     original_query: str | None = None
     fewshot_sorting_class: str | int | None = None
     task_name: str = ""
+    messages: list[dict[str, str]] | None = None  # a whole conversation, in place of the query
     id: str = ""
     fewshot_samples: list["Doc"] = field(default_factory=list)
+    fewshot_seed: int = 0
     sampling_methods: list[SamplingMethod] = field(default_factory=list)
     generation_size: int | None = None
     stop_sequences: list[str] | None = None
@@ -54,6 +56,7 @@ class ModelResponse:
     reasonings: list[str | None] = field(default_factory=list)
     finish_reasons: list[str] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
+    unconditioned_logprobs: list[float] = field(default_factory=list)
     argmax_logits_eq_gold: list[bool] = field(default_factory=list)
     truncated_tokens_count: int = 0
     padded_tokens_count: int = 0

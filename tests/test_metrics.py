@@ -1,6 +1,7 @@
 import json
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from lighteval_batch.tracking.strict_json import strict_json
 
 
 def on_text(metric, gold, *texts):
-    return metric.compute_sample(Doc("", [gold], 0), ModelResponse(text=list(texts)))
+    return metric.compute_sample(Doc("", [gold], 0), ModelResponse(text=list(texts)))[
+        metric.metric_name
+    ]
 
 
 def aggregate(values_by_task):
@@ -20,7 +23,10 @@ def aggregate(values_by_task):
     for task, values in values_by_task.items():
         for value in values:
             logger.log(task, {"em": value})
-    return logger.aggregate(dict.fromkeys(values_by_task, (Metrics.exact_match,)))
+    config = SimpleNamespace(metrics=[Metrics.exact_match])
+    return logger.aggregate(
+        {name: SimpleNamespace(name=name, config=config, seeds=1) for name in values_by_task}
+    )
 
 
 @pytest.mark.parametrize(
@@ -54,8 +60,8 @@ def test_exact_match_is_the_share_of_right_samples():
 
 def test_accuracy_per_character_ignores_the_first_space():
     doc, response = Doc("", [" cat", "dogs"], 1), ModelResponse(logprobs=[-6, -7])
-    assert Metrics.loglikelihood_acc.compute_sample(doc, response) == 0
-    assert Metrics.loglikelihood_acc_norm.compute_sample(doc, response) == 1
+    assert Metrics.loglikelihood_acc.compute_sample(doc, response) == {"acc": 0}
+    assert Metrics.loglikelihood_acc_norm.compute_sample(doc, response) == {"acc_norm": 1}
 
 
 @pytest.mark.parametrize(
@@ -69,7 +75,8 @@ def test_accuracy_per_character_ignores_the_first_space():
 )
 def test_perplexities(metric, texts, expected):
     items = [metric.compute_sample(Doc(t), ModelResponse(logprobs=[v])) for t, v in texts.items()]
-    assert metric.aggregation(items) == pytest.approx(expected, abs=1e-3)
+    [(name, aggregation)] = metric.get_corpus_aggregations().items()
+    assert aggregation([item[name] for item in items]) == pytest.approx(expected, abs=1e-3)
 
 
 def test_standard_errors():

@@ -127,7 +127,7 @@ verdicts = [compute(Doc("", [gold], 0), ModelResponse(text=[text])) for gold, te
 open("verdicts.json", "w").write(json.dumps(verdicts))
 """
     run_peer([PEERS / "bin/python", "-c", THEIR_IMPORTS + script], project.folder)
-    compute = Metrics.expr_gold_metric.compute_sample
+    compute = Metrics.expr_gold_metric.sample_level_fn.compute
     verdicts = [compute(Doc("", [gold], 0), ModelResponse(text=[text])) for gold, text in pairs]
     assert verdicts == json.loads((project.folder / "verdicts.json").read_text())
     assert 0 < sum(verdicts) < len(verdicts)

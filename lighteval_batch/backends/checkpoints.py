@@ -141,9 +141,15 @@ class NoCheckpoint(Checkpoint):
         raise AssertionError("There are no files to fetch.")
 
 
+# Models in this process's memory, while they are being evaluated.
+LOADED: dict[str, Checkpoint] = {}
+
+
 def open_checkpoint(
     source: str, revision: str, subfolder: str | None, cache_dir: str
 ) -> Checkpoint:
+    if source in LOADED:
+        return LOADED[source]
     source = source.removeprefix("file://")
     location = f"{source.rstrip('/')}/{subfolder}" if subfolder else source
     if is_url(source):

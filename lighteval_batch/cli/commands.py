@@ -9,9 +9,11 @@ from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lighteval_batch.cli.lighteval_commands import manifest_of
+from lighteval_batch.cli.lighteval_flags import BACKENDS
 from lighteval_batch.config.manifest import Manifest, load_manifest
 from lighteval_batch.config.text import absolute, is_url
-from lighteval_batch.errors import InputError
+from lighteval_batch.errors import IncompleteError, InputError, some
 
 if TYPE_CHECKING:
     from lighteval_batch.executors.cluster import Cluster
@@ -21,8 +23,8 @@ logger = logging.getLogger(__name__)
 
 
 def run(options: Namespace) -> int:
-    manifest = _manifest(options)
-    from lighteval_batch.cli import output, progress
+    manifest = manifest_of(options) if options.command in BACKENDS else _manifest(options)
+    from lighteval_batch.cli import output
     from lighteval_batch.executors import driver
 
     is_local = manifest.executor.kind == "local"
@@ -30,9 +32,9 @@ def run(options: Namespace) -> int:
         raise InputError("--detach needs a cluster. Set executor.kind to slurm or kubernetes.")
     try:
         with _stdout_reserved():
-            outcome = driver.run(manifest, progress.watch, detach=options.detach)
+            outcome = driver.run(manifest, detach=options.detach)
     except KeyboardInterrupt:
-        if not is_local:
+        if not is_local and options.command == "run":
             logger.info(
                 "The jobs keep running. The same command attaches to them, and "
                 "'lighteval-batch cancel %s' ends them.",
@@ -40,6 +42,9 @@ def run(options: Namespace) -> int:
             )
         raise
     return output.show_outcome(outcome, as_json=options.json)
+
+
+vllm = sglang = accelerate = run
 
 
 def plan(options: Namespace) -> int:
@@ -86,6 +91,26 @@ def merge(options: Namespace) -> int:
     return output.show_outcome(outcome, as_json=options.json)
 
 
+def push(options: Namespace) -> int:
+    attempts = _launched(options)
+    from lighteval_batch.stages.merge import stored_results
+    from lighteval_batch.tracking import hub_push
+
+    if not (outputs := _manifest(options)).hub_results_org:
+        raise InputError("Name the dataset's owner, with --set hub_results_org=… on the manifest.")
+    if unmerged := [attempt.model.name for attempt in attempts if not stored_results(attempt)]:
+        raise IncompleteError(f"There are no results to push for {some(unmerged)}. Run first.")
+    pushed = [hub_push.push(outputs, attempt.model.name, attempt.date) for attempt in attempts]
+    print(json.dumps(pushed) if options.json else "\n".join(pushed))
+    return 0
+
+
+def tasks(options: Namespace) -> int:
+    from lighteval_batch.cli import task_commands
+
+    return getattr(task_commands, f"{options.action}_tasks")(options)
+
+
 def render(options: Namespace) -> int:
     manifest = _manifest(options)
     from lighteval_batch.executors.cluster import open_cluster
@@ -111,7 +136,7 @@ def prefetch(options: Namespace) -> int:
 
 
 def status(options: Namespace) -> int:
-    attempts = _launched(options)
+    attempts = _with_judging(_launched(options))
     from lighteval_batch.cli import output
     from lighteval_batch.executors.status import statuses
 
@@ -120,7 +145,7 @@ def status(options: Namespace) -> int:
 
 
 def logs(options: Namespace) -> int:
-    attempts = _launched(options)
+    attempts = _with_judging(_launched(options))
     from lighteval_batch.cli import output
 
     found = []
@@ -144,7 +169,7 @@ def cancel(options: Namespace) -> int:
         attempts = planned.attempts if planned else []
     else:
         attempts = _launched(options)
-    for attempt in attempts:
+    for attempt in _with_judging(attempts):
         _cluster(attempt).cancel(attempt)
     logger.info("Cancelled. Saved answers are kept: the same run command resumes.")
     if options.json:
@@ -212,6 +237,10 @@ def _launched(options: Namespace) -> "list[Attempt]":
     if planned := _latest(options, as_is=False):
         return planned.attempts
     raise InputError(f"{options.target} has no run in its output_dir yet.")
+
+
+def _with_judging(attempts: "list[Attempt]") -> "list[Attempt]":
+    return [own for attempt in attempts for own in attempt.with_judging()]
 
 
 def _cluster(attempt: "Attempt") -> "Cluster":

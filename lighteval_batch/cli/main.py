@@ -1,6 +1,5 @@
-"""Arguments, logging, signals and exit codes. Nothing heavy is imported before it is needed."""
+"""Logging, signals and exit codes. Nothing heavy is imported before it is needed."""
 
-import argparse
 import io
 import logging
 import os
@@ -8,6 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from lighteval_batch.cli.arguments import build_parser
 from lighteval_batch.errors import describe, exit_code
 
 logger = logging.getLogger("lighteval_batch")
@@ -18,68 +18,6 @@ _LIBRARY_SWITCHES = (
     "HF_HUB_DISABLE_PROGRESS_BARS",
     "THP_MEM_ALLOC_ENABLE",  # torch puts large tensors on huge pages, which spares page faults
 )
-
-
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="lighteval-batch",
-        description="LLM evaluation as a batch job.",
-        epilog="Exit codes: 0 done, 1 failed, 2 bad input, 3 incomplete.",
-    )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def add(
-        name: str, summary: str, target: str = "a manifest, or a run's URL"
-    ) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=summary, description=summary)
-        command.add_argument("target", metavar="MANIFEST", help=target)
-        command.add_argument(
-            "--set",
-            action="append",
-            default=[],
-            metavar="KEY.PATH=VALUE",
-            help="override a key of the manifest; may be repeated",
-        )
-        command.add_argument("--json", action="store_true", help="print one JSON value on stdout")
-        command.add_argument("--debug", action="store_true", help="show tracebacks")
-        return command
-
-    run = add("run", "Plan, work and merge on the manifest's executor, then print the results.")
-    run.add_argument("--detach", action="store_true", help="return once the cluster has the jobs")
-    add("plan", "Check the manifest, build every request and open an attempt.")
-    work = add("work", "Answer one shard's requests, then help the other shards.")
-    work.add_argument(
-        "--shard",
-        type=_index,
-        default=os.environ.get("SLURM_ARRAY_TASK_ID")
-        or os.environ.get("JOB_COMPLETION_INDEX")
-        or 0,
-        help="default: SLURM_ARRAY_TASK_ID, JOB_COMPLETION_INDEX or 0",
-    )
-    work.add_argument("--shards", type=_index, help="how many shards run; default: as planned")
-    work.add_argument("--replica", type=_index, help="run only this replica; default: all")
-    add("merge", "Score the answers and write results and details.")
-    add("render", "Print the Kubernetes Jobs or sbatch scripts that run would submit.")
-    add("prefetch", "Download weights and datasets, for nodes without internet.")
-    add("status", "Show each model's and shard's state, progress and time left.")
-    logs = add("logs", "Print the jobs' logs.")
-    logs.add_argument("--shard", type=_index, help="default: all jobs")
-    add("cancel", "End the jobs. Saved answers are kept.")
-    task = add("slurm-task", "What an sbatch script runs: one task of an array.")
-    task.add_argument(
-        "--offset", type=_index, default=0, help="the shard of the array's first task"
-    )
-    task.add_argument("--shards", type=_index, help="default: the array's size")
-    commands.add_parser("schema", help="Print the manifest's JSON Schema.").set_defaults(
-        debug=False
-    )
-    return parser
-
-
-def _index(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
-    return int(text)
 
 
 class _StandardError(logging.Handler):

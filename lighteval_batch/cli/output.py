@@ -2,18 +2,13 @@
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from datetime import timedelta
-from typing import Any
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 from lighteval_batch.executors.driver import Outcome
 from lighteval_batch.executors.status import Status
 from lighteval_batch.stages.attempt import Attempt
+from lighteval_batch.tracking.score_table import print_scores, print_table
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +21,7 @@ def show_outcome(outcome: Outcome, *, as_json: bool) -> int:
     else:
         for merged in outcome.merged:
             print(merged.model_name)
-            _print_table(("Task", "Metric", "Value", "Stderr"), _score_rows(merged.results))
+            print_scores(merged.results)
             print(f"Results: {merged.results_url}")
     for error in outcome.errors:
         logger.error("%s", error)
@@ -48,7 +43,7 @@ def show_plans(attempts: list[Attempt], *, as_json: bool) -> None:
     if as_json:
         _print_json(plans)
     else:
-        _print_table([key.title() for key in plans[0]], (plan.values() for plan in plans))
+        print_table([key.title() for key in plans[0]], (plan.values() for plan in plans))
 
 
 def show_statuses(attempts: list[Attempt], shard: int) -> None:
@@ -78,7 +73,7 @@ def show_progress(rows: list[Status], *, as_json: bool) -> None:
         )
         for row in rows
     )
-    _print_table(("Model", "Job", "State", "Done", "Requests/s", "Left", "Reason"), cells)
+    print_table(("Model", "Job", "State", "Done", "Requests/s", "Left", "Reason"), cells)
 
 
 def show_logs(logs: list[dict[str, str]], *, as_json: bool) -> None:
@@ -86,23 +81,6 @@ def show_logs(logs: list[dict[str, str]], *, as_json: bool) -> None:
         _print_json(logs)
     else:
         print("\n".join("==> {model}, {job} <==\n{log}".format_map(log) for log in logs))
-
-
-def _score_rows(results: dict[str, Any]) -> Iterable[Sequence[str]]:
-    for task, scores in results["results"].items():
-        for metric, value in scores.items():
-            if not metric.endswith("_stderr"):
-                error = scores.get(f"{metric}_stderr")
-                score = "undefined" if value is None else f"{value:.4f}"
-                yield task, metric, score, "" if error is None else f"± {error:.4f}"
-
-
-def _print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    table = Table(*headers, box=box.SIMPLE_HEAD, show_edge=False)
-    for row in rows:
-        table.add_row(*map(str, row))
-    # So wide that no name or number is ever shortened.
-    Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)
 
 
 def _print_json(value: object) -> None:

@@ -1,5 +1,6 @@
 """The base of every config model, and field types that several of them share."""
 
+import os
 import re
 from typing import Annotated, Any, Self
 
@@ -50,6 +51,8 @@ def _listed(value: Any) -> Any:
 
 
 def _resolved(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
     return absolute(value) if isinstance(value, str) else value
 
 

@@ -19,8 +19,9 @@ from lighteval_batch.config.executors import ExecutorConfig, Line, LocalExecutor
 from lighteval_batch.config.fields import Config, Location, OneOrMany
 from lighteval_batch.config.model_args import expand_model_args
 from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
+from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.config.overrides import apply_override
-from lighteval_batch.config.task_entries import TaskEntry, expand_task_entries
+from lighteval_batch.config.task_entries import FewShotSeeds, TaskEntry, expand_task_entries
 from lighteval_batch.config.text import Text, absolute
 from lighteval_batch.config.yaml_files import dump_yaml, load_yaml
 
@@ -65,7 +66,7 @@ class ModelEntry(Config):
         return data | {"model_args": model_args, "name": name if isinstance(name, str) else ""}
 
 
-class Manifest(Config):
+class Manifest(Outputs):
     name: Annotated[str, Field(min_length=1)] = "evaluation"
     """Later commands find the run by this name. Default: the file's name."""
     models: Annotated[list[ModelEntry], Field(min_length=1)]
@@ -78,20 +79,26 @@ class Manifest(Config):
     """`name|shots` specs, comma lists or `.txt` files of them, or mappings with settings."""
     max_samples: PositiveInt | None = None
     """The most samples of each task. Default: all."""
+    num_fewshot_seeds: FewShotSeeds = 1
+    """Tasks with shots run this many times with other shots, and their scores are averaged."""
+    judge: ModelEntry | None = None
+    """The model that grades answers, for metrics that need one."""
+    allow_code_execution: bool = False
+    """Let code tasks run generated programs, in a sandbox."""
     custom_tasks: Annotated[list[Location], OneOrMany] = []
     """YAML or Python files that define tasks, or folders of them."""
     datasets_dir: Location | None = None
     """A mirror: `<datasets_dir>/<hub id>` is used in place of the Hub."""
-    output_dir: Location = Field("outputs", validate_default=True)
-    """A folder or fsspec URL for results, details and runs."""
     cache_dir: Location | None = None
     """A folder or fsspec URL for answers. Default: `~/.cache/huggingface/lighteval/predictions`."""
     shards: Annotated[int, Field(ge=1, le=MAX_SHARDS)] = 1
     """The most jobs for each model."""
-    details_columns: Literal["dunder", "bare"] = "dunder"
-    """`bare` names the details' columns `doc`, `model_response` and `metric`."""
     executor: ExecutorConfig = Field(default_factory=LocalExecutorConfig)
     """Where the shards run."""
+
+    @property
+    def models_and_judge(self) -> list[ModelEntry]:
+        return [*self.models, self.judge] if self.judge else self.models
 
     def cache_dir_of(self, model: ModelEntry) -> str:
         return self.cache_dir or model.model_args.cache_dir or absolute(DEFAULT_CACHE_DIR)

@@ -23,9 +23,16 @@ def expand_model_args(model_args: Any) -> Any:
         if not model_args.lower().endswith((".yaml", ".yml")) or re.match(r"\w+=", model_args):
             return parse_model_args(model_args)
         model_args = load_yaml(Path(absolute(model_args)), named_by=model_args)
-    if isinstance(model_args, dict) and list(model_args) == ["model_parameters"]:
-        return model_args["model_parameters"]
-    return model_args
+    if not isinstance(model_args, dict) or "model_parameters" not in model_args:
+        return model_args
+    # lighteval's own example files have `metric_options` with nothing in it.
+    options = model_args.get("metric_options") or {}
+    if isinstance(options, dict) and not any(options.values()):
+        model_args = {key: value for key, value in model_args.items() if key != "metric_options"}
+    if others := [key for key in model_args if key != "model_parameters"]:
+        message = f"{others[0]!r} cannot stand beside model_parameters. Set it in the task's entry."
+        raise InputError(located(others[0], message))
+    return model_args["model_parameters"]
 
 
 def parse_model_args(source: str) -> dict[str, Any]:

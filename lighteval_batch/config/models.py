@@ -1,12 +1,13 @@
 """Model configs, under lighteval's names and keys."""
 
 import os
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AliasChoices, BeforeValidator, Field, PositiveInt, ValidationInfo
 
 from lighteval_batch.config.fields import Config, Location, Passthrough
 from lighteval_batch.config.generation import GenerationParameters
+from lighteval_batch.config.model_args import expand_model_args
 from lighteval_batch.config.text import absolute
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
@@ -27,6 +28,8 @@ def _spelt_out(dtype: Any) -> Any:
 
 def _resolve_source(source: Any, info: ValidationInfo) -> Any:
     """Paths become absolute. A folder that exists wins over a Hub id of the same spelling."""
+    if isinstance(source, os.PathLike):
+        return os.path.abspath(source)
     if not isinstance(source, str) or not source or info.context == ALREADY_RESOLVED:
         return source
     is_path = source.startswith((".", "~")) or is_glob(source) or source.count("/") > 1
@@ -50,6 +53,7 @@ class ModelConfig(Config):
         "batch_size",
         "tp_size",
         "dp_size",
+        "remove_reasoning_tags",
     }
 
     model_name: Source
@@ -78,6 +82,8 @@ class ModelConfig(Config):
     """Variables for the chat template, such as `enable_thinking`."""
     reasoning_tags: tuple[Tag, Tag] = ("<think>", "</think>")
     """The tags around thoughts, which are left out of scoring."""
+    remove_reasoning_tags: bool = True
+    """`false` scores thoughts with the answer."""
     add_special_tokens: bool = True
     """Let the tokenizer add its start token."""
     skip_special_tokens: bool = True
@@ -96,6 +102,14 @@ class ModelConfig(Config):
     """The most sequences generated at once. Default: what fits."""
     cache_dir: Location | None = None
     """This model's prediction cache, where the manifest names none."""
+
+    @classmethod
+    def from_args(cls, model_args: str) -> Self:
+        return cls.parse(expand_model_args(model_args), "model_args")
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str]) -> Self:
+        return cls.from_args(os.fspath(path))
 
     @property
     def gpus_per_replica(self) -> int:

@@ -14,6 +14,7 @@ from lighteval_batch.errors import InputError
 FewShotSelection = Literal[
     "balanced", "sequential", "random", "random_sampling", "random_sampling_from_train"
 ]
+FewShotSeeds = Annotated[int, Field(ge=1, le=100)]
 MetricNames = Annotated[list[str], Field(min_length=1), OneOrMany]
 # The suite and the last flag belong to older specs, and mean nothing now.
 _SPEC = re.compile(r"(?:[^|]+\|(?!\d+(?:\||$)))?([^|]+)(?:\|(\d{1,4})(?:\|[01])?)?", re.ASCII)
@@ -36,6 +37,8 @@ class TaskEntry(TaskSampling):
     """Metrics in place of the task's."""
     max_samples: PositiveInt | None = None
     """In place of the manifest's `max_samples`."""
+    num_fewshot_seeds: FewShotSeeds | None = None
+    """In place of the manifest's `num_fewshot_seeds`."""
     revision: str | None = None
     """The Hub revision of the task's dataset."""
 

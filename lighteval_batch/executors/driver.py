@@ -1,5 +1,6 @@
 """Plan, work and merge, on the manifest's executor."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Iterable, Iterator
@@ -15,12 +16,15 @@ from lighteval_batch.executors.cluster import (
     open_cluster,
 )
 from lighteval_batch.executors.local import work_locally
-from lighteval_batch.executors.progress import Watch
+from lighteval_batch.executors.progress import watch
 from lighteval_batch.stages.attempt import Attempt, Planned, latest_attempts
+from lighteval_batch.stages.judging import JudgingNeededError
 from lighteval_batch.stages.merge import Merged, merge, stored_results
 from lighteval_batch.stages.outages import MAX_OUTAGE_SECONDS
 from lighteval_batch.stages.plan import plan
 from lighteval_batch.tasks.task import Task
+from lighteval_batch.tracking.hub_push import push
+from lighteval_batch.tracking.tracker import EvaluationTracker
 
 logger = logging.getLogger(__name__)
 
@@ -34,31 +38,43 @@ class Outcome:
     errors: list[EvaluationError] = field(default_factory=list)
 
 
-def run(manifest: Manifest, watch: Watch, *, detach: bool = False) -> Outcome:
+def run(
+    manifest: Manifest, *, detach: bool = False, tracker: EvaluationTracker | None = None
+) -> Outcome:
+    """Given a tracker, this process merges into it, and leaves the push to its owner."""
     cluster = open_cluster(manifest)
     if cluster is None:
         planned = plan(manifest)
-        return merge_each(work_locally(planned, watch), planned)
+        return merge_each(work_locally(planned), planned, tracker=tracker)
     if detach and cluster.start_driver():
         return Outcome()
     planned = _attach(manifest, cluster) or cluster.plan()
     pending = planned.pending
     held_back = cluster.submit(pending)
     if not detach:
-        return merge_each(_wait_for_each(planned, held_back, cluster, watch), planned, cluster)
+        return merge_each(_wait_for_each(planned, held_back, cluster), planned, cluster, tracker)
     if held_back:
         logger.warning("%d models wait for room in the queue. Run this again.", len(held_back))
     return merge_each([a for a in planned.attempts if a not in pending], planned, cluster)
 
 
 def merge_each(
-    attempts: Iterable[Attempt], planned: Planned, cluster: Cluster | None = None
+    attempts: Iterable[Attempt],
+    planned: Planned,
+    cluster: Cluster | None = None,
+    tracker: EvaluationTracker | None = None,
 ) -> Outcome:
     """One model's error withholds no other's results."""
     outcome = Outcome(errors=[IncompleteError(reason) for reason in planned.skipped])
-    for attempt in attempts:
+    for attempt in (attempt for attempt in attempts if not attempt.record.is_judging):
         try:
-            outcome.merged.append(_merge(attempt, planned.tasks, cluster))
+            with _scheduler_blamed(attempt, cluster):
+                stored = stored_results(attempt) if cluster and not tracker else None
+                outcome.merged.append(stored or _judge_and_merge(attempt, planned.tasks, tracker))
+            if attempt.manifest.push_to_hub and not tracker:
+                logger.info(
+                    "Pushed to %s.", push(attempt.manifest, attempt.model.name, attempt.date)
+                )
         except EvaluationError as error:
             outcome.errors.append(error)
         except OSError as error:
@@ -66,12 +82,30 @@ def merge_each(
     return outcome
 
 
-def _merge(attempt: Attempt, tasks: list[Task] | None, cluster: Cluster | None) -> Merged:
-    if cluster is None:
-        return merge(attempt, tasks)
+def _judge_and_merge(
+    attempt: Attempt, tasks: list[Task] | None, tracker: EvaluationTracker | None
+) -> Merged:
     try:
-        return stored_results(attempt) or merge(attempt, tasks)
+        return merge(attempt, tasks, tracker)
+    except JudgingNeededError as error:
+        judging = error.judging
+    planned = Planned([judging])
+    if cluster := open_cluster(judging.manifest):
+        list(_wait_for_each(planned, cluster.submit([judging]), cluster))
+    else:
+        list(work_locally(planned))
+    with _scheduler_blamed(judging, cluster):
+        return merge(attempt, tasks, tracker)
+
+
+@contextlib.contextmanager
+def _scheduler_blamed(attempt: Attempt, cluster: Cluster | None) -> Iterator[None]:
+    """Missing answers are explained by what the scheduler says of the jobs."""
+    try:
+        yield
     except IncompleteError as error:
+        if cluster is None:
+            raise
         failed = [job for job in cluster.states(attempt) if job.state == "failed"]
         if any(job.is_stuck for job in failed):
             cluster.cancel(attempt)
@@ -94,7 +128,7 @@ def _attach(manifest: Manifest, cluster: Cluster) -> Planned | None:
 
 
 def _wait_for_each(
-    planned: Planned, held_back: list[Attempt], cluster: Cluster, watch: Watch
+    planned: Planned, held_back: list[Attempt], cluster: Cluster
 ) -> Iterator[Attempt]:
     for attempt in planned.attempts:
         if attempt.record.pending_units:

@@ -7,18 +7,20 @@ from collections.abc import Iterator, Sequence
 
 from lighteval_batch.backends.protocol import check_ready
 from lighteval_batch.errors import describe, exit_code
-from lighteval_batch.executors.progress import Watch
+from lighteval_batch.executors.progress import watch
 from lighteval_batch.stages.attempt import Attempt, Planned
 from lighteval_batch.stages.replicas import shards_that_fit, work_shards
 
 logger = logging.getLogger(__name__)
 
 
-def work_locally(planned: Planned, watch: Watch) -> Iterator[Attempt]:
+def work_locally(planned: Planned) -> Iterator[Attempt]:
     """Yields each attempt when its work has ended, well or not: merge is the judge."""
     pending = planned.pending
     for attempt in pending:
         check_ready(attempt.model.model_args)
+        if judge := attempt.manifest.judge:
+            check_ready(judge.model_args)
     # Shards that would have to wait for a GPU are not needed: the others take their units.
     shards = {attempt: shards_that_fit(attempt) for attempt in pending}
     for attempt in planned.attempts:

@@ -1,32 +1,123 @@
 """What a metric is: a function of one sample, and a function of all the samples' values."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
+from lighteval_batch.errors import InputError, suggestion
+from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod, as_list
+
+Aggregation = Callable[[list[Any]], float]
 
 
-@dataclass(frozen=True)
+class SampleLevelComputation:
+    """A metric's function of one sample. A plain function can stand in its place."""
+
+    needs_gold: bool = False
+    ranks_choices: bool = False  # so some choice must be wrong
+    needs_unconditioned: bool = False  # the choices are also scored after `unconditioned_query`
+    runs_code: bool = False  # the manifest must allow it
+    # Seconds for each answer. With a limit, samples are scored in processes, on all cores.
+    time_limit: float | None = None
+
+    def compute(self, doc: Doc, model_response: ModelResponse) -> Any:
+        raise NotImplementedError
+
+    def num_samples(self) -> int:
+        """The answers that each row needs."""
+        return 1
+
+    def check(self) -> None:
+        """Raise InputError if it cannot run. Called when planning, and before scoring."""
+
+    def load(self) -> None:
+        """Import what the scoring processes would otherwise each import."""
+
+
+class CorpusLevelComputation:
+    """A metric's function of all samples' values. A plain function can stand in its place."""
+
+    def compute_corpus(self, items: list[Any]) -> float:
+        raise NotImplementedError
+
+
+class _Function(SampleLevelComputation):
+    def __init__(self, function: Any) -> None:
+        self._function = getattr(function, "compute", None) or getattr(
+            function, "prepare", function
+        )
+
+    def compute(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._function(*arguments, **keywords)
+
+
+@dataclass
 class Metric:
-    """Each function may also be an object with `compute` or `compute_corpus`, as in lighteval."""
-
-    metric_name: str
-    higher_is_better: bool
+    metric_name: Any  # in a grouping, a list
+    higher_is_better: Any  # in a grouping, this and `corpus_level_fn` may be mappings by name
     category: SamplingMethod
     sample_level_fn: Any
     corpus_level_fn: Any = np.mean
-    needs_gold: bool = False
-
-    def compute_sample(self, doc: Doc, model_response: ModelResponse) -> Any:
-        compute = getattr(self.sample_level_fn, "compute", self.sample_level_fn)
-        return compute(doc=doc, model_response=model_response)
+    batched_compute: bool = False  # the function takes a task's `responses` and `docs` at once
 
     @property
-    def aggregation(self) -> Callable[[list[Any]], float]:
-        return getattr(self.corpus_level_fn, "compute_corpus", self.corpus_level_fn)
+    def computation(self) -> SampleLevelComputation:
+        function = self.sample_level_fn
+        return function if isinstance(function, SampleLevelComputation) else _Function(function)
+
+    @property
+    def names(self) -> list[str]:
+        """Its keys in the results."""
+        return as_list(self.metric_name)
+
+    def is_higher_better(self, name: str) -> bool:
+        return _of(self.higher_is_better, name)
+
+    def get_corpus_aggregations(self) -> dict[str, Aggregation]:
+        functions = {name: _of(self.corpus_level_fn, name) for name in self.names}
+        return {name: getattr(f, "compute_corpus", f) for name, f in functions.items()}
+
+    def compute_sample(self, doc: Doc, model_response: ModelResponse) -> dict[str, Any]:
+        return self._by_name(self.computation.compute(doc=doc, model_response=model_response))
+
+    def compute_batch(
+        self, docs: Sequence[Doc], responses: Sequence[ModelResponse]
+    ) -> list[dict[str, Any]]:
+        compute: Callable[..., Any] = self.computation.compute
+        values = compute(responses=list(responses), docs=list(docs))
+        return [self._by_name(value) for value, _ in zip(values, docs, strict=True)]
+
+    def __call__(self, sample_params: dict[str, Any]) -> Self:
+        """A copy with other settings, which its name then shows: `pass@k:k=1&n=4`."""
+        metric = copy.deepcopy(self)
+        settings = getattr(metric.sample_level_fn, "__dict__", {})
+        for key, value in sample_params.items():
+            if key not in settings:
+                hint = suggestion(key, [name for name in settings if not name.startswith("_")])
+                raise InputError(f"The metric {self.names[0]} has no setting {key!r}. {hint}")
+            settings[key] = value
+        metric._rename("&".join(f"{key}={_spelt(value)}" for key, value in sample_params.items()))
+        return metric
+
+    def _by_name(self, value: Any) -> dict[str, Any]:
+        return {self.metric_name: value}
+
+    def _rename(self, settings: str) -> None:
+        self.metric_name = f"{self.metric_name}:{settings}"
+
+
+class MetricGrouping(Metric):
+    """Several scores from one function, which returns them by name."""
+
+    def _by_name(self, value: Any) -> dict[str, Any]:
+        return {name: value[name] for name in self.names}
+
+    def _rename(self, settings: str) -> None:
+        """A function whose names depend on its settings lists them in `metric_names`."""
+        self.metric_name = getattr(self.sample_level_fn, "metric_names", self.metric_name)
 
 
 class SampleLevelMetric(Metric):
@@ -35,3 +126,20 @@ class SampleLevelMetric(Metric):
 
 class CorpusLevelMetric(Metric):
     """Each sample gives only the ingredients of the task's score."""
+
+
+class SampleLevelMetricGrouping(MetricGrouping):
+    pass
+
+
+class CorpusLevelMetricGrouping(MetricGrouping):
+    pass
+
+
+def _of(setting: Any, name: str) -> Any:
+    return setting[name] if isinstance(setting, dict) else setting
+
+
+def _spelt(value: Any) -> str:
+    """A function by its name: its address would differ in every run."""
+    return getattr(value, "__name__", None) or str(value)

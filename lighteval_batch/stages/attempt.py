@@ -22,6 +22,7 @@ from lighteval_batch.tasks.task import Task
 
 PLAN_FILE = "plan.json"
 ATTEMPT_FILE = "attempt.json"
+JUDGING_FILE = "judging"  # holds the id of the judge's run
 
 
 class Attempt:
@@ -82,6 +83,13 @@ class Attempt:
         claims = Claims(self.claims, owner="")
         claims.look()
         return all(claims.is_done(str(unit)) for unit in self.record.pending_units)
+
+    def with_judging(self) -> list["Attempt"]:
+        """Itself and, once merge has planned that, its judge's attempt."""
+        if not self.folder.exists(JUDGING_FILE):
+            return [self]
+        run = runs_folder(self.manifest) / self.folder.read(JUDGING_FILE).decode()
+        return [self, Attempt(run, self.date)]
 
     def statuses(self) -> list[WorkerStatus]:
         return [WorkerStatus.read(self.workers, name) for name in sorted(self.workers.files())]

@@ -12,7 +12,7 @@ _PRIVATE_SCHEMES = ("file://", "local://", "memory://")
 
 def check_placement(manifest: Manifest) -> None:
     executor = manifest.executor
-    for model in manifest.models:
+    for model in manifest.models_and_judge:
         if per_node := getattr(executor, "gpus_per_node", None):
             _check_fits(model, manifest, per_node)
         if isinstance(executor, KubernetesExecutorConfig):

@@ -12,7 +12,7 @@ from lighteval_batch.backends.engines.fit import check_fit
 from lighteval_batch.backends.model_files import torch_hidden
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.config.engine_models import EngineModelConfig
-from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.stages.attempt import (
     ATTEMPT_FILE,
@@ -29,7 +29,6 @@ from lighteval_batch.stages.pinning import PinnedModel, expand_glob, pin_model
 from lighteval_batch.stages.placement import check_placement
 from lighteval_batch.stages.records import AttemptRecord
 from lighteval_batch.stages.units import UnitReader
-from lighteval_batch.storage import Folder
 from lighteval_batch.tasks.task import Task, load_tasks
 
 logger = logging.getLogger(__name__)
@@ -67,6 +66,8 @@ def _open_attempts(manifest: Manifest) -> Planned:
     start = datetime.now(UTC)
     tasks = load_tasks(manifest)
     runs_folder(manifest).check_writable()
+    if manifest.judge:
+        manifest = manifest.model_copy(update={"judge": _pinned_judge(manifest.judge, manifest)})
     planned = Planned([], tasks=tasks)
     models = list(_pinned_models(manifest, planned.skipped))
     # Importing torch pays only if work is certain, since this process may then go on to do it.
@@ -78,11 +79,19 @@ def _open_attempts(manifest: Manifest) -> Planned:
                 run = ensure_plan(runs_folder(manifest), model, tasks)
                 # A date for each model, or two of the same name would share a results file.
                 moment = start + timedelta(microseconds=index)
-                planned.attempts.append(_open_attempt(run, moment, manifest, model, tasks))
+                attempt = Attempt(run, moment.strftime("%Y-%m-%dT%H-%M-%S.%f"))
+                open_attempt(attempt, moment, manifest, model, tasks)
+                planned.attempts.append(attempt)
             model.files.forget()
     if not planned.attempts:
         raise InputError("\n".join(planned.skipped))
     return planned
+
+
+def _pinned_judge(judge: ModelEntry, manifest: Manifest) -> ModelEntry:
+    if judge.model_args.is_sweep:
+        raise InputError("The judge must be one model, and not a glob.")
+    return pin_model(judge, manifest).entry
 
 
 def _pinned_models(manifest: Manifest, skipped: list[str]) -> Iterator[tuple[PinnedModel, bool]]:
@@ -105,13 +114,18 @@ def _skipping(name: str, skipped: list[str] | None) -> Iterator[None]:
         logger.warning("%s", skipped[-1])
 
 
-def _open_attempt(
-    run: Folder, moment: datetime, manifest: Manifest, model: PinnedModel, tasks: list[Task]
-) -> Attempt:
-    attempt = Attempt(run, moment.strftime("%Y-%m-%dT%H-%M-%S.%f"))
+def open_attempt(
+    attempt: Attempt,
+    moment: datetime,
+    manifest: Manifest,
+    model: PinnedModel,
+    tasks: list[Task],
+    *,
+    is_judging: bool = False,
+) -> None:
     cached, missing = {}, 0
     pending: list[int] = []
-    with contextlib.closing(UnitReader(run)) as reader:
+    with contextlib.closing(UnitReader(attempt.run)) as reader:
         for task_name, units in units_by_task(attempt.plan).items():
             absent = reader.missing(units, TaskCache(model.cache, task_name).keys())
             total = sum(attempt.plan.units[unit].requests for unit in units)
@@ -137,7 +151,7 @@ def _open_attempt(
         cached_requests=cached,
         missing_requests=missing,
         pending_units=pending,
+        is_judging=is_judging,
     )
     attempt.record.write(attempt.folder, ATTEMPT_FILE)
-    run.write("manifest.yaml", pinned.to_yaml().encode())
-    return attempt
+    attempt.run.write("manifest.yaml", pinned.to_yaml().encode())

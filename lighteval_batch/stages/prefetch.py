@@ -8,8 +8,10 @@ from lighteval_batch.tasks.task import load_tasks
 
 def prefetch(manifest: Manifest) -> list[str]:
     """Returns the ids of the datasets and models that are now in the Hub's local cache."""
-    fetched = [task.config.hf_repo for task in load_tasks(manifest) if task.entry.revision]
-    for model in manifest.models:
+    fetched = [
+        task.config.hf_repo for task in load_tasks(manifest, to_run=False) if task.entry.revision
+    ]
+    for model in manifest.models_and_judge:
         config = model.model_args
         if config.is_sweep:
             continue

@@ -60,6 +60,7 @@ class AttemptRecord(Record):
     cached_requests: dict[str, int]
     missing_requests: int
     pending_units: list[int]
+    is_judging: bool = False  # then it has no results of its own
 
 
 class Pointer(Record):

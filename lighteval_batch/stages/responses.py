@@ -1,17 +1,45 @@
 """Puts a sample's answers together as the responses that metrics and details see."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import fields
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, replace
+from typing import Any
 
 from lighteval_batch.backends.reasoning import split_thoughts
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.requests import Answer
-from lighteval_batch.samples import ModelResponse
+from lighteval_batch.samples import ModelResponse, SamplingMethod
+from lighteval_batch.stages.scoring import Sample
+from lighteval_batch.stages.task_requests import UNCONDITIONED
 from lighteval_batch.stages.units import PlannedRequest
+from lighteval_batch.tasks.task import Task
 
+_DOC_SETTINGS = {
+    "generation_size": "max_new_tokens",
+    "stop_sequences": "stop",
+    "num_samples": "num_samples",
+}
 UNKNOWN_TOKEN = -1
 Answered = tuple[PlannedRequest, Answer]
+
+
+def samples_of(
+    task: Task, answered: list[Answered], config: ModelConfig, generation: dict[str, Any] | None
+) -> Iterator[Sample]:
+    groups: defaultdict[tuple[int, str], list[Answered]] = defaultdict(list)
+    for item, answer in answered:
+        groups[item.sample, item.method].append((item, answer))
+    settings = {name: generation[key] for name, key in _DOC_SETTINGS.items() if generation}
+    methods = task.methods
+    for index, doc in enumerate(task.docs):
+        responses = {m.value: build_response(groups.pop((index, m), []), config) for m in methods}
+        if unconditioned := groups.pop((index, UNCONDITIONED), None):
+            logprobs = build_response(unconditioned, config).logprobs
+            responses[SamplingMethod.LOGPROBS].unconditioned_logprobs = logprobs
+        # A copy: metrics write into `specific`, and the next model uses the same docs.
+        specific = doc.specific and dict(doc.specific)
+        yield Sample(replace(doc, specific=specific, **settings), responses)
 
 
 def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelResponse:
@@ -34,7 +62,7 @@ def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelRe
         ]
         if decoding := item.request.decoding:
             final_text, thoughts = split_thoughts(answer.text, tags, thinking=decoding.thinking)
-            final_texts.append(final_text)
+            final_texts.append(final_text if config.remove_reasoning_tags else answer.text)
             response.text.append(answer.text)
             response.reasonings.append(thoughts)
             response.output_tokens.append(answer.tokens)

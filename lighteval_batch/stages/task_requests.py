@@ -19,6 +19,7 @@ from lighteval_batch.tasks.task import Task
 logger = logging.getLogger(__name__)
 
 SAMPLES_AT_ONCE = 512
+UNCONDITIONED = "UNCONDITIONED"  # beside the sampling methods: the choices without their question
 _ONLY_WHEN_SAMPLING = ("top_k", "top_p", "min_p", "seed")
 
 
@@ -32,37 +33,38 @@ class TaskRequests:
             )
 
     def build(self) -> list[PlannedRequest]:
+        methods = [*self._task.methods, *[UNCONDITIONED] * self._task.needs_unconditioned]
         try:
-            planned = [item for method in self._task.methods for item in self._planned(method)]
+            planned = [item for method in methods for item in self._planned(method)]
         except InputError as error:
             raise InputError(f"{self._task.name}: {error}") from error
         self._warn_of_window(planned)
         return planned
 
-    def _planned(self, method: SamplingMethod) -> Iterator[PlannedRequest]:
+    def _planned(self, method: str) -> Iterator[PlannedRequest]:
         for start in range(0, len(self._task.docs), SAMPLES_AT_ONCE):
             docs = self._task.docs[start : start + SAMPLES_AT_ONCE]
             prompts = self._prompts(docs, method)
             for index, requests in enumerate(self._requests(docs, prompts, method)):
                 for order, request in enumerate(requests):
                     prompt = None if order else prompts[index]
-                    labels = start + index, docs[index].id, method.value, order, prompt
+                    labels = start + index, docs[index].id, str(method), order, prompt
                     yield PlannedRequest(request_key(request), *labels, request)
 
-    def _prompts(self, docs: list[Doc], method: SamplingMethod) -> list[str]:
+    def _prompts(self, docs: list[Doc], method: str) -> list[str]:
         system_prompt = self._config.system_prompt
         if method == SamplingMethod.PERPLEXITY:
             return [doc.query for doc in docs]
+        if method == UNCONDITIONED:
+            return [doc.unconditioned_query or "" for doc in docs]
         if self._encoder.uses_chat:
             return self._encoder.render_chat([chat_prompt(doc, system_prompt) for doc in docs])
         return [plain_prompt(doc, system_prompt) for doc in docs]
 
-    def _requests(
-        self, docs: list[Doc], prompts: list[str], method: SamplingMethod
-    ) -> list[list[Request]]:
+    def _requests(self, docs: list[Doc], prompts: list[str], method: str) -> list[list[Request]]:
         if method == SamplingMethod.PERPLEXITY:
             return self._encoder.rolling(prompts)
-        if method == SamplingMethod.LOGPROBS:
+        if method in (SamplingMethod.LOGPROBS, UNCONDITIONED):
             return self._encoder.scoring(prompts, [doc.choices or [] for doc in docs])
         assert self.generation
         fitted = self._encoder.generation(prompts, self.generation["max_new_tokens"])

@@ -17,12 +17,19 @@ class ShotPicker:
         draws: random.Random,
         *,
         same_rows: bool = False,
+        seed: int = 0,
     ) -> None:
+        if seed and selection == "sequential":
+            start = count * seed % max(len(pool), 1)
+            pool = pool[start:] + pool[:start]
+        elif seed and selection == "random":
+            pool = list(pool)
+            random.Random(seed).shuffle(pool)
         self._same_rows = same_rows
         self._pool, self._count, self._selection, self._draws = pool, count, selection, draws
         # One more than is needed, in case the sample itself is among them.
         self._spare = min(count + 1, len(pool))
-        self._fixed = _balanced(pool, self._spare) if selection == "balanced" else []
+        self._fixed = _balanced(pool, self._spare, seed) if selection == "balanced" else []
 
     def pick(self, sample: Doc) -> list[Doc]:
         """Never the sample itself or a copy of it: the next row of the pool takes its place."""
@@ -44,13 +51,13 @@ class ShotPicker:
                 return self._draws.sample(self._pool, self._spare)
             case "random_sampling_from_train":
                 return self._draws.sample(self._pool, min(self._count, len(self._pool)))
-        # `sequential` takes the pool in order. So does `random` with the first few-shot seed.
+        # `sequential` and `random` take the pool in its order.
         return self._fixed
 
 
-def _balanced(pool: list[Doc], count: int) -> list[Doc]:
+def _balanced(pool: list[Doc], count: int, seed: int) -> list[Doc]:
     """A row of each label in turn, the commonest labels first."""
-    draws = random.Random(0)
+    draws = random.Random(seed)
     by_label: defaultdict[str | int, list[Doc]] = defaultdict(list)
     for doc in pool:
         label = doc.fewshot_sorting_class

@@ -8,7 +8,7 @@ from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError, suggestion
 from lighteval_batch.metrics.builtin import find_metric
 from lighteval_batch.tasks.custom import load_custom_tasks
-from lighteval_batch.tasks.library import TASKS_TABLE
+from lighteval_batch.tasks.library import built_in_tasks
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
 
@@ -16,7 +16,10 @@ def select_tasks(
     entries: Sequence[TaskEntry], custom_tasks: Sequence[str]
 ) -> list[tuple[TaskEntry, LightevalTaskConfig]]:
     """One entry for each task, with groups expanded and the entry's choices applied."""
-    known = {config.name: config for config in TASKS_TABLE} | load_custom_tasks(custom_tasks)
+    custom, names = load_custom_tasks(custom_tasks), {e.name.removesuffix(":*") for e in entries}
+    known = built_in_tasks(names) | custom
+    if not names <= known.keys() | _groups(known).keys():
+        known = built_in_tasks() | custom
     groups = _groups(known)
     selected: dict[str, tuple[TaskEntry, LightevalTaskConfig]] = {}
     for entry in entries:

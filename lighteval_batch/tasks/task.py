@@ -15,6 +15,7 @@ from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError, describe, suggestion
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
+from lighteval_batch.tasks.checks import check_docs, check_gold, check_metrics
 from lighteval_batch.tasks.few_shot import ShotPicker
 from lighteval_batch.tasks.registry import select_tasks
 from lighteval_batch.tasks.sources import DataFile, Repository, Sources
@@ -30,6 +31,7 @@ class Task:
     config: LightevalTaskConfig
     docs: list[Doc]
     available_docs: int
+    seeds: int = 1  # `docs` holds every sample once for each, a seed after the other
 
     @property
     def name(self) -> str:
@@ -39,18 +41,29 @@ class Task:
     def methods(self) -> list[SamplingMethod]:
         return _methods(self.config)
 
+    @property
+    def needs_unconditioned(self) -> bool:
+        return any(metric.computation.needs_unconditioned for metric in self.config.metrics)
+
     def generation_settings(self, model: GenerationParameters, *, chat: bool) -> dict[str, Any]:
         """Each setting comes from the task entry, else the model config, else the task."""
         size = self.config.generation_size or 0
+        neediest = max(self.config.metrics, key=lambda metric: metric.computation.num_samples())
+        needed = neediest.computation.num_samples()
         defaults = {
             "max_new_tokens": size if size > 0 else None,
             "stop": [] if chat else as_list(self.config.stop_sequence),
-            "num_samples": max(as_list(self.config.num_samples), default=1),
+            "num_samples": max([needed, *as_list(self.config.num_samples)]),
             "temperature": 0.0,
             "repetition_penalty": 1.0,
             "seed": 0,
         }
         settings = defaults | self.config.sampling.chosen() | model.chosen() | self.entry.chosen()
+        if settings["num_samples"] < needed:
+            raise InputError(
+                f"{self.name}: The metric {neediest.names[0]} needs {needed} samples of each row, "
+                f"and num_samples is {settings['num_samples']}."
+            )
         if settings["num_samples"] != 1 and not settings["temperature"]:
             raise InputError(
                 f"{self.name}: {settings['num_samples']} samples at temperature 0 would all be "
@@ -62,9 +75,11 @@ class Task:
     def prompts_digest(self) -> str:
         """Covers every text that a request is built from, and no metric or gold."""
         digest = xxhash.xxh3_128(repr(self.methods).encode())
-        scored = SamplingMethod.LOGPROBS in self.methods
+        scored, unconditioned = SamplingMethod.LOGPROBS in self.methods, self.needs_unconditioned
         for doc in self.docs:
             texts = [doc.id, doc.query, doc.instruction, *(as_list(doc.choices) if scored else [])]
+            texts += [doc.unconditioned_query] if unconditioned else []
+            texts += [text for turn in doc.messages or () for text in turn.values()]
             for shot in doc.fewshot_samples:
                 texts += [shot.query, shot.instruction, shot.get_golds()[0]]
             digest.update(repr([None if text is None else len(text) for text in texts]).encode())
@@ -72,13 +87,15 @@ class Task:
         return digest.hexdigest()
 
 
-def load_tasks(manifest: Manifest) -> list[Task]:
+def load_tasks(manifest: Manifest, *, to_run: bool = True) -> list[Task]:
     selected = select_tasks(manifest.tasks, manifest.custom_tasks)
     sources = Sources(manifest.datasets_dir)
     tasks = []
     for entry, config in selected:
         try:
-            tasks.append(_load(entry, config, sources, entry.max_samples or manifest.max_samples))
+            if to_run:
+                check_metrics(config.metrics, manifest)
+            tasks.append(_load(entry, config, sources, manifest))
         except InputError as error:
             raise InputError(f"{entry.task}: {error}") from error
     return tasks
@@ -89,7 +106,7 @@ def _methods(config: LightevalTaskConfig) -> list[SamplingMethod]:
 
 
 def _load(
-    entry: TaskEntry, config: LightevalTaskConfig, sources: Sources, limit: int | None
+    entry: TaskEntry, config: LightevalTaskConfig, sources: Sources, manifest: Manifest
 ) -> Task:
     source = sources.open(config.hf_repo, entry.revision or config.hf_revision)
     available = _read_docs(config, source, config.evaluation_splits, shots=False)
@@ -97,21 +114,25 @@ def _load(
         raise InputError("Its dataset has no rows to evaluate.")
     draws = random.Random(SAMPLE_ORDER_SEED)
     draws.shuffle(available)
-    docs, methods = available[:limit], _methods(config)
+    docs, methods = available[: entry.max_samples or manifest.max_samples], _methods(config)
     for doc in docs:
-        _check(doc, config, methods)
         doc.task_name, doc.sampling_methods = entry.task, methods
-    _check_contest(docs, config)
+    check_docs(docs, config.metrics)
+    seeds = (entry.num_fewshot_seeds or manifest.num_fewshot_seeds) if entry.shots else 1
     if entry.shots:
         if methods == [SamplingMethod.PERPLEXITY]:
             raise InputError(f"Perplexity takes no shots. Write '{entry.name}|0'.")
         pool, same_rows = _shots_pool(config, source, sources)
         selection = config.few_shots_select or "balanced"
-        picker = ShotPicker(pool, entry.shots, selection, draws, same_rows=same_rows)
+        pickers = [
+            ShotPicker(pool, entry.shots, selection, draws, same_rows=same_rows, seed=seed)
+            for seed in range(seeds)
+        ]
+        docs += [replace(doc, fewshot_seed=seed) for seed in range(1, seeds) for doc in docs]
         for doc in docs:
-            doc.fewshot_samples = picker.pick(doc)
+            doc.fewshot_samples = pickers[doc.fewshot_seed].pick(doc)
     pinned = entry.model_copy(update={"revision": source.commit})
-    return Task(pinned, replace(config, hf_revision=source.commit), docs, len(available))
+    return Task(pinned, replace(config, hf_revision=source.commit), docs, len(available), seeds)
 
 
 def _shots_pool(
@@ -122,7 +143,7 @@ def _shots_pool(
     split = config.shots_split() or ("train" if config.few_shots_dataset else None)
     pool = _read_docs(config, own, [split] if split else config.evaluation_splits, shots=True)
     for doc in pool:
-        _check_gold(doc, "few-shot row")
+        check_gold(doc, "few-shot row")
     same_split = isinstance(own, DataFile) or not split or split in config.evaluation_splits
     return pool, own is source and same_split
 
@@ -173,33 +194,3 @@ def _seeded() -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
-
-
-def _check(doc: Doc, config: LightevalTaskConfig, methods: list[SamplingMethod]) -> None:
-    if SamplingMethod.LOGPROBS in methods and not (
-        doc.choices and all(isinstance(choice, str) and choice for choice in doc.choices)
-    ):
-        raise InputError(f"Row {doc.id} (counted from 0) needs choices that are non-empty text.")
-    if any(metric.needs_gold for metric in config.metrics):
-        _check_gold(doc, "row")
-
-
-def _check_contest(docs: list[Doc], config: LightevalTaskConfig) -> None:
-    """A generative task's only choices are its golds, so the likeliest would always be right."""
-    ranking = [m for m in config.metrics if m.needs_gold and m.category == SamplingMethod.LOGPROBS]
-    if ranking and all(len(doc.choices or []) == len(as_list(doc.gold_index)) for doc in docs):
-        raise InputError(
-            f"The metric {ranking[0].metric_name} needs wrong choices beside the gold, and no row "
-            "has any. Use em, or give the task choices."
-        )
-
-
-def _check_gold(doc: Doc, kind: str) -> None:
-    indexes, count = as_list(doc.gold_index), len(doc.choices or [])
-    if not indexes or not all(index in range(count) for index in indexes):
-        raise InputError(
-            f"The {kind} {doc.id} (counted from 0) has no gold: its gold index is "
-            f"{doc.gold_index}, and it has {count} choices."
-        )
-    if not all(isinstance(gold, str) for gold in doc.get_golds()):
-        raise InputError(f"The gold of the {kind} {doc.id} (counted from 0) must be text.")

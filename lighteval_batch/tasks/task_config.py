@@ -30,6 +30,8 @@ class LightevalTaskConfig:
     num_samples: int | Sequence[int] | None = None
     sampling: TaskSampling = field(default_factory=TaskSampling)
     version: int = 0
+    source: str = ""  # the benchmark's authors and year
+    licence: str = ""  # of its data
 
     def __post_init__(self) -> None:
         self.metrics = tuple(as_list(self.metrics))

@@ -49,10 +49,10 @@ def load_yaml_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
 def _to_config(task: YamlTask) -> LightevalTaskConfig:
     metrics = [find_metric(name) for name in task.metrics or ["acc" if task.choices else "em"]]
     for metric in metrics:
-        if metric.needs_gold and task.gold is None:
-            raise InputError(f"The metric {metric.metric_name} needs the key 'gold'.")
+        if metric.computation.needs_gold and task.gold is None:
+            raise InputError(f"The metric {metric.names[0]} needs the key 'gold'.")
         if metric.category == SamplingMethod.LOGPROBS and not task.choices:
-            raise InputError(f"The metric {metric.metric_name} needs the key 'choices'.")
+            raise InputError(f"The metric {metric.names[0]} needs the key 'choices'.")
     return LightevalTaskConfig(
         name=task.name,
         prompt_function=YamlPrompt(task),

@@ -1,5 +1,7 @@
 """One task's details as typed Arrow structs, with the same fields for every kind of task."""
 
+import json
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -24,6 +26,7 @@ _DOC_FIELDS = _SHOT_FIELDS | {
     "fewshot_sorting_class": pa.string(),
     "task_name": pa.string(),
     "fewshot_samples": pa.list_(pa.struct(_SHOT_FIELDS)),
+    "fewshot_seed": pa.int64(),
     "sampling_methods": _TEXTS,
     "generation_size": pa.int64(),
     "stop_sequences": _TEXTS,
@@ -38,10 +41,18 @@ _RESPONSE_FIELDS = {
     "reasonings": _TEXTS,
     "finish_reasons": _TEXTS,
     "logprobs": pa.list_(pa.float64()),
+    "unconditioned_logprobs": pa.list_(pa.float64()),
     "argmax_logits_eq_gold": pa.list_(pa.bool_()),
     "truncated_tokens_count": pa.int64(),
     "padded_tokens_count": pa.int64(),
 }
+
+
+@dataclass(frozen=True)
+class Detail:
+    doc: Doc
+    model_response: ModelResponse
+    metric: dict[str, Any]
 
 
 class DetailsTable:
@@ -65,6 +76,12 @@ class DetailsTable:
             self._docs.append(pa.array(docs, pa.struct(_DOC_FIELDS)))
             self._responses.append(pa.array(responses, pa.struct(_RESPONSE_FIELDS)))
             self._rows = []
+
+    def details(self) -> list[Detail]:
+        self.pack()
+        docs = (_doc(row) for chunk in self._docs for row in chunk.to_pylist())
+        responses = (ModelResponse(**row) for chunk in self._responses for row in chunk.to_pylist())
+        return list(map(Detail, docs, responses, self._metrics))
 
     def table(self, column_names: list[str]) -> pa.Table:
         self.pack()
@@ -100,6 +117,14 @@ def _doc_row(doc: Doc) -> dict[str, Any]:
             "fewshot_samples": [_shot_row(shot) for shot in doc.fewshot_samples],
         }
     )
+
+
+def _doc(row: dict[str, Any]) -> Doc:
+    if len(golds := row.pop("gold_indexes")) > 1:
+        row["gold_index"] = golds
+    row["specific"] = row["specific"] and json.loads(row["specific"])
+    row["fewshot_samples"] = [Doc(**shot) for shot in row["fewshot_samples"]]
+    return Doc(**row)
 
 
 def _metric_column(values: list[Any]) -> pa.Array:

@@ -2,22 +2,23 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from importlib.metadata import version
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
 from xxhash import xxh64_hexdigest
 
 from lighteval_batch.backends.model_files import Pins
-from lighteval_batch.config.manifest import ModelEntry
+from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.config.text import public_url
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.metrics.metric import Metric
-from lighteval_batch.metrics.statistics import error_of_average, standard_error
+from lighteval_batch.metrics.statistics import error_of_average, score_and_error
 from lighteval_batch.samples import Doc, ModelResponse
 from lighteval_batch.tasks.task import Task
-from lighteval_batch.tracking.details_table import DetailsTable
+from lighteval_batch.tracking.details_table import Detail, DetailsTable
 
 _HASHES = ("hash_examples", "hash_full_prompts", "hash_input_tokens", "hash_cont_tokens")
 
@@ -38,12 +39,16 @@ class GeneralConfigLogger:
             "model_config": model.model_args.model_dump(mode="json"),
         }
 
-    def log_run_info(self, run_id: str, start_time: float, max_samples: int | None) -> None:
+    def log_judge(self, judge: ModelEntry, pins: Pins, model_hash: str) -> None:
+        identity = {"model_name": judge.name, "model_sha": pins.weights_sha}
+        self._values["judge"] = identity | {"model_hash": model_hash, "backend": judge.backend}
+
+    def log_run_info(self, run_id: str, start_time: float, manifest: Manifest) -> None:
         end_time = time.time()
         self._values |= {
             "job_id": run_id,
-            "num_fewshot_seeds": 1,
-            "max_samples": max_samples,
+            "num_fewshot_seeds": manifest.num_fewshot_seeds,
+            "max_samples": manifest.max_samples,
             "start_time": start_time,
             "end_time": end_time,
             "total_evaluation_time_secondes": str(end_time - start_time),
@@ -59,15 +64,19 @@ class GeneralConfigLogger:
 
 class DetailsLogger:
     def __init__(self) -> None:
-        self.details: defaultdict[str, DetailsTable] = defaultdict(DetailsTable)
+        self.tables: defaultdict[str, DetailsTable] = defaultdict(DetailsTable)
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._hashes: defaultdict[str, list[list[str]]] = defaultdict(list)
+
+    @property
+    def details(self) -> dict[str, list[Detail]]:
+        return {name: table.details() for name, table in self.tables.items()}
 
     def log(
         self, task_name: str, doc: Doc, model_response: ModelResponse, metrics: dict[str, Any]
     ) -> None:
         response = model_response
-        self.details[task_name].add(doc, response, metrics)
+        self.tables[task_name].add(doc, response, metrics)
         hashed = doc.query, response.input, response.input_tokens, response.output_tokens
         self._hashes[task_name].append([_hash(str(value)) for value in hashed])
         answers = (doc.specific or {}).get("extracted_predictions", response.final_text)
@@ -79,12 +88,13 @@ class DetailsLogger:
             non_padded=int(response.padded_tokens_count == 0),
             length_limited=response.finish_reasons.count("length"),
             no_answer=sum(answer is None or not str(answer).strip() for answer in answers),
+            **{name: (doc.specific or {}).get(name, 0) for name in ("timed_out", "no_verdict")},
         )
 
     def log_requests(self, task_name: str, **counts: int) -> None:
         """Call when the task's samples are all logged."""
         self._counts[task_name].update(counts)
-        self.details[task_name].pack()
+        self.tables[task_name].pack()
 
     def summaries(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Of each task, and of all together."""
@@ -116,9 +126,9 @@ class MetricsLogger:
         for name, value in metrics.items():
             self.metrics_values[task_name][name].append(value)
 
-    def aggregate(self, metrics: dict[str, Sequence[Metric]]) -> dict[str, dict[str, float]]:
+    def aggregate(self, scored: dict[str, Task]) -> dict[str, dict[str, float]]:
         """Each task, each group of tasks, and all. Averages weigh tasks alike."""
-        tasks = {name: self._task_scores(name, metrics[name]) for name in self.metrics_values}
+        tasks = {name: self._task_scores(scored[name]) for name in self.metrics_values}
         groups = defaultdict(list)
         for name, scores in tasks.items():
             task, _, shots = name.rpartition("|")
@@ -126,16 +136,16 @@ class MetricsLogger:
         averages = {name: _average(group) for name, group in groups.items() if len(group) > 1}
         return tasks | averages | {"all": _average(list(tasks.values()))}
 
-    def _task_scores(self, task_name: str, metrics: Sequence[Metric]) -> dict[str, float]:
+    def _task_scores(self, task: Task) -> dict[str, float]:
         scores = {}
-        for metric in metrics:
-            name, values = metric.metric_name, self.metrics_values[task_name][metric.metric_name]
+        aggregations = (metric.get_corpus_aggregations().items() for metric in task.config.metrics)
+        for name, aggregation in chain.from_iterable(aggregations):
             try:
-                scores[name] = float(metric.aggregation(values))
-                error = standard_error(metric.aggregation, values)
+                values = self.metrics_values[task.name][name]
+                scores[name], error = score_and_error(aggregation, values, task.seeds)
             except Exception as cause:
                 raise EvaluationError(
-                    f"{task_name}: Aggregating the metric {name} raised {describe(cause)}. "
+                    f"{task.name}: Aggregating the metric {name} raised {describe(cause)}. "
                     "The model's answers are saved."
                 ) from cause
             if error is not None:
@@ -165,11 +175,11 @@ class VersionsLogger:
 class TaskConfigLogger:
     def __init__(self) -> None:
         self.tasks_configs: dict[str, dict[str, Any]] = {}
-        self.metrics: dict[str, Sequence[Metric]] = {}
+        self.tasks: dict[str, Task] = {}
 
     def log(self, task: Task, generation: dict[str, Any] | None) -> None:
         config, settings = task.config, generation or {}
-        self.metrics[task.name] = config.metrics
+        self.tasks[task.name] = task
         self.tasks_configs[task.name] = {
             "name": config.name,
             "prompt_function": _name_of(config.prompt_function),
@@ -182,13 +192,14 @@ class TaskConfigLogger:
             "few_shots_dataset": config.few_shots_dataset and public_url(config.few_shots_dataset),
             "few_shots_select": config.few_shots_select,
             "num_fewshots": task.entry.shots,
+            "num_fewshot_seeds": task.seeds,
             "generation_size": settings.get("max_new_tokens"),
             "stop_sequence": settings.get("stop"),
             "num_samples": settings.get("num_samples"),
             "generation_parameters": generation,
             "metrics": [_describe_metric(metric) for metric in config.metrics],
             "original_num_docs": task.available_docs,
-            "effective_num_docs": len(task.docs),
+            "effective_num_docs": len(task.docs) // task.seeds,
             "version": config.version,
         }
 
@@ -203,6 +214,8 @@ def _describe_metric(metric: Metric) -> dict[str, Any]:
     }
 
 
-def _name_of(function: object) -> str:
+def _name_of(function: object) -> Any:
+    if isinstance(function, dict):
+        return {name: _name_of(member) for name, member in function.items()}
     function = getattr(function, "func", function)  # a partial's function
     return getattr(function, "__name__", type(function).__name__)

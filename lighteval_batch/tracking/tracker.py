@@ -1,11 +1,15 @@
 """Writes one model's results and details from what the five loggers have collected."""
 
 import json
-from typing import Any, Literal
+import os
+from typing import Any, Literal, Self
 
 import pyarrow.parquet as pq
 
-from lighteval_batch.storage import FORMAT_VERSION, Folder, safe_name, safe_path
+from lighteval_batch.config.outputs import Outputs
+from lighteval_batch.errors import InputError
+from lighteval_batch.storage import FORMAT_VERSION, Folder
+from lighteval_batch.tracking.hub_push import push
 from lighteval_batch.tracking.loggers import (
     DetailsLogger,
     GeneralConfigLogger,
@@ -13,6 +17,7 @@ from lighteval_batch.tracking.loggers import (
     TaskConfigLogger,
     VersionsLogger,
 )
+from lighteval_batch.tracking.paths import details_folder, details_name, results_path
 from lighteval_batch.tracking.strict_json import strict_json
 
 _COLUMNS = {
@@ -21,42 +26,95 @@ _COLUMNS = {
 }
 
 
-def results_path(model_name: str, date: str) -> str:
-    return f"results/{safe_path(model_name)}/results_{date}.json"
+class _ByTask(dict[str, Any]):
+    """Its keys are `task:shots`, as in lighteval. The files' `task|shots` finds them too."""
+
+    def __missing__(self, key: str) -> Any:
+        if "|" not in key:
+            raise KeyError(key)
+        return self[key.replace("|", ":")]
 
 
 class EvaluationTracker:
     def __init__(
-        self, output_dir: str, *, details_columns: Literal["dunder", "bare"] = "dunder"
+        self,
+        output_dir: str | os.PathLike[str],
+        results_path_template: str | None = None,
+        save_details: bool = True,
+        push_to_hub: bool = False,
+        *,
+        hub_results_org: str | None = None,
+        public: bool = False,
+        details_columns: Literal["dunder", "bare"] = "dunder",
+        push_to_tensorboard: bool = False,
+        use_wandb: bool = False,
     ) -> None:
-        self._output, self._columns = Folder(output_dir), _COLUMNS[details_columns]
+        if push_to_tensorboard or use_wandb:
+            raise InputError("push_to_tensorboard and use_wandb are not supported.")
+        settings = {
+            "output_dir": output_dir,
+            "results_path_template": results_path_template,
+            "save_details": save_details,
+            "push_to_hub": push_to_hub,
+            "hub_results_org": hub_results_org or None,
+            "public": public,
+            "details_columns": details_columns,
+        }
+        self.outputs = Outputs.parse(settings, "EvaluationTracker")
+        self.start("")
+
+    @classmethod
+    def of(cls, outputs: Outputs) -> Self:
+        return cls(**{name: getattr(outputs, name) for name in Outputs.model_fields})
+
+    def start(self, date: str) -> None:
+        """Forget the last evaluation: a training loop uses one tracker for many."""
+        self._date, self._results = date, b""
         self.general_config_logger = GeneralConfigLogger()
         self.details_logger = DetailsLogger()
         self.metrics_logger = MetricsLogger()
         self.versions_logger = VersionsLogger()
         self.task_config_logger = TaskConfigLogger()
 
+    @property
+    def results(self) -> dict[str, Any]:
+        """What the results file holds."""
+        if not self._results:
+            raise InputError("There are no results yet. Call the pipeline's evaluate() first.")
+        return json.loads(self._results)
+
     def generate_final_dict(self) -> dict[str, Any]:
-        summary_tasks, summary_general = self.details_logger.summaries()
         return {
-            "config_general": {"format_version": FORMAT_VERSION}
-            | self.general_config_logger.section(),
-            "results": self.metrics_logger.aggregate(self.task_config_logger.metrics),
+            name: _ByTask({key.replace("|", ":"): value for key, value in section.items()})
+            for name, section in self.results.items()
+        }
+
+    def write(self) -> str:
+        """Details come first, so a results file always has its own. Returns its URL."""
+        summary_tasks, summary_general = self.details_logger.summaries()
+        general = self.general_config_logger.section()
+        results = {
+            "config_general": {"format_version": FORMAT_VERSION} | general,
+            "results": self.metrics_logger.aggregate(self.task_config_logger.tasks),
             "versions": self.versions_logger.versions,
             "config_tasks": self.task_config_logger.tasks_configs,
             "summary_tasks": summary_tasks,
             "summary_general": summary_general,
         }
+        self._results = strict_json(results, indent=2)
+        outputs, model_name, date = self.outputs, general["model_name"], self._date
+        output = Folder(outputs.output_dir)
+        if outputs.save_details or outputs.push_to_hub:
+            folder = output / details_folder(model_name, date)
+            for task_name, details in self.details_logger.tables.items():
+                table = details.table(_COLUMNS[outputs.details_columns])
+                with folder.writing(details_name(task_name, date)) as file:
+                    pq.write_table(table, file, compression="zstd")
+        output.write(path := results_path(outputs, model_name, date), self._results)
+        return output.url_of(path)
 
-    def save(self, date: str) -> tuple[str, dict[str, Any]]:
-        """Details come first, so a results file always has its own. Returns its URL and content."""
-        results = self.generate_final_dict()
-        model_name = results["config_general"]["model_name"]
-        model = safe_path(model_name)
-        for task_name, details in self.details_logger.details.items():
-            name = f"details/{model}/{date}/details_{safe_name(task_name)}_{date}.parquet"
-            with self._output.writing(name) as file:
-                pq.write_table(details.table(self._columns), file, compression="zstd")
-        name, content = results_path(model_name, date), strict_json(results, indent=2)
-        self._output.write(name, content)
-        return self._output.url_of(name), json.loads(content)
+    def save(self) -> None:
+        """The files are already written. Pushes them, if that was asked for."""
+        model_name = self.results["config_general"]["model_name"]
+        if self.outputs.push_to_hub:
+            push(self.outputs, model_name, self._date)

@@ -9,6 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.job import Deliver
+from lighteval_batch.backends.loaded import LoadedCheckpoint
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.backends.transformers.architectures import supports_tree
 from lighteval_batch.backends.transformers.cpu_tuning import keep_freed_memory
@@ -34,8 +35,9 @@ class TransformersBackend:
 
     @classmethod
     def load(cls, config: TransformersModelConfig, files: ModelFiles) -> Self:
-        model = _load_model(config, files)
-        if model.device.type == "cpu":
+        if isinstance(files.weights, LoadedCheckpoint):
+            model = files.weights.twin()
+        elif (model := _load_model(config, files)).device.type == "cpu":
             keep_freed_memory()
         rules = StopRules(files.tokenizer, files.end_tokens(), config)
         return cls(model, rules, Limits.default(model.device, config.batch_size))

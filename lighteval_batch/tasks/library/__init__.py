@@ -1,9 +1,21 @@
-"""The built-in tasks. A benchmark's prompt is part of its definition, and is kept to the letter."""
+"""The built-in tasks. A benchmark's prompt is part of its definition, and is kept to the letter.
 
-from lighteval_batch.tasks.library import arc, gsm8k, hellaswag, mmlu, wikitext, winogrande
+Each module lists its tasks in TASKS_TABLE.
+"""
 
-TASKS_TABLE = [
-    task
-    for module in (arc, gsm8k, hellaswag, mmlu, wikitext, winogrande)
-    for task in module.TASKS_TABLE
-]
+import pkgutil
+from collections.abc import Iterable
+from importlib import import_module
+
+from lighteval_batch.tasks.task_config import LightevalTaskConfig
+
+
+def built_in_tasks(names: Iterable[str] | None = None) -> dict[str, LightevalTaskConfig]:
+    """Given names, only the tasks of the modules that those start with, which is quicker."""
+    modules = [module.name for module in pkgutil.iter_modules(__path__)]
+    if names is not None:
+        modules = sorted(
+            {module for name in names for module in modules if name.startswith(module)}
+        )
+    tables = (getattr(import_module(f"{__name__}.{name}"), "TASKS_TABLE", ()) for name in modules)
+    return {config.name: config for table in tables for config in table}

@@ -1,0 +1,94 @@
+"""The commands and their arguments."""
+
+import argparse
+import os
+from typing import Any
+
+from lighteval_batch.cli.lighteval_flags import BACKENDS, add_lighteval_flags
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="lighteval-batch",
+        description="LLM evaluation as a batch job.",
+        epilog="Exit codes: 0 done, 1 failed, 2 bad input, 3 incomplete.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(name: str, summary: str) -> argparse.ArgumentParser:
+        command = _add_command(commands, name, summary)
+        if name not in BACKENDS:
+            command.add_argument("target", metavar="MANIFEST", help="a manifest, or a run's URL")
+        command.add_argument(
+            "--set",
+            action="append",
+            default=[],
+            metavar="KEY.PATH=VALUE",
+            help="override a key of the manifest; may be repeated",
+        )
+        return command
+
+    run = add("run", "Plan, work and merge on the manifest's executor, then print the results.")
+    run.add_argument("--detach", action="store_true", help="return once the cluster has the jobs")
+    add("plan", "Check the manifest, build every request and open an attempt.")
+    work = add("work", "Answer one shard's requests, then help the other shards.")
+    work.add_argument(
+        "--shard",
+        type=_index,
+        default=os.environ.get("SLURM_ARRAY_TASK_ID")
+        or os.environ.get("JOB_COMPLETION_INDEX")
+        or 0,
+        help="default: SLURM_ARRAY_TASK_ID, JOB_COMPLETION_INDEX or 0",
+    )
+    work.add_argument("--shards", type=_index, help="how many shards run; default: as planned")
+    work.add_argument("--replica", type=_index, help="run only this replica; default: all")
+    add("merge", "Score the answers and write results and details.")
+    add("push", "Put the latest results and details on the Hugging Face Hub.")
+    add("render", "Print the Kubernetes Jobs or sbatch scripts that run would submit.")
+    add("prefetch", "Download weights and datasets, for nodes without internet.")
+    add("status", "Show each model's and shard's state, progress and time left.")
+    logs = add("logs", "Print the jobs' logs.")
+    logs.add_argument("--shard", type=_index, help="default: all jobs")
+    add("cancel", "End the jobs. Saved answers are kept.")
+    for name, backend in BACKENDS.items():
+        command = add(
+            name, f"lighteval's command of this name: run on {backend}, with no manifest."
+        )
+        command.set_defaults(detach=False)
+        add_lighteval_flags(command)
+    _add_task_commands(commands.add_parser("tasks", help="List tasks, or show their prompts."))
+    task = add("slurm-task", "What an sbatch script runs: one task of an array.")
+    task.add_argument(
+        "--offset", type=_index, default=0, help="the shard of the array's first task"
+    )
+    task.add_argument("--shards", type=_index, help="default: the array's size")
+    commands.add_parser("schema", help="Print the manifest's JSON Schema.").set_defaults(
+        debug=False
+    )
+    return parser
+
+
+def _add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    command = commands.add_parser(name, help=summary, description=summary)
+    command.add_argument("--json", action="store_true", help="print one JSON value on stdout")
+    command.add_argument("--debug", action="store_true", help="show tracebacks")
+    return command
+
+
+def _add_task_commands(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    listing = _add_command(actions, "list", "List tasks with their metrics, source and licence.")
+    listing.add_argument("text", nargs="?", default="", help="only names that hold this")
+    show = _add_command(actions, "show", "Print the prompts that a model would get.")
+    show.add_argument("task", metavar="TASK", help="name|shots")
+    show.add_argument("--samples", type=int, default=1, help="how many of each task; default: 1")
+    show.add_argument("--chat", action="store_true", help="as the messages for a chat template")
+    show.add_argument("--datasets-dir", help="a local mirror of the Hub's datasets")
+    for action in listing, show:
+        action.add_argument("--custom-tasks", action="append", default=[], metavar="PATH")
+
+
+def _index(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)

@@ -1,0 +1,47 @@
+"""`tasks list` and `tasks show`."""
+
+import json
+import sys
+from argparse import Namespace
+from contextlib import redirect_stdout
+
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.text import absolute
+from lighteval_batch.tasks import preview
+from lighteval_batch.tracking.score_table import print_table
+
+
+def list_tasks(options: Namespace) -> int:
+    with redirect_stdout(sys.stderr):
+        rows = preview.list_tasks(options.text, list(map(absolute, options.custom_tasks)))
+    if options.json:
+        print(json.dumps(rows, indent=2))
+    elif rows:
+        cells = ((row | {"metrics": ", ".join(row["metrics"])}).values() for row in rows)
+        print_table([key.title() for key in rows[0]], cells)
+    return 0
+
+
+def show_tasks(options: Namespace) -> int:
+    keys = {
+        "models": [{"model_args": {"model_name": "none"}}],
+        "tasks": options.task,
+        "max_samples": options.samples,
+        "custom_tasks": options.custom_tasks,
+        "datasets_dir": options.datasets_dir,
+    }
+    with redirect_stdout(sys.stderr):
+        rows = preview.show_tasks(Manifest.parse(keys, "tasks show"), chat=options.chat)
+    if options.json:
+        print(json.dumps(rows, indent=2))
+        return 0
+    for row in rows:
+        prompt = row["prompt"]
+        print("==> {task}, row {row} <==".format_map(row))
+        print(
+            prompt if isinstance(prompt, str) else json.dumps(prompt, ensure_ascii=False, indent=2)
+        )
+        for key in ("choices", "golds"):
+            if row[key]:
+                print(f"--> {key}: {json.dumps(row[key], ensure_ascii=False)}")
+    return 0

@@ -1,0 +1,61 @@
+"""What a task's metrics need of the manifest and of each row, found before any model runs."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.errors import InputError
+from lighteval_batch.metrics.judge import JudgeLLM
+from lighteval_batch.metrics.metric import Metric
+from lighteval_batch.samples import Doc, SamplingMethod, as_list
+
+
+def check_metrics(metrics: Sequence[Metric], manifest: Manifest) -> None:
+    [(name, uses)] = Counter(name for metric in metrics for name in metric.names).most_common(1)
+    if uses > 1:
+        raise InputError(f"Two of its metrics are named {name!r}, and its results have one key.")
+    for metric in metrics:
+        name, computation = metric.names[0], metric.computation
+        if computation.runs_code and not manifest.allow_code_execution:
+            raise InputError(
+                f"The metric {name} runs programs that the model wrote, in a sandbox. "
+                "Set allow_code_execution: true to allow that."
+            )
+        if isinstance(computation, JudgeLLM) and not manifest.judge:
+            raise InputError(f"The metric {name} needs a model as judge. Name one under 'judge'.")
+        computation.check()
+
+
+def check_docs(docs: list[Doc], metrics: Sequence[Metric]) -> None:
+    scoring = [metric for metric in metrics if metric.category == SamplingMethod.LOGPROBS]
+    needs_gold = any(metric.computation.needs_gold for metric in metrics)
+    needs_unconditioned = any(metric.computation.needs_unconditioned for metric in metrics)
+    for doc in docs:
+        if scoring and not (doc.choices and all(isinstance(c, str) and c for c in doc.choices)):
+            raise InputError(
+                f"Row {doc.id} (counted from 0) needs choices that are non-empty text."
+            )
+        if needs_unconditioned and doc.unconditioned_query is None:
+            raise InputError(
+                f"Row {doc.id} (counted from 0) needs an unconditioned_query, for PMI."
+            )
+        if needs_gold:
+            check_gold(doc, "row")
+    # A generative task's only choices are its golds, so the likeliest would always be right.
+    ranking = [metric for metric in scoring if metric.computation.ranks_choices]
+    if ranking and all(len(doc.choices or []) == len(as_list(doc.gold_index)) for doc in docs):
+        raise InputError(
+            f"The metric {ranking[0].names[0]} needs wrong choices beside the gold, and no row "
+            "has any. Use em, or give the task choices."
+        )
+
+
+def check_gold(doc: Doc, kind: str) -> None:
+    indexes, count = as_list(doc.gold_index), len(doc.choices or [])
+    if not indexes or not all(index in range(count) for index in indexes):
+        raise InputError(
+            f"The {kind} {doc.id} (counted from 0) has no gold: its gold index is "
+            f"{doc.gold_index}, and it has {count} choices."
+        )
+    if not all(isinstance(gold, str) for gold in doc.get_golds()):
+        raise InputError(f"The gold of the {kind} {doc.id} (counted from 0) must be text.")

@@ -1,0 +1,131 @@
+"""The Python API, and lighteval's command lines."""
+
+import json
+import re
+import subprocess
+import sys
+
+import fsspec
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from lighteval_batch import (
+    EvaluationTracker,
+    InputError,
+    ParallelismManager,
+    Pipeline,
+    PipelineParameters,
+    TransformersModel,
+    TransformersModelConfig,
+)
+from tests.conftest import ROOT
+
+
+def pipeline(project, tracker=None, model=None, **parameters):
+    project.save()
+    config = TransformersModelConfig(**project.model_args, cache_dir=project.folder / "cache")
+    parameters = PipelineParameters(
+        ParallelismManager.ACCELERATE, project.folder / "tasks.yaml", **parameters
+    )
+    tracker = tracker or EvaluationTracker(project.folder / "api")
+    return Pipeline("pick|2,say|0", parameters, tracker, config, model)
+
+
+def logprobs(evaluated):
+    return [detail.model_response.logprobs for detail in evaluated.get_details()["pick|2"]]
+
+
+def cached(evaluated):
+    return evaluated.get_results()["summary_general"]["cached_requests"]
+
+
+def test_a_pipeline_gives_the_commands_results(project, capsys):
+    expected = project.run("max_samples=6")
+    url = f"memory://{project.folder.name}"
+    tracker = EvaluationTracker(url, "{output_dir}/scores/{model}", save_details=False)
+    evaluated = pipeline(project, tracker, max_samples=6)
+    with pytest.raises(InputError, match="evaluate"):
+        evaluated.get_results()
+    evaluated.evaluate()
+    evaluated.save_and_push_results()
+    evaluated.show_results()
+
+    scores = evaluated.get_results()["results"]
+    assert scores["pick:2"] == scores["pick|2"] == expected.scores["pick|2"]
+    assert logprobs(evaluated) == expected.responses("pick|2", "logprobs")
+    assert len(evaluated.get_details()["pick|2"][0].doc.fewshot_samples) == 2
+    assert "pick|2" in capsys.readouterr().out
+    [file] = fsspec.open_files(f"{url}/scores/*/results_*.json")
+    assert json.loads(file.open().read()) == tracker.results
+    assert not fsspec.open_files(f"{url}/details/**")
+
+
+def test_a_loaded_model_is_left_as_it_is_and_never_answered_from_a_stale_cache(project, tiny_model):
+    model = AutoModelForCausalLM.from_pretrained(tiny_model, attention_dropout=0.5).train()
+    layers = [type(layer) for layer in model.modules()]
+    evaluated = pipeline(project, model=torch.compile(model))
+    evaluated.evaluate()
+    before = logprobs(evaluated)
+    assert before == [pytest.approx(row) for row in project.run().responses("pick|2", "logprobs")]
+    evaluated.evaluate()
+    assert cached(evaluated) == 20 and len(logprobs(evaluated)) == 10
+    assert model.training and layers == [type(layer) for layer in model.modules()]
+
+    batch = torch.tensor([[5, 6, 7]])
+    model(batch, labels=batch).loss.backward()
+    torch.optim.SGD(model.parameters(), 0.1).step()
+    evaluated = pipeline(project, model=TransformersModel.from_model(model, evaluated.model_config))
+    evaluated.evaluate()
+    assert cached(evaluated) == 0 and logprobs(evaluated) != before
+    with pytest.raises(InputError, match="in this process"):
+        pipeline(project, model=model, shards=2)
+
+
+@pytest.mark.parametrize("template", ["{output_dir}/../x", "/tmp/{model}", "{output_dir}/{org.x}"])
+def test_a_results_path_stays_in_the_output_folder(template):
+    with pytest.raises(InputError, match="results_path_template"):
+        EvaluationTracker("out", template)
+
+
+def test_lightevals_command_line(project, tiny_model, monkeypatch):
+    expected = project.run("max_samples=4").scores
+    monkeypatch.chdir(project.folder)
+    project.write(
+        "m.yaml",
+        f"model_parameters: {{model_name: {tiny_model}, cache_dir: cache}}\n"
+        "metric_options: {yo: null}",
+    )
+    command = ["accelerate", "m.yaml", "pick|2,say|0", "--custom-tasks", "tasks.yaml", "--json"]
+    finished = project.cli(*command, "--max-samples", "4", "--save-details", "--job-id", "3")
+    assert finished.scores == expected and project.files("results/details/**/*.parquet")
+    for flag, told in ("--push-to-hub", "--results-org"), ("--reasoning-tags=x", "one pair"):
+        refused = project.cli(*command, flag)
+        assert refused.code == 2 and told in refused.stderr
+    on_engine = project.cli(
+        "sglang", f"model_name={tiny_model},tp_size=3,cache_dir=c", *command[2:]
+    )
+    assert on_engine.code == 2 and "does not divide" in on_engine.stderr
+
+
+def test_tasks_show_prints_the_exact_prompt_and_tasks_list_the_credits(project):
+    [prompt] = project.run("max_samples=1").responses("pick|2", "input")
+    custom = f"--custom-tasks={project.folder}/tasks.yaml"
+    assert f"<==\n{prompt}\n--> choices" in project.cli("tasks", "show", "pick|2", custom).stdout
+    rows = json.loads(project.cli("tasks", "list", "--json").stdout)
+    assert len(rows) > 100 and all(row["source"] and row["licence"] for row in rows)
+    assert project.cli("tasks", "show", "mmlu:anatomie").code == 2
+
+
+def test_the_python_examples_in_the_docs_run(shared, tmp_path):
+    """As one script, each page's in their order, so that torch is imported once."""
+    pages = [path.read_text() for path in sorted(ROOT.glob("docs/*.md"))]
+    examples = [code for page in pages for code in re.findall(r"```python\n(.*?)```", page, re.S)]
+    for dataset in (shared / "data/hub").iterdir():
+        (tmp_path / dataset.name).symlink_to(dataset)
+    mirror = "import lighteval_batch as L, functools as F\n"
+    mirror += "L.PipelineParameters = F.partial(L.PipelineParameters, datasets_dir='.')\n"
+    mirror += "L.TransformersModelConfig.model_fields['cache_dir'].default = 'cache'\n"
+    script = mirror + "\n".join(examples)
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert len(examples) >= 3 and list(tmp_path.glob("results/results/**/*.json"))
