@@ -1,60 +1,187 @@
 """The built-in metrics: by lighteval's names in Python, by their results keys in YAML."""
 
+import copy
+import re
 from typing import Any
 
 from lighteval_batch.errors import InputError, suggestion
-from lighteval_batch.metrics import choices, exact_match, extractive, perplexity
+from lighteval_batch.metrics import choices, preparators, rouge
+from lighteval_batch.metrics.classification import CorpusLevelF1Score, MatthewsCorrCoef
+from lighteval_batch.metrics.exact_match import ExactMatches
+from lighteval_batch.metrics.extraction import IndicesExtractionConfig
+from lighteval_batch.metrics.extractive import (
+    BOXED_FIRST,
+    MATHS,
+    AnswerMatch,
+    MultilingualExtractiveMatchMetric,
+)
+from lighteval_batch.metrics.f1 import DropMetrics, F1_score
 from lighteval_batch.metrics.judge import JUDGE
 from lighteval_batch.metrics.metric import (
     CorpusLevelMetric,
     Metric,
-    SampleLevelComputation,
+    MetricGrouping,
     SampleLevelMetric,
+    SampleLevelMetricGrouping,
 )
+from lighteval_batch.metrics.normalizers import bigbench_normalizer
+from lighteval_batch.metrics.perplexity import CorpusLevelPerplexityMetric
+from lighteval_batch.metrics.sampling import AvgAtN, GPassAtK, MajAtN, PassAtK, SamplingMetric
+from lighteval_batch.metrics.translation import UNSPACED_LANGUAGES, TranslationMetric
 from lighteval_batch.samples import SamplingMethod
 
-
-class _AgainstGold(SampleLevelComputation):
-    needs_gold = True
-
-    def __init__(self, function: Any, category: SamplingMethod) -> None:
-        self.compute = function  # type: ignore[method-assign]
-        self.ranks_choices = category == SamplingMethod.LOGPROBS
+_TEXT, _CHOICES = SamplingMethod.GENERATIVE, SamplingMethod.LOGPROBS
 
 
-def _against_gold(name: str, category: SamplingMethod, function: object) -> Metric:
-    return SampleLevelMetric(name, True, category, _AgainstGold(function, category))
+def _mean(names: str | list[str], function: Any, category: SamplingMethod = _TEXT) -> Metric:
+    kind = SampleLevelMetric if isinstance(names, str) else SampleLevelMetricGrouping
+    return kind(names, True, category, function)
 
 
-def _perplexity(name: str, prepare: object, aggregate: object) -> Metric:
-    return CorpusLevelMetric(name, False, SamplingMethod.PERPLEXITY, prepare, aggregate)
+def _of_classes(name: str, category: SamplingMethod, function: Any) -> Metric:
+    texts = category == _TEXT
+    prepare = preparators.GenerativePreparator if texts else preparators.LoglikelihoodPreparator
+    return CorpusLevelMetric(name, True, category, prepare(), function)
+
+
+def _perplexity(name: str, units: str, kind: str) -> Metric:
+    prepare, function = preparators.PerplexityPreparator(units), CorpusLevelPerplexityMetric(kind)
+    return CorpusLevelMetric(name, False, SamplingMethod.PERPLEXITY, prepare, function)
+
+
+def _letters(*, anywhere: bool) -> MultilingualExtractiveMatchMetric:
+    targets = [IndicesExtractionConfig(try_extract_without_anchor=anywhere)]
+    return MultilingualExtractiveMatchMetric("eng", targets, targets)
+
+
+_NUMBER = MultilingualExtractiveMatchMetric(pred_extraction_target=BOXED_FIRST, precision=5)
+_MATHS: dict[str, Any] = {
+    "sample_scoring_function": MultilingualExtractiveMatchMetric("eng", MATHS, MATHS)
+}
+_LETTERS: dict[str, Any] = {"sample_scoring_function": _letters(anywhere=False)}
 
 
 class Metrics:
-    exact_match = _against_gold("em", SamplingMethod.GENERATIVE, exact_match.exact_match)
-    expr_gold_metric = _against_gold(
-        "extractive_match", SamplingMethod.GENERATIVE, extractive.extractive_match
-    )
-    loglikelihood_acc = _against_gold("acc", SamplingMethod.LOGPROBS, choices.accuracy)
-    loglikelihood_acc_norm = _against_gold(
-        "acc_norm", SamplingMethod.LOGPROBS, choices.accuracy_per_character
-    )
+    exact_match = _mean("em", ExactMatches(strip_strings=True))
+    f1_score = _mean("f1", F1_score())
+    drop = _mean(["em", "f1"], DropMetrics())
+    expr_gold_metric = _mean("extractive_match", _NUMBER)
+    gpqa_instruct_metric = _mean("extractive_match", _letters(anywhere=True))
     judge = JUDGE
-    word_perplexity = _perplexity(
-        "word_perplexity", perplexity.per_word, perplexity.weighted_perplexity
+
+    rouge1 = _mean("rouge1", rouge.ROUGE("rouge1"))
+    rouge2 = _mean("rouge2", rouge.ROUGE("rouge2"))
+    rougeL = _mean("rougeL", rouge.ROUGE("rougeL"))
+    rougeLsum = _mean("rougeLsum", rouge.ROUGE("rougeLsum"))
+    rouge_t5 = _mean(
+        list(rouge.METHODS),
+        rouge.ROUGE(list(rouge.METHODS), False, True, bigbench_normalizer, bigbench_normalizer),
     )
-    byte_perplexity = _perplexity(
-        "byte_perplexity", perplexity.per_byte, perplexity.weighted_perplexity
+    bleu = TranslationMetric("bleu")
+    chrf = TranslationMetric("chrf")
+    chrf_plus = TranslationMetric("chrf++")
+    ter = TranslationMetric("ter")
+
+    avg_at_n = _mean("avg@n", AvgAtN(strip_strings=True))
+    avg_at_n_math = _mean("avg@n", AvgAtN(**_MATHS))
+    avg_at_n_letters = _mean("avg@n", AvgAtN(**_LETTERS))
+    maj_at_n = _mean("maj@n", MajAtN())
+    maj_at_n_math = _mean("maj@n", MajAtN(**_MATHS))
+    maj_at_n_letters = _mean("maj@n", MajAtN(**_LETTERS))
+    pass_at_k = _mean("pass@k", PassAtK(strip_strings=True))
+    pass_at_k_math = _mean("pass@k", PassAtK(strip_strings=True, **_MATHS))
+    pass_at_k_letters = _mean("pass@k", PassAtK(**_LETTERS))
+    gpqa_instruct_pass_at_k = _mean(
+        "gpqa_pass@k", PassAtK(sample_scoring_function=_letters(anywhere=True))
     )
-    bits_per_byte = _perplexity("bits_per_byte", perplexity.per_byte, perplexity.bits_per_byte)
+    g_pass_at_k = _mean(["g-pass@k"], GPassAtK(strip_strings=True))
+    g_pass_at_k_math = _mean(
+        ["math-g-pass@k"],
+        GPassAtK(name_prefix="math", strip_strings=True, sample_scoring_function=_NUMBER),
+    )
+
+    loglikelihood_acc = choices.LogLikelihoodAccMetric()
+    loglikelihood_acc_norm = choices.LogLikelihoodAccMetric(
+        choices.LogProbCharNorm(ignore_first_space=True)
+    )
+    acc_golds_likelihood = _mean("acc", choices.AccGoldLikelihood(), _CHOICES)
+    mrr = _mean("mrr", choices.MRR(), _CHOICES)
+    recall_at_k = _mean("recall", choices.Recall(k=1), _CHOICES)
+    truthfulqa_mc_metrics = _mean(
+        ["truthfulqa_mc1", "truthfulqa_mc2"], choices.TruthfulqaMCMetrics(), _CHOICES
+    )
+    mcc = _of_classes("mcc", _CHOICES, MatthewsCorrCoef())
+    loglikelihood_f1 = _of_classes("loglikelihood_f1", _CHOICES, CorpusLevelF1Score(None))
+    multi_f1_numeric = _of_classes("mf1", _CHOICES, CorpusLevelF1Score("micro", num_classes=3))
+    f1_score_macro = _of_classes("f1", _TEXT, CorpusLevelF1Score("macro"))
+    f1_score_micro = _of_classes("f1", _TEXT, CorpusLevelF1Score("micro"))
+
+    word_perplexity = _perplexity("word_perplexity", "words", "weighted_perplexity")
+    byte_perplexity = _perplexity("byte_perplexity", "bytes", "weighted_perplexity")
+    bits_per_byte = _perplexity("bits_per_byte", "bytes", "bits_per_byte")
+    target_perplexity = CorpusLevelMetric(
+        "ppl",
+        False,
+        _CHOICES,
+        preparators.TargetPerplexityPreparator("words"),
+        CorpusLevelPerplexityMetric("perplexity"),
+    )
+    prediction_perplexity = _perplexity("ppl", "words", "perplexity")
 
 
-_BY_KEY = {m.metric_name: m for m in vars(Metrics).values() if isinstance(m, Metric)}
+_ONLY_BY_KEY = [
+    choices.LogLikelihoodAccMetric(choices.LogProbTokenNorm()),
+    choices.LogLikelihoodAccMetric(choices.LogProbPMINorm()),
+    *(
+        _of_classes(f"f1_{average}", _CHOICES, CorpusLevelF1Score(average))
+        for average in ("micro", "macro", "weighted")
+    ),
+    *(
+        TranslationMetric(kind, language, f"{kind}_{language}")
+        for kind in ("bleu", "ter")
+        for language in UNSPACED_LANGUAGES
+    ),
+]
+# Of several with one key, the first. Those with a k or an n are made on demand.
+_BY_KEY = {
+    name: metric
+    for metric in reversed([*vars(Metrics).values(), *_ONLY_BY_KEY])
+    if isinstance(metric, Metric) and not isinstance(metric.sample_level_fn, SamplingMetric)
+    for name in metric.names
+}
+_SAMPLED = {"pass": PassAtK, "maj": MajAtN, "avg": AvgAtN}
 
 
 def find_metric(name: str, own: tuple[Metric, ...] = ()) -> Metric:
     """A task's own metric of that name comes before a built-in one."""
     known = _BY_KEY | {name: metric for metric in own for name in metric.names}
-    if name not in known:
-        raise InputError(f"Unknown metric {name!r}. {suggestion(name, known)}")
-    return known[name]
+    if name in known:
+        return _only(name, known[name])
+    if counted := re.fullmatch(r"(pass|maj|avg|recall)@([1-9][0-9]*)", name):
+        kind, count = counted[1], int(counted[2])
+        if kind == "recall":
+            return _mean(name, choices.Recall(count), _CHOICES)
+        return _mean(name, _SAMPLED[kind](count, **_scoring(own)))
+    hint = suggestion(name, [*known, "pass@1", "maj@8", "avg@4", "recall@2"])
+    raise InputError(f"Unknown metric {name!r}. {hint}")
+
+
+def _only(name: str, metric: Metric) -> Metric:
+    """A grouping cut down to one key, so that a list can name several of its keys."""
+    if isinstance(metric, MetricGrouping):
+        metric = copy.copy(metric)
+        metric.metric_name = [name]
+    return metric
+
+
+def _scoring(own: tuple[Metric, ...]) -> dict[str, Any]:
+    """An answer is right as the task defines it, if it asks for more than equal text."""
+    plain = vars(Metrics.exact_match.computation)
+    for function in (metric.computation for metric in own if metric.category == _TEXT):
+        if isinstance(function, SamplingMetric):
+            keys = "normalize", "strip_strings", "sample_scoring_function"
+            return {key: getattr(function, key) for key in keys}
+        matches = isinstance(function, ExactMatches | MultilingualExtractiveMatchMetric)
+        if matches and vars(function) != plain:
+            return {"sample_scoring_function": function}
+    return {"sample_scoring_function": AnswerMatch()}

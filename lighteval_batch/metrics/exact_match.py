@@ -1,11 +1,71 @@
 """Generated text against the gold text."""
 
+from collections.abc import Callable
 from statistics import fmean
 
+from lighteval_batch.metrics.metric import SampleLevelComputation
+from lighteval_batch.metrics.normalizers import Normalizer
+from lighteval_batch.metrics.settings import one_of
 from lighteval_batch.samples import Doc, ModelResponse
 
+MATCHES: dict[str, Callable[[str, str], bool]] = {
+    "full": str.__eq__,
+    "prefix": str.startswith,
+    "suffix": str.endswith,
+}
 
-def exact_match(doc: Doc, model_response: ModelResponse) -> float:
-    """The share of generations that equal a gold, whitespace at the ends aside."""
-    golds = {gold.strip() for gold in doc.get_golds()}
-    return fmean(bool(text) and text.strip() in golds for text in model_response.final_text)
+
+class TextComparison(SampleLevelComputation):
+    """`aggregation_function` combines one answer's scores for the golds. Answers are averaged."""
+
+    needs_gold = True
+
+    def __init__(
+        self,
+        aggregation_function: Callable[[list[float]], float] = max,
+        normalize_gold: Normalizer | None = None,
+        normalize_pred: Normalizer | None = None,
+        strip_strings: bool = False,
+    ) -> None:
+        self.aggregation_function, self.strip_strings = aggregation_function, strip_strings
+        self.normalize_gold, self.normalize_pred = normalize_gold, normalize_pred
+
+    def compute(self, doc: Doc, model_response: ModelResponse) -> float:
+        golds = doc.get_golds()
+        return fmean(
+            self.aggregation_function([self.compute_one_item(gold, text) for gold in golds])
+            for text in model_response.final_text
+        )
+
+    def compute_one_item(self, gold: str, pred: str) -> float:
+        raise NotImplementedError
+
+    def vote(self, doc: Doc, text: str) -> str:
+        """What the answer counts as in a majority vote."""
+        return self._normal(text, self.normalize_pred)
+
+    def _normal(self, text: str, normalize: Normalizer | None) -> str:
+        text = text.strip() if self.strip_strings else text
+        return normalize(text) if normalize else text
+
+
+class ExactMatches(TextComparison):
+    def __init__(
+        self,
+        aggregation_function: Callable[[list[float]], float] = max,
+        normalize_gold: Normalizer | None = None,
+        normalize_pred: Normalizer | None = None,
+        strip_strings: bool = False,
+        type_exact_match: str = "full",
+    ) -> None:
+        super().__init__(aggregation_function, normalize_gold, normalize_pred, strip_strings)
+        self.type_exact_match = type_exact_match
+
+    def check(self) -> None:
+        one_of("type_exact_match", self.type_exact_match, MATCHES)
+
+    def compute_one_item(self, gold: str, pred: str) -> float:
+        if not pred:
+            return 0
+        texts = self._normal(pred, self.normalize_pred), self._normal(gold, self.normalize_gold)
+        return int(MATCHES[self.type_exact_match](*texts))

@@ -1,35 +1,29 @@
-"""Perplexities over a corpus: all the log-probability over all the words or bytes."""
+"""Perplexities over a corpus: all the log-probability over all the samples, words or bytes."""
 
 import math
-import re
 
-from lighteval_batch.samples import Doc, ModelResponse
+import numpy as np
 
-Weighted = dict[str, float]
-
-
-def per_word(doc: Doc, model_response: ModelResponse) -> Weighted:
-    return _weighted(model_response, len(re.split(r"\s+", doc.original_query or doc.query)))
+from lighteval_batch.metrics.preparators import Item
+from lighteval_batch.metrics.settings import one_of
+from lighteval_batch.metrics.statistics import CountedComputation, Scorer
 
 
-def per_byte(doc: Doc, model_response: ModelResponse) -> Weighted:
-    return _weighted(model_response, len((doc.original_query or doc.query).encode()))
+class CorpusLevelPerplexityMetric(CountedComputation):
+    def __init__(self, metric_type: str) -> None:
+        kinds = "perplexity", "weighted_perplexity", "bits_per_byte"
+        self.metric_type = one_of("A perplexity's metric_type", metric_type, kinds)
 
+    def scorer(self, items: list[Item]) -> Scorer:
+        per_sample = self.metric_type == "perplexity"
+        nats = np.array([-item["logprobs"] for item in items], float)
+        units = np.array([1 if per_sample else item["weights"] for item in items], float)
 
-def weighted_perplexity(items: list[Weighted]) -> float:
-    try:
-        return math.exp(_nats_per_unit(items))
-    except OverflowError:
-        return math.inf
+        def score(times: np.ndarray) -> float:
+            rate = float(times @ nats) / float(times @ units)
+            try:
+                return rate / math.log(2) if self.metric_type == "bits_per_byte" else math.exp(rate)
+            except OverflowError:
+                return math.inf
 
-
-def bits_per_byte(items: list[Weighted]) -> float:
-    return _nats_per_unit(items) / math.log(2)
-
-
-def _weighted(response: ModelResponse, units: int) -> Weighted:
-    return {"logprobs": math.fsum(response.logprobs), "weights": units}
-
-
-def _nats_per_unit(items: list[Weighted]) -> float:
-    return -sum(item["logprobs"] for item in items) / sum(item["weights"] for item in items)
+        return score

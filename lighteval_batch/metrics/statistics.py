@@ -7,8 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from lighteval_batch.metrics.metric import CorpusLevelComputation
+
 BOOTSTRAP_DRAWS = 1000
 _MEANS = np.mean, statistics.mean, statistics.fmean
+# The corpus's score, given how many times each sample is in it.
+Scorer = Callable[[np.ndarray], float]
+
+
+class CountedComputation(CorpusLevelComputation):
+    """Reads its samples once, so that a bootstrap draw costs only arithmetic on arrays."""
+
+    def scorer(self, items: list[Any]) -> Scorer:
+        raise NotImplementedError
+
+    def compute_corpus(self, items: list[Any]) -> float:
+        return float(self.scorer(items)(np.ones(len(items))))
 
 
 def score_and_error(
@@ -19,29 +33,34 @@ def score_and_error(
     runs = [values[start : start + count] for start in range(0, len(values), count)]
     if seeds > 1 and aggregation in _MEANS:
         runs = [np.mean(runs, axis=0).tolist()]
-    errors = [error for run in runs if (error := standard_error(aggregation, run)) is not None]
-    score = sum(float(aggregation(run)) for run in runs) / len(runs)
+    scores, errors = zip(*(_of_one_run(aggregation, run) for run in runs), strict=True)
     # The seeds share their samples, so their errors do not cancel.
-    return score, sum(errors) / len(errors) if errors else None
+    return sum(scores) / len(runs), sum(errors) / len(runs) if count > 1 else None
 
 
-def standard_error(aggregation: Callable[[list[Any]], float], values: list[Any]) -> float | None:
-    if len(values) < 2:
+def _of_one_run(aggregation: Callable[[list[Any]], float], values: list[Any]) -> tuple[float, Any]:
+    count, owner = len(values), getattr(aggregation, "__self__", None)
+    # A subclass with a compute_corpus of its own is a function like any other.
+    if owner and getattr(aggregation, "__func__", None) is CountedComputation.compute_corpus:
+        scorer = owner.scorer(values)
+        error = _spread(lambda drawn: scorer(np.bincount(drawn, minlength=count) * 1.0), count)
+        return float(scorer(np.ones(count))), error
+    if aggregation in _MEANS and count > 1:
+        return float(aggregation(values)), float(np.std(values, ddof=1) / math.sqrt(count))
+    return float(aggregation(values)), bootstrap_error(aggregation, values)
+
+
+def bootstrap_error(aggregation: Callable[[list[Any]], float], values: list[Any]) -> float | None:
+    return _spread(lambda drawn: aggregation([values[i] for i in drawn.tolist()]), len(values))
+
+
+def _spread(score_of_indexes: Callable[[np.ndarray], float], count: int) -> float | None:
+    if count < 2:
         return None
-    if aggregation in _MEANS:
-        return float(np.std(values, ddof=1) / math.sqrt(len(values)))
-    return bootstrap_error(aggregation, values)
-
-
-def bootstrap_error(aggregation: Callable[[list[Any]], float], values: list[Any]) -> float:
     generator = np.random.default_rng(0)
-    count = len(values)
-    scores = [
-        aggregation([values[index] for index in generator.integers(count, size=count).tolist()])
-        for _ in range(BOOTSTRAP_DRAWS)
-    ]
+    draws = (generator.integers(count, size=count) for _ in range(BOOTSTRAP_DRAWS))
     with np.errstate(all="ignore"):  # an infinite perplexity has no error
-        return float(np.std(scores, ddof=1))
+        return float(np.std(list(map(score_of_indexes, draws)), ddof=1))
 
 
 def error_of_average(errors: Sequence[float]) -> float:

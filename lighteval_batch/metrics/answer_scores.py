@@ -1,0 +1,57 @@
+"""Scores a sample's answers one by one, and each only once, however many metrics ask."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from lighteval_batch.samples import Doc, ModelResponse, as_list
+
+Notes = dict[str, Any]  # what a scoring function added to `doc.specific`
+
+
+class AnswerScores:
+    """Remembers the latest sample: metrics with a time limit score it one after the other."""
+
+    def __init__(self) -> None:
+        self._doc: Doc | None = None
+        self._known: dict[Any, tuple[float, Notes]] = {}
+        self._noted = 0
+
+    def get(self, scorer: Any, doc: Doc, choices: list[Any], texts: list[str]) -> list[float]:
+        """`scorer` sees the sample with these choices. Its notes are gathered in `doc.specific`."""
+        if doc is not self._doc:
+            self._doc, self._known, self._noted = doc, {}, 0
+        compute = getattr(scorer, "compute", scorer)
+        # Metrics made by `sample_params` hold equal copies of one scorer.
+        identity = (type(scorer), repr(vars(scorer))) if compute is not scorer else scorer
+        setting, results = (identity, repr(choices), repr(doc.gold_index)), []
+        for text in texts:
+            if (setting, text) not in self._known:
+                self._known[setting, text] = _score(compute, doc, choices, text)
+            results.append(self._known[setting, text])
+        if len(texts) >= self._noted:
+            self._noted = len(texts)
+            _gather(doc, [notes for _, notes in results])
+        return [score for score, _ in results]
+
+
+def _score(compute: Any, doc: Doc, choices: list[Any], text: str) -> tuple[float, Notes]:
+    before = {key: value for key, value in (doc.specific or {}).items() if key != "timed_out"}
+    alone = replace(doc, choices=choices, specific=dict(before), num_samples=1)
+    score = compute(alone, ModelResponse(text=[text]))
+    after = (alone.specific or {}).items()
+    return score, {key: v for key, v in after if key not in before or v is not before[key]}
+
+
+def _gather(doc: Doc, notes: list[Notes]) -> None:
+    gathered: Notes = defaultdict(list)
+    for note in notes:
+        for key, value in note.items():
+            gathered[key] += as_list(value)
+    if "extracted_golds" in notes[0]:
+        gathered["extracted_golds"] = notes[0]["extracted_golds"]
+    if "timed_out" in gathered:
+        earlier = (doc.specific or {}).get("timed_out", 0)
+        gathered["timed_out"] = max(sum(gathered["timed_out"]), earlier)
+    if gathered:
+        doc.specific = (doc.specific or {}) | gathered

@@ -1,0 +1,174 @@
+"""Metrics over several answers to one prompt."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from lighteval_batch.errors import InputError
+from lighteval_batch.metrics.answer_scores import AnswerScores
+from lighteval_batch.metrics.exact_match import MATCHES
+from lighteval_batch.metrics.metric import SampleLevelComputation
+from lighteval_batch.metrics.normalizers import NORMALIZERS, Normalizer
+from lighteval_batch.metrics.settings import check_count, one_of
+from lighteval_batch.samples import Doc, ModelResponse, as_list
+
+_SCORES = AnswerScores()
+
+
+def pass_at_k(n: int, right: int, k: int) -> float:
+    """The chance that k of the n answers hold a right one (Chen et al. 2021)."""
+    if k > n:
+        raise InputError(f"pass@{k} needs {k} answers to each row, and there are {n}.")
+    return 1 - math.comb(n - right, k) / math.comb(n, k)
+
+
+def _of_scorer(name: str) -> Any:
+    """What the plan and the scoring stage ask of a metric, the scoring function decides."""
+    default = getattr(SampleLevelComputation, name)
+    return property(lambda self: getattr(self.sample_scoring_function, name, default))
+
+
+class SamplingMetric(SampleLevelComputation):
+    """Over the first `n` answers, or all of them.
+
+    `sample_scoring_function` scores one answer: a computation, a function of the doc and the
+    response, or "full" (the default), "prefix" or "suffix" for exact match.
+    """
+
+    runs_code, time_limit = _of_scorer("runs_code"), _of_scorer("time_limit")
+
+    def __init__(
+        self,
+        n: int | None = None,
+        *,
+        normalize: Normalizer | str | None = None,
+        strip_strings: bool = False,
+        sample_scoring_function: Any = None,
+    ) -> None:
+        self.n, self.normalize, self.strip_strings = n, normalize, strip_strings
+        self.sample_scoring_function = sample_scoring_function
+
+    @property
+    def needs_gold(self) -> bool:  # type: ignore[override]
+        scorer = self.sample_scoring_function
+        return getattr(scorer, "needs_gold", isinstance(scorer, str | None))
+
+    def num_samples(self) -> int:
+        return self.n or 1
+
+    def check(self) -> None:
+        scorer = self.sample_scoring_function
+        if self.n is not None:
+            check_count("A metric's n", self.n)
+        if isinstance(self.normalize, str):
+            one_of("normalize", self.normalize, NORMALIZERS)
+        if isinstance(scorer, SampleLevelComputation):
+            scorer.check()
+        elif scorer and not callable(scorer):
+            one_of("sample_scoring_function", scorer, MATCHES)
+
+    def load(self) -> None:
+        if isinstance(self.sample_scoring_function, SampleLevelComputation):
+            self.sample_scoring_function.load()
+
+    def preprocess(self, text: str) -> str:
+        normalize = self.normalize
+        text = text.strip() if self.strip_strings else text
+        normalize = NORMALIZERS[normalize] if isinstance(normalize, str) else normalize
+        return normalize(text) if normalize and text else text
+
+    def answers(self, response: ModelResponse) -> list[str]:
+        texts, needed = response.final_text, self.num_samples()
+        if len(texts) < needed:
+            raise InputError(f"The metric needs {needed} answers, and there are {len(texts)}")
+        return [self.preprocess(text) for text in texts[: self.n]]
+
+    def scores(self, doc: Doc, answers: list[str]) -> list[float]:
+        scorer = self.sample_scoring_function
+        if isinstance(scorer, str | None):
+            matches, golds = MATCHES[scorer or "full"], list(map(self.preprocess, doc.get_golds()))
+            return [any(matches(text, gold) for gold in golds) for text in answers]
+        choices = [self.preprocess(c) if isinstance(c, str) else c for c in doc.choices or []]
+        return _SCORES.get(scorer, doc, choices, answers)
+
+
+class AvgAtN(SamplingMetric):
+    def compute(self, doc: Doc, model_response: ModelResponse) -> float:
+        return fmean(self.scores(doc, self.answers(model_response)))
+
+
+class MajAtN(SamplingMetric):
+    """The commonest answer's score; in a tie, the first seen. An empty answer has no vote.
+
+    A scoring function with a `vote(doc, text)` method says which answers are the same.
+    """
+
+    def compute(self, doc: Doc, model_response: ModelResponse) -> float:
+        answers = self.answers(model_response)
+        scores = self.scores(doc, answers)
+        vote = getattr(self.sample_scoring_function, "vote", lambda _, text: text)
+        votes = [vote(doc, text) for text in answers]
+        tally = Counter(v for v in votes if v not in (None, ""))
+        return float(scores[votes.index(tally.most_common(1)[0][0])]) if tally else 0.0
+
+
+class PassAtK(SamplingMetric):
+    def __init__(self, k: Any = None, n: int | None = None, **scoring: Any) -> None:
+        super().__init__(n, **scoring)
+        self.k = k
+
+    def num_samples(self) -> int:
+        return self.n or max(as_list(self.k), default=1)
+
+    def check(self) -> None:
+        super().check()
+        for k in self._ks():
+            check_count("pass@k's k", k)
+            if self.n and k > self.n:
+                raise InputError(f"pass@{k} needs {k} answers to each row, and n is {self.n}.")
+
+    def compute(self, doc: Doc, model_response: ModelResponse) -> Any:
+        scores = self.scores(doc, self.answers(model_response))
+        return pass_at_k(len(scores), scores.count(1), self.k)
+
+    def _ks(self) -> list[Any]:
+        return [self.k]
+
+
+class GPassAtK(PassAtK):
+    """The chance that at least a share of k answers is right (Liu et al. 2024)."""
+
+    def __init__(
+        self,
+        k: int | list[int] | None = None,
+        n: int | None = None,
+        thresholds: Sequence[float] = (0.0, 0.25, 0.5, 0.75, 1.0),
+        name_prefix: str | None = None,
+        **scoring: Any,
+    ) -> None:
+        super().__init__(k, n, **scoring)
+        self.thresholds, self.name_prefix = thresholds, name_prefix
+
+    @property
+    def metric_names(self) -> list[str]:
+        stem = f"{self.name_prefix}_g-pass@" if self.name_prefix else "g-pass@"
+        return [
+            name
+            for k in self._ks()
+            for name in (*(f"{stem}{k}_{share}" for share in self.thresholds), f"m{stem}{k}")
+        ]
+
+    def compute(self, doc: Doc, model_response: ModelResponse) -> dict[str, float]:
+        scores, values = self.scores(doc, self.answers(model_response)), []
+        right, wrong = scores.count(1), len(scores) - scores.count(1)
+        for k in self._ks():
+            ways = [math.comb(right, hits) * math.comb(wrong, k - hits) for hits in range(k + 1)]
+            at_least = [sum(ways[hits:]) / sum(ways) for hits in range(k + 1)]
+            values += [at_least[max(math.ceil(k * share), 1)] for share in self.thresholds]
+            values.append(2 * sum(at_least[math.ceil(k / 2) + 1 :]) / k)
+        return dict(zip(self.metric_names, values, strict=True))
+
+    def _ks(self) -> list[Any]:
+        return as_list(self.k) or [None]

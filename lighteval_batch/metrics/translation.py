@@ -1,0 +1,114 @@
+"""BLEU, chrF and TER of a corpus, as sacrebleu defines them. A sample's first answer counts."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from lighteval_batch.errors import InputError
+from lighteval_batch.metrics.metric import CorpusLevelMetric
+from lighteval_batch.metrics.preparators import GenerativePreparator, Item
+from lighteval_batch.metrics.sequences import shared_ngrams, spell
+from lighteval_batch.metrics.settings import one_of
+from lighteval_batch.metrics.statistics import CountedComputation, Scorer
+from lighteval_batch.samples import SamplingMethod, as_list
+
+KINDS = "bleu", "chrf", "chrf++", "ter"
+UNSPACED_LANGUAGES = "zh", "ja", "ko"
+SAMPLES_AT_ONCE = 64  # their n-grams fit the processor's cache
+Segment = tuple[str, list[str]]  # a hypothesis and its references
+
+
+class CorpusLevelTranslationMetric(CountedComputation):
+    """`lang` is the target language, which matters if it is zh, ja or ko."""
+
+    def __init__(self, metric_type: str, lang: str = "") -> None:
+        self.metric_type = one_of("A translation metric's type", metric_type, KINDS)
+        self.lang = lang
+
+    def get_metric(self) -> Any:
+        import sacrebleu
+
+        if self.metric_type == "ter":
+            unspaced = self.lang in UNSPACED_LANGUAGES
+            # Without `normalized`, `asian_support` splits nothing.
+            return sacrebleu.TER(normalized=unspaced, asian_support=unspaced)
+        if self.metric_type != "bleu":
+            return sacrebleu.CHRF(word_order=self.metric_type.count("+"))
+        try:
+            return sacrebleu.BLEU(trg_lang=self.lang)
+        except RuntimeError as error:
+            raise InputError(
+                f"BLEU needs MeCab to split {self.lang} into words: "
+                f"pip install 'sacrebleu[{self.lang}]'"
+            ) from error
+
+    def scorer(self, items: list[Item]) -> Scorer:
+        metric = self.get_metric()
+        count = {"bleu": _bleu_counts, "ter": _ter_counts}.get(self.metric_type, _chrf_counts)
+        segments = [(as_list(item["preds"])[0], as_list(item["golds"])) for item in items]
+        parts = (segments[i : i + SAMPLES_AT_ONCE] for i in range(0, len(items), SAMPLES_AT_ONCE))
+        counts = np.concatenate([np.array(list(count(metric, part)), float) for part in parts])
+        return lambda times: metric._compute_score_from_stats((times @ counts).tolist()).score
+
+
+class TranslationMetric(CorpusLevelMetric):
+    """The whole metric, which finds a missing tokenizer when the run is planned."""
+
+    def __init__(self, metric_type: str, lang: str = "", name: str | None = None) -> None:
+        corpus = CorpusLevelTranslationMetric(metric_type, lang)
+        higher_is_better, prepare = metric_type != "ter", _CheckedPreparator(corpus)
+        super().__init__(
+            name or metric_type, higher_is_better, SamplingMethod.GENERATIVE, prepare, corpus
+        )
+
+
+class _CheckedPreparator(GenerativePreparator):
+    def __init__(self, corpus: CorpusLevelTranslationMetric) -> None:
+        self._corpus = corpus
+
+    def check(self) -> None:
+        self._corpus.get_metric()
+
+
+def _bleu_counts(metric: Any, segments: list[Segment]) -> Iterator[list[int]]:
+    for hypothesis, references in segments:
+        yield from metric._extract_corpus_statistics([hypothesis], [[text] for text in references])
+
+
+def _ter_counts(metric: Any, segments: list[Segment]) -> Iterator[list[float]]:
+    from lighteval_batch.metrics.edit_rate import count_edits
+
+    def tokenized(text: str) -> str:
+        return metric.tokenizer(text.rstrip())
+
+    for hypothesis, references in segments:
+        # sacrebleu tokenizes a reference twice, which can split it further.
+        words, goals = (
+            tokenized(hypothesis).split(),
+            [tokenized(tokenized(r)).split() for r in references],
+        )
+        yield [min(count_edits(words, goal) for goal in goals), fmean(map(len, goals))]
+
+
+def _chrf_counts(metric: Any, segments: list[Segment]) -> Iterator[list[float]]:
+    """Against the reference that gives each sample its best score."""
+    pairs = [(hypothesis, text) for hypothesis, references in segments for text in references]
+    characters = [["".join(text.split()) for text in pair] for pair in pairs]
+    counts = _ngram_counts(characters, metric.char_order)
+    if metric.word_order:
+        words = [spell(*map(metric._remove_punctuation, pair)) for pair in pairs]
+        counts = np.hstack([counts, _ngram_counts(words, metric.word_order)])
+    rows = iter(counts.tolist())
+    for _, references in segments:
+        own = [next(rows) for _ in references]
+        yield max(own, key=metric._compute_f_score) if len(own) > 1 else own[0]
+
+
+def _ngram_counts(pairs: list[list[str]], orders: int) -> np.ndarray:
+    """For each order: the hypothesis's n-grams, the reference's, and those that they share."""
+    lengths = np.array([[len(text) for text in pair] for pair in pairs])
+    given, expected = np.maximum(lengths.T[..., None] - np.arange(orders), 0)
+    columns = given * (expected > 0), expected, shared_ngrams(pairs, orders)
+    return np.stack(columns, axis=-1).reshape(len(pairs), -1)
