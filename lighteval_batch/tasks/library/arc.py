@@ -1,4 +1,4 @@
-"""ARC: grade-school science questions. Clark et al. 2018 (AI2), CC BY-SA 4.0."""
+"""ARC: grade-school science questions."""
 
 from lighteval_batch.metrics.builtin import Metrics
 from lighteval_batch.samples import Doc
@@ -24,6 +24,8 @@ TASKS_TABLE = [
         few_shots_split="train",
         few_shots_select="random_sampling_from_train",
         metrics=[Metrics.loglikelihood_acc],
+        source="Clark et al. 2018",
+        licence="CC BY-SA 4.0",
     )
     for level in ("Challenge", "Easy")
 ]

@@ -1,4 +1,4 @@
-"""GSM8K: grade-school word problems. Cobbe et al. 2021 (OpenAI), MIT."""
+"""GSM8K: grade-school word problems."""
 
 from lighteval_batch.metrics.builtin import Metrics
 from lighteval_batch.samples import Doc
@@ -21,5 +21,7 @@ TASKS_TABLE = [
         generation_size=256,
         stop_sequence=["Question:"],
         metrics=[Metrics.expr_gold_metric],
+        source="Cobbe et al. 2021",
+        licence="MIT",
     )
 ]

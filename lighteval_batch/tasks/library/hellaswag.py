@@ -1,4 +1,4 @@
-"""HellaSwag: the likeliest end of an everyday scene. Zellers et al. 2019, MIT."""
+"""HellaSwag: the likeliest end of an everyday scene."""
 
 import re
 from dataclasses import replace
@@ -38,6 +38,8 @@ _LETTERED = LightevalTaskConfig(
     generation_size=1,
     stop_sequence=["\n"],
     metrics=[Metrics.exact_match],
+    source="Zellers et al. 2019",
+    licence="MIT",
 )
 TASKS_TABLE = [
     _LETTERED,

@@ -4,14 +4,39 @@ from string import ascii_uppercase
 
 from lighteval_batch.samples import Doc
 
+# From OpenAI's simple-evals.
+REASON_THEN_LETTER = (
+    "Answer the following multiple choice question. The last line of your response should be of "
+    "the following format: 'Answer: $LETTER' (without quotes) where LETTER is one of ABCD. "
+    "Think step by step before answering."
+)
+
+
+def letters_for(options: list[str]) -> list[str]:
+    return list(ascii_uppercase[: len(options)])
+
+
+def listing(options: list[str], mark: str = ".") -> str:
+    lettered = zip(letters_for(options), options, strict=True)
+    return "\n".join(f"{letter}{mark} {text}" for letter, text in lettered)
+
 
 def lettered_doc(topic: str, question: str, options: list[str], gold_index: int) -> Doc:
-    instruction = f"The following are multiple choice questions (with answers) about {topic}.\n\n"
-    letters = ascii_uppercase[: len(options)]
-    listing = "".join(f"{letter}. {text}\n" for letter, text in zip(letters, options, strict=True))
+    instruction = f"{_heading(topic)}\n\n"
     return Doc(
-        query=f"{instruction}Question: {question}\n{listing}Answer:",
-        choices=[f" {letter}" for letter in letters],
+        query=f"{instruction}Question: {question}\n{listing(options)}\nAnswer:",
+        choices=[f" {letter}" for letter in letters_for(options)],
         gold_index=gold_index,
         instruction=instruction,
     )
+
+
+def common_sense_doc(question: str, options: list[str], gold_index: int) -> Doc:
+    """Spaced otherwise than `lettered_doc`, which gives other tokens."""
+    instruction = f"{_heading('common sense')}\n"
+    query = f"{instruction}Question: {question}\n{listing(options)}\nAnswer: "
+    return Doc(query, letters_for(options), gold_index, instruction)
+
+
+def _heading(topic: str) -> str:
+    return f"The following are multiple choice questions (with answers) about {topic}."

@@ -1,4 +1,4 @@
-"""MMLU: exam questions in 57 subjects. Hendrycks et al. 2021, MIT.
+"""MMLU: exam questions in 57 subjects.
 
 `mmlu` generates the letter. `mmlu_mcf` compares the four letters' log-likelihoods.
 """
@@ -45,6 +45,8 @@ TASKS_TABLE = [
         generation_size=5,
         stop_sequence=["\n"],
         metrics=[metric],
+        source="Hendrycks et al. 2021",
+        licence="MIT",
     )
     for group, metric in (("mmlu", Metrics.exact_match), ("mmlu_mcf", Metrics.loglikelihood_acc))
     for subject in SUBJECTS.split()

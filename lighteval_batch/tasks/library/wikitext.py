@@ -1,10 +1,11 @@
-"""WikiText: perplexity on whole Wikipedia articles. Merity et al. 2016, CC BY-SA 3.0 and GFDL.
+"""WikiText: perplexity on Wikipedia articles, whole or a line at a time.
 
 The model reads the text with its word-level spacing undone, as is usual since GPT-2. Words and
 bytes are counted on the text as published.
 """
 
 import re
+from dataclasses import replace
 
 from lighteval_batch.metrics.builtin import Metrics
 from lighteval_batch.samples import Doc
@@ -29,19 +30,37 @@ _RESPACING = [
 
 
 def wikitext_prompt(row: Row, task_name: str) -> Doc:
-    text = row["page"]
+    return Doc(_respaced(row["page"]), original_query=row["page"])
+
+
+def wikitext_line_prompt(row: Row, task_name: str) -> Doc | None:
+    line = row["text"]
+    return Doc(_respaced(line).strip(), original_query=line.strip()) if line.strip() else None
+
+
+def _respaced(text: str) -> str:
     for pattern, replacement in _RESPACING:
         text = re.sub(pattern, replacement, text)
-    return Doc(text, original_query=row["page"])
+    return text
 
 
+_ARTICLES = LightevalTaskConfig(
+    name="wikitext:103:document_level",
+    prompt_function=wikitext_prompt,
+    hf_repo="EleutherAI/wikitext_document_level",
+    hf_subset="wikitext-103-raw-v1",
+    evaluation_splits=["test"],
+    metrics=[Metrics.word_perplexity, Metrics.byte_perplexity, Metrics.bits_per_byte],
+    source="Merity et al. 2016",
+    licence="CC BY-SA 3.0 and GFDL",
+)
 TASKS_TABLE = [
-    LightevalTaskConfig(
-        name="wikitext:103:document_level",
-        prompt_function=wikitext_prompt,
-        hf_repo="EleutherAI/wikitext_document_level",
-        hf_subset="wikitext-103-raw-v1",
-        evaluation_splits=["test"],
-        metrics=[Metrics.word_perplexity, Metrics.byte_perplexity, Metrics.bits_per_byte],
-    )
+    _ARTICLES,
+    replace(
+        _ARTICLES,
+        name="wikitext_lines",
+        prompt_function=wikitext_line_prompt,
+        hf_repo="Salesforce/wikitext",
+        hf_subset="wikitext-2-raw-v1",
+    ),
 ]

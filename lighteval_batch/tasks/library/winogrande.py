@@ -1,4 +1,4 @@
-"""WinoGrande: which of two words fills the gap. Sakaguchi et al. 2020 (AI2), CC BY."""
+"""WinoGrande: which of two words fills the gap."""
 
 from lighteval_batch.metrics.builtin import Metrics
 from lighteval_batch.samples import Doc
@@ -21,5 +21,7 @@ TASKS_TABLE = [
         few_shots_split="train",
         few_shots_select="random_sampling",
         metrics=[Metrics.loglikelihood_acc],
+        source="Sakaguchi et al. 2020",
+        licence="CC BY",
     )
 ]

@@ -1,0 +1,78 @@
+"""MMLU-Pro: harder exam questions with up to ten options.
+
+`mmlu_pro` has lighteval's prompt. `mmlu_pro_cot` has the authors' prompt, worked shots and scoring.
+"""
+
+from collections.abc import Callable
+
+from lighteval_batch.metrics.benchmark_rules import STATED_LETTER
+from lighteval_batch.metrics.builtin import Metrics
+from lighteval_batch.samples import Doc
+from lighteval_batch.tasks.library.lettered import REASON_THEN_LETTER, letters_for, listing
+from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
+
+CATEGORIES = """
+    biology business chemistry computer_science economics engineering health history law math
+    other philosophy physics psychology
+"""
+_DATASET, _SOURCE = "TIGER-Lab/MMLU-Pro", "Wang et al. 2024"
+_THINK = "Let's think step by step."
+
+
+def mmlu_pro_prompt(row: Row, task_name: str) -> Doc:
+    query = (
+        f"{REASON_THEN_LETTER}\n\n{row['question']}\n\n{listing(row['options'], ':')}\n\nAnswer:"
+    )
+    return Doc(query, letters_for(row["options"]), row["answer_index"])
+
+
+def mmlu_pro_cot_prompt(row: Row, task_name: str) -> Doc:
+    instruction = (
+        f"The following are multiple choice questions (with answers) about {row['category']}. "
+        'Think step by step and then output the answer in the format of "The answer is (X)" at '
+        "the end.\n"
+    )
+    options = [option for option in row["options"] if option != "N/A"]
+    query = f"Question: {row['question']}\nOptions: {listing(options)}\nAnswer: {_THINK}"
+    if row.get("__few_shots"):
+        reasoning = row["cot_content"].removeprefix("A: ").removeprefix(_THINK)
+        return Doc(query, [reasoning], 0, instruction)
+    return Doc(query, letters_for(options), row["answer_index"], instruction)
+
+
+def _is_about(category: str) -> Callable[[Row], bool]:
+    return lambda row: row["category"] == category
+
+
+TASKS_TABLE = [
+    LightevalTaskConfig(
+        name="mmlu_pro",
+        prompt_function=mmlu_pro_prompt,
+        hf_repo=_DATASET,
+        hf_subset="default",
+        hf_revision="3373e0b32277875b8db2aa555a333b78a08477ea",  # the one that lighteval reads
+        evaluation_splits=["test"],
+        few_shots_split="validation",
+        metrics=[Metrics.gpqa_instruct_metric],
+        source=_SOURCE,
+        licence="MIT",
+    ),
+    *(
+        LightevalTaskConfig(
+            name=f"mmlu_pro_cot:{category}",
+            prompt_function=mmlu_pro_cot_prompt,
+            hf_repo=_DATASET,
+            hf_subset="default",
+            hf_filter=_is_about(category.replace("_", " ")),
+            evaluation_splits=["test"],
+            few_shots_split="validation",
+            few_shots_select="sequential",
+            generation_size=4000,
+            stop_sequence=["Question:"],
+            metrics=[STATED_LETTER],
+            source=_SOURCE,
+            licence="MIT",
+        )
+        for category in CATEGORIES.split()
+    ),
+]
