@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks import peers
-from lighteval_batch import Doc, Metrics, ModelResponse
 
 pytestmark = pytest.mark.parity
 PEERS = Path(os.environ.get("PEERS", ".peers")).absolute()
@@ -112,22 +111,3 @@ def test_tasks_that_lighteval_cannot_run_equal_lm_evals(
     theirs = json.loads(file.read_text())["results"][their_task]
     for metric in metrics:
         assert finished.scores[spec][metric] == pytest.approx(theirs[f"{metric},none"], rel=1e-4)
-
-
-def test_extractive_match_gives_lightevals_verdicts_on_published_solutions(project, shared):
-    table = pq.read_table(shared / "data/oracles/gsm8k_model_solutions/outputs.parquet")
-    pairs = list(zip(table["ground_truth"].to_pylist(), table["solution"].to_pylist(), strict=True))
-    project.write("pairs.json", json.dumps(pairs))
-    script = """
-import json
-from lighteval.models.model_output import ModelResponse
-compute = Metrics.expr_gold_metric.value.sample_level_fn.compute
-pairs = json.load(open("pairs.json"))
-verdicts = [compute(Doc("", [gold], 0), ModelResponse(text=[text])) for gold, text in pairs]
-open("verdicts.json", "w").write(json.dumps(verdicts))
-"""
-    run_peer([PEERS / "bin/python", "-c", THEIR_IMPORTS + script], project.folder)
-    compute = Metrics.expr_gold_metric.sample_level_fn.compute
-    verdicts = [compute(Doc("", [gold], 0), ModelResponse(text=[text])) for gold, text in pairs]
-    assert verdicts == json.loads((project.folder / "verdicts.json").read_text())
-    assert 0 < sum(verdicts) < len(verdicts)

@@ -61,13 +61,15 @@ def _moves(text: str, goal: str, alignment: Alignment) -> Iterator[tuple[tuple[i
     for start, word in enumerate(text):
         there = max(start - FARTHEST_SHIFT, 0) - 1
         while (there := goal.find(word, there + 1, start + FARTHEST_SHIFT + 1)) >= 0:
-            for size in range(1, min(LONGEST_SHIFT, len(text) - start, len(goal) - there) + 1):
-                end, bits = start + size, (1 << size) - 1
-                if text[end - 1] != goal[there + size - 1] or start <= places[there] < end:
-                    break
+            size, end = 1, start + 1
+            while size <= LONGEST_SHIFT and not start <= places[there] < end:
+                bits = (1 << size) - 1
                 if wrong_text >> start & bits and wrong_goal >> there & bits:
                     phrase, rest = text[start:end], text[:start] + text[end:]
                     before = places[there - 1] if there else -1
                     for after in {before, *places[there : there + size]}:
                         at = after + 1 - size if after >= end else after + 1
                         yield (-size, start, after), rest[:at] + phrase + rest[at:]
+                if end == len(text) or not goal.startswith(text[end], there + size):
+                    break
+                size, end = size + 1, end + 1

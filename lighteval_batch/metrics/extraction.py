@@ -72,6 +72,7 @@ def find_label(text: str, labels: tuple[str, ...], *, anywhere: bool) -> Found:
     return Found()
 
 
+@lru_cache(maxsize=1024)
 def find_any_letter(text: str, seconds: int) -> Found:
     """For a sample that does not list its choices, so that any capital may be one."""
     from math_verify import StringExtractionConfig, parse

@@ -1,6 +1,8 @@
 """BLEU, chrF and TER of a corpus, as sacrebleu defines them. A sample's first answer counts."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -18,6 +20,7 @@ KINDS = "bleu", "chrf", "chrf++", "ter"
 UNSPACED_LANGUAGES = "zh", "ja", "ko"
 SAMPLES_AT_ONCE = 64  # their n-grams fit the processor's cache
 Segment = tuple[str, list[str]]  # a hypothesis and its references
+_IDEOGRAPHS = re.compile("[\u4e00-\u9fa5]+")
 
 
 class CorpusLevelTranslationMetric(CountedComputation):
@@ -46,6 +49,8 @@ class CorpusLevelTranslationMetric(CountedComputation):
 
     def scorer(self, items: list[Item]) -> Scorer:
         metric = self.get_metric()
+        if self.lang == "zh" and self.metric_type in ("bleu", "ter"):
+            metric.tokenizer = partial(_tokenize_chinese, metric.tokenizer)
         count = {"bleu": _bleu_counts, "ter": _ter_counts}.get(self.metric_type, _chrf_counts)
         segments = [(as_list(item["preds"])[0], as_list(item["golds"])) for item in items]
         parts = (segments[i : i + SAMPLES_AT_ONCE] for i in range(0, len(items), SAMPLES_AT_ONCE))
@@ -72,9 +77,25 @@ class _CheckedPreparator(GenerativePreparator):
         self._corpus.get_metric()
 
 
-def _bleu_counts(metric: Any, segments: list[Segment]) -> Iterator[list[int]]:
-    for hypothesis, references in segments:
-        yield from metric._extract_corpus_statistics([hypothesis], [[text] for text in references])
+def _tokenize_chinese(tokenize: Callable[[str], str], text: str) -> str:
+    """Every ideograph is a token, so the slow tokenizer needs to see only one of each run."""
+    runs = iter(_IDEOGRAPHS.findall(text))
+    return _IDEOGRAPHS.sub(lambda _: " ".join(next(runs)), tokenize(_IDEOGRAPHS.sub("文", text)))
+
+
+def _bleu_counts(metric: Any, segments: list[Segment]) -> Iterator[list[float]]:
+    if any(len(references) > 1 for _, references in segments):
+        for hypothesis, references in segments:
+            yield from metric._extract_corpus_statistics([hypothesis], [[r] for r in references])
+        return
+    pairs = [
+        spell(*(metric.tokenizer(text.rstrip()).split() for text in (hypothesis, reference)))
+        for hypothesis, [reference] in segments
+    ]
+    orders = metric.max_ngram_order
+    for (given, expected), shared in zip(pairs, shared_ngrams(pairs, orders).tolist(), strict=True):
+        totals = (max(len(given) - order, 0) for order in range(orders))
+        yield [len(given), len(expected), *shared, *totals]
 
 
 def _ter_counts(metric: Any, segments: list[Segment]) -> Iterator[list[float]]:
