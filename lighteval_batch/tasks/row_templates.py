@@ -32,6 +32,19 @@ def column(row: Row, name: str) -> Any:
     return row[matches[0]]
 
 
+def choice_index(gold: Any, choices: list[str]) -> int:
+    if type(gold) is int:
+        return gold
+    text = cell_text(gold)
+    for candidates, wanted in (choices, text), ([c.strip() for c in choices], text.strip()):
+        if wanted in candidates:
+            return candidates.index(wanted)
+    raise InputError(
+        f"Its gold {text!r} is none of its choices. If the text is an index, "
+        "write the gold like '{{ answer | int }}'."
+    )
+
+
 def _folded(header: str) -> str:
     return re.sub(r"[\s_-]+", "_", header.strip()).casefold()
 

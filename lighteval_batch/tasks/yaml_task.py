@@ -1,5 +1,6 @@
 """Tasks written in YAML, with Jinja fields over a row."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,26 +8,27 @@ from pydantic import NonNegativeInt
 
 from lighteval_batch.config.generation import TaskSampling
 from lighteval_batch.config.task_entries import FewShotSelection, MetricNames
+from lighteval_batch.config.text import located
 from lighteval_batch.config.yaml_files import load_yaml
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.builtin import find_metric
+from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
-from lighteval_batch.tasks.row_templates import RowTemplate, cell_text, column
+from lighteval_batch.tasks.row_templates import RowTemplate, cell_text, choice_index, column
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
+from lighteval_batch.tasks.templates.adapters import PromptFunction
+from lighteval_batch.tasks.templates.yaml_templates import TemplateKeys, TemplatePrompt
 
 DEFAULT_MAX_NEW_TOKENS = 256
 
 
-class YamlTask(TaskSampling):
+class _CommonKeys(TaskSampling):
     name: str
     dataset: str
     subset: str | None = None
     split: str = "test"
     revision: str | None = None
     instruction: str | None = None
-    prompt: str
-    gold: str | None = None
-    choices: str | list[str] | None = None
     metrics: MetricNames | None = None
     few_shots_split: str | None = None
     few_shots_dataset: str | None = None
@@ -34,28 +36,67 @@ class YamlTask(TaskSampling):
     version: NonNegativeInt = 0
 
 
+class YamlTask(_CommonKeys):
+    prompt: str
+    gold: str | None = None
+    choices: str | list[str] | None = None
+
+    @classmethod
+    def _check_other_key(cls, key: str, valid: set[str]) -> None:
+        if key in TemplateKeys.model_fields:
+            raise InputError(located(key, f"The key {key!r} needs the key 'template'."))
+        super()._check_other_key(key, valid | {"template"})
+
+
+class TemplateTask(_CommonKeys, TemplateKeys):
+    @classmethod
+    def _check_other_key(cls, key: str, valid: set[str]) -> None:
+        if key in YamlTask.model_fields:
+            raise InputError(located(key, f"A template takes 'fields' in place of {key!r}."))
+        super()._check_other_key(key, valid)
+
+
 def load_yaml_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
     """A file holds one task or a list of them. Manifests and model configs may lie beside it."""
     data = load_yaml(file)
     if not required and isinstance(data, dict) and data.keys() & {"models", "model_parameters"}:
         return []
-    tasks = [YamlTask.parse(item, str(file)) for item in as_list(data)]
+    tasks = [_parse(item, str(file)) for item in as_list(data)]
     try:
-        return [_to_config(task) for task in tasks]
+        return [_written(t) if isinstance(t, YamlTask) else _templated(t) for t in tasks]
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
 
 
-def _to_config(task: YamlTask) -> LightevalTaskConfig:
+def _parse(item: Any, file: str) -> YamlTask | TemplateTask:
+    if isinstance(item, dict) and "template" in item:
+        return TemplateTask.parse(item, file)
+    return YamlTask.parse(item, file)
+
+
+def _templated(task: TemplateTask) -> LightevalTaskConfig:
+    prompt = TemplatePrompt(task, task.instruction)
+    defaults, others = prompt.metrics()
+    named = [find_metric(name, (*defaults, *others)) for name in task.metrics or ()]
+    return replace(_to_config(task, prompt, named or defaults), stop_sequence=["\n"])
+
+
+def _written(task: YamlTask) -> LightevalTaskConfig:
     metrics = [find_metric(name) for name in task.metrics or ["acc" if task.choices else "em"]]
     for metric in metrics:
         if metric.computation.needs_gold and task.gold is None:
             raise InputError(f"The metric {metric.names[0]} needs the key 'gold'.")
         if metric.category == SamplingMethod.LOGPROBS and not task.choices:
             raise InputError(f"The metric {metric.names[0]} needs the key 'choices'.")
+    return _to_config(task, YamlPrompt(task), metrics)
+
+
+def _to_config(
+    task: _CommonKeys, prompt: PromptFunction, metrics: list[Metric]
+) -> LightevalTaskConfig:
     return LightevalTaskConfig(
         name=task.name,
-        prompt_function=YamlPrompt(task),
+        prompt_function=prompt,
         hf_repo=task.dataset,
         hf_subset=task.subset,
         hf_revision=task.revision,
@@ -95,7 +136,7 @@ class YamlPrompt:
                 doc.choices = [cell_text(gold) for gold in golds]
                 indexes = list(range(len(golds)))
             else:
-                indexes = [_choice_index(gold, doc.choices) for gold in golds]
+                indexes = [choice_index(gold, doc.choices) for gold in golds]
             doc.gold_index = indexes if len(indexes) > 1 else indexes[0]
         return doc
 
@@ -110,16 +151,3 @@ class YamlPrompt:
                 'choices: ["{{ first }}", "{{ second }}"].'
             )
         return [cell_text(value) for value in values]
-
-
-def _choice_index(gold: Any, choices: list[str]) -> int:
-    if type(gold) is int:
-        return gold
-    text = cell_text(gold)
-    for candidates, wanted in (choices, text), ([c.strip() for c in choices], text.strip()):
-        if wanted in candidates:
-            return candidates.index(wanted)
-    raise InputError(
-        f"Its gold {text!r} is none of its choices. If the text is an index, "
-        "write the gold like '{{ answer | int }}'."
-    )

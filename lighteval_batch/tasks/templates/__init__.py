@@ -1,0 +1,1 @@
+"""Prompt functions for a kind of task, in any language and formulation."""

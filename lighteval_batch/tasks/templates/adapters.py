@@ -1,0 +1,66 @@
+"""From a dataset's row to a template's fields."""
+
+import logging
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from lighteval_batch.errors import InputError
+from lighteval_batch.samples import Doc
+from lighteval_batch.tasks.task_config import Row
+
+logger = logging.getLogger(__name__)
+
+Fields = Mapping[str, Any]
+# A function of the row, whose None skips it, or each field's column.
+Adapter = Callable[[Row], Fields | None] | Mapping[str, str]
+PromptFunction = Callable[[Row, str], Doc | None]
+
+# Each template's required fields, and its optional ones besides `instruction`.
+FIELDS: dict[str, tuple[list[str], list[str]]] = {
+    "mcq": (["question", "choices", "gold_idx"], ["context"]),
+    "qa": (["question", "choices"], ["context"]),
+    "boolq": (["question", "answer"], ["context"]),
+    "nli": (["premise", "hypothesis", "gold_idx"], []),
+    "continuation": (["context", "continuations", "gold_idx"], []),
+    "copa": (["context", "cause_effect", "continuations", "gold_idx"], []),
+    "translation": (["source_text", "target_text"], ["gold_idx"]),
+}
+
+
+def prompt_function(
+    template: str, adapter: Adapter, build: Callable[[Fields], Doc]
+) -> PromptFunction:
+    def prompt(row: Row, task_name: str = "") -> Doc | None:
+        if isinstance(adapter, Mapping):
+            fields: Fields | None = {field: row[name] for field, name in adapter.items()}
+        else:
+            fields = adapter(row)
+        if fields is None:
+            return None
+        _check(template, fields)
+        doc = build(fields)
+        doc.task_name = task_name
+        if fields.get("instruction") and not doc.query.startswith(fields["instruction"]):
+            _warn_of_instruction(template)
+        return doc
+
+    prompt.__name__ = prompt.__qualname__ = f"{template}_prompt"  # its name in the results
+    return prompt
+
+
+def _check(template: str, fields: Fields) -> None:
+    for name in FIELDS[template][0]:
+        if fields.get(name) is None:
+            raise InputError(f"The template {template} needs a value for the field {name!r}.")
+        if name in ("choices", "continuations") and isinstance(fields[name], str):
+            raise InputError(f"The field {name!r} must be a list, not one text.")
+
+
+@cache
+def _warn_of_instruction(template: str) -> None:
+    logger.warning(
+        "As in lighteval, the template %s leaves the field 'instruction' out of this prompt. "
+        "To show it, set the instruction of the Doc that the prompt function returns.",
+        template,
+    )
