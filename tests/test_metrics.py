@@ -72,6 +72,12 @@ def test_the_letter_of_a_choice(metric, text):
     assert doc.specific["extracted_predictions"] == ["C"]
 
 
+def test_another_language_anchors_on_its_word_for_answer():
+    metric = Metrics.expr_gold_metric({"language": "zho", "answer_word": "答案"})
+    metric.computation.check()
+    assert on_text(metric, "42", "答案是42。共 3 步") == 1
+
+
 def test_a_huge_power_is_wrong_within_the_time_limit_and_counted():
     metric, doc = Metrics.expr_gold_metric({"timeout_seconds": 1}), Doc("", ["5"], 0)
     response = ModelResponse(text=[r"\boxed{9^{9^{9^9}}}", "5"])
@@ -132,6 +138,7 @@ def test_a_key_names_its_metric_and_a_tasks_own_comes_first():
         (Metrics.exact_match({"type_exact_match": "start"}), "'prefix', 'suffix', not 'start'"),
         (Metrics.loglikelihood_acc({"logprob_normalization": "char"}), "LogProbCharNorm"),
         (Metrics.rouge1({"methods": "rougeW"}), "rougeW"),
+        (Metrics.expr_gold_metric({"language": "fra"}), "answer_word"),
         (Metrics.pass_at_k, "k must be a whole number"),
         (Metrics.pass_at_k({"k": 3, "n": 2}), "pass@3 needs 3 answers"),
         (Metrics.maj_at_n({"normalize": "helm"}), "helm_normalizer"),

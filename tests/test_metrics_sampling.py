@@ -6,7 +6,7 @@ import pytest
 from lighteval_batch import Doc, Metrics, ModelResponse, SampleLevelMetric, SamplingMethod
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.builtin import find_metric
-from lighteval_batch.metrics.metric import SampleLevelComputation
+from lighteval_batch.metrics.metric import SampleLevelComputation, SampleLevelMetricGrouping
 from lighteval_batch.metrics.sampling import PassAtK
 from lighteval_batch.metrics.statistics import score_and_error
 
@@ -52,6 +52,19 @@ def test_votes_count_answers_and_not_spellings(gold, texts, expected):
 def test_a_tie_goes_to_the_first_seen(metric):
     assert value(metric, Doc("", ["A", "B"], 1), "BAAB") == 1
     assert value(metric, Doc("", ["A", "B"], 1), "ABBA") == 0
+
+
+def test_the_tasks_own_rule_reads_the_votes():
+    def last_word(model_response, doc):
+        word = model_response.final_text[0].split()[-1]
+        doc.specific["extracted_predictions"] = [word]
+        return {"right": word in doc.get_golds(), "other": 7}
+
+    rule = SampleLevelMetricGrouping(["right", "other"], True, SamplingMethod.GENERATIVE, last_word)
+    texts, own = ["no", "so yes", "then yes"], (Metrics.rouge1, Metrics.exact_match, rule)
+    assert value(find_metric("maj@3", own), "yes", texts) == 1
+    assert value(find_metric("avg@2", own), "yes", texts) == 0.5
+    assert value(find_metric("maj@3", own[:2]), "yes", texts) == 0
 
 
 def test_items_are_the_unit_of_the_error():

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -135,7 +136,7 @@ def published_rows(data):
         ],
         "math": [
             answered(r["solution"], rf"So it is $\boxed{{{r['answer']}}}$.", other["solution"])
-            for r, other in zip(problems[:60], problems[1:], strict=False)
+            for r, other in pairwise(problems[:61])
         ],
         "boxes": [answered(r["solution"], rf"\boxed{{{r['answer']}}}") for r in problems],
         "letters": [

@@ -7,6 +7,7 @@ from typing import Any
 from lighteval_batch.samples import Doc, ModelResponse, as_list
 
 Notes = dict[str, Any]  # what a scoring function added to `doc.specific`
+Scored = tuple[float, Notes]
 
 
 class AnswerScores:
@@ -14,31 +15,36 @@ class AnswerScores:
 
     def __init__(self) -> None:
         self._doc: Doc | None = None
-        self._known: dict[Any, tuple[float, Notes]] = {}
+        self._known: dict[Any, Scored] = {}
         self._noted = 0
 
-    def get(self, scorer: Any, doc: Doc, choices: list[Any], texts: list[str]) -> list[float]:
+    def get(self, scorer: Any, doc: Doc, choices: list[Any], texts: list[str]) -> list[Scored]:
         """`scorer` sees the sample with these choices. Its notes are gathered in `doc.specific`."""
         if doc is not self._doc:
             self._doc, self._known, self._noted = doc, {}, 0
-        compute = getattr(scorer, "compute", scorer)
         # Metrics made by `sample_params` hold equal copies of one scorer.
-        identity = (type(scorer), repr(vars(scorer))) if compute is not scorer else scorer
+        identity = (type(scorer), repr(vars(scorer))) if hasattr(scorer, "compute") else scorer
         setting, results = (identity, repr(choices), repr(doc.gold_index)), []
         for text in texts:
             if (setting, text) not in self._known:
-                self._known[setting, text] = _score(compute, doc, choices, text)
+                self._known[setting, text] = _score(scorer, doc, choices, text)
             results.append(self._known[setting, text])
         if len(texts) >= self._noted:
             self._noted = len(texts)
             _gather(doc, [notes for _, notes in results])
-        return [score for score, _ in results]
+        return results
 
 
-def _score(compute: Any, doc: Doc, choices: list[Any], text: str) -> tuple[float, Notes]:
+def _score(scorer: Any, doc: Doc, choices: list[Any], text: str) -> Scored:
     before = {key: value for key, value in (doc.specific or {}).items() if key != "timed_out"}
     alone = replace(doc, choices=choices, specific=dict(before), num_samples=1)
-    score = compute(alone, ModelResponse(text=[text]))
+    response = ModelResponse(text=[text])
+    if hasattr(scorer, "compute"):
+        score = scorer.compute(doc=alone, model_response=response)
+    else:
+        score = scorer(alone, response)
+    if isinstance(score, dict):  # a grouping's first score is its main one
+        score = next(iter(score.values()))
     after = (alone.specific or {}).items()
     return score, {key: v for key, v in after if key not in before or v is not before[key]}
 

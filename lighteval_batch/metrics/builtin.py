@@ -16,7 +16,7 @@ from lighteval_batch.metrics.extractive import (
     MultilingualExtractiveMatchMetric,
 )
 from lighteval_batch.metrics.f1 import DropMetrics, F1_score
-from lighteval_batch.metrics.judge import JUDGE
+from lighteval_batch.metrics.judge import JUDGE, JudgeLLM
 from lighteval_batch.metrics.metric import (
     CorpusLevelMetric,
     Metric,
@@ -175,13 +175,14 @@ def _only(name: str, metric: Metric) -> Metric:
 
 
 def _scoring(own: tuple[Metric, ...]) -> dict[str, Any]:
-    """An answer is right as the task defines it, if it asks for more than equal text."""
-    plain = vars(Metrics.exact_match.computation)
-    for function in (metric.computation for metric in own if metric.category == _TEXT):
+    """An answer is right by the task's first metric that has a rule of its own for that."""
+    for metric in own:
+        function = metric.computation
         if isinstance(function, SamplingMetric):
             keys = "normalize", "strip_strings", "sample_scoring_function"
             return {key: getattr(function, key) for key in keys}
-        matches = isinstance(function, ExactMatches | MultilingualExtractiveMatchMetric)
-        if matches and vars(function) != plain:
+        graded = isinstance(function, F1_score | rouge.ROUGE | JudgeLLM) or metric.batched_compute
+        per_answer = isinstance(metric, SampleLevelMetric | SampleLevelMetricGrouping)
+        if per_answer and metric.category == _TEXT and not graded and metric != Metrics.exact_match:
             return {"sample_scoring_function": function}
     return {"sample_scoring_function": AnswerMatch()}

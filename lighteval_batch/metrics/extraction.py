@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from string import ascii_uppercase
 from typing import Any
 
 
@@ -23,8 +24,14 @@ class LatexExtractionConfig:
 class IndicesExtractionConfig:
     """The label of one of the sample's choices."""
 
-    prefix_for_extraction: str = "NativeLetters"  # or Letters, or Numbers
+    prefix_for_extraction: str | tuple[str, ...] = "NativeLetters"  # Letters, Numbers, or labels
     try_extract_without_anchor: bool = False
+
+    def labels(self, count: int) -> tuple[str, ...]:
+        prefix = self.prefix_for_extraction
+        if prefix == "Numbers":
+            return tuple(str(number + 1) for number in range(count))
+        return tuple(ascii_uppercase if isinstance(prefix, str) else prefix)[:count]
 
 
 ExtractionTarget = ExprExtractionConfig | LatexExtractionConfig | IndicesExtractionConfig
@@ -78,7 +85,7 @@ def find_any_letter(text: str, seconds: int) -> Found:
     from math_verify import StringExtractionConfig, parse
 
     bare = re.sub(r"(?:[$(*]|\\boxed\{)+([A-Z])[$)*}]+", r" \1 ", text).strip()
-    letters = StringExtractionConfig(tuple("ABCDEFGHIJKLMNOPQRSTUVWXYZ"), lowercase=False)
+    letters = StringExtractionConfig(tuple(ascii_uppercase), lowercase=False)
     return Found(tuple(parse(bare, [letters], parsing_timeout=seconds)))
 
 

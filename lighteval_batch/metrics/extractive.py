@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from itertools import product
 from statistics import fmean
-from string import ascii_uppercase
 from typing import Any
 
 from lighteval_batch.errors import InputError
@@ -37,6 +36,7 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
     """The share of answers that match a gold. Records what it read in `doc.specific`.
 
     With the default gold target, a gold in LaTeX or a single capital is still read as such.
+    A language other than English needs its `answer_word`.
     """
 
     needs_gold = True
@@ -51,12 +51,14 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         extraction_mode: str = "any_match",
         precision: int = 6,
         timeout_seconds: int = 5,
+        answer_word: str | None = None,
     ) -> None:
         self.language, self.aggregation_function = language, aggregation_function
         self.gold_extraction_target = gold_extraction_target
         self.pred_extraction_target = pred_extraction_target
         self.fallback_mode, self.extraction_mode = fallback_mode, extraction_mode
         self.precision, self.timeout_seconds = precision, timeout_seconds
+        self.answer_word = answer_word
 
     @property
     def time_limit(self) -> float:  # type: ignore[override]
@@ -66,15 +68,18 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         one_of("fallback_mode", self.fallback_mode, ("first_match", "no_fallback"))
         one_of("extraction_mode", self.extraction_mode, ("any_match", "first_match"))
         check_count("timeout_seconds", self.timeout_seconds)
+        english = self.language in ("eng", "en")
+        if not english and not self.answer_word:
+            raise InputError(f"Extractive match needs answer_word: 'answer' in {self.language}.")
         for target in (*self.gold_extraction_target, *self.pred_extraction_target):
             if not isinstance(target, ExtractionTarget):
                 raise InputError(
                     f"{target!r} is not lighteval_batch's ExprExtractionConfig(), "
                     "LatexExtractionConfig() or IndicesExtractionConfig()."
                 )
-            if isinstance(target, IndicesExtractionConfig):
-                prefixes = "NativeLetters", "Letters", "Numbers"
-                one_of("prefix_for_extraction", target.prefix_for_extraction, prefixes)
+            if not isinstance(prefix := getattr(target, "prefix_for_extraction", ()), tuple):
+                known = "Letters", "Numbers", *["NativeLetters"] * english
+                one_of("Unless it is a tuple of labels, prefix_for_extraction", prefix, known)
 
     def load(self) -> None:
         import math_verify  # noqa: F401
@@ -113,6 +118,9 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         return found if found.values else _as_text(gold.strip())
 
     def _read_answer(self, doc: Doc, text: str) -> Found:
+        if self.answer_word:  # math-verify knows the English word, and numbers after a space
+            text = re.sub(re.escape(self.answer_word), "answer ", text, flags=re.IGNORECASE)
+            text = re.sub(r"(?<=[^\0-\xff])(?=-?[0-9A-Z])", " ", text)
         lettered = all(re.fullmatch("[A-Z]", gold.strip()) for gold in doc.get_golds())
         if lettered and tuple(self.gold_extraction_target) == NUMBER:
             return find_any_letter(text, self.timeout_seconds)
@@ -123,7 +131,7 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
     def _read(self, doc: Doc, text: str, targets: tuple[ExtractionTarget, ...]) -> Found:
         for target in targets:
             if isinstance(target, IndicesExtractionConfig):
-                labels = _labels(target, len(doc.choices or []))
+                labels = target.labels(len(doc.choices or []))
                 found = find_label(text, labels, anywhere=target.try_extract_without_anchor)
                 if found.values or len(targets) == 1:
                     return found
@@ -157,12 +165,6 @@ class AnswerMatch(MultilingualExtractiveMatchMetric):
 @lru_cache
 def _as_text(gold: str) -> Found:
     return Found((gold,))
-
-
-def _labels(target: IndicesExtractionConfig, count: int) -> tuple[str, ...]:
-    if target.prefix_for_extraction == "Numbers":
-        return tuple(str(number + 1) for number in range(count))
-    return tuple(ascii_uppercase[:count])
 
 
 @lru_cache(maxsize=1024)

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.answer_scores import AnswerScores
+from lighteval_batch.metrics.answer_scores import AnswerScores, Scored
 from lighteval_batch.metrics.exact_match import MATCHES
 from lighteval_batch.metrics.metric import SampleLevelComputation
 from lighteval_batch.metrics.normalizers import NORMALIZERS, Normalizer
@@ -86,10 +86,13 @@ class SamplingMetric(SampleLevelComputation):
         return [self.preprocess(text) for text in texts[: self.n]]
 
     def scores(self, doc: Doc, answers: list[str]) -> list[float]:
+        return [score for score, _ in self._scored(doc, answers)]
+
+    def _scored(self, doc: Doc, answers: list[str]) -> list[Scored]:
         scorer = self.sample_scoring_function
         if isinstance(scorer, str | None):
             matches, golds = MATCHES[scorer or "full"], list(map(self.preprocess, doc.get_golds()))
-            return [any(matches(text, gold) for gold in golds) for text in answers]
+            return [(any(matches(text, gold) for gold in golds), {}) for text in answers]
         choices = [self.preprocess(c) if isinstance(c, str) else c for c in doc.choices or []]
         return _SCORES.get(scorer, doc, choices, answers)
 
@@ -102,14 +105,18 @@ class AvgAtN(SamplingMetric):
 class MajAtN(SamplingMetric):
     """The commonest answer's score; in a tie, the first seen. An empty answer has no vote.
 
-    A scoring function with a `vote(doc, text)` method says which answers are the same.
+    Answers are the same if the scoring function's `vote(doc, text)` is; without that method, if
+    it extracts the same from them; else if their texts are.
     """
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
         answers = self.answers(model_response)
-        scores = self.scores(doc, answers)
-        vote = getattr(self.sample_scoring_function, "vote", lambda _, text: text)
-        votes = [vote(doc, text) for text in answers]
+        scores, notes = zip(*self._scored(doc, answers), strict=True)
+        vote = getattr(self.sample_scoring_function, "vote", None)
+        votes = [
+            vote(doc, text) if vote else next(iter(note.get("extracted_predictions", [text])), None)
+            for text, note in zip(answers, notes, strict=True)
+        ]
         tally = Counter(v for v in votes if v not in (None, ""))
         return float(scores[votes.index(tally.most_common(1)[0][0])]) if tally else 0.0
 
