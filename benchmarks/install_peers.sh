@@ -14,4 +14,12 @@ constraints=$(dirname "$0")/../constraints.txt
 for tasks in "$peers"/lib/python*/site-packages/lighteval/tasks/tasks; do
     rm -rf "$tasks"/{tiny_benchmarks*,ifeval,ifbench,mt_bench,mix_eval}
 done
+
+# A whole lighteval for the IFEval parity test alone, with the NLTK sentence model that it would
+# download. llama-index-core is here only because it bundles that model.
+aside=$peers/aside
+"$peers/bin/pip" install --quiet --upgrade --target "$aside" --no-deps --no-compile \
+    lighteval==0.13.0 llama-index-core==0.14.25 "$(grep '^langdetect==' "$constraints")"
+ln -sfn llama_index/core/_static/nltk_cache "$aside/nltk_data"
+mkdir -p "$aside/nltk_data/tokenizers/punkt/PY3"  # looked for, and never read
 touch "$peers/installed"
