@@ -1,0 +1,72 @@
+"""Whether the program in an answer passes its row's tests."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from lighteval_batch.errors import InputError
+from lighteval_batch.metrics.metric import Metric, SampleLevelComputation, SampleLevelMetric
+from lighteval_batch.metrics.sampling import PassAtK
+from lighteval_batch.metrics.sandbox import Outcome, Sandbox
+from lighteval_batch.metrics.settings import check_count
+from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
+
+# Its indentation, its code, and its closing fence, which an answer that was cut off lacks.
+_BLOCK = re.compile(r"^( *)```[^`\n]*\n(.*?)(^\1```|^```|```[ \t]*\Z|\Z)", re.MULTILINE | re.DOTALL)
+
+
+class PassesTests(SampleLevelComputation):
+    """Scores one answer, by these keys of `doc.specific`.
+
+    `tests`: code that raises if the program is wrong. `entry_point`: the function asked for.
+    `stub`, if any: code that ends in that function's signature and docstring. An answer may then
+    be the body alone, which ends at the first of `body_ends`.
+    """
+
+    runs_code = True
+
+    def __init__(
+        self, seconds: int = 10, memory_mib: int = 1024, body_ends: Sequence[str] = ()
+    ) -> None:
+        check_count("A program's seconds", seconds)
+        check_count("A program's memory_mib", memory_mib)
+        self.sandbox, self.body_ends = Sandbox(seconds, memory_mib), body_ends
+        self.time_limit = self.sandbox.longest_run
+
+    def check(self) -> None:
+        if self.sandbox.run(["import math; bytearray(1 << 20)"]) != Outcome.PASSED:
+            raise InputError(f"Python cannot run within {self.sandbox}. Allow it more memory.")
+
+    def compute(self, doc: Doc, model_response: ModelResponse) -> int:
+        row = doc.specific or {}
+        if missing := [key for key in ("tests", "entry_point") if key not in row]:
+            raise InputError(f"A row of a code task needs {missing[0]!r} in its doc's specific")
+        program = self.program(model_response.final_text[0], row["entry_point"], row.get("stub"))
+        outcome = self.sandbox.run([*program, row["tests"]])
+        doc.specific = row | {"outcomes": [outcome.value]}
+        doc.specific["timed_out"] = int(outcome == Outcome.TIMED_OUT)
+        return int(outcome == Outcome.PASSED)
+
+    def program(self, answer: str, entry_point: str, stub: str | None) -> list[str]:
+        """The sources to run in turn."""
+        answer = answer.rpartition("[BEGIN]")[2].partition("[DONE]")[0]  # MBPP's delimiters
+        # The last block is a model's final word, unless it was cut off.
+        found = sorted(_BLOCK.findall(answer), key=lambda block: bool(block[2]))
+        blocks, bare = [code for _, code, _ in found], answer.partition("\n```")[0]
+        defines = re.compile(rf"^def\s+{re.escape(entry_point)}\s*\(", re.MULTILINE).search
+        for code in [*map(textwrap.dedent, reversed(blocks)), bare.lstrip()]:
+            if defines(code):
+                # The stub holds imports and helpers that an answer need not repeat.
+                return [stub or "", code]
+        is_body = stub and re.match(r"\s*(  |\t)[^\s`]", bare)
+        code = blocks[0] if blocks and not is_body else bare
+        if not stub:
+            return [code.lstrip()]
+        ends = [code.index(end) for end in self.body_ends if end in code]
+        return [stub + code[: min(ends, default=None)]]
+
+
+def code_pass_at_1(scorer: PassesTests) -> Metric:
+    """A task entry's `pass@10` or `avg@4` takes its scorer from this."""
+    computation = PassAtK(1, sample_scoring_function=scorer)
+    return SampleLevelMetric("pass@1", True, SamplingMethod.GENERATIVE, computation)
