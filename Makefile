@@ -10,7 +10,7 @@ IMAGES ?= driver transformers
 TAG ?= 0.1.0
 BIN := .venv/bin
 
-.PHONY: install eval test test-install test-parity test-slurm test-kubernetes test-engines images lint bench lock schema
+.PHONY: install eval test test-install test-parity test-slurm test-kubernetes test-engines test-environments images lint bench lock schema
 
 install: .venv/installed
 
@@ -18,6 +18,9 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[transformers,endpoint,s3,dev]'
 	touch $@
+
+# The environments that the suites below install for themselves.
+test-environments: $(PEERS)/installed $(ENGINE_VERSIONS:%=$(ENGINES)/%/installed)
 
 $(PEERS)/installed: benchmarks/install_peers.sh
 	PYTHON=$(PYTHON) benchmarks/install_peers.sh $(PEERS)
@@ -42,7 +45,7 @@ test-slurm: install
 test-kubernetes: install
 	tests/clusters/with_kubernetes.sh $(CLUSTERS) $(BIN)/pytest -m kubernetes $(ARGS)
 
-$(ENGINES)/%/installed: tests/engines/* pyproject.toml
+$(ENGINES)/%/installed: $(wildcard tests/engines/*.*) pyproject.toml
 	PYTHON=$(PYTHON) tests/engines/install.sh $(@D) $(subst -, ,$*)
 
 # The engines cannot share an environment. Their suites run side by side, a core each.

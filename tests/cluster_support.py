@@ -6,6 +6,9 @@ import time
 import pyarrow.parquet as pq
 import pytest
 
+from lighteval_batch import EvaluationTracker, Pipeline, PipelineParameters, TransformersModelConfig
+from lighteval_batch.config.manifest import load_manifest
+
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M"
 AWKWARD = """it's "a" $(touch x) $HOME; `b`"""
 
@@ -40,6 +43,21 @@ def local_results(project, *overrides):
     folders = [f"{key}_dir={project.folder}/local-{key}" for key in ("cache", "output")]
     whole = "executor={kind: local}", "shards=1", "models.0.model_args.batch_size=64"
     return project.run(*whole, *folders, *overrides).models[0]["results"]
+
+
+def judged_pipeline(project, launcher):
+    """The project's generative task through the Python API, with its model as its own judge."""
+    project.say["metrics"] = ["em", "judge"]
+    manifest = load_manifest(project.save())
+    settings = project.model_args | {"cache_dir": manifest.cache_dir}
+    parameters = PipelineParameters(
+        launcher,
+        project.folder / "tasks.yaml",
+        executor=manifest.executor.model_dump(exclude_none=True),
+        judge=TransformersModelConfig(**settings, generation_parameters={"max_new_tokens": 2}),
+    )
+    tracker = EvaluationTracker(manifest.output_dir)
+    return Pipeline("say", parameters, tracker, TransformersModelConfig(**settings))
 
 
 def assert_same_results(actual, expected):

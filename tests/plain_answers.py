@@ -46,6 +46,7 @@ def plain_answer(model, request):
 
 def assert_same(actual, expected):
     for got, wanted in zip(actual, expected, strict=True):
+        assert isinstance(got, Answer), got
         assert (got.tokens, got.greedy) == (wanted.tokens, wanted.greedy)
         for own, plain in zip(got.logprobs, wanted.logprobs, strict=True):
             assert own == pytest.approx(plain, abs=1e-3)

@@ -1,12 +1,10 @@
 """Whole runs on the real vLLM and SGLang."""
 
 import json
-import os
 import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -25,7 +23,7 @@ from tests.cluster_support import (
     saved_keys,
     wait_until,
 )
-from tests.conftest import COMMAND, ROOT
+from tests.conftest import COMMAND
 from tests.engine_support import ENGINES, WIDE, cpu_arguments
 from tests.tiny_models import byte_tokenizer, random_model, save_model
 
@@ -60,6 +58,8 @@ def assert_same_run(actual, expected):
 
 @pytest.mark.parametrize(("tp_size", "dp_size"), [(2, 1), (1, 2), (2, 2)])
 def test_parallel_sizes_give_the_scores_of_one_by_one(project, backend, tp_size, dp_size):
+    if (backend, tp_size, dp_size) == ("sglang", 2, 2):
+        pytest.skip("It runs inside a Slurm array.")
     project.write_rows(30)
     project.model_args.update(tp_size=tp_size, dp_size=dp_size, batch_size=4)
     finished = project.run()
@@ -77,12 +77,11 @@ def test_parallel_sizes_inside_a_slurm_array(project, backend):
     if backend == "vllm":
         pytest.skip("Nothing in an array depends on the engine, and this suite is the longer.")
     project.model_args.update(tp_size=2, dp_size=2, batch_size=4)
-    program = {"LIGHTEVAL_BATCH": str(Path(sys.executable).with_name("lighteval-batch"))}
-    command = ["sbatch", "--wait", "--array=0-1%1", "--gres=gpu:4", ROOT / "slurm/eval.sbatch"]
-    environment = os.environ | program
-    subprocess.run([*command, project.save()], cwd=project.folder, env=environment, check=False)
-    [results] = project.files("outputs/results/tiny/*.json")
-    assert_same_results(json.loads(results.read_text()), on_transformers(project).file)
+    project.manifest["executor"] = {"kind": "slurm", "log_dir": "logs", "time": "0:20:00"}
+    finished = project.run()
+    logs = project.run(command="logs").stdout
+    assert "shard 0" in logs and re.search(r"sglang \S+ computed", logs)
+    assert_same_run(finished, on_transformers(project))
 
 
 def test_the_prefix_cache_is_hit(project, backend, shared, tmp_path):

@@ -11,10 +11,12 @@ import pytest
 import yaml
 from huggingface_hub import snapshot_download
 
+from lighteval_batch import ParallelismManager
 from lighteval_batch.stages import model_plan
 from tests.cluster_support import (
     REAL_MODEL,
     assert_same_results,
+    judged_pipeline,
     local_results,
     make_awkward,
     make_slow,
@@ -141,6 +143,13 @@ def test_run_gives_the_local_scores_and_a_warm_cache_submits_nothing(project, na
 
     namespace.kubectl("delete", "jobs", "--all")
     assert (project.run().computed, namespace.get("jobs")) == (0, [])
+
+
+def test_a_pipeline_and_its_judge_run_as_jobs(project, namespace):
+    evaluated = judged_pipeline(project, ParallelismManager.KUBERNETES)
+    evaluated.evaluate()
+    assert evaluated.get_results()["summary_general"]["no_verdict"] == 10
+    assert len(namespace.shards_jobs()) == 2
 
 
 def test_helm_install_upgrade_and_uninstall(project, namespace):

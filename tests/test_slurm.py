@@ -9,11 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from lighteval_batch import ParallelismManager
 from lighteval_batch.stages import model_plan
 from tests.cluster_support import (
     AWKWARD,
     REAL_MODEL,
     assert_same_results,
+    judged_pipeline,
     local_results,
     make_awkward,
     make_slow,
@@ -70,6 +72,15 @@ def test_run_gives_the_local_scores_and_a_warm_cache_submits_nothing(
 
     before = ever_submitted()
     assert (project.run().computed, ever_submitted()) == (0, before)
+
+
+def test_a_pipeline_and_its_judge_run_as_jobs(project, executor):
+    evaluated = judged_pipeline(project, ParallelismManager.SLURM)
+    before = ever_submitted()
+    evaluated.evaluate()
+    assert ever_submitted() >= before + 4  # an array and a merge job for each
+    assert evaluated.get_results()["summary_general"]["no_verdict"] == 10
+    assert len(evaluated.get_details()["say|0"]) == 10
 
 
 def test_plain_sbatch_does_the_whole_job(project, executor):

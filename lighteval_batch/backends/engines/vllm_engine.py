@@ -18,6 +18,7 @@ os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")  # a shard stays within one n
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 
 import torch
+from packaging.version import Version
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import tokens_input
@@ -33,7 +34,7 @@ from lighteval_batch.errors import InputError
 STEP_TOKENS = 2048
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _RENAMED = {"max_new_tokens": "max_tokens", "min_new_tokens": "min_tokens"}
-_SCORES_FROM_CACHE = "prompt_logprob_start" in SamplingParams.__struct_fields__
+_SCORES_FROM_CACHE = Version(version("vllm")).release >= (0, 34)
 
 
 def argument_names() -> list[str]:
