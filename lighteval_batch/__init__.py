@@ -25,6 +25,32 @@ _MODULES = {
         "SampleLevelMetricGrouping",
     ],
     "samples": ["Doc", "ModelResponse", "SamplingMethod"],
+    "metrics.multilingual_languages": ["Language"],
+    "metrics.multilingual": [
+        "MultilingualQuasiExactMatchMetric",
+        "MultilingualQuasiF1ScoreMetric",
+        "get_multilingual_normalizer",
+    ],
+    "metrics.choices": ["LogLikelihoodAccMetric", "LogProbCharNorm"],
+    "tasks.templates.formulations": [
+        "CFFormulation",
+        "HybridFormulation",
+        "MCFFormulation",
+        "get_metrics_for_formulation",
+    ],
+    "tasks.templates.literals": ["TRANSLATION_LITERALS", "TranslationLiterals"],
+    "tasks.templates.questions": [
+        "get_boolq_prompt_function",
+        "get_mcq_prompt_function",
+        "get_qa_prompt_function",
+    ],
+    "tasks.templates.continuations": [
+        "get_continuation_prompt_function",
+        "get_copa_prompt_function",
+        "get_translation_prompt_function",
+    ],
+    "tasks.templates.nli": ["get_nli_prompt_function"],
+    "tasks.library.flores200": ["flores_task"],
     "tasks.task_config": ["LightevalTaskConfig"],
     "tracking.loggers": [
         "DetailsLogger",
