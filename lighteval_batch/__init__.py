@@ -50,7 +50,8 @@ _MODULES = {
         "get_translation_prompt_function",
     ],
     "tasks.templates.nli": ["get_nli_prompt_function"],
-    "tasks.library.flores200": ["flores_task"],
+    "metrics.code": ["PassesTests", "code_pass_at_1"],
+    "metrics.ifeval.accuracy": ["ifeval_metrics"],
     "tasks.task_config": ["LightevalTaskConfig"],
     "tracking.loggers": [
         "DetailsLogger",

@@ -30,6 +30,7 @@ class Doc:
     original_query: str | None = None
     fewshot_sorting_class: str | int | None = None
     task_name: str = ""
+    gold_prefix: str = " "  # between a shot's query and its gold, in a plain prompt
     messages: list[dict[str, str]] | None = None  # a whole conversation, in place of the query
     id: str = ""
     fewshot_samples: list["Doc"] = field(default_factory=list)

@@ -5,12 +5,14 @@ import logging
 
 import pytest
 
+from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics import multilingual
 from lighteval_batch.metrics.multilingual_languages import Language, language_code
 from lighteval_batch.samples import Doc, ModelResponse
 from lighteval_batch.tasks.custom import load_custom_tasks
 from lighteval_batch.tasks.library import belebele, flores200, xcopa, xnli
+from lighteval_batch.tasks.registry import select_tasks
 from lighteval_batch.tasks.templates.continuations import get_copa_prompt_function
 from lighteval_batch.tasks.templates.formulations import MCFFormulation
 from lighteval_batch.tasks.templates.literals import TRANSLATION_LITERALS
@@ -182,7 +184,7 @@ def test_every_language_of_the_catalogue_has_the_words_that_it_needs():
 
 
 def test_flores_makes_pairs_without_english():
-    config = flores200.flores_task("swh_Latn", "zho_Hans")
+    config = select_tasks([TaskEntry(task="flores200:swh_Latn-zho_Hans")], [])[0][1]
     doc = config.prompt_function({"sentence_swh_Latn": "habari", "sentence_zho_Hans": "好."}, "t")
     assert (doc.query, doc.choices) == ("SW: Habari ZH:", [" 好。"])
     with pytest.raises(InputError, match="not 'xx'"):

@@ -7,7 +7,10 @@ def plain_prompt(doc: Doc, system_prompt: str | None) -> str:
     if doc.messages:
         return "\n\n".join(turn["content"] for turn in chat_prompt(doc, system_prompt))
     opening = [part for part in (system_prompt, doc.instruction) if part is not None]
-    shots = [f"{_question(shot)} {shot.get_golds()[0].strip()}" for shot in doc.fewshot_samples]
+    shots = [
+        _question(shot) + shot.gold_prefix + shot.get_golds()[0].strip()
+        for shot in doc.fewshot_samples
+    ]
     return "\n\n".join([*opening, *shots, _question(doc)])
 
 

@@ -19,7 +19,7 @@ def select_tasks(
     custom, names = load_custom_tasks(custom_tasks), {e.name.removesuffix(":*") for e in entries}
     known = built_in_tasks(names) | custom
     if not names <= known.keys() | _groups(known).keys():
-        known = built_in_tasks() | custom
+        known = built_in_tasks() | known
     groups = _groups(known)
     selected: dict[str, tuple[TaskEntry, LightevalTaskConfig]] = {}
     for entry in entries:

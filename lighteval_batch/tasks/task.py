@@ -82,6 +82,7 @@ class Task:
             texts += [text for turn in doc.messages or () for text in turn.values()]
             for shot in doc.fewshot_samples:
                 texts += [shot.query, shot.instruction, shot.get_golds()[0]]
+                texts += [] if shot.gold_prefix == " " else [shot.gold_prefix]
             digest.update(repr([None if text is None else len(text) for text in texts]).encode())
             digest.update("".join(filter(None, texts)).encode())
         return digest.hexdigest()

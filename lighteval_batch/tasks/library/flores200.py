@@ -1,4 +1,6 @@
-"""FLORES-200: translation. The table has the pairs with English; `flores_task` makes any pair."""
+"""FLORES-200: translation. The table has the pairs with English; any other is made when named."""
+
+import re
 
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.multilingual import translation_metric
@@ -56,6 +58,11 @@ def flores_task(source: str, target: str) -> LightevalTaskConfig:
         source="NLLB Team et al. 2022 (Meta)",
         licence="CC BY-SA 4.0",
     )
+
+
+def task_named(name: str) -> LightevalTaskConfig | None:
+    pair = re.fullmatch(r"flores200:(\w+)-(\w+)", name)
+    return flores_task(*pair.groups()) if pair else None
 
 
 TASKS_TABLE = [

@@ -16,7 +16,7 @@ def mbpp_prompt(row: Row, task_name: str) -> Doc:
     defined = re.findall(r"^def\s+(\w+)", row["code"], re.MULTILINE)
     called = next((name for name in re.findall(r"\w+", tests) if name in defined), "")
     specific = {"entry_point": called, "tests": f"{row['test_setup_code']}\n{tests}"}
-    return Doc(query, [f"{row['code']}\n[DONE]"], gold_index=0, specific=specific)
+    return Doc(query, [f"{row['code']}\n[DONE]"], gold_index=0, specific=specific, gold_prefix="")
 
 
 TASKS_TABLE = [
