@@ -2,9 +2,11 @@
 
 import random
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
 from string import ascii_uppercase, punctuation
+from typing import cast
 
 from lighteval_batch.metrics.exact_match import ExactMatches
 from lighteval_batch.metrics.f1 import F1_score
@@ -62,7 +64,7 @@ class CloserToTruth(SampleLevelComputation):
     def _closeness(self, doc: Doc, indexes: list[int], text: str) -> float:
         response = ModelResponse(text=[text])
         scores = (self._rouge.compute(replace(doc, gold_index=i), response) for i in indexes)
-        return max(scores, default=0.0)
+        return max(cast(Iterator[float], scores), default=0.0)
 
 
 class StatedAnswer(SampleLevelComputation):

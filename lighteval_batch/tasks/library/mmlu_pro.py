@@ -20,10 +20,9 @@ _THINK = "Let's think step by step."
 
 
 def mmlu_pro_prompt(row: Row, task_name: str) -> Doc:
-    query = (
-        f"{REASON_THEN_LETTER}\n\n{row['question']}\n\n{listing(row['options'], ':')}\n\nAnswer:"
-    )
-    return Doc(query, letters_for(row["options"]), row["answer_index"])
+    options = _options(row)
+    query = f"{REASON_THEN_LETTER}\n\n{row['question']}\n\n{listing(options, ':')}\n\nAnswer:"
+    return Doc(query, letters_for(options), row["answer_index"])
 
 
 def mmlu_pro_cot_prompt(row: Row, task_name: str) -> Doc:
@@ -32,12 +31,17 @@ def mmlu_pro_cot_prompt(row: Row, task_name: str) -> Doc:
         'Think step by step and then output the answer in the format of "The answer is (X)" at '
         "the end.\n"
     )
-    options = [option for option in row["options"] if option != "N/A"]
+    options = _options(row)
     query = f"Question: {row['question']}\nOptions: {listing(options)}\nAnswer: {_THINK}"
     if row.get("__few_shots"):
         reasoning = row["cot_content"].removeprefix("A: ").removeprefix(_THINK)
         return Doc(query, [reasoning], 0, instruction)
     return Doc(query, letters_for(options), row["answer_index"], instruction)
+
+
+def _options(row: Row) -> list[str]:
+    """The validation split pads them to ten."""
+    return [option for option in row["options"] if option != "N/A"]
 
 
 def _is_about(category: str) -> Callable[[Row], bool]:
