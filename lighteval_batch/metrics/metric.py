@@ -69,6 +69,11 @@ class Metric:
         return function if isinstance(function, SampleLevelComputation) else _Function(function)
 
     @property
+    def value(self) -> Self:
+        """lighteval's `Metrics` is an enum, whose members hold their metric here."""
+        return self
+
+    @property
     def names(self) -> list[str]:
         """Its keys in the results."""
         return as_list(self.metric_name)
