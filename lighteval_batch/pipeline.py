@@ -1,6 +1,7 @@
 """lighteval's Python API, over the same stages as the command."""
 
 import contextlib
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,6 +38,7 @@ class Pipeline:
         self._tasks, self._loaded = tasks, model
         self.model_config = model.config if model else model_config
         self.pipeline_parameters, self.evaluation_tracker = pipeline_parameters, evaluation_tracker
+        self._tracked = EvaluationTracker.of(evaluation_tracker.outputs)
         manifest = self._manifest({})
         if manifest.models[0].model_args.is_sweep:
             raise InputError("A Pipeline evaluates one model. For a glob, use a manifest.")
@@ -51,18 +53,19 @@ class Pipeline:
             outcome = driver.run(self._manifest(model_args), tracker=self.evaluation_tracker)
         for error in outcome.errors:
             raise error
+        self._tracked = copy.copy(self.evaluation_tracker)  # another pipeline may use it next
 
     def get_results(self) -> dict[str, Any]:
-        return self.evaluation_tracker.generate_final_dict()
+        return self._tracked.generate_final_dict()
 
     def get_details(self) -> dict[str, list[Detail]]:
-        return self.evaluation_tracker.details_logger.details
+        return self._tracked.details_logger.details
 
     def show_results(self) -> None:
-        print_scores(self.evaluation_tracker.results)
+        print_scores(self._tracked.results)
 
     def save_and_push_results(self) -> None:
-        self.evaluation_tracker.save()
+        self._tracked.save()
 
     def is_main_process(self) -> bool:
         return True

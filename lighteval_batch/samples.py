@@ -25,6 +25,7 @@ class Doc:
     choices: list[str] | None = None
     gold_index: int | list[int] | None = None
     instruction: str | None = None
+    images: list[Any] | None = None  # refused: models read only text
     specific: dict[str, Any] | None = None
     unconditioned_query: str | None = None
     original_query: str | None = None
@@ -39,6 +40,7 @@ class Doc:
     generation_size: int | None = None
     stop_sequences: list[str] | None = None
     num_samples: int = 1
+    use_logits: bool = False  # accepted from lighteval's tasks; has no effect
 
     def get_golds(self) -> list[str]:
         choices = self.choices or []

@@ -52,7 +52,7 @@ def judged_pipeline(project, launcher):
     settings = project.model_args | {"cache_dir": manifest.cache_dir}
     parameters = PipelineParameters(
         launcher,
-        project.folder / "tasks.yaml",
+        custom_tasks_directory=project.folder / "tasks.yaml",
         executor=manifest.executor.model_dump(exclude_none=True),
         judge=TransformersModelConfig(**settings, generation_parameters={"max_new_tokens": 2}),
     )

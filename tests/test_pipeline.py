@@ -4,15 +4,20 @@ import json
 import re
 import subprocess
 import sys
+from types import ModuleType
 
 import fsspec
 import pytest
 import torch
+from torch.nn.utils import prune
 from transformers import AutoModelForCausalLM
 
 from lighteval_batch import (
+    Doc,
     EvaluationTracker,
     InputError,
+    LightevalTaskConfig,
+    Metrics,
     ParallelismManager,
     Pipeline,
     PipelineParameters,
@@ -25,9 +30,8 @@ from tests.conftest import ROOT
 def pipeline(project, tracker=None, model=None, **parameters):
     project.save()
     config = TransformersModelConfig(**project.model_args, cache_dir=project.folder / "cache")
-    parameters = PipelineParameters(
-        ParallelismManager.ACCELERATE, project.folder / "tasks.yaml", **parameters
-    )
+    parameters = {"custom_tasks_directory": project.folder / "tasks.yaml"} | parameters
+    parameters = PipelineParameters(ParallelismManager.ACCELERATE, **parameters)
     tracker = tracker or EvaluationTracker(project.folder / "api")
     return Pipeline("pick|2,say|0", parameters, tracker, config, model)
 
@@ -65,7 +69,8 @@ def test_a_loaded_model_is_left_as_it_is_and_never_answered_from_a_stale_cache(p
     model = AutoModelForCausalLM.from_pretrained(tiny_model, attention_dropout=0.5).train()
     layers = [type(layer) for layer in model.modules()]
     evaluated = pipeline(project, model=torch.compile(model))
-    evaluated.evaluate()
+    with torch.autocast("cpu", torch.bfloat16):
+        evaluated.evaluate()
     before = logprobs(evaluated)
     assert before == [pytest.approx(row) for row in project.run().responses("pick|2", "logprobs")]
     evaluated.evaluate()
@@ -80,6 +85,47 @@ def test_a_loaded_model_is_left_as_it_is_and_never_answered_from_a_stale_cache(p
     assert cached(evaluated) == 0 and logprobs(evaluated) != before
     with pytest.raises(InputError, match="in this process"):
         pipeline(project, model=model, shards=2)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.model.rotary_emb.inv_freq.mul_(0.1),
+        lambda model: model.model.layers[0].mlp.register_forward_hook(lambda _, __, out: out * 0),
+        lambda model: prune.l1_unstructured(model.model.layers[0].mlp.up_proj, "weight", 0.5),
+    ],
+)
+def test_a_change_beside_the_weights_is_seen_and_a_shared_tracker_mixes_nothing_up(
+    project, tiny_model, change
+):
+    model, tracker = (
+        AutoModelForCausalLM.from_pretrained(tiny_model),
+        EvaluationTracker(project.folder),
+    )
+    before, after = (pipeline(project, tracker, model) for _ in range(2))
+    before.evaluate()
+    change(model)
+    after.evaluate()
+    assert cached(after) == 0 and logprobs(after) != logprobs(before)
+
+
+def test_a_module_of_tasks_is_used_as_it_stands(project):
+    module = ModuleType("own_tasks")
+    module.TASKS_TABLE = [
+        LightevalTaskConfig(
+            name,
+            lambda row, _: Doc(row["question"], ["x"], 0, images=None),
+            str(project.folder / "rows.jsonl"),
+            None,
+            [Metrics.exact_match],
+            generation_size=1,
+            solver=None,
+        )
+        for name in ("pick", "say")
+    ]
+    evaluated = pipeline(project, custom_tasks_directory=module)
+    evaluated.evaluate()
+    assert evaluated.get_details()["say|0"][0].doc.choices == ["x"]
 
 
 @pytest.mark.parametrize("template", ["{output_dir}/../x", "/tmp/{model}", "{output_dir}/{org.x}"])

@@ -4,6 +4,7 @@ import statistics
 
 import pytest
 
+from lighteval_batch import Metrics
 from tests.mock_server import MockServer, chat
 
 TASK = """
@@ -53,6 +54,7 @@ metrics = [SampleLevelMetric("slow", True, GENERATIVE, Slow()), Metrics.exact_ma
     finished = run_own(project, metrics)
     assert finished.scores["own|0"]["slow"] == 0.9 and "row 3 scores 0" in finished.stderr
     assert finished.file["summary_general"]["timed_out"] == 1
+    assert run_own(project, metrics.replace('"slow", True', '"slow", False')).code == 1
     raising = run_own(project, metrics.replace("BAD", "4").replace("600", "0"))
     assert raising.code == 1 and "row 4: The metric slow raised ZeroDivision" in raising.stderr
 
@@ -119,3 +121,35 @@ def test_a_judge_runs_on_a_local_model_also_stage_by_stage(project, tiny_model):
     assert project.run(command="plan").code == project.run(command="work").code == 0
     assert project.run(command="merge").file["summary_general"]["no_verdict"] == 10
     assert len(project.files("cache/grader/*/say:0:judge|0.parquet")) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdict"),
+    [
+        ("INCORRECT. The correct answer is 18.", 0),
+        ("Incorrect, it should be 5 (the correct value)", 0),
+        ("Not **correct**", 0),
+        ("It is not CORRECT", 0),
+        ("The first step is incorrect, but the result stands.\nVerdict: **Correct**", 1),
+        ("Correct answer: 18", None),
+        ("The answer isn't correct.", None),
+        ("CORRECT or INCORRECT", None),
+    ],
+)
+def test_a_verdict_is_not_read_from_its_explanation(reply, verdict):
+    assert Metrics.judge.sample_level_fn.process_judge_response(reply) == verdict
+
+
+def test_a_corpus_function_that_fails_on_a_draw_or_names_its_scores(project):
+    metrics = """
+is_first = lambda doc, model_response: int(doc.id == "0")
+metrics = [
+    CorpusLevelMetric("rare", True, GENERATIVE, is_first, lambda values: 1 / sum(values)),
+    CorpusLevelMetric("most", True, GENERATIVE, is_first, max),
+    CorpusLevelMetricGrouping(
+        ["p"], True, GENERATIVE, lambda **_: {"p": 1}, lambda values: {"p": 2, "r": len(values)}
+    ),
+]"""
+    expected = {"rare": 1, "most": 1, "p": 2, "r": 10}
+    assert run_own(project, metrics).scores["own|0"].keys() - expected.keys() == {"most_stderr"}
+    assert run_own(project, metrics, "bootstrap_iters=0").scores["own|0"] == expected

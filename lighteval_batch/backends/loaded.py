@@ -23,7 +23,9 @@ class TransformersModel:
     config: TransformersModelConfig
 
     @classmethod
-    def from_model(cls, model: Any, config: TransformersModelConfig) -> Self:
+    def from_model(
+        cls, model: Any, config: TransformersModelConfig, accelerator: object = None
+    ) -> Self:
         return cls(model, config)
 
     @contextlib.contextmanager
@@ -55,7 +57,7 @@ class LoadedCheckpoint(Checkpoint):
         model.generation_config.to_json_file(folder / "generation_config.json")
         self.sizes = {file.name: file.stat().st_size for file in folder.iterdir()}
         digest = xxhash.xxh3_64(b"".join(file.read_bytes() for file in sorted(folder.iterdir())))
-        for name, tensor in model.state_dict().items():
+        for name, tensor in chain(model.named_parameters(), model.named_buffers()):
             digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode())
             digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
         # An adapter that is switched off or scaled anew changes answers, and no weight.
@@ -63,19 +65,32 @@ class LoadedCheckpoint(Checkpoint):
         for layer in model.modules():
             if hasattr(layer, "base_layer"):
                 digest.update(repr([getattr(layer, name, None) for name in states]).encode())
+            if layer._forward_hooks or layer._forward_pre_hooks or _is_patched(layer):
+                digest.update(uuid.uuid4().bytes)  # what those do cannot be known
         self._sha = digest.hexdigest()
         self.sizes["model.safetensors"] = sum(tensor.nbytes for tensor in model.parameters())
 
     def twin(self) -> Any:
         """The same tensors in modules of its own, so that the trainer's model is left as it is."""
-        tensors = chain(self._model.parameters(), self._model.buffers())
-        return copy.deepcopy(self._model, {id(tensor): tensor for tensor in tensors}).eval()
+        import torch
+
+        model = self._model
+        loose = (v for layer in model.modules() for v in vars(layer).values() if torch.is_tensor(v))
+        tensors = chain(model.parameters(), model.buffers(), loose)
+        twin = copy.deepcopy(model, {id(tensor): tensor for tensor in tensors})
+        if vars(twin).pop("_original_forward", None):
+            del twin.forward  # Accelerate's, which turns on mixed precision
+        return twin.eval()
 
     def _identify(self, names: list[str]) -> str:
         return self._sha
 
     def _fetch(self, names: list[str]) -> Path:
         return self._folder
+
+
+def _is_patched(layer: Any) -> bool:
+    return "forward" in vars(layer) and "_original_forward" not in vars(layer)
 
 
 def _unwrapped(model: Any) -> Any:

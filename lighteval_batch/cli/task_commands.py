@@ -6,6 +6,7 @@ from argparse import Namespace
 from contextlib import redirect_stdout
 
 from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.pipeline_parameters import tasks_location
 from lighteval_batch.config.text import absolute
 from lighteval_batch.tasks import preview
 from lighteval_batch.tracking.score_table import print_table
@@ -13,7 +14,7 @@ from lighteval_batch.tracking.score_table import print_table
 
 def list_tasks(options: Namespace) -> int:
     with redirect_stdout(sys.stderr):
-        rows = preview.list_tasks(options.text, list(map(absolute, options.custom_tasks)))
+        rows = preview.list_tasks(options.text, _custom_tasks(options))
     if options.json:
         print(json.dumps(rows, indent=2))
     elif rows:
@@ -27,7 +28,7 @@ def show_tasks(options: Namespace) -> int:
         "models": [{"model_args": {"model_name": "none"}}],
         "tasks": options.task,
         "max_samples": options.samples,
-        "custom_tasks": options.custom_tasks,
+        "custom_tasks": _custom_tasks(options),
         "datasets_dir": options.datasets_dir,
     }
     with redirect_stdout(sys.stderr):
@@ -45,3 +46,7 @@ def show_tasks(options: Namespace) -> int:
             if row[key]:
                 print(f"--> {key}: {json.dumps(row[key], ensure_ascii=False)}")
     return 0
+
+
+def _custom_tasks(options: Namespace) -> list[str]:
+    return [absolute(place) for place in map(tasks_location, options.custom_tasks) if place]

@@ -81,6 +81,8 @@ class Manifest(Outputs):
     """The most samples of each task. Default: all."""
     num_fewshot_seeds: FewShotSeeds = 1
     """Tasks with shots run this many times with other shots, and their scores are averaged."""
+    bootstrap_iters: Annotated[int, Field(ge=0, le=100_000)] = 1000
+    """Draws for the standard error of a score that is no mean. 0 leaves those errors out."""
     judge: ModelEntry | None = None
     """The model that grades answers, for metrics that need one."""
     allow_code_execution: bool = False

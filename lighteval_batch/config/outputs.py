@@ -14,7 +14,7 @@ class Outputs(Config):
     results_path_template: str | None = None
     """The folder of a model's results, such as `{output_dir}/scores/{org}_{model}`."""
     save_details: bool = True
-    """Write each sample's prompt, answer and scores. A push to the Hub always has them."""
+    """Write each sample's prompt, answer and scores. `push_to_hub` turns it on."""
     details_columns: Literal["dunder", "bare"] = "dunder"
     """`bare` names the details' columns `doc`, `model_response` and `metric`."""
     push_to_hub: bool = False

@@ -3,13 +3,15 @@
 import ast
 import importlib.util
 import os
-from dataclasses import dataclass, field
+import sys
+from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, auto
 from types import ModuleType
 from typing import Any
 
 from lighteval_batch.config.model_args import expand_model_args
 from lighteval_batch.config.models import ModelConfig
+from lighteval_batch.config.task_entries import IMPORTED
 from lighteval_batch.errors import InputError
 
 
@@ -33,9 +35,11 @@ _KINDS = {ParallelismManager.SLURM: "slurm", ParallelismManager.KUBERNETES: "kub
 @dataclass
 class PipelineParameters:
     launcher_type: ParallelismManager = ParallelismManager.NONE
+    _: KW_ONLY
     custom_tasks_directory: Any = None  # a file, a folder, a module or a module's name
     max_samples: int | None = None
     num_fewshot_seeds: int = 1
+    bootstrap_iters: int = 1000
     remove_reasoning_tags: bool = True
     reasoning_tags: str | list[tuple[str, str]] | None = None
     datasets_dir: str | os.PathLike[str] | None = None
@@ -48,7 +52,6 @@ class PipelineParameters:
     job_id: int | str = 0
     dataset_loading_processes: int = 1
     load_tasks_multilingual: bool = False
-    bootstrap_iters: int = 1000
     cot_prompt: str | None = None
 
     def manifest_keys(self, backend: str, model_args: Any, tasks: Any) -> dict[str, Any]:
@@ -57,15 +60,22 @@ class PipelineParameters:
                 "Answers cannot be loaded from details, and need not be: leave that option out, "
                 "and all that an earlier run answered comes from the cache."
             )
+        if not isinstance(self.launcher_type, ParallelismManager):
+            raise InputError("launcher_type must be a ParallelismManager, such as its SLURM.")
+        executor = {"kind": _KINDS.get(self.launcher_type, "local")} | self.executor
+        custom_tasks = self.custom_tasks_directory
+        if isinstance(custom_tasks, ModuleType):
+            custom_tasks = _module_location(custom_tasks, is_local=executor["kind"] == "local")
         return {
+            "bootstrap_iters": self.bootstrap_iters,
             "models": [{"backend": backend, "model_args": self._with_tags(model_args)}],
             "tasks": tasks,
             "max_samples": self.max_samples,
             "num_fewshot_seeds": self.num_fewshot_seeds,
-            "custom_tasks": _location(self.custom_tasks_directory),
+            "custom_tasks": custom_tasks and tasks_location(custom_tasks),
             "datasets_dir": self.datasets_dir,
             "shards": self.shards,
-            "executor": {"kind": _KINDS.get(self.launcher_type, "local")} | self.executor,
+            "executor": executor,
             "judge": self.judge and {"backend": self.judge.BACKEND, "model_args": self.judge},
             "allow_code_execution": self.allow_code_execution,
         }
@@ -87,12 +97,20 @@ class PipelineParameters:
         return model_args | {"reasoning_tags": pair}
 
 
-def _location(custom_tasks: Any) -> str | None:
-    if isinstance(custom_tasks, ModuleType):
-        return custom_tasks.__file__
-    if not custom_tasks:
-        return None
-    name = os.fspath(custom_tasks)
+def _module_location(module: ModuleType, *, is_local: bool) -> str:
+    """Here it is used as it stands. A job has only its file."""
+    if is_local:
+        sys.modules[module.__name__] = module
+        return IMPORTED + module.__name__
+    if not (file := getattr(module, "__file__", None)):
+        raise InputError(f"A cluster needs the tasks of {module.__name__} in a file.")
+    return file
+
+
+def tasks_location(path_or_module: str | os.PathLike[str]) -> str | None:
+    name = os.fspath(path_or_module)
+    if name == "lighteval.tasks.multilingual.tasks":
+        return None  # those that are here are built in
     is_module = all(map(str.isidentifier, name.split("."))) and not name.endswith((".py", "ml"))
     if os.path.exists(name) or not is_module:
         return name

@@ -11,6 +11,7 @@ from lighteval_batch.config.generation import TaskSampling
 from lighteval_batch.config.text import Text, absolute, base_of, located, read_text
 from lighteval_batch.errors import InputError
 
+IMPORTED = "module://"  # among custom_tasks, a module that this process has imported
 FewShotSelection = Literal[
     "balanced", "sequential", "random", "random_sampling", "random_sampling_from_train"
 ]

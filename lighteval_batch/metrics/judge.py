@@ -5,6 +5,7 @@ from collections.abc import Callable
 from statistics import fmean
 from typing import Any
 
+from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.metric import SampleLevelComputation, SampleLevelMetric
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
 
@@ -24,9 +25,22 @@ class JudgeLLM(SampleLevelComputation):
         *,
         max_tokens: int = 512,
         needs_gold: bool = False,
+        **lightevals: Any,
     ) -> None:
+        if lightevals:
+            raise InputError(
+                f"JudgeLLM takes no {min(lightevals)}. The judge's model is the manifest's "
+                "'judge', or PipelineParameters(judge=…)."
+            )
         self.template, self.process_judge_response = template, process_judge_response
         self.max_tokens, self.needs_gold = max_tokens, needs_gold
+
+    def check(self) -> None:
+        if type(self).compute is not SampleLevelComputation.compute:
+            raise InputError(
+                f"{type(self).__name__}.compute would never run. A judge builds its prompts in "
+                "requests, and scores the replies in read."
+            )
 
     def requests(self, doc: Doc, model_response: ModelResponse) -> list[Conversation]:
         gold = next(iter(doc.get_golds()), None)
@@ -56,8 +70,12 @@ def _grading_prompt(question: str, answer: str, gold: str, **_: object) -> str:
 
 
 def _grade(reply: str) -> float | None:
-    words = re.findall(r"\b(in|not )?correct\b", reply, re.IGNORECASE)
-    return float(not words[-1]) if words else None
+    """The word also occurs in explanations, so it counts only in capitals or on its own."""
+    text = re.sub(r"[*_`#\"']", "", reply).strip()
+    capitals = re.findall(r"\b(IN|(?i:not|isnt) )?CORRECT\b", text)
+    alone = re.findall(r"(?im)(?:^|: *)(in|not )?correct *(?:[.,!:]|$)(?<!correct:)", text)
+    verdicts = {not negation for negation in capitals or alone}
+    return float(verdicts.pop()) if len(verdicts) == 1 else None
 
 
 JUDGE = SampleLevelMetric(

@@ -31,7 +31,10 @@ class SampleLevelComputation:
         return 1
 
     def check(self) -> None:
-        """Raise InputError if it cannot run. Called when planning, and before scoring."""
+        """Raise InputError if it cannot run. Called when the task is loaded."""
+
+    def check_doc(self, doc: Doc) -> None:
+        """Raise InputError if no answer to this row could be scored. Called when planning."""
 
     def load(self) -> None:
         """Import what the scoring processes would otherwise each import."""

@@ -1,5 +1,6 @@
 """Standard errors. The sample is the unit, however many answers were drawn for it."""
 
+import logging
 import math
 import statistics
 from collections.abc import Callable, Sequence
@@ -7,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from lighteval_batch.errors import describe
 from lighteval_batch.metrics.metric import CorpusLevelComputation
+
+logger = logging.getLogger(__name__)
 
 BOOTSTRAP_DRAWS = 1000
 _MEANS = np.mean, statistics.mean, statistics.fmean
@@ -26,41 +30,59 @@ class CountedComputation(CorpusLevelComputation):
 
 
 def score_and_error(
-    aggregation: Callable[[list[Any]], float], values: list[Any], seeds: int = 1
+    aggregation: Callable[[list[Any]], float],
+    values: list[Any],
+    seeds: int = 1,
+    draws: int = BOOTSTRAP_DRAWS,
 ) -> tuple[float, float | None]:
     """`values` has every sample once for each few-shot seed. The seeds' scores are averaged."""
     count = len(values) // seeds
     runs = [values[start : start + count] for start in range(0, len(values), count)]
     if seeds > 1 and aggregation in _MEANS:
         runs = [np.mean(runs, axis=0).tolist()]
-    scores, errors = zip(*(_of_one_run(aggregation, run) for run in runs), strict=True)
+    scores, errors = zip(*(_of_one_run(aggregation, run, draws) for run in runs), strict=True)
     # The seeds share their samples, so their errors do not cancel.
-    return sum(scores) / len(runs), sum(errors) / len(runs) if count > 1 else None
+    return sum(scores) / len(runs), None if None in errors else sum(errors) / len(runs)
 
 
-def _of_one_run(aggregation: Callable[[list[Any]], float], values: list[Any]) -> tuple[float, Any]:
+def _of_one_run(
+    aggregation: Callable[[list[Any]], float], values: list[Any], draws: int
+) -> tuple[float, Any]:
     count, owner = len(values), getattr(aggregation, "__self__", None)
     # A subclass with a compute_corpus of its own is a function like any other.
     if owner and getattr(aggregation, "__func__", None) is CountedComputation.compute_corpus:
         scorer = owner.scorer(values)
-        error = _spread(lambda drawn: scorer(np.bincount(drawn, minlength=count) * 1.0), count)
+        error = _spread(
+            lambda drawn: scorer(np.bincount(drawn, minlength=count) * 1.0), count, draws
+        )
         return float(scorer(np.ones(count))), error
     if aggregation in _MEANS and count > 1:
         return float(aggregation(values)), float(np.std(values, ddof=1) / math.sqrt(count))
-    return float(aggregation(values)), bootstrap_error(aggregation, values)
+    return float(aggregation(values)), bootstrap_error(aggregation, values, draws)
 
 
-def bootstrap_error(aggregation: Callable[[list[Any]], float], values: list[Any]) -> float | None:
-    return _spread(lambda drawn: aggregation([values[i] for i in drawn.tolist()]), len(values))
+def bootstrap_error(
+    aggregation: Callable[[list[Any]], float], values: list[Any], draws: int = BOOTSTRAP_DRAWS
+) -> float | None:
+    return _spread(
+        lambda drawn: aggregation([values[i] for i in drawn.tolist()]), len(values), draws
+    )
 
 
-def _spread(score_of_indexes: Callable[[np.ndarray], float], count: int) -> float | None:
-    if count < 2:
+def _spread(
+    score_of_indexes: Callable[[np.ndarray], float], count: int, draws: int
+) -> float | None:
+    if count < 2 or draws < 2:
         return None
     generator = np.random.default_rng(0)
-    draws = (generator.integers(count, size=count) for _ in range(BOOTSTRAP_DRAWS))
-    with np.errstate(all="ignore"):  # an infinite perplexity has no error
-        return float(np.std(list(map(score_of_indexes, draws)), ddof=1))
+    drawn = (generator.integers(count, size=count) for _ in range(draws))
+    try:
+        with np.errstate(all="ignore"):  # an infinite perplexity has no error
+            return float(np.std(list(map(score_of_indexes, drawn)), ddof=1))
+    except Exception as error:
+        # A draw may lack what the corpus has, such as its one positive row.
+        logger.warning("A score has no standard error: a bootstrap draw raised %s", describe(error))
+        return None
 
 
 def error_of_average(errors: Sequence[float]) -> float:

@@ -46,7 +46,7 @@ def merge(
         _check_unchanged(attempt, task)
     judging, replies = judged(attempt, answers, tasks)
     tracker = tracker or EvaluationTracker.of(manifest)
-    tracker.start(attempt.date)
+    tracker.start(attempt.date, manifest.bootstrap_iters)
     for task in tasks:
         _score_task(task, _with_replies(task, answers.samples(task), replies), tracker)
         tracker.details_logger.log_requests(task.name, **answers.counts[task.name])

@@ -90,6 +90,7 @@ def _score_in_processes(samples: Sequence[Sample], metrics: list[Metric]) -> Non
     _inherited = samples, metrics
     context: Any = multiprocessing.get_context("fork")
     pool = pebble.ProcessPool(min(usable_cores(), len(samples)), context=context)
+    lost = 0
     try:
         futures = [
             pool.schedule(_score_inherited, [index], timeout=_time_limit(sample, metrics))
@@ -100,6 +101,8 @@ def _score_in_processes(samples: Sequence[Sample], metrics: list[Metric]) -> Non
                 scores, sample.doc.specific = future.result()
                 sample.scores |= scores
             except (TimeoutError, pebble.ProcessExpired) as error:
+                lost += 1
+                _check_zero_is_fair(sample, metrics, error, is_all=1 < lost == len(samples))
                 _give_up(sample, metrics, error)
     finally:
         pool.stop()
@@ -119,6 +122,16 @@ def _time_limit(sample: Sample, metrics: list[Metric]) -> float:
         (metric.computation.time_limit or 0) * max(len(sample.responses[metric.category].text), 1)
         for metric in metrics
     )
+
+
+def _check_zero_is_fair(
+    sample: Sample, metrics: list[Metric], error: Exception, *, is_all: bool
+) -> None:
+    """Not where 0 is the best score, or where the metric and not the answer is at fault."""
+    for metric in metrics:
+        if is_all or not all(map(metric.is_higher_better, metric.names)):
+            with blaming(metric, f"{sample.doc.task_name}, row {sample.doc.id}"):
+                raise error
 
 
 def _give_up(sample: Sample, metrics: list[Metric], error: Exception) -> None:

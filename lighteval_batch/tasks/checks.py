@@ -28,9 +28,14 @@ def check_metrics(metrics: Sequence[Metric], manifest: Manifest) -> None:
 
 def check_docs(docs: list[Doc], metrics: Sequence[Metric]) -> None:
     scoring = [metric for metric in metrics if metric.category == SamplingMethod.LOGPROBS]
-    needs_gold = any(metric.computation.needs_gold for metric in metrics)
-    needs_unconditioned = any(metric.computation.needs_unconditioned for metric in metrics)
+    computations = [metric.computation for metric in metrics]
+    needs_gold = any(computation.needs_gold for computation in computations)
+    needs_unconditioned = any(computation.needs_unconditioned for computation in computations)
     for doc in docs:
+        if doc.images:
+            raise InputError(f"Row {doc.id} (counted from 0) has images. Only text is supported.")
+        if not isinstance(doc.specific, dict | None):
+            raise InputError(f"Row {doc.id} (counted from 0): Its specific must be a dict.")
         if scoring and not (doc.choices and all(isinstance(c, str) and c for c in doc.choices)):
             raise InputError(
                 f"Row {doc.id} (counted from 0) needs choices that are non-empty text."
@@ -41,6 +46,11 @@ def check_docs(docs: list[Doc], metrics: Sequence[Metric]) -> None:
             )
         if needs_gold:
             check_gold(doc, "row")
+        try:
+            for computation in computations:
+                computation.check_doc(doc)
+        except InputError as error:
+            raise InputError(f"Row {doc.id} (counted from 0): {error}") from error
     # A generative task's only choices are its golds, so the likeliest would always be right.
     ranking = [metric for metric in scoring if metric.computation.ranks_choices]
     if ranking and all(len(doc.choices or []) == len(as_list(doc.gold_index)) for doc in docs):

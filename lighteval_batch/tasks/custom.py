@@ -3,14 +3,14 @@
 import importlib.util
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 import xxhash
 
-from lighteval_batch.config.task_entries import FewShotSelection
+from lighteval_batch.config.task_entries import IMPORTED, FewShotSelection
 from lighteval_batch.config.text import Text, absolute
 from lighteval_batch.errors import InputError, describe, suggestion
 from lighteval_batch.metrics.metric import Metric
@@ -24,10 +24,8 @@ _SUFFIXES = (".py", ".yaml", ".yml")
 def load_custom_tasks(locations: Sequence[str]) -> dict[str, LightevalTaskConfig]:
     tasks: dict[str, LightevalTaskConfig] = {}
     origins: dict[str, Path] = {}
-    named = list(map(Path, locations))
-    for file in dict.fromkeys(file for location in named for file in task_files(location)):
-        load = _load_python if file.suffix.lower() == ".py" else load_yaml_tasks
-        for config in load(file, required=file in named):
+    for file, configs in _tables(locations):
+        for config in configs:
             _check(config, file)
             if other := origins.get(config.name):
                 raise InputError(
@@ -38,6 +36,18 @@ def load_custom_tasks(locations: Sequence[str]) -> dict[str, LightevalTaskConfig
             dataset = _locate(config.hf_repo, file)
             tasks[config.name] = replace(config, hf_repo=dataset, few_shots_dataset=shots)
     return tasks
+
+
+def _tables(locations: Sequence[str]) -> Iterator[tuple[Path, list[LightevalTaskConfig]]]:
+    named = [Path(location) for location in locations if not location.startswith(IMPORTED)]
+    for file in dict.fromkeys(file for location in named for file in task_files(location)):
+        load = _load_python if file.suffix.lower() == ".py" else load_yaml_tasks
+        yield file, load(file, required=file in named)
+    for name in (place.removeprefix(IMPORTED) for place in locations if place.startswith(IMPORTED)):
+        module = sys.modules.get(name)
+        if module is None or not hasattr(module, "TASKS_TABLE"):
+            raise InputError(f"No imported module {name} has a TASKS_TABLE.")
+        yield Path(getattr(module, "__file__", None) or name).absolute(), list(module.TASKS_TABLE)
 
 
 def task_files(location: Path) -> list[Path]:
@@ -81,6 +91,9 @@ def _check(config: object, file: Path) -> None:
         raise InputError(f"{where} needs a name without '|' or ','.")
     if not config.metrics or not all(isinstance(metric, Metric) for metric in config.metrics):
         raise InputError(f"{where} needs metrics, such as [Metrics.exact_match].")
+    for name in ("generation_grammar", "must_remove_duplicate_docs"):
+        if getattr(config, name):
+            raise InputError(f"{where} sets {name}, which is not supported.")
     selections = get_args(FewShotSelection)
     if config.few_shots_select and config.few_shots_select not in selections:
         hint = suggestion(config.few_shots_select, selections)

@@ -32,6 +32,16 @@ class LightevalTaskConfig:
     version: int = 0
     source: str = ""  # the benchmark's authors and year
     licence: str = ""  # of its data
+    # Refused in a custom task.
+    generation_grammar: Any = None
+    must_remove_duplicate_docs: bool = False
+    # Accepted from tasks written for lighteval. They have no effect on its own pipeline either.
+    num_fewshots: int = 0
+    solver: Any = None
+    scorer: Any = None
+    sample_fields: Any = None
+    sample_to_fewshot: Any = None
+    filter: Any = None
 
     def __post_init__(self) -> None:
         self.metrics = tuple(as_list(self.metrics))

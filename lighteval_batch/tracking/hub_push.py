@@ -2,6 +2,7 @@
 
 import glob
 import json
+import logging
 import re
 import tempfile
 from collections.abc import Iterable
@@ -17,6 +18,8 @@ from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.storage import Folder
 from lighteval_batch.tracking.paths import details_folder, results_path
+
+logger = logging.getLogger(__name__)
 
 MAX_REPOSITORY_NAME = 96
 _PUSHED = re.compile(r"(?:[^/]+/details_(?P<task>.+)|results)_(?P<date>\d{4}-[\d.T-]+)\.parquet")
@@ -56,7 +59,11 @@ def _stage_files(outputs: Outputs, model_name: str, date: str, stage: Path) -> N
     pq.write_table(pa.table(sections), stage / f"results_{date}.parquet")
     details = output / details_folder(model_name, date)
     (stage / date).mkdir()
-    for name in details.files():
+    if not (names := details.files()):
+        logger.warning(
+            "The run of %s saved no details, so only its results are pushed.", model_name
+        )
+    for name in names:
         (stage / date / name).write_bytes(details.read(name))
 
 

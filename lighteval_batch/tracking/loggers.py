@@ -1,10 +1,10 @@
 """The five loggers. Each collects what one part of the results file says."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from importlib.metadata import version
-from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -14,8 +14,8 @@ from lighteval_batch.backends.model_files import Pins
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.config.text import public_url
 from lighteval_batch.errors import EvaluationError, describe
-from lighteval_batch.metrics.metric import Metric
-from lighteval_batch.metrics.statistics import error_of_average, score_and_error
+from lighteval_batch.metrics.metric import Aggregation, Metric, MetricGrouping
+from lighteval_batch.metrics.statistics import BOOTSTRAP_DRAWS, error_of_average, score_and_error
 from lighteval_batch.samples import Doc, ModelResponse
 from lighteval_batch.tasks.task import Task
 from lighteval_batch.tracking.details_table import Detail, DetailsTable
@@ -117,7 +117,8 @@ def _hash(text: str) -> str:
 
 
 class MetricsLogger:
-    def __init__(self) -> None:
+    def __init__(self, bootstrap_iters: int = BOOTSTRAP_DRAWS) -> None:
+        self._draws = bootstrap_iters
         self.metrics_values: defaultdict[str, defaultdict[str, list[Any]]] = defaultdict(
             lambda: defaultdict(list)
         )
@@ -137,20 +138,29 @@ class MetricsLogger:
         return tasks | averages | {"all": _average(list(tasks.values()))}
 
     def _task_scores(self, task: Task) -> dict[str, float]:
-        scores = {}
-        aggregations = (metric.get_corpus_aggregations().items() for metric in task.config.metrics)
-        for name, aggregation in chain.from_iterable(aggregations):
-            try:
-                values = self.metrics_values[task.name][name]
-                scores[name], error = score_and_error(aggregation, values, task.seeds)
-            except Exception as cause:
-                raise EvaluationError(
-                    f"{task.name}: Aggregating the metric {name} raised {describe(cause)}. "
-                    "The model's answers are saved."
-                ) from cause
-            if error is not None:
-                scores[f"{name}_stderr"] = error
+        scores: dict[str, float] = {}
+        for metric in task.config.metrics:
+            for name, aggregation in metric.get_corpus_aggregations().items():
+                try:
+                    scores |= self._scores(task, metric, name, aggregation)
+                except OverflowError:
+                    scores[name] = math.nan
+                except Exception as cause:
+                    raise EvaluationError(
+                        f"{task.name}: Aggregating the metric {name} raised {describe(cause)}. "
+                        "The model's answers are saved."
+                    ) from cause
         return scores
+
+    def _scores(
+        self, task: Task, metric: Metric, name: str, aggregation: Aggregation
+    ) -> dict[str, float]:
+        values = self.metrics_values[task.name][name]
+        # A grouping's function may give several scores by name. Those have no errors.
+        if isinstance(metric, MetricGrouping) and isinstance(whole := aggregation(values), dict):
+            return {key: float(value) for key, value in whole.items()}
+        score, error = score_and_error(aggregation, values, task.seeds, self._draws)
+        return {name: score} | ({} if error is None else {f"{name}_stderr": error})
 
 
 def _average(tasks: list[dict[str, float]]) -> dict[str, float]:

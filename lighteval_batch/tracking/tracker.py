@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.errors import InputError
+from lighteval_batch.metrics.statistics import BOOTSTRAP_DRAWS
 from lighteval_batch.storage import FORMAT_VERSION, Folder
 from lighteval_batch.tracking.hub_push import push
 from lighteval_batch.tracking.loggers import (
@@ -47,6 +48,7 @@ class EvaluationTracker:
         public: bool = False,
         details_columns: Literal["dunder", "bare"] = "dunder",
         push_to_tensorboard: bool = False,
+        tensorboard_metric_prefix: str = "eval",
         use_wandb: bool = False,
     ) -> None:
         if push_to_tensorboard or use_wandb:
@@ -61,18 +63,19 @@ class EvaluationTracker:
             "details_columns": details_columns,
         }
         self.outputs = Outputs.parse(settings, "EvaluationTracker")
+        self.output_dir = self.outputs.output_dir
         self.start("")
 
     @classmethod
     def of(cls, outputs: Outputs) -> Self:
         return cls(**{name: getattr(outputs, name) for name in Outputs.model_fields})
 
-    def start(self, date: str) -> None:
+    def start(self, date: str, bootstrap_iters: int = BOOTSTRAP_DRAWS) -> None:
         """Forget the last evaluation: a training loop uses one tracker for many."""
         self._date, self._results = date, b""
         self.general_config_logger = GeneralConfigLogger()
         self.details_logger = DetailsLogger()
-        self.metrics_logger = MetricsLogger()
+        self.metrics_logger = MetricsLogger(bootstrap_iters)
         self.versions_logger = VersionsLogger()
         self.task_config_logger = TaskConfigLogger()
 

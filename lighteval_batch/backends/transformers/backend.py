@@ -29,7 +29,7 @@ class TransformersBackend:
     engine = f"transformers {transformers.__version__}, torch {torch.__version__}"
 
     def __init__(self, model: Any, rules: StopRules, limits: Limits) -> None:
-        self._rules = rules
+        self._rules, self._device_type = rules, model.device.type
         self.runner = (TreeRunner if supports_tree(model) else PlainRunner)(model, limits)
         self.device = torch.cuda.get_device_name() if model.device.type == "cuda" else "cpu"
 
@@ -43,7 +43,9 @@ class TransformersBackend:
         return cls(model, rules, Limits.default(model.device, config.batch_size))
 
     def answer(self, requests: Iterator[Request], deliver: Deliver) -> None:
-        with torch.inference_mode(), sdpa_kernel(_KERNELS):
+        # A caller's autocast would put answers of another dtype in the cache.
+        own_dtype = torch.autocast(self._device_type, enabled=False)
+        with torch.inference_mode(), own_dtype, sdpa_kernel(_KERNELS):
             self.runner.run(branches_of(request, deliver, self._rules) for request in requests)
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ def built_in_tasks(names: Collection[str] = ()) -> dict[str, LightevalTaskConfig
     """Given names, only the tasks of the modules that those start with, which is quicker."""
     found = [module.name for module in pkgutil.iter_modules(__path__)]
     wanted = [name for name in found if not names or any(n.startswith(name) for n in names)]
-    configs = []
+    configs: list[LightevalTaskConfig] = []
     for module in (import_module(f"{__name__}.{name}") for name in wanted):
         configs += getattr(module, "TASKS_TABLE", ())
         if hasattr(module, "task_named"):
