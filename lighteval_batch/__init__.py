@@ -95,10 +95,10 @@ _MODULES = {
     "tracking.loggers": [
         "DetailsLogger",
         "GeneralConfigLogger",
-        "MetricsLogger",
         "TaskConfigLogger",
         "VersionsLogger",
     ],
+    "tracking.metrics_logger": ["MetricsLogger"],
     "tracking.tracker": ["EvaluationTracker"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

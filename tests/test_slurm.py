@@ -88,7 +88,7 @@ def test_plain_sbatch_does_the_whole_job(project, executor):
     del project.manifest["executor"]
     manifest = project.save().rename(project.folder / f"{AWKWARD}.yaml")
     program = {"LIGHTEVAL_BATCH": str(Path(sys.executable).with_name("lighteval-batch"))}
-    command = ["sbatch", "--array=0-3%2", ROOT / "slurm/eval.sbatch", manifest]
+    command = ["sbatch", "--array=1-7:2%2", ROOT / "slurm/eval.sbatch", manifest]
     subprocess.run(command, cwd=project.folder, env=os.environ | program, check=True)
     wait_until(lambda: not queued())
     [results] = project.files("outputs/results/tiny/*.json")
@@ -96,6 +96,8 @@ def test_plain_sbatch_does_the_whole_job(project, executor):
     assert len(project.files("outputs/runs/*/attempts/*/attempt.json")) == 1
     rows = json.loads(project.cli("status", manifest, "--json").stdout)
     assert [row["job"] for row in rows] == ["all", "shard 0", "shard 1", "shard 2", "shard 3"]
+    logs = json.loads(project.cli("logs", manifest, "--json").stdout)
+    assert any("Results:" in log["log"] for log in logs)
 
 
 def test_gpus_attaching_interrupting_and_cancelling(project, executor):

@@ -5,7 +5,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from argparse import Namespace
+from collections.abc import Callable, Sequence
 
 from lighteval_batch.cli.arguments import build_parser
 from lighteval_batch.errors import describe, exit_code
@@ -35,6 +36,17 @@ def _stop(signal_number: int, frame: object) -> None:
     raise KeyboardInterrupt if signal_number == signal.SIGINT else SystemExit(128 + signal_number)
 
 
+def _command(options: Namespace) -> Callable[[Namespace], int]:
+    if options.command == "tasks":
+        from lighteval_batch.cli import task_commands
+
+        return getattr(task_commands, f"{options.action}_tasks")
+    from lighteval_batch.cli import commands, job_commands
+
+    name = options.command.replace("-", "_")
+    return getattr(commands, name, None) or getattr(job_commands, name)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
     logger.handlers, logger.propagate = [_StandardError()], False
@@ -46,9 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for switch in _LIBRARY_SWITCHES:
         os.environ.setdefault(switch, "1")
     try:
-        from lighteval_batch.cli import commands
-
-        return getattr(commands, options.command.replace("-", "_"))(options)
+        return _command(options)(options)
     except KeyboardInterrupt:
         logger.error("Interrupted. Saved answers are kept: the same command resumes.")
         return 128 + signal.SIGINT

@@ -14,10 +14,10 @@ from lighteval_batch.tracking.hub_push import push
 from lighteval_batch.tracking.loggers import (
     DetailsLogger,
     GeneralConfigLogger,
-    MetricsLogger,
     TaskConfigLogger,
     VersionsLogger,
 )
+from lighteval_batch.tracking.metrics_logger import MetricsLogger
 from lighteval_batch.tracking.paths import details_folder, details_name, results_path
 from lighteval_batch.tracking.strict_json import strict_json
 

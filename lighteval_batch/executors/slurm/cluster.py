@@ -192,7 +192,7 @@ class SlurmCluster:
     def _make_folders(self) -> None:
         """A container cannot mount a folder that is not there."""
         manifest = self._manifest
-        for folder in manifest.output_dir, *map(manifest.cache_dir_of, manifest.models):
+        for folder in manifest.output_dir, *map(manifest.cache_dir_of, manifest.models_and_judge):
             if not is_url(folder):
                 Path(folder).mkdir(parents=True, exist_ok=True)
 

@@ -164,10 +164,11 @@ class Scripts:
         manifest = self._manifest
         paths = [manifest.output_dir, manifest.datasets_dir, self._config.log_dir]
         paths += [os.path.dirname(path) for path in manifest.custom_tasks]
-        for model in manifest.models:
+        for model in manifest.models_and_judge:
             args = model.model_args
             weights = re.sub(r"/[^/]*[*?].*", "", args.model_name)
             paths += [manifest.cache_dir_of(model), weights, args.tokenizer]
+            paths += args.adapter[:1] if args.adapter else ()
         return sorted({path for path in paths if path and path[0] == "/" and not is_url(path)})
 
 

@@ -38,8 +38,8 @@ class Submission(Record):
 
     def shard_by_job(self) -> dict[str, int | None]:
         shards: dict[str, int | None] = {
-            f"{array.job_id}_{index}": index + array.offset
+            f"{array.job_id}_{index}": shard
             for array in self.arrays
-            for index in array.indexes
+            for shard, index in enumerate(array.indexes, array.offset)
         }
         return shards | ({self.merge_job: None} if self.merge_job else {})

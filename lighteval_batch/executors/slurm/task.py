@@ -22,8 +22,11 @@ def array_position() -> tuple[int, int]:
     """This task's index and the array's size. A job that is no array is the only task."""
     index = int(os.environ.get("SLURM_ARRAY_TASK_ID", 0))
     first = int(os.environ.get("SLURM_ARRAY_TASK_MIN", 0))
-    step = max(int(os.environ.get("SLURM_ARRAY_TASK_STEP", 1)), 1)
-    return (index - first) // step, int(os.environ.get("SLURM_ARRAY_TASK_COUNT", 1))
+    return (index - first) // _array_step(), int(os.environ.get("SLURM_ARRAY_TASK_COUNT", 1))
+
+
+def _array_step() -> int:
+    return max(int(os.environ.get("SLURM_ARRAY_TASK_STEP", 1)), 1)
 
 
 def plan_for_array(manifest: Manifest) -> Planned:
@@ -32,12 +35,12 @@ def plan_for_array(manifest: Manifest) -> Planned:
     count = array_position()[1]
     planned = plan_once(manifest.model_copy(update={"shards": count}), job_id or uuid.uuid4().hex)
     if first := os.environ.get("SLURM_ARRAY_TASK_MIN"):
-        indexes = list(range(int(first), int(first) + count))
+        indexes = [int(first) + shard * _array_step() for shard in range(count)]
         submission = Submission(
             name=os.environ["SLURM_JOB_NAME"],
             log_dir=os.environ.get("SLURM_SUBMIT_DIR", "."),
             shards=count,
-            arrays=[Array(job_id=job_id, offset=-int(first), indexes=indexes)],
+            arrays=[Array(job_id=job_id, offset=0, indexes=indexes)],
             is_whole=True,
         )
         for attempt in planned.attempts:

@@ -1,0 +1,49 @@
+"""What a command's MANIFEST argument stands for: a manifest, or a run."""
+
+import sys
+from argparse import Namespace
+from contextlib import AbstractContextManager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lighteval_batch.config.manifest import Manifest, load_manifest
+from lighteval_batch.config.text import absolute, is_url
+from lighteval_batch.errors import InputError
+
+if TYPE_CHECKING:
+    from lighteval_batch.stages.attempt import Attempt, Planned
+
+
+def stdout_reserved() -> AbstractContextManager[object]:
+    """A custom task that prints must not spoil the output."""
+    return redirect_stdout(sys.stderr)
+
+
+def is_run(target: str) -> bool:
+    return is_url(target) or Path(target).is_dir()
+
+
+def target_manifest(options: Namespace) -> Manifest:
+    if not is_run(options.target):
+        return load_manifest(Path(options.target), options.set)
+    planned = latest(options)
+    assert planned
+    return planned.attempts[0].manifest
+
+
+def latest(options: Namespace, *, as_is: bool = True) -> "Planned | None":
+    manifest = None if is_run(options.target) else load_manifest(Path(options.target), options.set)
+    from lighteval_batch.stages.attempt import Attempt, Planned, latest_attempts
+
+    if manifest:
+        return latest_attempts(manifest, as_is=as_is)
+    if options.set:
+        raise InputError("--set changes a manifest, not a run. Use the run's manifest.yaml.")
+    return Planned([Attempt.at(absolute(options.target))])
+
+
+def launched(options: Namespace) -> "list[Attempt]":
+    """The latest attempts under the manifest's name, also if it was edited since."""
+    if planned := latest(options, as_is=False):
+        return planned.attempts
+    raise InputError(f"{options.target} has no run in its output_dir yet.")
