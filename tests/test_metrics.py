@@ -12,6 +12,8 @@ from lighteval_batch import Doc, Metrics, MetricsLogger, ModelResponse
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.metrics.builtin import find_metric
 from lighteval_batch.metrics.choices import LogProbPMINorm, LogProbTokenNorm
+from lighteval_batch.metrics.exact_match import ExactMatches
+from lighteval_batch.metrics.extractive import NUMBER
 from lighteval_batch.metrics.normalizers import gsm8k_normalizer, helm_normalizer, math_normalizer
 from lighteval_batch.metrics.statistics import bootstrap_error, error_of_average
 from lighteval_batch.tracking.strict_json import strict_json
@@ -139,6 +141,13 @@ def test_a_key_names_its_metric_and_a_tasks_own_comes_first():
         (Metrics.loglikelihood_acc({"logprob_normalization": "char"}), "LogProbCharNorm"),
         (Metrics.rouge1({"methods": "rougeW"}), "rougeW"),
         (Metrics.expr_gold_metric({"language": "fra"}), "answer_word"),
+        (Metrics.rouge1({"aggregation_function": "max"}), "function of one argument"),
+        (Metrics.expr_gold_metric({"aggregation_function": "max"}), "function of one argument"),
+        (Metrics.expr_gold_metric({"pred_extraction_target": NUMBER[0]}), "must be a list"),
+        (Metrics.g_pass_at_k({"k": 2, "thresholds": [50]}), "from 0 to 1"),
+        (Metrics.avg_at_n({"sample_scoring_function": Metrics.exact_match}), "sample_level_fn"),
+        (Metrics.avg_at_n({"sample_scoring_function": ExactMatches}), r"ExactMatches\(\)"),
+        (Metrics.avg_at_n({"sample_scoring_function": len}), "function of 2 arguments"),
         (Metrics.pass_at_k, "k must be a whole number"),
         (Metrics.pass_at_k({"k": 3, "n": 2}), "pass@3 needs 3 answers"),
         (Metrics.maj_at_n({"normalize": "helm"}), "helm_normalizer"),
@@ -148,6 +157,15 @@ def test_a_key_names_its_metric_and_a_tasks_own_comes_first():
 def test_wrong_settings_are_found_by_the_check(metric, cause):
     with pytest.raises(InputError, match=cause):
         metric.computation.check()
+
+
+def test_settings_that_a_metric_cannot_take():
+    with pytest.raises(InputError, match="has one score"):
+        Metrics.rouge1({"methods": ["rouge1", "rouge2"]})
+    with pytest.raises(InputError, match=r"CorpusLevelTranslationMetric\(lang="):
+        Metrics.bleu({"lang": "zh"})
+    one = Metrics.rouge_t5({"methods": ["rouge1"]})
+    assert one.compute_sample(Doc("", ["a"], 0), ModelResponse(text=["a"])) == {"rouge1": 100}
 
 
 def test_no_scoring_library_loads_with_the_names():

@@ -1,6 +1,7 @@
 """Translation, ROUGE and classes: against their reference libraries and published scores."""
 
 import json
+import math
 import random
 import sys
 
@@ -14,7 +15,7 @@ from sacrebleu.metrics.lib_ter import translation_edit_rate
 from sklearn.metrics import f1_score, matthews_corrcoef
 
 from lighteval_batch import Doc, ModelResponse
-from lighteval_batch.errors import InputError
+from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.metrics.builtin import find_metric
 from lighteval_batch.metrics.classification import CorpusLevelF1Score, MatthewsCorrCoef
 from lighteval_batch.metrics.edit_rate import count_edits
@@ -136,3 +137,10 @@ def test_the_official_wmt22_scores(shared, pair):
             tolerance = 0.008 if (name, pair) == ("chrf-all", "en-zh") else 1e-6  # as for sacrebleu
             score = corpus_score(key, [row["hypothesis"] for row in rows], golds)
             assert score == pytest.approx(official, abs=tolerance), (system, name)
+
+
+def test_perplexity_of_empty_texts_is_undefined_and_of_nan_an_error():
+    aggregation = find_metric("bits_per_byte").corpus_level_fn.compute_corpus
+    assert math.isnan(aggregation([{"logprobs": 0.0, "weights": 0}]))
+    with pytest.raises(EvaluationError, match="NaN"):
+        aggregation([{"logprobs": math.nan, "weights": 1}])

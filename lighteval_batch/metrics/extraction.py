@@ -1,10 +1,23 @@
-"""Finds the number, formula or letter that a text gives as its answer."""
+"""Finds the number, formula or letter that a text gives as its answer, and compares two."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 from string import ascii_uppercase
 from typing import Any
+
+_FINAL = r"#### *-?\$?-?\d[\d,.]*"
+# A finished answer, after which the model has made up a question of its own.
+_RUN_ON = re.compile(
+    rf"{_FINAL}(?:%| [a-z]+)? *"
+    rf"(?=\n[^?#]*\?[^#]*{_FINAL}|\n\s*\**(?:Q|Question|Problem)(?: \d+)?\**:)"
+)
+_STATED = re.compile(r"(?is:.*)(?:(?i:answer)\**(?: is\b:?|\s?:)|####)\**\s*(.+)")
+_WRAPPED = re.compile(
+    r"""\*\*([^*]+)\*\*|["'](.+)["']|\\(?:boxed|text|textbf)\{(.+)\}|\$([^$]+)\$"""
+)
 
 
 @dataclass(frozen=True)
@@ -79,30 +92,63 @@ def find_label(text: str, labels: tuple[str, ...], *, anywhere: bool) -> Found:
     return Found()
 
 
-@lru_cache(maxsize=1024)
-def find_any_letter(text: str, seconds: int) -> Found:
-    """For a sample that does not list its choices, so that any capital may be one."""
-    from math_verify import StringExtractionConfig, parse
+def without_run_on(text: str) -> str:
+    run_on = _RUN_ON.search(text)
+    return text[: run_on.end()] if run_on else text
 
-    bare = re.sub(r"(?:[$(*]|\\boxed\{)+([A-Z])[$)*}]+", r" \1 ", text).strip()
-    letters = StringExtractionConfig(tuple(ascii_uppercase), lowercase=False)
-    return Found(tuple(parse(bare, [letters], parsing_timeout=seconds)))
+
+def find_statement(text: str) -> str:
+    """The rest of the line after the last "answer is", else the whole text, undecorated."""
+    stated = _STATED.match(text)
+    text = (stated[1] if stated else text).strip().removesuffix(".")
+    while wrapped := _WRAPPED.fullmatch(text):
+        text = next(filter(None, wrapped.groups())).strip().removesuffix(".")
+    return text
+
+
+@lru_cache(maxsize=1024)
+def equal(gold: Found, answer: Found, decimals: int, seconds: int) -> bool | None:
+    from math_verify import verify
+    from math_verify.errors import TimeoutException
+
+    if gold is answer:
+        return True
+    for pair in product(gold.values, answer.values):
+        try:
+            if verify(*pair, decimals, timeout_seconds=seconds, raise_on_error=True):
+                return True
+        except TimeoutException:
+            return None
+        except Exception:  # sympy cannot compare them; their texts may still be equal
+            continue
+    return False
+
+
+def canonical(value: Any, decimals: int) -> Hashable:
+    if getattr(value, "is_Integer", False):
+        return int(value)
+    if getattr(value, "is_number", False):
+        return round(float(value.doit()), decimals)
+    return str(value)
 
 
 @lru_cache
 def _places(labels: tuple[str, ...]) -> list[re.Pattern[str]]:
     label = f"({'|'.join(map(re.escape, sorted(labels, key=len, reverse=True)))})"
-    end = r"(?:[.,: ]|\s:|$)"
+    label = rf"(?!I(?:'| (?!is |because |and )[a-z])){label}"  # not the pronoun
+    end = r"(?:[.,:;! ]|\s:|$)"
     alone = rf"(?:\*\*)?(?:\((?=\w+\))|(?!\w+\))){label}\)?(?:\*\*)?{end}"
-    decorated = rf"(?:[$(*]|\\(?:boxed|text|textbf)\{{)*{label}(?![^\s$)*}}.,:])"
+    decorated = rf"(?:[$(*]|\\(?:boxed|text|textbf)\{{)*{label}(?![^\s$)*}}.,:;!?\u3002])"
     sources = [
         rf"(?i:final answer is):?\s*\(?{label}\)?\.?\s?I hope",
         rf"(?i:final answer).{{0,100}}?\sis:?\s*{decorated}",
         rf"(?i:answer)\s?:(?:.{{0,50}}? )??{decorated}",
         rf"(?i:answer).{{0,50}}? {decorated}",
+        rf"\\boxed\{{{decorated}",
+        rf"^\s*{label}\)",
         f"^{alone}",
         rf"\n{alone}",
         f" {alone}",
-        label,
+        f"(?<![A-Za-z0-9]){label}(?![A-Za-z0-9])",
     ]
     return [re.compile(source) for source in sources]

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
-from itertools import product
 from statistics import fmean
+from string import ascii_uppercase
 from typing import Any
 
 from lighteval_batch.errors import InputError
@@ -15,27 +15,34 @@ from lighteval_batch.metrics.extraction import (
     Found,
     IndicesExtractionConfig,
     LatexExtractionConfig,
-    find_any_letter,
+    canonical,
+    equal,
     find_label,
     find_maths,
+    find_statement,
+    without_run_on,
+)
+from lighteval_batch.metrics.golds import (
+    LATEX,
+    holds_answer,
+    is_extracted,
+    is_formula,
+    kind_of,
+    leading_zeros,
+    without_exponents,
 )
 from lighteval_batch.metrics.metric import SampleLevelComputation
-from lighteval_batch.metrics.settings import check_count, one_of
+from lighteval_batch.metrics.settings import check_count, check_function, one_of
 from lighteval_batch.samples import Doc, ModelResponse
 
 NUMBER = (ExprExtractionConfig(),)
 MATHS = (ExprExtractionConfig(), LatexExtractionConfig())
 BOXED_FIRST = (ExprExtractionConfig(), LatexExtractionConfig(boxed_match_priority=0))
-# A finished answer, after which the model has made up and answered a question of its own.
-_RUN_ON = re.compile(r"#### *-?[\d,.]+ *(?=\n[^?#]*\?[^#]*#### *-?\d)")
-_LATEX = re.compile(r"\\[a-z]{2}")
-_PARSEABLE = re.compile(r"^\s*(?:[A-Z]|-?\$?\.?\d[\d,]*(?:[./]\d+)?%?)\s*$|#### *-?\d|\\[a-z]{2}")
 
 
 class MultilingualExtractiveMatchMetric(SampleLevelComputation):
     """The share of answers that match a gold. Records what it read in `doc.specific`.
 
-    With the default gold target, a gold in LaTeX or a single capital is still read as such.
     A language other than English needs its `answer_word`.
     """
 
@@ -68,9 +75,15 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         one_of("fallback_mode", self.fallback_mode, ("first_match", "no_fallback"))
         one_of("extraction_mode", self.extraction_mode, ("any_match", "first_match"))
         check_count("timeout_seconds", self.timeout_seconds)
+        check_function("aggregation_function", self.aggregation_function)
+        if type(self.precision) is not int:
+            raise InputError(f"precision must be a whole number, not {self.precision!r}.")
         english = self.language in ("eng", "en")
         if not english and not self.answer_word:
             raise InputError(f"Extractive match needs answer_word: 'answer' in {self.language}.")
+        for name in ("gold_extraction_target", "pred_extraction_target"):
+            if not (isinstance(targets := getattr(self, name), list | tuple) and targets):
+                raise InputError(f"{name} must be a list, such as [ExprExtractionConfig()].")
         for target in (*self.gold_extraction_target, *self.pred_extraction_target):
             if not isinstance(target, ExtractionTarget):
                 raise InputError(
@@ -81,13 +94,26 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
                 known = "Letters", "Numbers", *["NativeLetters"] * english
                 one_of("Unless it is a tuple of labels, prefix_for_extraction", prefix, known)
 
+    def check_doc(self, doc: Doc) -> None:
+        targets = tuple(self.gold_extraction_target)
+        for gold in map(str, doc.get_golds()):
+            if all(isinstance(target, IndicesExtractionConfig) for target in targets):
+                readable = bool(self._read(doc, gold, targets).values)
+            else:
+                readable = self._has_labels() or holds_answer(gold)
+            if not readable:
+                raise InputError(
+                    f"Extractive match finds no answer in its gold {gold[:80]!r}. "
+                    "Make the gold the answer alone, or use another metric."
+                )
+
     def load(self) -> None:
         import math_verify  # noqa: F401
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
         golds = [self._read_gold(doc, gold) for gold in doc.get_golds()]
         answers = [self._read_answer(doc, text) for text in model_response.final_text]
-        verdicts = [self._verdict(golds, answer) for answer in answers]
+        verdicts = [self._verdict(golds, answer, self._decimals(doc)) for answer in answers]
         doc.specific = (doc.specific or {}) | {
             "extracted_predictions": [answer.written for answer in answers],
             "extracted_golds": [gold.written for gold in golds],
@@ -105,28 +131,54 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         if not answer.values:
             return None
         try:
-            return timeout(self.timeout_seconds)(_canonical)(answer.values[0], self.precision)
+            return timeout(self.timeout_seconds)(canonical)(answer.values[0], self._decimals(doc))
         except (Exception, TimeoutException):
             return answer.written
 
+    def _has_labels(self) -> bool:
+        return any(isinstance(t, IndicesExtractionConfig) for t in self.gold_extraction_target)
+
+    def _decimals(self, doc: Doc) -> int:
+        return self.precision + max(map(leading_zeros, doc.get_golds()), default=0)
+
     def _read_gold(self, doc: Doc, gold: str) -> Found:
-        targets = tuple(self.gold_extraction_target)
-        if targets == NUMBER and _LATEX.search(gold):
+        targets, kind = tuple(self.gold_extraction_target), kind_of(gold)
+        if self._has_labels():
+            found = self._read(doc, gold, targets)
+        elif kind == "letter":
+            found = _as_text(gold.strip().strip("()"))
+        elif kind == "number":
+            found = self._read(doc, without_exponents(gold), targets)
+        elif kind == "words":
+            found = _as_text(find_statement(gold).casefold())
+        elif kind == "formula" or (targets == NUMBER and LATEX.search(gold)):
             found = self._read(doc, gold if "$" in gold else f"${gold.strip()}$", BOXED_FIRST)
         else:
             found = self._read(doc, gold, targets)
         return found if found.values else _as_text(gold.strip())
 
     def _read_answer(self, doc: Doc, text: str) -> Found:
+        golds, targets = doc.get_golds(), tuple(self.pred_extraction_target)
+        if text.strip() in map(str.strip, golds):
+            return self._read_gold(doc, text.strip())
         if self.answer_word:  # math-verify knows the English word, and numbers after a space
             text = re.sub(re.escape(self.answer_word), "answer ", text, flags=re.IGNORECASE)
             text = re.sub(r"(?<=[^\0-\xff])(?=-?[0-9A-Z])", " ", text)
-        lettered = all(re.fullmatch("[A-Z]", gold.strip()) for gold in doc.get_golds())
-        if lettered and tuple(self.gold_extraction_target) == NUMBER:
-            return find_any_letter(text, self.timeout_seconds)
-        run_on = _RUN_ON.search(text)
-        own = text[: run_on.end()] if run_on else text
-        return self._read(doc, own, tuple(self.pred_extraction_target))
+        text = without_run_on(text)
+        kinds = set() if self._has_labels() else set(map(kind_of, golds))
+        if kinds == {"letter"}:  # the choices may be unlisted, so any capital can be one
+            return find_label(text, tuple(ascii_uppercase), anywhere=True)
+        if kinds & {"letter", "formula", "words"}:
+            stated = find_statement(text)
+            for gold in golds:
+                if stated == find_statement(gold):
+                    return self._read_gold(doc, gold)
+            if "words" in kinds and (kinds == {"words"} or not re.search(r"\d", stated)):
+                boxed = re.findall(r"\\boxed\{.*\}", stated)
+                return _as_text(find_statement(boxed[-1] if boxed else stated).casefold())
+            if is_formula(stated) and not re.search(r"[$\n]|\\[(\[]|\\boxed", stated):
+                return self._read(doc, f"${stated}$", BOXED_FIRST)
+        return self._read(doc, without_exponents(text) if "number" in kinds else text, targets)
 
     def _read(self, doc: Doc, text: str, targets: tuple[ExtractionTarget, ...]) -> Found:
         for target in targets:
@@ -138,54 +190,32 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         modes = self.fallback_mode, self.extraction_mode
         return find_maths(text, targets, *modes, self.timeout_seconds)
 
-    def _verdict(self, golds: list[Found], answer: Found) -> bool | None:
+    def _verdict(self, golds: list[Found], answer: Found, decimals: int) -> bool | None:
         """None if time ran out."""
         if answer.timed_out:
             return None
-        verdicts = {_equal(gold, answer, self.precision, self.timeout_seconds) for gold in golds}
+        verdicts = {equal(gold, answer, decimals, self.timeout_seconds) for gold in golds}
         return True in verdicts or (None if None in verdicts else False)
 
 
 class AnswerMatch(MultilingualExtractiveMatchMetric):
-    """Extractive match where the gold is a number, formula or letter, else exact match."""
+    """Extractive match where the gold is a number, LaTeX or a letter, else exact match."""
 
     def __init__(self) -> None:
         super().__init__(pred_extraction_target=BOXED_FIRST, precision=5)
 
+    def check_doc(self, doc: Doc) -> None:
+        """Any gold can be matched as text."""
+
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
-        if all(map(_PARSEABLE.search, doc.get_golds())):
+        if all(map(is_extracted, doc.get_golds())):
             return super().compute(doc, model_response)
         return ExactMatches(strip_strings=True).compute(doc, model_response)
 
     def vote(self, doc: Doc, text: str) -> Hashable:
-        parseable = all(map(_PARSEABLE.search, doc.get_golds()))
-        return super().vote(doc, text) if parseable else text.strip()
+        return super().vote(doc, text) if all(map(is_extracted, doc.get_golds())) else text.strip()
 
 
 @lru_cache
 def _as_text(gold: str) -> Found:
     return Found((gold,))
-
-
-@lru_cache(maxsize=1024)
-def _equal(gold: Found, answer: Found, decimals: int, seconds: int) -> bool | None:
-    from math_verify import verify
-    from math_verify.errors import TimeoutException
-
-    for pair in product(gold.values, answer.values):
-        try:
-            if verify(*pair, decimals, timeout_seconds=seconds, raise_on_error=True):
-                return True
-        except TimeoutException:
-            return None
-        except Exception:  # sympy cannot compare them; their texts may still be equal
-            continue
-    return False
-
-
-def _canonical(value: Any, decimals: int) -> Hashable:
-    if getattr(value, "is_Integer", False):
-        return int(value)
-    if getattr(value, "is_number", False):
-        return round(float(value.doit()), decimals)
-    return str(value)

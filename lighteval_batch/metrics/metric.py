@@ -66,6 +66,14 @@ class Metric:
     corpus_level_fn: Any = np.mean
     batched_compute: bool = False  # the function takes a task's `responses` and `docs` at once
 
+    def __post_init__(self) -> None:
+        scores = getattr(self.sample_level_fn, "metric_names", ())
+        if isinstance(self.metric_name, str) and len(scores) > 1:
+            raise InputError(
+                f"The metric {self.metric_name} has one score, and its function gives "
+                f"{', '.join(map(str, scores))}. Use a metric for each, or a grouping."
+            )
+
     @property
     def computation(self) -> SampleLevelComputation:
         function = self.sample_level_fn
@@ -104,11 +112,18 @@ class Metric:
         settings = getattr(metric.sample_level_fn, "__dict__", {})
         for key, value in sample_params.items():
             if key not in settings:
-                hint = suggestion(key, [name for name in settings if not name.startswith("_")])
+                hint = self._hint(key, [name for name in settings if not name.startswith("_")])
                 raise InputError(f"The metric {self.names[0]} has no setting {key!r}. {hint}")
             settings[key] = value
+        metric.__post_init__()
         metric._rename("&".join(f"{key}={_spelt(value)}" for key, value in sample_params.items()))
         return metric
+
+    def _hint(self, key: str, settings: list[str]) -> str:
+        if key in getattr(self.corpus_level_fn, "__dict__", {}):
+            owner = type(self.corpus_level_fn).__name__
+            return f"It belongs to the corpus_level_fn: make a metric with {owner}({key}=...)."
+        return suggestion(key, settings) if settings else "It has no settings."
 
     def _by_name(self, value: Any) -> dict[str, Any]:
         return {self.metric_name: value}
@@ -121,6 +136,8 @@ class MetricGrouping(Metric):
     """Several scores from one function, which returns them by name."""
 
     def _by_name(self, value: Any) -> dict[str, Any]:
+        if isinstance(value, float) and len(self.names) == 1:
+            return {self.names[0]: value}
         return {name: value[name] for name in self.names}
 
     def _rename(self, settings: str) -> None:

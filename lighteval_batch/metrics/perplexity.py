@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from lighteval_batch.errors import EvaluationError
 from lighteval_batch.metrics.preparators import Item
 from lighteval_batch.metrics.settings import one_of
 from lighteval_batch.metrics.statistics import CountedComputation, Scorer
@@ -18,8 +19,12 @@ class CorpusLevelPerplexityMetric(CountedComputation):
         per_sample = self.metric_type == "perplexity"
         nats = np.array([-item["logprobs"] for item in items], float)
         units = np.array([1 if per_sample else item["weights"] for item in items], float)
+        if np.isnan(nats).any():
+            raise EvaluationError("A log-probability is NaN, so there is no perplexity.")
 
         def score(times: np.ndarray) -> float:
+            if not times @ units:  # only empty texts
+                return math.nan
             rate = float(times @ nats) / float(times @ units)
             try:
                 return rate / math.log(2) if self.metric_type == "bits_per_byte" else math.exp(rate)

@@ -9,7 +9,7 @@ from typing import Any
 from lighteval_batch.metrics.metric import SampleLevelComputation
 from lighteval_batch.metrics.normalizers import Normalizer
 from lighteval_batch.metrics.sequences import spell
-from lighteval_batch.metrics.settings import one_of
+from lighteval_batch.metrics.settings import check_function, one_of
 from lighteval_batch.samples import Doc, ModelResponse, as_list
 
 METHODS = "rouge1", "rouge2", "rougeL", "rougeLsum"
@@ -37,9 +37,18 @@ class ROUGE(SampleLevelComputation):
         self.normalize_gold, self.normalize_pred = normalize_gold, normalize_pred
         self.aggregation_function, self.tokenizer = aggregation_function, tokenizer
 
+    @property
+    def metric_names(self) -> list[str]:
+        return as_list(self.methods)
+
     def check(self) -> None:
-        for method in as_list(self.methods):
+        for method in as_list(self.methods) or [None]:
             one_of("A ROUGE method", method, METHODS)
+        for name in ("normalize_gold", "normalize_pred", "aggregation_function"):
+            if function := getattr(self, name):
+                check_function(name, function)
+        if self.tokenizer:
+            check_function("A tokenizer's tokenize", getattr(self.tokenizer, "tokenize", None))
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> float | dict[str, float]:
         texts = doc.get_golds()[: 1 if self.bootstrap else None]

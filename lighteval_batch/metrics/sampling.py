@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.answer_scores import AnswerScores, Scored
 from lighteval_batch.metrics.exact_match import MATCHES
-from lighteval_batch.metrics.metric import SampleLevelComputation
+from lighteval_batch.metrics.metric import Metric, SampleLevelComputation
 from lighteval_batch.metrics.normalizers import NORMALIZERS, Normalizer
-from lighteval_batch.metrics.settings import check_count, one_of
+from lighteval_batch.metrics.settings import check_count, check_function, one_of
 from lighteval_batch.samples import Doc, ModelResponse, as_list
 
 _SCORES = AnswerScores()
@@ -64,10 +65,23 @@ class SamplingMetric(SampleLevelComputation):
             check_count("A metric's n", self.n)
         if isinstance(self.normalize, str):
             one_of("normalize", self.normalize, NORMALIZERS)
+        elif self.normalize:
+            check_function("normalize", self.normalize)
         if isinstance(scorer, SampleLevelComputation):
             scorer.check()
-        elif scorer and not callable(scorer):
+        elif isinstance(scorer, Metric):
+            raise InputError("sample_scoring_function is a whole metric. Give its sample_level_fn.")
+        elif isinstance(scorer, type):
+            raise InputError(f"sample_scoring_function is a class. Give {scorer.__name__}().")
+        elif isinstance(scorer, str):
             one_of("sample_scoring_function", scorer, MATCHES)
+        elif scorer is not None:
+            check_function("sample_scoring_function", scorer, 2)
+
+    def check_doc(self, doc: Doc) -> None:
+        scorer = self.sample_scoring_function
+        if isinstance(scorer, SampleLevelComputation):
+            scorer.check_doc(replace(doc, choices=self._choices(doc)) if self.normalize else doc)
 
     def load(self) -> None:
         if isinstance(self.sample_scoring_function, SampleLevelComputation):
@@ -93,8 +107,10 @@ class SamplingMetric(SampleLevelComputation):
         if isinstance(scorer, str | None):
             matches, golds = MATCHES[scorer or "full"], list(map(self.preprocess, doc.get_golds()))
             return [(any(matches(text, gold) for gold in golds), {}) for text in answers]
-        choices = [self.preprocess(c) if isinstance(c, str) else c for c in doc.choices or []]
-        return _SCORES.get(scorer, doc, choices, answers)
+        return _SCORES.get(scorer, doc, self._choices(doc), answers)
+
+    def _choices(self, doc: Doc) -> list[Any]:
+        return [self.preprocess(c) if isinstance(c, str) else c for c in doc.choices or []]
 
 
 class AvgAtN(SamplingMetric):
@@ -158,13 +174,18 @@ class GPassAtK(PassAtK):
         super().__init__(k, n, **scoring)
         self.thresholds, self.name_prefix = thresholds, name_prefix
 
+    def check(self) -> None:
+        super().check()
+        if not all(isinstance(share, int | float) and 0 <= share <= 1 for share in self._shares()):
+            raise InputError(f"thresholds are shares from 0 to 1, not {self.thresholds!r}.")
+
     @property
     def metric_names(self) -> list[str]:
         stem = f"{self.name_prefix}_g-pass@" if self.name_prefix else "g-pass@"
         return [
             name
             for k in self._ks()
-            for name in (*(f"{stem}{k}_{share}" for share in self.thresholds), f"m{stem}{k}")
+            for name in (*(f"{stem}{k}_{share}" for share in self._shares()), f"m{stem}{k}")
         ]
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> dict[str, float]:
@@ -173,9 +194,12 @@ class GPassAtK(PassAtK):
         for k in self._ks():
             ways = [math.comb(right, hits) * math.comb(wrong, k - hits) for hits in range(k + 1)]
             at_least = [sum(ways[hits:]) / sum(ways) for hits in range(k + 1)]
-            values += [at_least[max(math.ceil(k * share), 1)] for share in self.thresholds]
+            values += [at_least[max(math.ceil(k * share), 1)] for share in self._shares()]
             values.append(2 * sum(at_least[math.ceil(k / 2) + 1 :]) / k)
         return dict(zip(self.metric_names, values, strict=True))
 
     def _ks(self) -> list[Any]:
         return as_list(self.k) or [None]
+
+    def _shares(self) -> list[Any]:
+        return list(self.thresholds) if isinstance(self.thresholds, Iterable) else [self.thresholds]

@@ -1,5 +1,6 @@
 """Checks of a metric's settings."""
 
+import inspect
 from collections.abc import Collection
 from typing import Any
 
@@ -7,9 +8,19 @@ from lighteval_batch.errors import InputError
 
 
 def one_of(name: str, value: Any, allowed: Collection[Any]) -> Any:
-    if value not in allowed:
+    if value not in tuple(allowed):
         raise InputError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
     return value
+
+
+def check_function(name: str, value: Any, arguments: int = 1) -> None:
+    try:
+        inspect.signature(value).bind(*range(arguments))
+    except ValueError:  # built in, like max, and without a signature
+        pass
+    except TypeError:
+        count = "one argument" if arguments == 1 else f"{arguments} arguments"
+        raise InputError(f"{name} must be a function of {count}, not {value!r}.") from None
 
 
 def check_count(name: str, value: Any) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from decimal import Decimal
 from typing import Any
 
 import jinja2
@@ -19,6 +20,8 @@ def cell_text(value: Any) -> str:
         raise InputError("A cell that the task uses is null. Fill it in or remove the row.")
     if callable(value) and not isinstance(value, jinja2.Undefined):
         raise InputError("A template gives a function, not a cell. Check its column names.")
+    if isinstance(value, float) and 1e-10 < abs(value) < 1e-4:
+        return format(Decimal(str(value)), "f")  # as people write it, not 5e-05
     return json.dumps(value) if isinstance(value, bool) else str(value)
 
 
