@@ -142,6 +142,18 @@ def test_a_program_dies_with_its_parent():
         (None, f"Sure.\n```python\n{RIGHT}", 1),
         (None, "1. So:\n   ```python\n   def root(x):\n       return 2\n   ```\n2. Done", 1),
         (None, "Sure.\r\n```python\r\nroot = lambda x: 2```", 1),
+        (STUB, f"Sure: ```python\n{RIGHT}```", 1),
+        (STUB, f"```python\n{RIGHT.strip()}```\nDone.", 1),
+        (None, f"Sure: ```\n{RIGHT.strip()}``` That is all.", 1),
+        (STUB, f"Here is the code:\n{RIGHT}", 1),
+        (None, "So:\nN = 2\ndef root(x):\n    return N\n\nIt returns two.", 1),
+        (STUB, "```\ndef h(): return 2\n```\nthen\n```\ndef root(x): return h()\n```", 1),
+        (None, f"```\n{RIGHT}```\nUse:\n```\nfrom mine import root\n```", 1),
+        (None, f"```\nFENCE = '```'\n{RIGHT}```", 1),
+        # A completion gets none of that help.
+        (STUB, f"    return 0\nOr: ```python\n{RIGHT}```", 0),
+        (None, f"import math\nHere is the code:\n{RIGHT}", 0),
+        (None, f"{RIGHT}It returns the root.", 0),
     ],
 )
 def test_the_program_is_found_in_an_answer(stub, answer, score):

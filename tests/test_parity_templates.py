@@ -96,6 +96,8 @@ for language in Language:
             scores[metric.metric_name] = [
                 round(float(compute(Doc("", golds, [0, 1]), ModelResponse(text=[answer]))), 9)
                 for golds in map(list, zip(ANSWERS, ANSWERS[2:]))
+                # lighteval lets a gold that normalizes to nothing match unrelated answers.
+                if all(map(normalize, golds))
                 for answer in ANSWERS
             ]
 names = {name: member.value for name, member in Language.__members__.items()}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
 from string import ascii_uppercase, punctuation
-from typing import cast
+from typing import Any, cast
 
 from lighteval_batch.metrics.exact_match import ExactMatches
 from lighteval_batch.metrics.f1 import F1_score
@@ -35,13 +35,13 @@ def triviaqa_normalizer(text: str) -> str:
 
 
 class AliasMatch(ExactMatches):
-    """TriviaQA: the answer is any of the row's `aliases`."""
+    """TriviaQA: the answer is any of the row's `aliases`, or a gold as the shots spell it."""
 
     def __init__(self) -> None:
         super().__init__(max, triviaqa_normalizer, triviaqa_normalizer)
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
-        aliases = (doc.specific or {})["aliases"]
+        aliases: Any = [*(doc.specific or {})["aliases"], *doc.get_golds()]
         return super().compute(replace(doc, choices=[aliases], gold_index=0), model_response)
 
 

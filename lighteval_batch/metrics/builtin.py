@@ -2,6 +2,7 @@
 
 import copy
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from lighteval_batch.errors import InputError, suggestion
@@ -24,6 +25,7 @@ from lighteval_batch.metrics.metric import (
     SampleLevelMetric,
     SampleLevelMetricGrouping,
 )
+from lighteval_batch.metrics.multilingual import NUMBER_MATCH
 from lighteval_batch.metrics.normalizers import bigbench_normalizer
 from lighteval_batch.metrics.perplexity import CorpusLevelPerplexityMetric
 from lighteval_batch.metrics.sampling import AvgAtN, GPassAtK, MajAtN, PassAtK, SamplingMetric
@@ -152,9 +154,17 @@ _BY_KEY = {
 _SAMPLED = {"pass": PassAtK, "maj": MajAtN, "avg": AvgAtN}
 
 
-def find_metric(name: str, own: tuple[Metric, ...] = ()) -> Metric:
+def find_metrics(
+    names: Sequence[str], own: Sequence[Metric], optional: Sequence[Metric]
+) -> list[Metric]:
+    """An optional metric has a say in what is a right answer only if it is named."""
+    named = [metric for metric in optional if set(metric.names) & set(names)]
+    return [find_metric(name, (*own, *named), optional) for name in names]
+
+
+def find_metric(name: str, own: Sequence[Metric] = (), optional: Sequence[Metric] = ()) -> Metric:
     """A task's own metric of that name comes before a built-in one."""
-    known = _BY_KEY | {name: metric for metric in own for name in metric.names}
+    known = _BY_KEY | {name: metric for metric in (*optional, *own) for name in metric.names}
     if name in known:
         return _only(name, known[name])
     if counted := re.fullmatch(r"(pass|maj|avg|recall)@([1-9][0-9]*)", name):
@@ -174,9 +184,10 @@ def _only(name: str, metric: Metric) -> Metric:
     return metric
 
 
-def _scoring(own: tuple[Metric, ...]) -> dict[str, Any]:
+def _scoring(own: Sequence[Metric]) -> dict[str, Any]:
     """An answer is right by the task's first metric that has a rule of its own for that."""
-    for metric in own:
+    # Beside number_match, an exact match is the one that drops signs and fails units.
+    for metric in sorted(own, key=lambda metric: metric is not NUMBER_MATCH):
         function = metric.computation
         if isinstance(function, SamplingMetric):
             keys = "normalize", "strip_strings", "sample_scoring_function"

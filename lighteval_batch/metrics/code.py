@@ -1,5 +1,6 @@
 """Whether the program in an answer passes its row's tests."""
 
+import keyword
 import re
 import textwrap
 from collections.abc import Sequence
@@ -13,6 +14,18 @@ from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
 
 # Its indentation, its code, and its closing fence, which an answer that was cut off lacks.
 _BLOCK = re.compile(r"^( *)```[^`\n]*\n(.*?)(^\1```|^```|```[ \t]*\Z|\Z)", re.MULTILINE | re.DOTALL)
+# In a chat reply, a fence may also share its line with prose or with the end of the code.
+_REPLY_BLOCK = re.compile(
+    r"^( *)(?:```[^`\n]*|[^\s`][^`\n]*```\w*[ \r]*(?!\s*```))\n(.*?)"
+    r"(^\1```|^```|```[ \t]*\Z|(?<=[^\s`]) ?```(?=[ \r]*$| [A-Z])|\Z)",
+    re.MULTILINE | re.DOTALL,
+)
+_STATEMENT = re.compile(
+    rf"""^(?:(?:{"|".join(keyword.kwlist)})\b|[@"']|[\w.]+[(\[]|[\w.]+(?:[,:] *\w\S*)? *=)""",
+    re.MULTILINE,
+)
+_DEFINITION = re.compile(r"^(?:def |class |import |from |[A-Z_]+ *=)", re.MULTILINE)
+_SENTENCE = re.compile(r"^[A-Z][\w']*(?:,? [a-z`]|[.:!]\s*$)", re.MULTILINE)
 
 
 class PassesTests(SampleLevelComputation):
@@ -37,10 +50,14 @@ class PassesTests(SampleLevelComputation):
         if self.sandbox.run(["import math; bytearray(1 << 20)"]) != Outcome.PASSED:
             raise InputError(f"Python cannot run within {self.sandbox}. Allow it more memory.")
 
+    def check_doc(self, doc: Doc) -> None:
+        for key in "tests", "entry_point":
+            if not isinstance((doc.specific or {}).get(key), str):
+                raise InputError(f"A row of a code task needs {key!r}, as text, in its specific.")
+
     def compute(self, doc: Doc, model_response: ModelResponse) -> int:
+        self.check_doc(doc)
         row = doc.specific or {}
-        if missing := [key for key in ("tests", "entry_point") if key not in row]:
-            raise InputError(f"A row of a code task needs {missing[0]!r} in its doc's specific")
         program = self.program(model_response.final_text[0], row["entry_point"], row.get("stub"))
         outcome = self.sandbox.run([*program, row["tests"]])
         doc.specific = row | {"outcomes": [outcome.value]}
@@ -50,20 +67,35 @@ class PassesTests(SampleLevelComputation):
     def program(self, answer: str, entry_point: str, stub: str | None) -> list[str]:
         """The sources to run in turn."""
         answer = answer.rpartition("[BEGIN]")[2].partition("[DONE]")[0]  # MBPP's delimiters
+        bare = answer.partition("\n```")[0]
+        is_body = stub and re.match(r"\s*(  |\t)[^\s`]", bare)
+        is_reply = not is_body and not _STATEMENT.match(re.sub(r"\A(\s|#.*)*", "", answer))
         # The last block is a model's final word, unless it was cut off.
-        found = sorted(_BLOCK.findall(answer), key=lambda block: bool(block[2]))
-        blocks, bare = [code for _, code, _ in found], answer.partition("\n```")[0]
+        found = (_REPLY_BLOCK if is_reply else _BLOCK).findall(answer)
+        blocks = [code for _, code, _ in sorted(found, key=lambda block: bool(block[2]))]
+        sources = [textwrap.dedent(code) for code in blocks]
         defines = re.compile(rf"^def\s+{re.escape(entry_point)}\s*\(", re.MULTILINE).search
-        for code in [*map(textwrap.dedent, reversed(blocks)), bare.lstrip()]:
+        others = [code for code in sources if is_reply and not defines(code)]
+        helpers = [_attempt(code) for code in others if _DEFINITION.search(code)]
+        for code in [*reversed(sources), _without_prose(bare) if is_reply else bare.lstrip()]:
             if defines(code):
                 # The stub holds imports and helpers that an answer need not repeat.
-                return [stub or "", code]
-        is_body = stub and re.match(r"\s*(  |\t)[^\s`]", bare)
+                return [stub or "", *helpers, code]
         code = blocks[0] if blocks and not is_body else bare
         if not stub:
             return [code.lstrip()]
         ends = [code.index(end) for end in self.body_ends if end in code]
         return [stub + code[: min(ends, default=None)]]
+
+
+def _without_prose(reply: str) -> str:
+    start = _STATEMENT.search(reply)
+    return _SENTENCE.split(reply[start.start() :])[0] if start else reply.lstrip()
+
+
+def _attempt(block: str) -> str:
+    """Another block may hold helpers, or else an example or output, whose failure is no fault."""
+    return f"try:\n    exec({block!r})\nexcept BaseException:\n    pass"
 
 
 def code_pass_at_1(scorer: PassesTests) -> Metric:

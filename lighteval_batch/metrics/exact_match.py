@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from statistics import fmean
 
+from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.metric import SampleLevelComputation
 from lighteval_batch.metrics.normalizers import Normalizer
 from lighteval_batch.metrics.settings import one_of
@@ -30,6 +31,12 @@ class TextComparison(SampleLevelComputation):
         self.aggregation_function, self.strip_strings = aggregation_function, strip_strings
         self.normalize_gold, self.normalize_pred = normalize_gold, normalize_pred
 
+    def check(self) -> None:
+        for name in "aggregation_function", "normalize_gold", "normalize_pred":
+            value = getattr(self, name)
+            if not callable(value) and (value is not None or name == "aggregation_function"):
+                raise InputError(f"{name} must be a function, not {value!r}.")
+
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
         golds = doc.get_golds()
         return fmean(
@@ -42,7 +49,14 @@ class TextComparison(SampleLevelComputation):
 
     def vote(self, doc: Doc, text: str) -> str:
         """What the answer counts as in a majority vote."""
-        return self._normal(text, self.normalize_pred)
+        return self._comparable(doc.get_golds()[0], text)[1]
+
+    def _comparable(self, gold: str, pred: str) -> tuple[str, str]:
+        """A gold that normalizes to nothing, such as `%`, is compared as it is written."""
+        expected = self._normal(gold, self.normalize_gold)
+        if not expected.strip():
+            return gold.strip(), pred.strip()
+        return expected, self._normal(pred, self.normalize_pred)
 
     def _normal(self, text: str, normalize: Normalizer | None) -> str:
         text = text.strip() if self.strip_strings else text
@@ -62,10 +76,11 @@ class ExactMatches(TextComparison):
         self.type_exact_match = type_exact_match
 
     def check(self) -> None:
+        super().check()
         one_of("type_exact_match", self.type_exact_match, MATCHES)
 
     def compute_one_item(self, gold: str, pred: str) -> float:
-        if not pred:
+        if not pred.strip():
             return 0
-        texts = self._normal(pred, self.normalize_pred), self._normal(gold, self.normalize_gold)
-        return int(MATCHES[self.type_exact_match](*texts))
+        expected, given = self._comparable(gold, pred)
+        return int(bool(expected) and MATCHES[self.type_exact_match](given, expected))

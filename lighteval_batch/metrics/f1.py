@@ -14,9 +14,8 @@ class F1_score(TextComparison):
     """Over the sets of words: a repeated word counts once."""
 
     def compute_one_item(self, gold: str, pred: str) -> float:
-        expected = set(self._normal(gold, self.normalize_gold).split())
-        given = set(self._normal(pred, self.normalize_pred).split())
-        return _overlap(expected, given) if expected else 0.0
+        expected, given = self._comparable(gold, pred)
+        return _overlap(set(expected.split()), set(given.split()))
 
 
 class DropMetrics(SampleLevelComputation):
@@ -27,17 +26,22 @@ class DropMetrics(SampleLevelComputation):
     def compute(self, doc: Doc, model_response: ModelResponse) -> dict[str, float]:
         written = (doc.specific or {}).get("golds_no_preprocessing") or doc.get_golds()
         golds = [
-            [drop_normalizer(span) for span in spans]
+            [_drop_span(span) for span in spans]
             for spans in map(as_list, written)
             if spans and spans[0].strip()
         ]
-        answers = [drop_normalizer(text) for text in model_response.final_text]
+        answers = [_drop_span(text) for text in model_response.final_text]
         return {
             "em": fmean(any(set(spans) == {answer} for spans in golds) for answer in answers),
             "f1": fmean(
                 max((_drop_f1(spans, answer) for spans in golds), default=0) for answer in answers
             ),
         }
+
+
+def _drop_span(text: str) -> str:
+    """As written if nothing is left, or a gold `A` would equal an empty answer."""
+    return drop_normalizer(text) or text.strip()
 
 
 def _drop_f1(spans: list[str], answer: str) -> float:
@@ -52,4 +56,4 @@ def _drop_f1(spans: list[str], answer: str) -> float:
 
 def _overlap(expected: set[str], given: set[str]) -> float:
     size = len(expected) + len(given)
-    return 2 * len(expected & given) / size if size else 1.0
+    return 2 * len(expected & given) / size if size else 0.0

@@ -5,17 +5,14 @@ import re
 import string
 import unicodedata
 from collections.abc import Callable
-from decimal import Decimal
 from functools import cache
-from typing import Any
 
 from lighteval_batch.metrics.exact_match import ExactMatches, TextComparison
 from lighteval_batch.metrics.f1 import F1_score
-from lighteval_batch.metrics.metric import CorpusLevelMetric, Metric, SampleLevelMetric
+from lighteval_batch.metrics.metric import Metric, SampleLevelMetric
 from lighteval_batch.metrics.multilingual_languages import language_code, language_tag
-from lighteval_batch.metrics.preparators import GenerativePreparator
-from lighteval_batch.metrics.translation import CorpusLevelTranslationMetric, TranslationMetric
-from lighteval_batch.samples import SamplingMethod
+from lighteval_batch.metrics.translation import TranslationMetric
+from lighteval_batch.samples import Doc, SamplingMethod
 
 ARTICLES = {
     "cat": "el la els les un una uns unes",
@@ -35,10 +32,16 @@ ARTICLES = {
     "swe": "en ett den det de",
     "tur": "bir",
 }
-# Written without spaces between words, and unknown to sacrebleu's tokenizers.
-UNSPACED = "bod", "dzo", "khm", "lao", "mya", "shn", "tha"
 _KANA_OR_KANJI = re.compile(r"([\u3005\u3040-\u30ff\u3400-\u9fff])")
-_NUMBER = re.compile(r"((?<![\d)])-)?(\d{1,3}(?:[,. \xa0\u202f]\d{3})+(?!\d)|\d+)(?:[.,](\d+))?")
+_NUMBER = re.compile(
+    r"""((?<![\d)])-[$€£¥]?)?
+    ( [1-9]\d?(?:,\d\d)+,\d{3}(?!\d)  # lakhs and crores
+    | [1-9]\d{0,2}([,. \xa0\u202f])\d{3}(?:\3\d{3})*(?!\d)  # thousands, all by one mark
+    | \d+
+    | (?<![\w.)])(?=\.\d)  # .5
+    )(?:[.,](\d+))?""",
+    re.VERBOSE,
+)
 
 
 def get_multilingual_normalizer(lang: str, lower: bool = True) -> Callable[[str], str]:
@@ -104,38 +107,37 @@ class MultilingualQuasiF1ScoreMetric(SampleLevelMetric):
         super().__init__(f"f1_{language_code(language)}", True, SamplingMethod.GENERATIVE, f1)
 
 
-def last_number(text: str) -> str:
-    """In any script's digits. A comma, point or space before three digits groups thousands."""
+def last_number(text: str, decimal_marks: str = "") -> str:
+    """In any script's digits. `1.234` and `1,234` are whole, unless theirs is a decimal mark."""
+    text = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
     numbers = _NUMBER.findall(text.replace("\N{MINUS SIGN}", "-"))
     if not numbers:
         return ""
-    sign, whole, fraction = numbers[-1]
-    digits = "".join(filter(str.isdecimal, whole))
-    return f"{Decimal(f'{sign}{digits}.{fraction}0'):f}".rstrip("0").rstrip(".")
+    sign, whole, mark, fraction = numbers[-1]
+    if not fraction and whole.count(mark) == 1 and mark in set(decimal_marks):
+        whole, fraction = whole.split(mark)
+    digits = "".join(filter(str.isdecimal, whole)).lstrip("0") or "0"
+    number = f"{digits}.{fraction}".rstrip("0").rstrip(".")
+    return f"-{number}" if sign and number != "0" else number
 
 
 class _SameNumber(TextComparison):
-    def __init__(self) -> None:
-        super().__init__(normalize_gold=last_number, normalize_pred=last_number)
-
     def compute_one_item(self, gold: str, pred: str) -> float:
-        return int(last_number(pred) == last_number(gold) != "")
+        return int(self._read(pred, gold) == last_number(gold, ".") != "")
+
+    def vote(self, doc: Doc, text: str) -> str:
+        return self._read(text, doc.get_golds()[0])
+
+    @staticmethod
+    def _read(text: str, gold: str) -> str:
+        """Where the gold has three decimals, an answer's three digits are decimals too."""
+        return last_number(text, ".," if last_number(gold, ".") != last_number(gold) else "")
 
 
 NUMBER_MATCH = SampleLevelMetric("number_match", True, SamplingMethod.GENERATIVE, _SameNumber())
 
 
-class _CharacterBleu(CorpusLevelTranslationMetric):
-    def get_metric(self) -> Any:
-        import sacrebleu
-
-        return sacrebleu.BLEU(tokenize="char")
-
-
 def translation_metric(kind: str, target_language: str) -> Metric:
     """`bleu`, `chrf`, `chrf++` or `ter`, with the tokenizer that the target's script needs."""
     code = language_code(target_language)
-    if kind == "bleu" and code in UNSPACED:
-        prepare, bleu = GenerativePreparator(), _CharacterBleu(kind)
-        return CorpusLevelMetric(kind, True, SamplingMethod.GENERATIVE, prepare, bleu)
     return TranslationMetric(kind, "zh" if code == "yue" else language_tag(code))

@@ -1,5 +1,6 @@
 """BLEU, chrF and TER of a corpus, as sacrebleu defines them. A sample's first answer counts."""
 
+import copy
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.metric import CorpusLevelMetric
+from lighteval_batch.metrics.metric import CorpusLevelMetric, Metric, SampleLevelComputation
 from lighteval_batch.metrics.preparators import GenerativePreparator, Item
 from lighteval_batch.metrics.sequences import shared_ngrams, spell
 from lighteval_batch.metrics.settings import one_of
@@ -18,13 +19,17 @@ from lighteval_batch.samples import SamplingMethod, as_list
 
 KINDS = "bleu", "chrf", "chrf++", "ter"
 UNSPACED_LANGUAGES = "zh", "ja", "ko"
+# Written without spaces between words, and unknown to sacrebleu's tokenizers.
+BY_CHARACTER = "bo", "dz", "km", "lo", "my", "shn", "th"
 SAMPLES_AT_ONCE = 64  # their n-grams fit the processor's cache
 Segment = tuple[str, list[str]]  # a hypothesis and its references
 _IDEOGRAPHS = re.compile("[\u4e00-\u9fa5]+")
+# Thai, Lao, Tibetan, Burmese and Shan; Khmer; kana, which sacrebleu's TER leaves in runs.
+_UNSPACED_LETTER = re.compile("([\u0e00-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\uff66-\uff9f])")
 
 
 class CorpusLevelTranslationMetric(CountedComputation):
-    """`lang` is the target language, which matters if it is zh, ja or ko."""
+    """`lang` is the target language, which matters if spaces do not part its words."""
 
     def __init__(self, metric_type: str, lang: str = "") -> None:
         self.metric_type = one_of("A translation metric's type", metric_type, KINDS)
@@ -40,7 +45,9 @@ class CorpusLevelTranslationMetric(CountedComputation):
         if self.metric_type != "bleu":
             return sacrebleu.CHRF(word_order=self.metric_type.count("+"))
         try:
-            return sacrebleu.BLEU(trg_lang=self.lang)
+            return sacrebleu.BLEU(
+                trg_lang=self.lang, tokenize="char" if self.lang in BY_CHARACTER else None
+            )
         except RuntimeError as error:
             raise InputError(
                 f"BLEU needs MeCab to split {self.lang} into words: "
@@ -51,6 +58,8 @@ class CorpusLevelTranslationMetric(CountedComputation):
         metric = self.get_metric()
         if self.lang == "zh" and self.metric_type in ("bleu", "ter"):
             metric.tokenizer = partial(_tokenize_chinese, metric.tokenizer)
+        if self.lang in ("ja", *BY_CHARACTER) and self.metric_type == "ter":
+            metric.tokenizer = partial(_tokenize_letters, metric.tokenizer)
         count = {"bleu": _bleu_counts, "ter": _ter_counts}.get(self.metric_type, _chrf_counts)
         segments = [(as_list(item["preds"])[0], as_list(item["golds"])) for item in items]
         parts = (segments[i : i + SAMPLES_AT_ONCE] for i in range(0, len(items), SAMPLES_AT_ONCE))
@@ -63,18 +72,40 @@ class TranslationMetric(CorpusLevelMetric):
 
     def __init__(self, metric_type: str, lang: str = "", name: str | None = None) -> None:
         corpus = CorpusLevelTranslationMetric(metric_type, lang)
-        higher_is_better, prepare = metric_type != "ter", _CheckedPreparator(corpus)
+        higher_is_better = metric_type != "ter"
+        prepare = _CheckedPreparator(GenerativePreparator(), [corpus])
         super().__init__(
             name or metric_type, higher_is_better, SamplingMethod.GENERATIVE, prepare, corpus
         )
 
 
-class _CheckedPreparator(GenerativePreparator):
-    def __init__(self, corpus: CorpusLevelTranslationMetric) -> None:
-        self._corpus = corpus
+def with_tokenizer_check(metric: Metric) -> Metric:
+    """Planning checks only a metric's function of a sample, which a user may have chosen."""
+    owners = [getattr(f, "__self__", None) for f in metric.get_corpus_aggregations().values()]
+    corpora = [owner for owner in owners if isinstance(owner, CorpusLevelTranslationMetric)]
+    if corpora and not isinstance(metric, TranslationMetric):
+        metric = copy.copy(metric)
+        metric.sample_level_fn = _CheckedPreparator(metric.computation, corpora)
+    return metric
+
+
+class _CheckedPreparator(SampleLevelComputation):
+    def __init__(
+        self, prepare: SampleLevelComputation, corpora: list[CorpusLevelTranslationMetric]
+    ) -> None:
+        self._prepare, self._corpora, self.needs_gold = prepare, corpora, prepare.needs_gold
+
+    def compute(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._prepare.compute(*arguments, **keywords)
 
     def check(self) -> None:
-        self._corpus.get_metric()
+        self._prepare.check()
+        for corpus in self._corpora:
+            corpus.get_metric()
+
+
+def _tokenize_letters(tokenize: Callable[[str], str], text: str) -> str:
+    return tokenize(_UNSPACED_LETTER.sub(r" \1 ", text))
 
 
 def _tokenize_chinese(tokenize: Callable[[str], str], text: str) -> str:

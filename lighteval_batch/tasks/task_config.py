@@ -32,6 +32,7 @@ class LightevalTaskConfig:
     version: int = 0
     source: str = ""  # the benchmark's authors and year
     licence: str = ""  # of its data
+    optional_metrics: Sequence[Metric] = ()  # scored only if a task entry names them
     # Refused in a custom task.
     generation_grammar: Any = None
     must_remove_duplicate_docs: bool = False
@@ -45,6 +46,7 @@ class LightevalTaskConfig:
 
     def __post_init__(self) -> None:
         self.metrics = tuple(as_list(self.metrics))
+        self.optional_metrics = tuple(as_list(self.optional_metrics))
         self.evaluation_splits = tuple(as_list(self.evaluation_splits))
         self.stop_sequence = tuple(as_list(self.stop_sequence))
 

@@ -11,7 +11,7 @@ from lighteval_batch.config.task_entries import FewShotSelection, MetricNames
 from lighteval_batch.config.text import located
 from lighteval_batch.config.yaml_files import load_yaml
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.builtin import find_metric
+from lighteval_batch.metrics.builtin import find_metric, find_metrics
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
 from lighteval_batch.tasks.row_templates import RowTemplate, cell_text, choice_index, column
@@ -77,8 +77,10 @@ def _parse(item: Any, file: str) -> YamlTask | TemplateTask:
 def _templated(task: TemplateTask) -> LightevalTaskConfig:
     prompt = TemplatePrompt(task, task.instruction)
     defaults, others = prompt.metrics()
-    named = [find_metric(name, (*defaults, *others)) for name in task.metrics or ()]
-    return replace(_to_config(task, prompt, named or defaults), stop_sequence=["\n"])
+    config = _to_config(
+        task, prompt, find_metrics(task.metrics or (), defaults, others) or defaults
+    )
+    return replace(config, stop_sequence=["\n"], optional_metrics=[*defaults, *others])
 
 
 def _written(task: YamlTask) -> LightevalTaskConfig:

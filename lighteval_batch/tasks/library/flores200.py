@@ -54,6 +54,7 @@ def flores_task(source: str, target: str) -> LightevalTaskConfig:
         generation_size=300,
         stop_sequence=["\n"],
         metrics=[translation_metric(kind, target_code) for kind in ("chrf++", "bleu")],
+        optional_metrics=[translation_metric("ter", target_code)],
         version=0,
         source="NLLB Team et al. 2022 (Meta)",
         licence="CC BY-SA 4.0",

@@ -8,7 +8,7 @@ from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 
 
 def triviaqa_prompt(row: Row, task_name: str) -> Doc:
-    """The golds are lighteval's, which `em` and the shots use. `qem` uses every alias."""
+    """The golds are lighteval's, which `em` and the shots use. `qem` adds every alias."""
     aliases = sorted(row["answer"]["aliases"])
     stems = aliases[:1]
     for alias in aliases:
