@@ -22,6 +22,7 @@ from lighteval_batch.metrics.edit_rate import count_edits
 from lighteval_batch.metrics.rouge import METHODS, ROUGE
 from lighteval_batch.metrics.statistics import bootstrap_error, score_and_error
 from lighteval_batch.samples import as_list
+from lighteval_batch.tasks.checks import check_metrics
 
 PIECES = ["a ", "b ", "Ab", "c, ", "1.", "\n", " ", "茶", "水", "。", "'s", "\ud83d"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=25).map("".join)
@@ -88,7 +89,7 @@ def test_edits_equal_sacrebleus_where_its_search_is_cut_short():
 def test_a_missing_tokenizer_is_found_by_the_check(monkeypatch):
     monkeypatch.setitem(sys.modules, "MeCab", None)
     with pytest.raises(InputError, match=r"sacrebleu\[ja\]"):
-        find_metric("bleu_ja").computation.check()
+        check_metrics([find_metric("bleu_ja")], None)
 
 
 @given(TEXTS, TEXTS, TEXTS)

@@ -53,7 +53,7 @@ def test_the_gold_itself_is_right(key, gold, wrong):
     ("metric", "gold"),
     [
         (Metrics.expr_gold_metric, "Think.\nIt is Paris."),
-        (PASS_MATH, "She has 5 left."),
+        (PASS_MATH, "She has 5 of 8 left."),
         (PASS_MATH, "word " * 20),
         (Metrics.gpqa_instruct_metric, "Athens"),
     ],
@@ -84,3 +84,10 @@ def test_a_letter_is_read_alike_with_and_without_choices(text, letter):
 
 def test_a_small_cell_has_no_exponent():
     assert [cell_text(value) for value in (0.00005, 0.5, 1e-30)] == ["0.00005", "0.5", "1e-30"]
+
+
+def test_a_sentence_with_one_number_stands_for_that_number():
+    doc, metric = Doc("", ["She has 5 left."], 0), Metrics.expr_gold_metric
+    metric.computation.check_doc(doc)
+    scores = [metric.compute_sample(doc, ModelResponse(text=[text])) for text in ("So 5.", "6")]
+    assert [score["extractive_match"] for score in scores] == [1, 0]

@@ -1,19 +1,14 @@
 """The metrics that a task offers by name, and their values on awkward golds and answers."""
 
 import json
-import sys
 
 import pytest
 
-from lighteval_batch import Doc, LightevalTaskConfig, Metrics, ModelResponse
+from lighteval_batch import Doc, Metrics, ModelResponse
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics import multilingual
 from lighteval_batch.metrics.benchmark_rules import ALIAS_MATCH, SQUAD_F1, SQUAD_MATCH
-from lighteval_batch.metrics.metric import CorpusLevelMetric
-from lighteval_batch.metrics.preparators import GenerativePreparator
-from lighteval_batch.metrics.translation import CorpusLevelTranslationMetric
-from lighteval_batch.samples import SamplingMethod
 from lighteval_batch.tasks import registry
 from lighteval_batch.tasks.checks import check_docs
 from lighteval_batch.tasks.library.triviaqa import triviaqa_prompt
@@ -106,15 +101,3 @@ def test_a_name_in_place_of_a_function_is_refused(metric, key):
 def test_a_code_row_without_tests_is_refused(names):
     with pytest.raises(InputError, match="needs 'tests'"):
         check_docs([Doc("", specific={"entry_point": "f"})], metrics_of("mbpp", names))
-
-
-def test_a_users_bleu_without_its_tokenizer_is_refused(monkeypatch):
-    corpus = CorpusLevelTranslationMetric("bleu", "ja")
-    bleu = CorpusLevelMetric("b", True, SamplingMethod.GENERATIVE, GenerativePreparator(), corpus)
-    task = LightevalTaskConfig("t", triviaqa_prompt, "r.jsonl", metrics=[bleu])
-    monkeypatch.setattr(registry, "load_custom_tasks", lambda _: {"t": task})
-    monkeypatch.setitem(sys.modules, "MeCab", None)
-    [metric] = metrics_of("t")
-    assert values(metric, "a", "b") == values(bleu, "a", "b")
-    with pytest.raises(InputError, match=r"sacrebleu\[ja\]"):
-        metric.computation.check()

@@ -26,11 +26,14 @@ def kind_of(gold: str) -> Kind:
         return "number"
     if _SOLUTION.search(gold):
         return "solution"
-    return "formula" if _QUANTITY.fullmatch(gold) or is_formula(gold) else "words"
+    if _QUANTITY.fullmatch(gold) or is_formula(gold):
+        return "formula"
+    is_sentence_with_a_number = len(gold.split()) > 3 and len(re.findall(_DIGITS, gold)) == 1
+    return "solution" if is_sentence_with_a_number else "words"
 
 
 def holds_answer(gold: str) -> bool:
-    """No model repeats a sentence exactly, and one with a number is meant as that number."""
+    """No model repeats a sentence exactly, and which of its numbers is meant is unknown."""
     if kind_of(gold) == "solution":
         return bool(re.search(r"[\d$\\]", gold))
     return kind_of(gold) != "words" or len(gold.split()) <= (3 if re.search(r"\d", gold) else 12)

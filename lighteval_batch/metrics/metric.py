@@ -46,6 +46,9 @@ class CorpusLevelComputation:
     def compute_corpus(self, items: list[Any]) -> float:
         raise NotImplementedError
 
+    def check(self) -> None:
+        """Raise InputError if it cannot run. Called when the task is loaded."""
+
 
 class _Function(SampleLevelComputation):
     def __init__(self, function: Any) -> None:

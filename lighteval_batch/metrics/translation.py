@@ -1,6 +1,5 @@
 """BLEU, chrF and TER of a corpus, as sacrebleu defines them. A sample's first answer counts."""
 
-import copy
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.metric import CorpusLevelMetric, Metric, SampleLevelComputation
+from lighteval_batch.metrics.metric import CorpusLevelMetric
 from lighteval_batch.metrics.preparators import GenerativePreparator, Item
 from lighteval_batch.metrics.sequences import shared_ngrams, spell
 from lighteval_batch.metrics.settings import one_of
@@ -34,6 +33,10 @@ class CorpusLevelTranslationMetric(CountedComputation):
     def __init__(self, metric_type: str, lang: str = "") -> None:
         self.metric_type = one_of("A translation metric's type", metric_type, KINDS)
         self.lang = lang
+
+    def check(self) -> None:
+        if self.lang in ("ja", "ko"):
+            self.get_metric()
 
     def get_metric(self) -> Any:
         import sacrebleu
@@ -68,40 +71,15 @@ class CorpusLevelTranslationMetric(CountedComputation):
 
 
 class TranslationMetric(CorpusLevelMetric):
-    """The whole metric, which finds a missing tokenizer when the run is planned."""
+    """The whole metric, by its type and target language."""
 
     def __init__(self, metric_type: str, lang: str = "", name: str | None = None) -> None:
         corpus = CorpusLevelTranslationMetric(metric_type, lang)
         higher_is_better = metric_type != "ter"
-        prepare = _CheckedPreparator(GenerativePreparator(), [corpus])
+        prepare = GenerativePreparator()
         super().__init__(
             name or metric_type, higher_is_better, SamplingMethod.GENERATIVE, prepare, corpus
         )
-
-
-def with_tokenizer_check(metric: Metric) -> Metric:
-    """Planning checks only a metric's function of a sample, which a user may have chosen."""
-    owners = [getattr(f, "__self__", None) for f in metric.get_corpus_aggregations().values()]
-    corpora = [owner for owner in owners if isinstance(owner, CorpusLevelTranslationMetric)]
-    if corpora and not isinstance(metric, TranslationMetric):
-        metric = copy.copy(metric)
-        metric.sample_level_fn = _CheckedPreparator(metric.computation, corpora)
-    return metric
-
-
-class _CheckedPreparator(SampleLevelComputation):
-    def __init__(
-        self, prepare: SampleLevelComputation, corpora: list[CorpusLevelTranslationMetric]
-    ) -> None:
-        self._prepare, self._corpora, self.needs_gold = prepare, corpora, prepare.needs_gold
-
-    def compute(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._prepare.compute(*arguments, **keywords)
-
-    def check(self) -> None:
-        self._prepare.check()
-        for corpus in self._corpora:
-            corpus.get_metric()
 
 
 def _tokenize_letters(tokenize: Callable[[str], str], text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.judge import JudgeLLM
-from lighteval_batch.metrics.metric import Metric
+from lighteval_batch.metrics.metric import CorpusLevelComputation, Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
 
 
@@ -24,6 +24,9 @@ def check_metrics(metrics: Sequence[Metric], manifest: Manifest) -> None:
         if isinstance(computation, JudgeLLM) and not manifest.judge:
             raise InputError(f"The metric {name} needs a model as judge. Name one under 'judge'.")
         computation.check()
+        for aggregation in metric.get_corpus_aggregations().values():
+            if isinstance(owner := getattr(aggregation, "__self__", None), CorpusLevelComputation):
+                owner.check()
 
 
 def check_docs(docs: list[Doc], metrics: Sequence[Metric]) -> None:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError, suggestion
 from lighteval_batch.metrics.builtin import find_metrics
-from lighteval_batch.metrics.translation import with_tokenizer_check
 from lighteval_batch.tasks.custom import load_custom_tasks
 from lighteval_batch.tasks.library import built_in_tasks
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
@@ -53,6 +52,6 @@ def _configure(config: LightevalTaskConfig, entry: TaskEntry) -> LightevalTaskCo
     named = find_metrics(entry.metrics or (), config.metrics, config.optional_metrics)
     return replace(
         config,
-        metrics=[with_tokenizer_check(metric) for metric in named or config.metrics],
+        metrics=named or config.metrics,
         few_shots_select=entry.few_shots_select or config.few_shots_select or "balanced",
     )
