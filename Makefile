@@ -31,7 +31,7 @@ eval: install
 	@$(BIN)/lighteval-batch run "$$MANIFEST_PATH" $(ARGS)
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal $(ARGS)
 
 test-install: install
 	$(BIN)/pytest -m install $(ARGS)

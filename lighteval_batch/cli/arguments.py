@@ -57,6 +57,7 @@ def build_parser() -> argparse.ArgumentParser:
         command.set_defaults(detach=False)
         add_lighteval_flags(command)
     _add_task_commands(commands.add_parser("tasks", help="List tasks, or show their prompts."))
+    _add_cache_commands(commands.add_parser("cache", help="List, verify or prune a cache."))
     task = add("slurm-task", "What an sbatch script runs: one task of an array.")
     task.add_argument(
         "--offset", type=_index, default=0, help="the shard of the array's first task"
@@ -86,6 +87,22 @@ def _add_task_commands(parser: argparse.ArgumentParser) -> None:
     show.add_argument("--datasets-dir", help="a local mirror of the Hub's datasets")
     for action in listing, show:
         action.add_argument("--custom-tasks", action="append", default=[], metavar="PATH")
+
+
+def _add_cache_commands(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    listing = _add_command(actions, "ls", "List the cached models, oldest first.")
+    verify = _add_command(actions, "verify", "Read every part, and name the damaged ones.")
+    prune = _add_command(actions, "prune", "Show the models that meet every given condition.")
+    prune.add_argument("--model", metavar="NAME", help="as ls prints it; * and ? match")
+    prune.add_argument("--older-than", type=float, metavar="DAYS", help="since the last write")
+    prune.add_argument("--max-size", metavar="SIZE", help="the oldest, until the rest fits: 20GB")
+    for action in verify, prune:
+        action.add_argument("--delete", action="store_true", help="delete what is shown")
+    for action in listing, verify, prune:
+        action.add_argument(
+            "cache", nargs="?", metavar="CACHE", help="a folder, URL or manifest; default: yours"
+        )
 
 
 def _index(text: str) -> int:

@@ -41,6 +41,10 @@ def _command(options: Namespace) -> Callable[[Namespace], int]:
         from lighteval_batch.cli import task_commands
 
         return getattr(task_commands, f"{options.action}_tasks")
+    if options.command == "cache":
+        from lighteval_batch.cli import cache_commands
+
+        return getattr(cache_commands, options.action)
     from lighteval_batch.cli import commands, job_commands
 
     name = options.command.replace("-", "_")

@@ -1,0 +1,100 @@
+"""`cache ls`, `cache verify` and `cache prune`."""
+
+import json
+import logging
+from argparse import Namespace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from lighteval_batch.cache import upkeep
+from lighteval_batch.config.manifest import DEFAULT_CACHE_DIR, load_manifest
+from lighteval_batch.config.text import absolute, is_url
+from lighteval_batch.errors import InputError, some
+from lighteval_batch.storage import Folder
+from lighteval_batch.tracking.score_table import print_table
+
+logger = logging.getLogger(__name__)
+
+
+def ls(options: Namespace) -> int:
+    _show(upkeep.entries(_cache(options)), as_json=options.json)
+    return 0
+
+
+def verify(options: Namespace) -> int:
+    cache = _cache(options)
+    listed = upkeep.entries(cache)
+    damaged = dict(upkeep.damaged_parts(cache, listed))
+    if options.json:
+        print(json.dumps(damaged, indent=2))
+    elif damaged:
+        print_table(("Part", "Fault"), damaged.items())
+    logger.info("%d of %d parts are damaged.", len(damaged), sum(len(e.part_files) for e in listed))
+    if damaged and options.delete:
+        cache.delete_all(damaged)
+        logger.info("Deleted them. The next run computes their answers again.")
+    return int(bool(damaged) and not options.delete)
+
+
+def prune(options: Namespace) -> int:
+    if (options.model, options.older_than, options.max_size) == (None, None, None):
+        raise InputError("Say what to prune: --model, --older-than or --max-size.")
+    if options.older_than is not None and not options.older_than >= 0:
+        raise InputError("--older-than takes a number of days, 0 or more.")
+    cache, max_size = _cache(options), _bytes(options.max_size)
+    chosen = upkeep.to_prune(
+        upkeep.entries(cache),
+        model=options.model,
+        older_than_days=options.older_than,
+        max_size=max_size,
+    )
+    if options.delete:
+        upkeep.delete(cache, chosen)
+    _show(chosen, as_json=options.json)
+    size = _readable(sum(entry.size for entry in chosen))
+    logger.info("Deleted %s." if options.delete else "This would free %s. Add --delete.", size)
+    return 0
+
+
+def _cache(options: Namespace) -> Folder:
+    place = absolute(options.cache or DEFAULT_CACHE_DIR)
+    if not is_url(place) and Path(place).is_file():
+        manifest = load_manifest(Path(place))
+        places = sorted(set(map(manifest.cache_dir_of, manifest.models_and_judge)))
+        if len(places) > 1:
+            raise InputError(f"{options.cache} has several caches. Name one: {some(places)}.")
+        return Folder(places[0])
+    cache = Folder(place)
+    if options.cache and not cache.fs.exists(cache.path):
+        raise InputError(f"{options.cache} is neither a manifest nor a cache. Check the path.")
+    return cache
+
+
+def _bytes(text: str | None) -> int | None:
+    try:
+        return TypeAdapter(ByteSize | None).validate_python(text)
+    except ValidationError:
+        raise InputError(f"--max-size takes a size such as 20GB, not {text!r}.") from None
+
+
+def _readable(size: int) -> str:
+    return ByteSize(size).human_readable(decimal=True, separator=" ")
+
+
+def _show(listed: list[upkeep.Entry], *, as_json: bool) -> None:
+    rows = [
+        {
+            "model": entry.model,
+            "hash": entry.model_hash,
+            "tasks": entry.tasks,
+            "size": entry.size if as_json else _readable(entry.size),
+            "written": datetime.fromtimestamp(entry.written_at, UTC).isoformat(timespec="seconds"),
+        }
+        for entry in listed
+    ]
+    if as_json:
+        print(json.dumps(rows, indent=2))
+    elif rows:
+        print_table([key.title() for key in rows[0]], (row.values() for row in rows))
