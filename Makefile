@@ -55,7 +55,8 @@ test-engines:
 
 .PRECIOUS: $(ENGINES)/%/installed
 test-engine-%: $(ENGINES)/%/installed
-	PYTHONDONTWRITEBYTECODE= $(<D)/bin/pytest -m $(firstword $(subst -, ,$*)) $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(<D)/bin/pytest -m $(firstword $(subst -, ,$*)) $(ARGS) \
+		tests/test_conformance.py tests/test_engine_runs.py tests/test_reference.py
 
 images: $(addprefix image-,$(IMAGES))
 
