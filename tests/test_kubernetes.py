@@ -244,7 +244,7 @@ def test_a_shard_that_always_fails_shows_its_error(project, namespace):
 
 def test_a_shard_that_cannot_start_ends_the_run(project, namespace, monkeypatch):
     monkeypatch.setattr("lighteval_batch.executors.kubernetes.cluster.STUCK_SECONDS", 2)
-    finished = project.run("executor.secrets=misspelt")
+    finished = project.run("executor.secrets=misspelt", "shards=3", "executor.max_running=1")
     assert finished.code == 3 and 'secret "misspelt" not found' in finished.stderr
     wait_until(lambda: not namespace.get("jobs"))
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from lighteval_batch.config.executors import SlurmResources
-from lighteval_batch.executors.slurm import task
+from lighteval_batch.executors.slurm import queue, task
 from lighteval_batch.executors.slurm.scripts import Script
 from lighteval_batch.stages.attempt import Attempt
 from tests.conftest import ROOT
@@ -124,3 +124,12 @@ def test_the_status_of_a_local_run(project):
     project.run()
     assert re.search(r"shard 0 +done +100%", project.cli("status", project.save()).stdout)
     assert project.run(command="cancel").code == 2
+
+
+@pytest.mark.parametrize(
+    ("parameters", "size"), [("(null)", 1001), ("defer,max_array_tasks=50", 50)]
+)
+def test_the_lower_of_slurms_two_array_limits_holds(monkeypatch, parameters, size):
+    config = f"MaxArraySize            = 1001\nSchedulerParameters     = {parameters}\n"
+    monkeypatch.setattr(queue, "slurm", lambda *_: config)
+    assert queue.max_array_size() == size

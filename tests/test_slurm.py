@@ -60,6 +60,8 @@ def test_run_gives_the_local_scores_and_a_warm_cache_submits_nothing(
     executor |= {"max_array_size": 1, "partition": "gpu", "cpus": 2, "setup": "echo set up"}
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "999999999")  # as if submitted from inside a job
     monkeypatch.setenv("SBATCH_PARTITION", "none")
+    monkeypatch.setenv("SQUEUE_STATES", "suspended")
+    monkeypatch.setenv("SQUEUE_PARTITION", "none")
     assert json.loads(project.run(command="prefetch").stdout) == [REAL_MODEL]
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
@@ -70,6 +72,8 @@ def test_run_gives_the_local_scores_and_a_warm_cache_submits_nothing(
     assert not project.files("**/x") and not project.files("**/*.pkl")
     assert (project.folder / "slurm logs").stat().st_mode & 0o077 == 0
 
+    monkeypatch.delenv("SQUEUE_STATES")
+    monkeypatch.delenv("SQUEUE_PARTITION")
     before = ever_submitted()
     assert (project.run().computed, ever_submitted()) == (0, before)
 

@@ -77,7 +77,8 @@ def merge_each(
                 )
         except EvaluationError as error:
             outcome.errors.append(error)
-        except OSError as error:
+        except Exception as error:  # each kind of storage has its own classes
+            logger.debug("The merge of %s failed.", attempt.model.name, exc_info=True)
             outcome.errors.append(EvaluationError(f"{attempt.model.name}: {describe(error)}"))
     return outcome
 
@@ -151,8 +152,11 @@ def _wait(attempt: Attempt, planned: Planned, held_back: list[Attempt], cluster:
                 return
             _tell_news(attempt, jobs, told)
             reached_at = time.monotonic()
-        except (SchedulerError, OSError) as error:
-            if time.monotonic() - reached_at > MAX_OUTAGE_SECONDS:
+        except Exception as error:
+            is_lasting = isinstance(error, EvaluationError) and not isinstance(
+                error, SchedulerError
+            )
+            if is_lasting or time.monotonic() - reached_at > MAX_OUTAGE_SECONDS:
                 raise
             logger.warning("Still waiting: %s", describe(error))
         elapsed = time.monotonic() - start

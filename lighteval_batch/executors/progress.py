@@ -30,7 +30,7 @@ def watch(attempt: Attempt) -> Iterator[None]:
     def poll(show: Show) -> None:
         while True:
             is_last = finished.wait(BAR_SECONDS if on_terminal else LINE_SECONDS)
-            with contextlib.suppress(OSError):  # storage may be out of reach for a while
+            with contextlib.suppress(Exception):  # storage may be out of reach for a while
                 show(min(sum(status.answered for status in attempt.statuses()), total))
             if is_last:
                 return

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 
@@ -127,6 +128,9 @@ class KubernetesCluster:
                 states.append(JobState(shard, "running"))
             else:
                 states.append(JobState(shard, "queued", reason))
+        stuck = [state for state in states if state.is_stuck]
+        if stuck and len(stuck) >= job["spec"]["parallelism"]:  # the rest would never get a pod
+            return [replace(stuck[0], shard=s.shard) if s.is_live else s for s in states]
         return states
 
     def logs(self, attempt: Attempt, shard: int | None) -> str:
@@ -183,7 +187,8 @@ def _is_stuck(pod: Object) -> bool:
 
 def _pod_reason(pod: Object) -> str:
     status = pod["status"]
-    for container in status.get("containerStatuses", []):
+    starting = [c for c in status.get("initContainerStatuses", []) if "waiting" in c["state"]]
+    for container in [*starting, *status.get("containerStatuses", [])]:
         if state := container["state"].get("waiting") or container["state"].get("terminated"):
             last_line = state.get("message", "").strip().rpartition("\n")[2]
             return f"{state.get('reason', '')} {last_line}".strip()

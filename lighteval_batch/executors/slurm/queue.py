@@ -1,5 +1,6 @@
 """Asks Slurm about jobs."""
 
+import os
 import re
 import subprocess
 from collections.abc import Sequence
@@ -18,11 +19,16 @@ _ENDED = (
     "PREEMPTED",
 )
 TIMEOUT_SECONDS = 120
+# These would hide our jobs, or ask another cluster than sbatch was sent to.
+_USERS_DEFAULTS = "SQUEUE_", "SCANCEL_", "SACCT_", "SLURM_CLUSTERS"
 
 
 def slurm(*command: str) -> str:
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(_USERS_DEFAULTS)}
     try:
-        finished = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
+        finished = subprocess.run(
+            command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS, env=environment
+        )
     except FileNotFoundError:
         raise SchedulerError(
             f"There is no {command[0]} on PATH. Run this on a Slurm node."
@@ -35,12 +41,11 @@ def slurm(*command: str) -> str:
 
 
 def max_array_size() -> int:
-    match = re.search(
-        r"^MaxArraySize\s*=\s*(\d+)", slurm("scontrol", "show", "config"), re.MULTILINE
-    )
-    if not match or match[1] == "0":
+    config = slurm("scontrol", "show", "config")
+    sizes = re.findall(r"(?:^MaxArraySize\s*=\s*|\bmax_array_tasks=)(\d+)", config, re.MULTILINE)
+    if not (size := min(map(int, sizes), default=0)):
         raise SchedulerError("This cluster does not allow job arrays.")
-    return int(match[1])
+    return size
 
 
 def known_jobs(names: Sequence[str]) -> dict[str, tuple[State, str]]:

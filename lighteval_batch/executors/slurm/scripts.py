@@ -52,11 +52,10 @@ class Script(SlurmExecutor):
 
     def send(self) -> str:
         Path(self.folder).mkdir(mode=0o700, parents=True, exist_ok=True)
-        conf = os.environ.get("SLURM_CONF")
+        kept = {name: value for name, value in os.environ.items() if name.startswith("SLURM_CONF")}
         # Inside a job, its SLURM_* variables would override the new job's options.
         with submitit.helpers.clean_env():
-            if conf:
-                os.environ["SLURM_CONF"] = conf
+            os.environ.update(kept)
             try:
                 return self._submit_command(self._command).job_id
             except (FailedJobError, FailedSubmissionError, FileNotFoundError) as error:
