@@ -4,16 +4,18 @@ import json
 import logging
 import shlex
 from argparse import Namespace
-from typing import TYPE_CHECKING
 
 from lighteval_batch.cli.lighteval_commands import manifest_of
 from lighteval_batch.cli.lighteval_flags import BACKENDS
-from lighteval_batch.cli.targets import latest, launched, stdout_reserved, target_manifest
+from lighteval_batch.cli.targets import (
+    check_shards,
+    latest,
+    launched,
+    stdout_reserved,
+    target_manifest,
+)
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import IncompleteError, InputError, some
-
-if TYPE_CHECKING:
-    pass
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +57,7 @@ def plan(options: Namespace) -> int:
 
 
 def work(options: Namespace) -> int:
+    check_shards(options.shards)
     planned = latest(options)
     from lighteval_batch.cli import output
     from lighteval_batch.executors import local

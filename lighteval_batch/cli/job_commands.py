@@ -5,7 +5,7 @@ import logging
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from lighteval_batch.cli.targets import is_run, latest, launched, target_manifest
+from lighteval_batch.cli.targets import check_shards, is_run, latest, launched, target_manifest
 from lighteval_batch.errors import InputError
 
 if TYPE_CHECKING:
@@ -63,11 +63,12 @@ def slurm_task(options: Namespace) -> int:
     from lighteval_batch.executors.slurm import task
     from lighteval_batch.stages.merge import stored_results
 
+    index, count = task.array_position()
+    check_shards(options.shards or count)
     # Given a manifest there is no launcher and no merge job, so the tasks do those parts too.
     is_alone = not is_run(options.target)
     planned = task.plan_for_array(target_manifest(options)) if is_alone else latest(options)
     assert planned
-    index, count = task.array_position()
     codes = []
     for attempt in planned.attempts:
         codes.append(

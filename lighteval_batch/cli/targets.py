@@ -1,12 +1,15 @@
 """What a command's MANIFEST argument stands for: a manifest, or a run."""
 
+import re
 import sys
 from argparse import Namespace
 from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lighteval_batch.config.manifest import Manifest, load_manifest
+from lighteval_batch.config.manifest import MAX_SHARDS, Manifest, load_manifest
+from lighteval_batch.config.secrets import refuse_secret
+from lighteval_batch.config.stored_code import refuse_more_code, refuse_stored_code
 from lighteval_batch.config.text import absolute, is_url
 from lighteval_batch.errors import InputError
 
@@ -17,6 +20,12 @@ if TYPE_CHECKING:
 def stdout_reserved() -> AbstractContextManager[object]:
     """A custom task that prints must not spoil the output."""
     return redirect_stdout(sys.stderr)
+
+
+def check_shards(count: int | None) -> None:
+    """For a count that takes the place of the manifest's."""
+    if count and count > MAX_SHARDS:
+        raise InputError(f"{count:,} shards are past the limit of {MAX_SHARDS:,}.")
 
 
 def is_run(target: str) -> bool:
@@ -36,10 +45,20 @@ def latest(options: Namespace, *, as_is: bool = True) -> "Planned | None":
     from lighteval_batch.stages.attempt import Attempt, Planned, latest_attempts
 
     if manifest:
-        return latest_attempts(manifest, as_is=as_is)
+        planned = latest_attempts(manifest, as_is=as_is)
+        if planned and as_is:
+            refuse_stored_code(manifest)
+            for attempt in planned.attempts:
+                refuse_more_code(attempt.manifest, manifest)
+        return planned
     if options.set:
         raise InputError("--set changes a manifest, not a run. Use the run's manifest.yaml.")
-    return Planned([Attempt.at(absolute(options.target))])
+    refuse_secret("MANIFEST", options.target)
+    attempt = Attempt.at(absolute(options.target))
+    if as_is:
+        # By where the run really is: its record could name any output_dir.
+        refuse_stored_code(attempt.manifest, re.sub(r"/runs/[^/]+$", "", attempt.run.url))
+    return Planned([attempt])
 
 
 def launched(options: Namespace) -> "list[Attempt]":

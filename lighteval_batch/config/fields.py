@@ -1,49 +1,13 @@
 """The base of every config model, and field types that several of them share."""
 
 import os
-import re
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
+from lighteval_batch.config.secrets import refuse_secret
 from lighteval_batch.config.text import absolute, located, with_json_types
 from lighteval_batch.errors import InputError, suggestion
-
-_SECRET_KEY = re.compile(
-    r"(.*(hf|hub|auth|access|session)_)?token|authorization"
-    r"|.*(api[_-]?key|password|secret(_access)?_key)"
-)
-# A password, a token in place of an HTTP user, or a signature.
-_SECRET_URL = re.compile(
-    r"(\w+::)*(\w+://[^/@\s]*:\D[^@\s]*@|\w+://[^/@\s]*:[^/@\s]*@|https?://[^/@\s]*@)"
-    r"|\w+://\S*[?&]([\w-]*sig(nature)?|token)=",
-    re.IGNORECASE,
-)
-# A variable set to fixed text, and not read from a file or another variable.
-_SHELL_LITERAL = re.compile(r"""(\w+)=["']?[\w/+]""")
-# A task's own file is never copied, and results name its data without credentials.
-_MAY_BE_SIGNED = ("dataset", "few_shots_dataset")
-
-
-def _refuse_secret(key: str, value: object) -> None:
-    """Manifests are copied into runs and results, so they must hold no secret."""
-    in_url = isinstance(value, str) and key not in _MAY_BE_SIGNED and _SECRET_URL.match(value)
-    if in_url or _SECRET_KEY.fullmatch(key.lower()):
-        message = (
-            f"{key!r} holds a secret, which would be saved with the results. "
-            "Put it in an environment variable, such as HF_TOKEN."
-        )
-        raise InputError(located(key, message))
-    if key == "setup" and isinstance(value, str):
-        for variable in _SHELL_LITERAL.findall(value):
-            _refuse_secret(variable, None)
-    if isinstance(value, dict):
-        if "value" in value and isinstance(value.get("name"), str):  # a container's variable
-            _refuse_secret(value["name"], value["value"])
-        for inner_key, inner_value in value.items():
-            _refuse_secret(inner_key, inner_value)
-    for item in value if isinstance(value, list) else ():
-        _refuse_secret(key, item)
 
 
 def _listed(value: Any) -> Any:
@@ -83,7 +47,7 @@ class Config(BaseModel):
                 message = f"{both[0]!r} and {both[1]!r} mean the same. Use only {both[0]!r}."
                 raise InputError(located(both[1], message))
         for key, value in data.items():
-            _refuse_secret(key, value)
+            refuse_secret(key, value)
             if key not in valid:
                 cls._check_other_key(key, valid)
         # A key with nothing after it is the same as no key.

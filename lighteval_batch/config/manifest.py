@@ -22,8 +22,9 @@ from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
 from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.config.overrides import apply_override
 from lighteval_batch.config.task_entries import FewShotSeeds, TaskEntry, expand_task_entries
-from lighteval_batch.config.text import Text, absolute
+from lighteval_batch.config.text import Text, absolute, located
 from lighteval_batch.config.yaml_files import dump_yaml, load_yaml
+from lighteval_batch.errors import InputError
 
 MAX_SHARDS = 10_000
 DEFAULT_CACHE_DIR = "~/.cache/huggingface/lighteval/predictions"
@@ -59,6 +60,8 @@ class ModelEntry(Config):
         if not isinstance(data, dict) or not data.get("model_args") or data.get("name"):
             return data
         model_args = expand_model_args(data["model_args"])
+        if model_args is None:
+            raise InputError(located(data["model_args"], "The model's YAML file is empty."))
         if isinstance(model_args, dict):
             name = model_args.get("model_name")
         else:

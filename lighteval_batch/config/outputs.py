@@ -28,7 +28,8 @@ class Outputs(Config):
     @classmethod
     def _check_template(cls, template: str) -> str:
         below = re.fullmatch(r"\{output_dir\}(/(?:[^{}]|\{org\}|\{model\})*)?", template)
-        if not below or ".." in template.split("/"):
+        # {org} is empty for a name without a slash.
+        if not below or ".." in template.replace("{org}", "").split("/"):
             raise ValueError(
                 "Start it with {output_dir}/, and use only {org} and {model} after that"
             )

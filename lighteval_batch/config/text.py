@@ -71,9 +71,11 @@ def with_json_types(value: Any) -> Any:
 def read_text(path: Path, named_by: object = None) -> str:
     """A small file that the user wrote."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)  # a pipe has no size to ask for
+        if len(content) > MAX_FILE_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
-        return path.read_text(encoding="utf-8-sig")
+        return content.decode("utf-8-sig")
     except OSError as error:
         raise InputError(located(named_by, f"Cannot read {path}: {error.strerror}.")) from error
     except UnicodeDecodeError as error:

@@ -9,6 +9,13 @@ from lighteval_batch.config.text import MAX_DEPTH, Text, read_text
 from lighteval_batch.errors import InputError
 
 MAX_VALUES = 100_000
+MAX_CHARACTERS = 10_000_000
+# YAML's own messages do not name these, and an editor does not show the first two.
+_SLIPS = {
+    "\t": "It has a tab. Indent with spaces.",
+    "\xa0": "It has a no-break space. Type a plain one.",
+    "```": "Remove the Markdown fence.",
+}
 
 
 def load_yaml(path: Path, named_by: object = None) -> Any:
@@ -21,37 +28,52 @@ def dump_yaml(value: Any) -> str:
 
 def parse_yaml(source: str, name: str, base: Path) -> Any:
     try:
-        _check_depth(source, name)
+        _check_size(source, name)
         root = yaml.compose(source, Loader=yaml.CSafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = " ".join(filter(None, [error.context, error.problem]))
-        raise InputError(f"{name}, line {line}: Not valid YAML: {problem}.") from error
+        slip = _slip(source, line)
+        raise InputError(f"{name}, line {line}: Not valid YAML: {problem}.{slip}") from error
     except yaml.YAMLError as error:
         raise InputError(f"{name}: Not valid YAML: {error}") from error
     return _Converter(name, base).convert(root, 0) if root else None
 
 
-def _check_depth(source: str, name: str) -> None:
+def _slip(source: str, line: int) -> str:
+    """A key's missing space is noticed only on the line after it."""
+    lines = source.splitlines()
+    for number in range(min(line, len(lines)), max(line - 2, 0), -1):
+        for slip, advice in _SLIPS.items():
+            if slip in lines[number - 1]:
+                return f" See line {number}: {advice}"
+    return ""
+
+
+def _check_size(source: str, name: str) -> None:
     """libyaml composes by recursion, so very deep nesting would crash the interpreter."""
-    depth = 0
+    depth = values = 0
     for event in yaml.parse(source, Loader=yaml.CSafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
+        values += isinstance(event, yaml.NodeEvent)
+        if values > MAX_VALUES:
+            raise InputError(f"{name} holds more than the limit of {MAX_VALUES:,} values.")
         if depth > MAX_DEPTH:
             raise InputError(f"{name} is nested deeper than the limit of {MAX_DEPTH} levels.")
 
 
 class _Converter:
     def __init__(self, name: str, base: Path) -> None:
-        self._name, self._base, self._values = name, base, 0
+        self._name, self._base, self._values, self._characters = name, base, 0, 0
 
     def convert(self, node: yaml.Node, depth: int) -> Any:
         self._values += 1
-        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+        self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS or depth > MAX_DEPTH:
             raise InputError(
-                f"{self._name} expands past the limit of {MAX_VALUES:,} values "
-                f"or {MAX_DEPTH} levels."
+                f"{self._name} expands past the limit of {MAX_VALUES:,} values, "
+                f"{MAX_CHARACTERS:,} characters or {MAX_DEPTH} levels."
             )
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth)
@@ -80,7 +102,7 @@ class _Converter:
             for parent in value if isinstance(value, list) else [value]:
                 if not isinstance(parent, dict):
                     raise InputError(f"{self._where(key_node)}: '<<' needs a mapping.")
-                inherited = parent | inherited
+                inherited |= {k: v for k, v in parent.items() if k not in inherited}
         return inherited | own
 
     def _where(self, node: yaml.Node) -> str:

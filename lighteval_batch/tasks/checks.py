@@ -3,11 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from lighteval_batch.config.generation import MAX_SAMPLES_PER_PROMPT
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.judge import JudgeLLM
 from lighteval_batch.metrics.metric import CorpusLevelComputation, Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
+from lighteval_batch.tasks.row_templates import NO_GOLD
+from lighteval_batch.tasks.task_config import LightevalTaskConfig
+
+MAX_PROMPT_CHARACTERS = 10_000_000
 
 
 def check_metrics(metrics: Sequence[Metric], manifest: Manifest) -> None:
@@ -60,6 +65,40 @@ def check_docs(docs: list[Doc], metrics: Sequence[Metric]) -> None:
         raise InputError(
             f"The metric {ranking[0].names[0]} needs wrong choices beside the gold, and no row "
             "has any. Use em, or give the task choices."
+        )
+
+
+def check_golds_filled(docs: list[Doc], metrics: Sequence[Metric]) -> None:
+    """For the user's own data. A published benchmark is scored as it is, gaps and all."""
+    for doc in docs if any(metric.computation.needs_gold for metric in metrics) else ():
+        if not any(gold.strip() for gold in doc.get_golds()):
+            raise InputError(f"Row {doc.id} (counted from 0): {NO_GOLD}")
+
+
+def check_lengths(docs: list[Doc]) -> None:
+    shots = {id(shot): shot for doc in docs for shot in doc.fewshot_samples}
+    lengths = {key: _length(shot) for key, shot in shots.items()}  # most samples share them
+    for doc in docs:
+        length = _length(doc) + sum(lengths[id(shot)] for shot in doc.fewshot_samples)
+        if length > MAX_PROMPT_CHARACTERS:
+            raise InputError(
+                f"Row {doc.id} (counted from 0) has {length:,} characters with its shots and "
+                f"choices, past the limit of {MAX_PROMPT_CHARACTERS:,}."
+            )
+
+
+def _length(doc: Doc) -> int:
+    turns = [turn.get("content") for turn in doc.messages or ()]
+    texts = [*(turns or [doc.query]), doc.instruction, *(doc.choices or ())]
+    return sum(len(text) for text in texts if isinstance(text, str))
+
+
+def check_num_samples(config: LightevalTaskConfig) -> None:
+    """A metric such as pass@k and a Python task can ask for samples, as a manifest can."""
+    needs = [metric.computation.num_samples() for metric in config.metrics]
+    if (most := max([*needs, *as_list(config.num_samples)])) > MAX_SAMPLES_PER_PROMPT:
+        raise InputError(
+            f"It needs {most:,} samples of each row, past the limit of {MAX_SAMPLES_PER_PROMPT:,}."
         )
 
 

@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any, Self
@@ -95,7 +95,9 @@ def _jsonl_rows(text: str) -> list[Row]:
         try:
             row = _parse_json(line)
         except ValueError as error:
-            raise ValueError(f"line {number}: {getattr(error, 'msg', error)}") from error
+            raise ValueError(
+                f"line {number} is not valid JSON: {getattr(error, 'msg', error)}"
+            ) from error
         if not isinstance(row, dict):
             raise ValueError(f"line {number} is not a JSON object")
         rows.append(row)
@@ -103,9 +105,13 @@ def _jsonl_rows(text: str) -> list[Row]:
 
 
 def _json_rows(text: str) -> list[Row]:
-    if re.match(r"\s*\{.*\}\s*\n\s*\{", text):  # JSON Lines often has this extension
+    """A list or JSON Lines, by content: each is often saved with the other's extension."""
+    if not re.match(r"\s*(\[|\{\s*\n)", text):
         return _jsonl_rows(text)
-    rows = _parse_json(text)
+    try:
+        rows = _parse_json(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"line {error.lineno} is not valid JSON: {error.msg}") from error
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise ValueError("it must hold a list of objects, or one object on each line")
     return rows
@@ -115,17 +121,17 @@ def _csv_rows(text: str) -> list[Row]:
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     text = text.replace("\r\n", "\n")
     delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
-    # A space after every delimiter of the first line is layout, not part of the cells.
-    first_line = text.partition("\n")[0]
-    spaced = 0 < first_line.count(delimiter) == first_line.count(f"{delimiter} ")
-    lines = io.StringIO(text, newline=None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
-    records = [(reader.line_num, cells) for cells in reader if _filled(cells)]
     # Title rows above the header fill only their first cell.
-    start = next((i for i, (_, cells) in enumerate(records[:10]) if _filled(cells[1:])), 0)
-    header = [cell.strip() for cell in records[start][1]] if records else []
+    first = list(islice(_records(text, delimiter, strict=False), 10))
+    top, names = next(((n, cells) for n, cells in first if _filled(cells[1:])), (0, []))
+    # A space after every delimiter of the header is layout, not part of the cells.
+    spaced = bool(names) and all(name.startswith(" ") for name in names[1:])
+    records = _records(text, delimiter, skipinitialspace=spaced, strict=True)
+    header = [cell.strip() for cell in next((cells for n, cells in records if n >= top), [])]
     rows = []
-    for line, cells in records[start + 1 :]:
+    for line, cells in records:
+        if len(header) > 1 and [cell.strip("\ufeff ") for cell in cells] == header:
+            raise ValueError(f"line {line} repeats the header. Remove it.")
         if _filled(cells[len(header) :]):
             raise ValueError(
                 f"line {line} has more cells than the header. "
@@ -134,6 +140,21 @@ def _csv_rows(text: str) -> list[Row]:
         padded = cells + [""] * len(header)
         rows.append(_unique_keys([pair for pair in zip(header, padded, strict=False) if pair[0]]))
     return rows
+
+
+def _records(text: str, delimiter: str, **dialect: Any) -> Iterator[tuple[int, list[str]]]:
+    """The rows that hold anything, each with the line that it starts on."""
+    reader, line = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, **dialect), 1
+    try:
+        for cells in reader:
+            if _filled(cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(
+            f"line {line} has a stray quote ({error}). "
+            "Put quotes around that cell, and double the quotes inside it."
+        ) from error
 
 
 def _filled(cells: list[str]) -> int:
@@ -149,8 +170,8 @@ def _regularity(text: str, delimiter: str) -> int:
 
 
 _TEXT_READERS: dict[str, Callable[[str], list[Row]]] = {
-    ".jsonl": _jsonl_rows,
-    ".ndjson": _jsonl_rows,
+    ".jsonl": _json_rows,
+    ".ndjson": _json_rows,
     ".json": _json_rows,
     ".csv": _csv_rows,
     ".tsv": _csv_rows,

@@ -16,12 +16,14 @@ from lighteval_batch.tasks.task_config import Row
 logger = logging.getLogger(__name__)
 
 _FRONT_MATTER = re.compile(r"---\n(.*?)\n---", re.DOTALL)
+_PLAIN_KEYS = {"config_name", "data_files", "default"}
 
 
 class DataFile:
     """One table: every split is the whole of it."""
 
     commit = None
+    is_own = True
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -38,11 +40,14 @@ class Repository:
 
     def __init__(self, name: str, folder: Path, snapshot: Snapshot | None = None) -> None:
         self._name, self._folder, self._snapshot = name, folder, snapshot
+        self.is_own = Path(name).is_absolute()  # not the Hub's, nor a mirror of it
         self.commit = snapshot.commit if snapshot else None
 
     def rows(self, subset: str | None, split: str) -> list[Row]:
         files = self._listed_files(subset, split)
         if not files or not all(file.suffix == ".parquet" for file in files):
+            files = self._own_text_files(subset, split)
+        if not files:
             return self._load_with_datasets(subset, split)
         return [row for file in files for row in read_rows(str(file))]
 
@@ -64,7 +69,7 @@ class Repository:
         only = next(iter(self._configs)) if len(self._configs) == 1 else "default"
         config = self._configs.get(subset or only, {})
         entries = config.get("data_files")
-        plain = set(config) <= {"config_name", "data_files", "default"} and split.isidentifier()
+        plain = set(config) <= _PLAIN_KEYS and split.isidentifier()
         if not plain or not isinstance(entries, list) or not isinstance(entries[0], dict):
             return []
         by_split = {entry["split"]: entry["path"] for entry in entries}
@@ -75,6 +80,20 @@ class Repository:
         if self._snapshot:
             self._snapshot.fetch(patterns)
         return [file for pattern in patterns for file in sorted(self._folder.glob(pattern))]
+
+    def _own_text_files(self, subset: str | None, split: str) -> list[Path]:
+        """`datasets` would read `007` as 7 and `NA` as null, so it only finds the files."""
+        if not self.is_own or any(set(config) - _PLAIN_KEYS for config in self._configs.values()):
+            return []
+        import datasets
+
+        try:
+            builder = datasets.load_dataset_builder(str(self._folder), subset or None)
+        except Exception as error:
+            raise InputError(f"Cannot load the dataset {self._name}: {describe(error)}") from error
+        files = (builder.config.data_files or {}).get(split, [])
+        is_text = builder.name in ("csv", "json") and all(map(is_data_file, files))
+        return [Path(file) for file in files] if is_text else []
 
     def _load_with_datasets(self, subset: str | None, split: str) -> list[Row]:
         import datasets

@@ -12,10 +12,11 @@ import xxhash
 
 from lighteval_batch.config.generation import GenerationParameters
 from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.stored_code import refuse_stored_code
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError, describe, suggestion
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
-from lighteval_batch.tasks.checks import check_docs, check_gold, check_metrics
+from lighteval_batch.tasks import checks
 from lighteval_batch.tasks.few_shot import ShotPicker
 from lighteval_batch.tasks.registry import select_tasks
 from lighteval_batch.tasks.sources import DataFile, Repository, Sources
@@ -89,13 +90,15 @@ class Task:
 
 
 def load_tasks(manifest: Manifest, *, to_run: bool = True) -> list[Task]:
+    refuse_stored_code(manifest)
     selected = select_tasks(manifest.tasks, manifest.custom_tasks)
     sources = Sources(manifest.datasets_dir)
     tasks = []
     for entry, config in selected:
         try:
             if to_run:
-                check_metrics(config.metrics, manifest)
+                checks.check_metrics(config.metrics, manifest)
+                checks.check_num_samples(config)
             tasks.append(_load(entry, config, sources, manifest))
         except InputError as error:
             raise InputError(f"{entry.task}: {error}") from error
@@ -118,7 +121,9 @@ def _load(
     docs, methods = available[: entry.max_samples or manifest.max_samples], _methods(config)
     for doc in docs:
         doc.task_name, doc.sampling_methods = entry.task, methods
-    check_docs(docs, config.metrics)
+    checks.check_docs(docs, config.metrics)
+    if source.is_own:
+        checks.check_golds_filled(docs, config.metrics)
     seeds = (entry.num_fewshot_seeds or manifest.num_fewshot_seeds) if entry.shots else 1
     if entry.shots:
         if methods == [SamplingMethod.PERPLEXITY]:
@@ -132,6 +137,7 @@ def _load(
         docs += [replace(doc, fewshot_seed=seed) for seed in range(1, seeds) for doc in docs]
         for doc in docs:
             doc.fewshot_samples = pickers[doc.fewshot_seed].pick(doc)
+    checks.check_lengths(docs)
     pinned = entry.model_copy(update={"revision": source.commit})
     return Task(pinned, replace(config, hf_revision=source.commit), docs, len(available), seeds)
 
@@ -140,11 +146,13 @@ def _shots_pool(
     config: LightevalTaskConfig, source: DataFile | Repository, sources: Sources
 ) -> tuple[list[Doc], bool]:
     """The pool, and whether it is the evaluated rows themselves."""
-    own = sources.open(config.few_shots_dataset, None) if config.few_shots_dataset else source
+    own = source
+    if config.few_shots_dataset and config.few_shots_dataset != config.hf_repo:
+        own = sources.open(config.few_shots_dataset, None)
     split = config.shots_split() or ("train" if config.few_shots_dataset else None)
     pool = _read_docs(config, own, [split] if split else config.evaluation_splits, shots=True)
     for doc in pool:
-        check_gold(doc, "few-shot row")
+        checks.check_gold(doc, "few-shot row")
     same_split = isinstance(own, DataFile) or not split or split in config.evaluation_splits
     return pool, own is source and same_split
 

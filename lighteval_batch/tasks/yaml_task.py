@@ -14,7 +14,13 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.builtin import find_metric, find_metrics
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
-from lighteval_batch.tasks.row_templates import RowTemplate, cell_text, choice_index, column
+from lighteval_batch.tasks.row_templates import (
+    NO_GOLD,
+    RowTemplate,
+    cell_text,
+    choice_index,
+    column,
+)
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 from lighteval_batch.tasks.templates.adapters import PromptFunction
 from lighteval_batch.tasks.templates.yaml_templates import TemplateKeys, TemplatePrompt
@@ -59,6 +65,8 @@ class TemplateTask(_CommonKeys, TemplateKeys):
 def load_yaml_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
     """A file holds one task or a list of them. Manifests and model configs may lie beside it."""
     data = load_yaml(file)
+    if required and not data:
+        raise InputError(f"{file} holds no task.")
     if not required and isinstance(data, dict) and data.keys() & {"models", "model_parameters"}:
         return []
     tasks = [_parse(item, str(file)) for item in as_list(data)]
@@ -131,9 +139,9 @@ class YamlPrompt:
         if self._choices:
             doc.choices = self._read_choices(row)
         if self._gold:
-            golds = as_list(self._gold.value(row))
+            golds = as_list(self._gold.gold(row))
             if not golds or any(gold is None or not cell_text(gold).strip() for gold in golds):
-                raise InputError("Its gold is empty. Fill it in or remove the row.")
+                raise InputError(NO_GOLD)
             if doc.choices is None:
                 doc.choices = [cell_text(gold) for gold in golds]
                 indexes = list(range(len(golds)))

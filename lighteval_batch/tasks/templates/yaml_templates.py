@@ -119,7 +119,9 @@ class TemplatePrompt:
             if name not in (*_LISTS, "gold_idx"):
                 fields[name] = templates[0].text(row)
                 continue
-            fields[name] = [cell for t in templates for cell in _cells(t.value(row))]
+            is_gold = name == "gold_idx" or (name in _LISTS and self.generates)
+            values = [t.gold(row) if is_gold else t.value(row) for t in templates]
+            fields[name] = [cell for value in values for cell in _cells(value)]
             if name in _LISTS:
                 options = fields[name] = [cell_text(cell) for cell in fields[name]]
                 if not all(map(str.strip, options)):

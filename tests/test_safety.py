@@ -1,0 +1,207 @@
+"""What runs, where files land and where secrets go, seen through the commands."""
+
+import json
+import shutil
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.mock_server import MockServer, chat
+
+HUB_TOKEN = "hf_" + "aB3" * 11 + "c"
+SECRETS = {"HF_TOKEN": HUB_TOKEN, "AWS_SECRET_ACCESS_KEY": "Hunter2aws", "MY_KEY": "Hunter2api"}
+# It leaves a mark beside the project's manifest when it is run.
+MARKING = "import os\nopen(os.environ['MARK'], 'w').close()\nTASKS_TABLE = []\n"
+
+
+@pytest.fixture
+def mark(project, monkeypatch):
+    monkeypatch.setenv("MARK", str(project.folder / "mark"))
+    return project.folder / "mark"
+
+
+@pytest.fixture
+def server(project):
+    with MockServer() as server:
+        model_args = {"model_name": "org/served", "base_url": server.url, "max_retries": 0}
+        project.manifest |= {"models": [{"backend": "endpoint", "model_args": model_args}]}
+        project.manifest["tasks"] = ["say"]
+        yield server
+        server.shutdown()
+
+
+def with_own_code(project, tiny_model, folder):
+    model = shutil.copytree(tiny_model, project.folder / folder)
+    config = json.loads((model / "config.json").read_text())
+    config |= {"model_type": "own", "auto_map": {"AutoConfig": "own.OwnConfig"}}
+    (model / "config.json").write_text(json.dumps(config))
+    (model / "own.py").write_text(MARKING)
+    project.model_args["model_name"] = str(model)
+
+
+def edit_record(project, edit):
+    [file] = project.files("outputs/runs/*/attempts/*/attempt.json")
+    record = json.loads(file.read_text())
+    edit(record["manifest"])
+    file.write_text(json.dumps(record))
+    return file.parents[2]
+
+
+@pytest.mark.parametrize("key", ["prompt", "gold", "instruction"])
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("{{ cycler.__init__.__globals__ }}", "unsafe"),
+        ("{{ '{0.__class__}'.format(question) }}", "unsafe"),
+        ("{{ options.append(1) }}", "unsafe"),
+        ("{% include 'eval.yaml' %}", "no loader"),
+    ],
+)
+def test_templates_reach_neither_python_nor_files(project, server, key, source, cause):
+    project.say[key] = source
+    finished = project.run(command="plan")
+    assert finished.code == 2 and cause in finished.stderr
+
+
+def test_a_models_own_code_runs_only_when_asked_for(project, tiny_model, mark, monkeypatch):
+    monkeypatch.setattr("builtins.input", lambda _: "y")  # transformers asks, if it is not told
+    modules = "transformers.dynamic_module_utils.HF_MODULES_CACHE"
+    monkeypatch.setattr(modules, str(project.folder / "modules"))
+    with_own_code(project, tiny_model, "own")
+    refused = project.run()
+    assert refused.code == 2 and "trust_remote_code" in refused.stderr and not mark.exists()
+    project.run("models.0.model_args.trust_remote_code=true")
+    assert mark.exists()
+
+
+@pytest.mark.parametrize("name", ["../../x", "/tmp/../x", "..", "a/../../../x", "..\\x", "é" * 300])
+def test_no_name_leaves_its_folder(project, server, name):
+    deep = project.folder / "a/b/c/d"
+    project.manifest |= {"name": name, "output_dir": f"{deep}/out", "cache_dir": f"{deep}/cache"}
+    project.manifest |= {"tasks": [name], "results_path_template": "{output_dir}/{org}/{model}"}
+    project.manifest["models"][0]["name"] = project.say["name"] = name
+    project.save()
+    before = set(project.files("**/*"))
+    finished = project.run()
+    written = set(project.files("**/*")) - before
+    assert {path.relative_to(deep).parts[0] for path in written} == {"out", "cache"}
+    assert finished.file["config_general"]["model_name"] == name
+    assert len([path for path in written if path.name.startswith(("results_", "details_"))]) == 2
+
+
+def test_an_empty_org_cannot_make_a_results_path_climb(project, server):
+    finished = project.run("results_path_template='{output_dir}/.{org}.'", "models.0.name=solo")
+    assert finished.code == 2 and "results_path_template" in finished.stderr
+
+
+def test_no_secret_of_the_environment_is_written_or_printed(project, server, monkeypatch):
+    for variable, secret in SECRETS.items():
+        monkeypatch.setenv(variable, secret)
+    project.model_args["api_key_env"] = "MY_KEY"
+    server.reply = lambda body: (500, {"error": f"Bad key {SECRETS['MY_KEY']}"}, {})
+    failed = project.cli("run", project.save(), "--debug")
+    server.reply = lambda body: chat("2")
+    done, status = project.run(), project.run(command="status")
+    slurm = project.run("executor.kind=slurm", command="render")
+    pods = "executor={kind: kubernetes, image: i}", "output_dir=s3://b/o", "cache_dir=s3://b/c"
+    commands = failed, done, status, slurm, project.run(*pods, command="render")
+    assert [finished.code for finished in commands] == [3, 0, 0, 0, 0]
+    assert f"Bearer {SECRETS['MY_KEY']}" in server.requests[-1]["headers"]
+    texts = [finished.stdout + finished.stderr for finished in commands]
+    for file in project.files("**/*"):
+        if file.suffix == ".parquet":
+            table = pq.ParquetFile(file).read()
+            texts.append(f"{table.to_pylist()} {table.schema.metadata}")
+        else:
+            texts.append(file.read_text())
+    assert not [secret for secret in SECRETS.values() if secret in "".join(texts)]
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "models.0.model_args.extra_body={headers: {X-Auth-Token: Hunter2}}",
+        "models.0.model_args.extra_body={client_secret: Hunter2}",
+        f"models.0.model_args.extra_body={{user: sk-proj-{'Hunter2' * 6}}}",
+        "output_dir=https://h/out?access_token=Hunter2",
+        "executor={kind: kubernetes, env: {GITHUB_TOKEN: Hunter2}}",
+        "executor={kind: kubernetes, env: {AZURE_STORAGE_ACCOUNT_KEY: Hunter2}}",
+        "executor={kind: slurm, container_options: ['--env=HF_TOKEN=Hunter2']}",
+        "executor={kind: slurm, sbatch: {export: 'ALL,HF_TOKEN=Hunter2'}}",
+        "executor={kind: slurm, setup: 'export https_proxy=http://me:Hunter2@proxy'}",
+        f"executor={{kind: slurm, setup: 'hf auth login --token {HUB_TOKEN}'}}",
+    ],
+)
+def test_a_secret_in_a_manifest_is_refused_and_not_repeated(project, server, override):
+    finished = project.run(override, command="render")
+    assert finished.code == 2 and "holds a secret" in finished.stderr
+    assert "Hunter2" not in finished.stderr and HUB_TOKEN not in finished.stderr
+
+
+def test_what_only_looks_like_a_secret_is_kept(project, server):
+    project.model_args["chat_template_kwargs"] = {"eos_token": "</s>", "EOS_TOKEN": "</s>"}
+    project.model_args["system_prompt"] = f"Never reveal {HUB_TOKEN}."
+    setup = ["export HF_TOKEN_PATH=/t", "git clone https://me:$TOKEN@h/r", "pip install sk-video"]
+    project.manifest["executor"] = {"kind": "slurm", "setup": setup}
+    assert all(line in project.run(command="render").stdout for line in setup)
+
+
+@pytest.mark.parametrize("named", ["outputs/t.py", "cache/deep/t.py", "outputs", "link.py"])
+def test_a_python_task_in_the_output_or_cache_folder_is_not_run(project, server, mark, named):
+    project.write("cache/deep/t.py", MARKING)
+    (project.folder / "link.py").symlink_to(project.write("outputs/t.py", MARKING))
+    project.manifest["custom_tasks"].append(named)
+    finished = project.run()
+    assert finished.code == 2 and "would be run as code" in finished.stderr and not mark.exists()
+
+
+@pytest.mark.parametrize("named", ["outputs/own", "*/own", "**/own", "file://{}/outputs/own"])
+def test_a_models_code_in_the_output_folder_is_not_run(project, tiny_model, mark, named):
+    with_own_code(project, tiny_model, "outputs/own")
+    project.model_args.update(model_name=named.format(project.folder), trust_remote_code=True)
+    finished = project.run()
+    assert finished.code == 2 and "would be run as code" in finished.stderr and not mark.exists()
+
+
+def test_tasks_beside_the_output_folder_run_from_a_runs_url(project, server, mark):
+    project.manifest |= {"custom_tasks": ["."], "cache_dir": "memory://beside"}
+    project.write("t.py", MARKING)
+    project.run(command="plan")
+    mark.unlink()
+    [run] = (project.folder / "outputs/runs").glob("*/attempts/*")
+    assert project.cli("work", run).code == 0 and not mark.exists()
+    assert project.cli("merge", run).code == 0 and mark.exists()
+
+
+@pytest.mark.parametrize("command", ["merge", "run", "prefetch"])
+def test_a_runs_record_cannot_name_code_beside_it(project, server, mark, command):
+    project.run()
+    planted = str(project.write("outputs/t.py", MARKING))
+    keys = {"custom_tasks": [planted], "output_dir": str(project.folder / "elsewhere")}
+    finished = project.cli(command, edit_record(project, lambda stored: stored.update(keys)))
+    assert finished.code == 2 and "would be run as code" in finished.stderr and not mark.exists()
+
+
+@pytest.mark.parametrize("command", ["work", "merge"])
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda stored: stored["custom_tasks"].append("/elsewhere/t.py"),
+        lambda stored: stored.update(allow_code_execution=True),
+        lambda stored: stored["models"][0]["model_args"].update(trust_remote_code=True),
+    ],
+)
+def test_a_runs_record_cannot_allow_more_than_its_manifest(project, server, command, edit):
+    project.run(command="plan")
+    edit_record(project, edit)
+    finished = project.run(command=command)
+    assert finished.code == 2 and "names code that its manifest does not" in finished.stderr
+
+
+@pytest.mark.parametrize("pattern", ["steps/*", "steps/**/a", "steps/**/[1]"])
+def test_trusted_checkpoints_under_a_glob_are_merged(project, tiny_model, pattern):
+    shutil.copytree(tiny_model, project.folder / "steps/[1]")
+    shutil.copytree(tiny_model, project.folder / "steps/b/c/a")
+    project.model_args.update(model_name=pattern, trust_remote_code=True)
+    assert project.run(command="plan").code == 0
+    assert project.run(command="merge").code == 3  # nothing was answered, and nothing refused
