@@ -44,6 +44,17 @@ def safe_path(name: str) -> str:
     return "/".join(map(safe_name, parts)) or "model"
 
 
+@contextlib.contextmanager
+def _failing_as_os_error() -> Iterator[None]:
+    """Each kind of storage has its own classes for a lost connection. Callers know only one."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        raise OSError(describe(error)) from error
+
+
 class Folder:
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/") or url
@@ -66,12 +77,15 @@ class Folder:
     def folders(self) -> list[str]:
         return sorted(self._entries("directory"))
 
+    @_failing_as_os_error()
     def exists(self, name: str) -> bool:
         return bool(self.fs.exists(self._path(name)))
 
+    @_failing_as_os_error()
     def read(self, name: str) -> bytes:
         return self.fs.cat_file(self._path(name))
 
+    @_failing_as_os_error()
     def open(self, name: str) -> IO[bytes]:
         return self.fs.open(self._path(name), "rb", cache_type="none")
 
@@ -86,7 +100,8 @@ class Folder:
             with tempfile.NamedTemporaryFile() as spool:
                 yield spool
                 spool.flush()
-                self.fs.put_file(spool.name, self._path(name))
+                with _failing_as_os_error():
+                    self.fs.put_file(spool.name, self._path(name))
             return
         target = Path(self._path(name))
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -109,24 +124,41 @@ class Folder:
         except Exception as error:
             raise InputError(f"Cannot write to {self.url}: {describe(error)}") from error
 
+    @_failing_as_os_error()
     def create(self, name: str, content: bytes) -> bool:
-        """Write a small file unless it exists. Returns whether this call made it."""
+        """Write a small file unless it exists. Returns whether it holds this content."""
         try:
             if self.is_local:
-                Path(self.path).mkdir(parents=True, exist_ok=True)
-                with Path(self._path(name)).open("xb") as file:
-                    file.write(content)
+                self._create_on_disk(name, content)
             else:
                 self.fs.pipe_file(self._path(name), content, mode="create")
-        except FileExistsError:
-            return False
-        except OSError:
-            # Some S3 servers refuse the second writer without saying why.
-            if self.exists(name):
+        except OSError as error:
+            # Some S3 servers refuse the second writer without saying why. And when a reply is
+            # lost, the second writer is this call's own retry.
+            try:
+                return self.read(name) == content
+            except FileNotFoundError:
+                if not isinstance(error, FileExistsError):
+                    raise error from None
                 return False
-            raise
         return True
 
+    def _create_on_disk(self, name: str, content: bytes) -> None:
+        """Through a link, so that no kill or full disk leaves the name taken but empty."""
+        target = Path(self._path(name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            temporary.write_bytes(content)
+            try:
+                os.link(temporary, target)
+            except OSError:  # it exists, or this file system has no links
+                with target.open("xb") as file:
+                    file.write(content)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+    @_failing_as_os_error()
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             self.fs.rm_file(self._path(name))
@@ -138,6 +170,7 @@ class Folder:
     def _path(self, name: str) -> str:
         return f"{self.path}/{name}"
 
+    @_failing_as_os_error()
     def _entries(self, kind: str) -> dict[str, dict[str, Any]]:
         try:
             listing = self.fs.ls(self.path, detail=True)

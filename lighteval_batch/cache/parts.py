@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 from lighteval_batch.requests import Answer
 from lighteval_batch.storage import FORMAT_VERSION, check_format
@@ -27,6 +28,8 @@ SCHEMA = pa.schema(
     metadata={"format_version": str(FORMAT_VERSION)},
 )
 _ANSWER_COLUMNS = [field.name for field in fields(Answer)]
+_SEAL = b"xxh3seal"
+_DIGEST_BYTES = 8
 
 
 class CorruptPartError(Exception):
@@ -56,12 +59,34 @@ def to_answers(table: pa.Table) -> list[Answer]:
 
 
 def encode(table: pa.Table) -> bytes:
+    """Parquet's own checksums leave out page headers and the footer, where one wrong bit can give
+    rows each other's answers. So a digest of it all goes before the footer, where no reader looks.
+    """
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
-    return sink.getvalue().to_pybytes()
+    content = sink.getvalue().to_pybytes()
+    pages, footer = _split(content)
+    return b"".join([pages, _SEAL, xxhash.xxh3_64_digest(content), footer])
+
+
+def _split(content: bytes) -> tuple[memoryview, memoryview]:
+    start = -8 - int.from_bytes(content[-8:-4], "little")
+    return memoryview(content)[:start], memoryview(content)[start:]
+
+
+def _check_seal(content: bytes) -> None:
+    """A part that another program or an earlier release wrote has none."""
+    pages, footer = _split(content)
+    seal_at = -len(_SEAL) - _DIGEST_BYTES
+    if pages[seal_at:-_DIGEST_BYTES] == _SEAL:
+        digest = xxhash.xxh3_64(pages[:seal_at])
+        digest.update(footer)
+        if digest.digest() != pages[-_DIGEST_BYTES:]:
+            raise CorruptPartError("its checksum does not match")
 
 
 def decode(content: bytes, url: str) -> pa.Table:
+    _check_seal(content)
     try:
         file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
         check_format(int(file.schema_arrow.metadata[b"format_version"]), url)

@@ -9,7 +9,7 @@ MAX_OUTAGE_SECONDS = 300
 
 
 def _may_pass(error: BaseException) -> bool:
-    # Each kind of storage has its own classes for a lost connection.
+    # Reads of an open file fail with the storage's own classes, not only with OSError.
     lasting = EvaluationError, FileNotFoundError, PermissionError
     return isinstance(error, Exception) and not isinstance(error, lasting)
 

@@ -51,7 +51,7 @@ def plan_once(manifest: Manifest, launch: str) -> Planned:
         else:
             for attempt in own.attempts:
                 attempt.folder.delete(ATTEMPT_FILE)
-    # On a disk the winner's file exists a moment before its content does.
+    # On a disk without links the winner's file exists a moment before its content does.
     read = tenacity.retry(
         stop=tenacity.stop_after_delay(60), wait=tenacity.wait_fixed(0.2), reraise=True
     )

@@ -1,6 +1,8 @@
 """Cuts a task's requests into units, and keeps them in one Parquet file, a row group each."""
 
+import contextlib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice, pairwise
@@ -10,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lighteval_batch.errors import EvaluationError
 from lighteval_batch.requests import Decoding, Request, Tokens, shared_length
 from lighteval_batch.stages.records import Unit
 from lighteval_batch.storage import Folder
@@ -75,7 +78,12 @@ def cut_into_units(
 class UnitWriter:
     def __init__(self, file: IO[bytes]) -> None:
         self._writer = pq.ParquetWriter(
-            file, _SCHEMA, compression="zstd", use_dictionary=False, write_statistics=False
+            file,
+            _SCHEMA,
+            compression="zstd",
+            use_dictionary=False,
+            write_statistics=False,
+            write_page_checksum=True,
         )
         self.units: list[Unit] = []
 
@@ -95,7 +103,11 @@ class UnitWriter:
 
 class UnitReader:
     def __init__(self, run: Folder) -> None:
-        self._file = pq.ParquetFile(run.open(REQUESTS_FILE), pre_buffer=True)
+        self._url = run.url_of(REQUESTS_FILE)
+        with self._damage_named():
+            self._file = pq.ParquetFile(
+                run.open(REQUESTS_FILE), pre_buffer=True, page_checksum_verification=True
+            )
 
     def missing(self, units: Sequence[int], stored: set[str]) -> dict[int, list[str]]:
         """The keys that are not stored, for each unit that has any."""
@@ -119,7 +131,18 @@ class UnitReader:
         return list(map(PlannedRequest, *labels, requests))
 
     def _read(self, units: Sequence[int], columns: list[str]) -> pa.Table:
-        return self._file.read_row_groups(units, columns, use_threads=False)
+        with self._damage_named():
+            return self._file.read_row_groups(units, columns, use_threads=False)
+
+    @contextlib.contextmanager
+    def _damage_named(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowInvalid, OSError) as error:
+            # Arrow reports some damage as OSError, which would pass for an outage.
+            if isinstance(error, OSError) and not re.search("CRC|deserialize", str(error)):
+                raise
+            raise EvaluationError(f"{self._url} is damaged. Delete it and run again.") from error
 
     def close(self) -> None:
         self._file.close(force=True)
