@@ -81,7 +81,7 @@ def test_an_empty_task_file_is_named(project):
     ("name", "content"),
     [
         ("d.csv", as_windows_saves("Quiz;\n;\n QUESTION;Answer \n") + CSV[16:].replace(",", ";")),
-        ("d.csv", 'Quiz\n\nquestion, answer\n"Why, though?", 007\nb, 1.50\nc, NA\nd, true\n'),
+        ("d.csv", 'Quiz\n\nquestion, answer,\n"Why, though?", 007\nb, 1.50\nc, NA\nd, true\n'),
         ("d.jsonl", json.dumps(ROWS, indent=2)),
         ("d.json", as_windows_saves(JSONL.replace('"answer"', '"Answer "'))),
     ],

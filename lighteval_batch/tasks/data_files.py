@@ -125,7 +125,7 @@ def _csv_rows(text: str) -> list[Row]:
     first = list(islice(_records(text, delimiter, strict=False), 10))
     top, names = next(((n, cells) for n, cells in first if _filled(cells[1:])), (0, []))
     # A space after every delimiter of the header is layout, not part of the cells.
-    spaced = bool(names) and all(name.startswith(" ") for name in names[1:])
+    spaced = bool(names) and all(name.startswith(" ") for name in names[1:] if name)
     records = _records(text, delimiter, skipinitialspace=spaced, strict=True)
     header = [cell.strip() for cell in next((cells for n, cells in records if n >= top), [])]
     rows = []
