@@ -8,11 +8,18 @@ from itertools import product
 from string import ascii_uppercase
 from typing import Any
 
-_FINAL = r"#### *-?\$?-?\d[\d,.]*"
+_FINAL = r"#### *\**-?\$?-?\d[\d,.]*"
+_QUESTION = r"[#* ]{0,6}(?:(?:Q|Question|Problem)(?: \d+)?\**:|\[Question\])"
+_CONCLUDED = r"(?i:answer)\**(?: is:?|:)[ *$(]{1,6}(?:-?\d[\d,.]*|[A-Z])|\\boxed\{[^\n]{1,200}\}"
 # A finished answer, after which the model has made up a question of its own.
 _RUN_ON = re.compile(
-    rf"{_FINAL}(?:%| [a-z]+)? *"
-    rf"(?=\n[^?#]*\?[^#]*{_FINAL}|\n\s*\**(?:Q|Question|Problem)(?: \d+)?\**:)"
+    rf"{_FINAL}\**(?:%| [a-z]+)?(?= *\r?\n[^?#]*\?[^#]*{_FINAL}|\s++{_QUESTION})"
+    rf"|(?:{_CONCLUDED})[*$).]*+(?= *\r?\n\s*+{_QUESTION})"
+)
+# A number that math-verify overlooks: in Markdown, after a typeset minus, or as -$6 or \$6.
+_DRESSED_NUMBER = re.compile(
+    r"(?<!\S)(?P<mark>[*_`]{0,3})(?P<minus>[-\u2212\u2013])?(?:\\?\$)?"
+    r"(?P<digits>\d+(?:[,.]\d+)*)(?P=mark)(?=[.,!]?\s*$|[.!]\s| *\r?\n)"
 )
 _STATED = re.compile(r"(?is:.*)(?:(?i:answer)\**(?: is\b:?|\s?:)|####)\**\s*(.+)")
 _WRAPPED = re.compile(
@@ -97,6 +104,11 @@ def without_run_on(text: str) -> str:
     return text[: run_on.end()] if run_on else text
 
 
+def with_plain_numbers(text: str) -> str:
+    """Only those that end a sentence, which leaves formulas as they are."""
+    return _DRESSED_NUMBER.sub(lambda found: "-" * bool(found["minus"]) + found["digits"], text)
+
+
 def find_statement(text: str) -> str:
     """The rest of the line after the last "answer is", else the whole text, undecorated."""
     stated = _STATED.match(text)
@@ -138,11 +150,12 @@ def _places(labels: tuple[str, ...]) -> list[re.Pattern[str]]:
     label = rf"(?!I(?:'| (?!is |because |and )[a-z])){label}"  # not the pronoun
     end = r"(?:[.,:;! ]|\s:|$)"
     alone = rf"(?:\*\*)?(?:\((?=\w+\))|(?!\w+\))){label}\)?(?:\*\*)?{end}"
-    decorated = rf"(?:[$(*]|\\(?:boxed|text|textbf)\{{)*{label}(?![^\s$)*}}.,:;!?\u3002])"
+    opening = r"""(?:[$(*\[_`"]|\\\(|\\(?:boxed|text|textbf|mathbf|mathrm)\{)*"""
+    decorated = rf"""{opening}{label}(?=[\s$)*}}\]`".,:;!?\u3002]|\\\)|_+(?![\w{{])|$)"""
     sources = [
         rf"(?i:final answer is):?\s*\(?{label}\)?\.?\s?I hope",
         rf"(?i:final answer).{{0,100}}?\sis:?\s*{decorated}",
-        rf"(?i:answer)\s?:(?:.{{0,50}}? )??{decorated}",
+        rf"(?i:answer)\s?:(?:\**\s+(?=\W{{0,6}}\w[*$).]*(?:\n|$))|.{{0,50}}? )??{decorated}",
         rf"(?i:answer).{{0,50}}? {decorated}",
         rf"\\boxed\{{{decorated}",
         rf"^\s*{label}\)",

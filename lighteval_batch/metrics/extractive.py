@@ -20,6 +20,7 @@ from lighteval_batch.metrics.extraction import (
     find_label,
     find_maths,
     find_statement,
+    with_plain_numbers,
     without_run_on,
 )
 from lighteval_batch.metrics.golds import (
@@ -178,6 +179,7 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
                 return _as_text(find_statement(boxed[-1] if boxed else stated).casefold())
             if is_formula(stated) and not re.search(r"[$\n]|\\[(\[]|\\boxed", stated):
                 return self._read(doc, f"${stated}$", BOXED_FIRST)
+        text = text if self._has_labels() else with_plain_numbers(text)
         return self._read(doc, without_exponents(text) if "number" in kinds else text, targets)
 
     def _read(self, doc: Doc, text: str, targets: tuple[ExtractionTarget, ...]) -> Found:
