@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from lighteval_batch.samples import Doc, ModelResponse, as_list
-from lighteval_batch.tracking.strict_json import strict_json
+from lighteval_batch.tracking.strict_json import escaped, strict_json
 
 ROWS_AT_ONCE = 1024
 _TEXTS = pa.list_(pa.string())
@@ -131,7 +131,7 @@ def _metric_column(values: list[Any]) -> pa.Array:
     """A user's metric may give values that have no Parquet type. Those are kept as JSON."""
     try:
         column = pa.array(values)
-    except (pa.ArrowException, TypeError, OverflowError):
+    except (pa.ArrowException, TypeError, OverflowError, UnicodeError):
         column = None
     if column is None or "struct<>" in str(column.type):
         return pa.array(map(_text, values), pa.string())
@@ -139,4 +139,6 @@ def _metric_column(values: list[Any]) -> pa.Array:
 
 
 def _text(value: Any) -> str | None:
-    return value if value is None or isinstance(value, str) else strict_json(value).decode()
+    return (
+        escaped(value) if value is None or isinstance(value, str) else strict_json(value).decode()
+    )

@@ -1,16 +1,31 @@
 """JSON that every parser reads: NaN is null, and NumPy values and other objects are plain."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pydantic_core
 
+_to_json = partial(pydantic_core.to_json, inf_nan_mode="null", bytes_mode="base64")
+
 
 def strict_json(value: Any, indent: int | None = None) -> bytes:
-    return pydantic_core.to_json(
-        value, indent=indent, inf_nan_mode="null", bytes_mode="base64", fallback=_plain
-    )
+    try:
+        return _to_json(value, indent=indent, fallback=_plain)
+    except pydantic_core.PydanticSerializationError:
+        return _to_json(escaped(value), indent=indent, fallback=_plain)
+
+
+def escaped(value: Any) -> Any:
+    """Half a surrogate pair is no UTF-8. A metric that decodes a model's JSON can give one."""
+    if isinstance(value, dict):
+        return {escaped(key): escaped(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(escaped, value))
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, np.floating):
+        return float(value)  # a long double's tolist() is itself
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
