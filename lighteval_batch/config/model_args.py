@@ -11,6 +11,8 @@ from lighteval_batch.errors import InputError
 
 _EXAMPLE = "model_name=gpt2,dtype=float32,generation_parameters={temperature:0.7}"
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'""", re.DOTALL)
+_FILE = re.compile(r"(?!\w+=)[^\0\ud800-\udfff]*\.ya?ml", re.IGNORECASE)
+SURROGATE = re.compile(r"[\ud800-\udfff]")  # also what a command line's stray bytes become
 _KEY = re.compile(r"[\w.-]+")
 _SPACE = re.compile(r"\s*")
 _TOP_VALUE = re.compile(r"[^,]*")
@@ -20,7 +22,7 @@ _INNER_VALUE = re.compile(r"[^,\]}]*")
 def expand_model_args(model_args: Any) -> Any:
     """The mapping that a string or a file name stands for."""
     if isinstance(model_args, str):
-        if not model_args.lower().endswith((".yaml", ".yml")) or re.match(r"\w+=", model_args):
+        if not _FILE.fullmatch(model_args):
             return parse_model_args(model_args)
         model_args = load_yaml(Path(absolute(model_args)), named_by=model_args)
     if not isinstance(model_args, dict) or "model_parameters" not in model_args:
@@ -114,6 +116,8 @@ class _Parser:
         return matched
 
     def _text(self, value: str, *, quoted: bool = False) -> Text:
+        if SURROGATE.search(value):
+            self._fail("it is not UTF-8 text, or holds half a surrogate pair")
         return Text.at(value, self._where, self._base, quoted=quoted)
 
     def _fail(self, problem: str) -> NoReturn:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from lighteval_batch.config.model_args import expand_model_args
+from lighteval_batch.config.model_args import SURROGATE, expand_model_args
 from lighteval_batch.config.task_entries import expand_task_entries
-from lighteval_batch.config.text import Text
+from lighteval_batch.config.text import MAX_DEPTH, Text
 from lighteval_batch.config.yaml_files import parse_yaml
 from lighteval_batch.errors import InputError
 
@@ -19,6 +19,10 @@ def apply_override(manifest: dict[str, Any], override: str) -> None:
     where = f"--set {path}"
     if not equals or not path:
         raise InputError(f"{where}: Write it as key.path=value, like --set max_samples=10.")
+    if SURROGATE.search(override):
+        raise InputError(f"--set {path!a}: It is not UTF-8 text.")
+    if path.count(".") >= MAX_DEPTH:
+        raise InputError(f"{where[:80]}: It is nested deeper than the limit of {MAX_DEPTH} levels.")
     value = (
         parse_yaml(source, where, Path.cwd())
         if source.startswith(("[", "{", '"', "'")) or source in ("", "null")

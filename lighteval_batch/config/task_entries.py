@@ -19,11 +19,12 @@ FewShotSeeds = Annotated[int, Field(ge=1, le=100)]
 MetricNames = Annotated[list[str], Field(min_length=1), OneOrMany]
 # The suite and the last flag belong to older specs, and mean nothing now.
 _SPEC = re.compile(r"(?:[^|]+\|(?!\d+(?:\||$)))?([^|]+)(?:\|(\d{1,4})(?:\|[01])?)?", re.ASCII)
+_UNUSABLE = re.compile(r"[\0\ud800-\udfff]")  # in no path and no UTF-8 file
 
 
 def normalize_spec(spec: str) -> str:
     match = _SPEC.fullmatch("|".join(part.strip() for part in spec.split("|")))
-    if not match or ("|" in spec and match[2] is None):
+    if not match or ("|" in spec and match[2] is None) or _UNUSABLE.search(spec):
         message = f"Malformed task {spec!r}. Write its name and number of shots, like 'mmlu|5'."
         raise InputError(located(spec, message))
     return f"{match[1]}|{int(match[2] or 0)}"
@@ -69,7 +70,7 @@ def expand_task_entries(tasks: Any) -> Any:
 
 def _specs(text: str) -> list[str]:
     lines = {getattr(text, "where", "tasks"): text}
-    if text.lower().endswith(".txt"):
+    if text.lower().endswith(".txt") and not _UNUSABLE.search(text):
         path = Path(absolute(text))
         numbered = enumerate(read_text(path, named_by=text).splitlines(), 1)
         lines = {f"{path}, line {number}": line.partition("#")[0] for number, line in numbered}
