@@ -11,7 +11,7 @@ from lighteval_batch.stages.claims import close_claims
 from lighteval_batch.stages.responses import samples_of
 from lighteval_batch.stages.schedule import deal_units
 from lighteval_batch.stages.scoring import Sample
-from lighteval_batch.stages.units import UnitReader
+from lighteval_batch.stages.units import UnitReader, finish_importing_arrow
 from lighteval_batch.tasks.task import Task
 
 logger = logging.getLogger(__name__)
@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 class Answers:
     def __init__(self, attempt: Attempt) -> None:
+        finish_importing_arrow()
         self._attempt, self._units = attempt, units_by_task(attempt.plan)
         self._caches = {name: TaskCache(attempt.model_cache, name) for name in attempt.plan.tasks}
         self._stored = {name: cache.read() for name, cache in self._caches.items()}

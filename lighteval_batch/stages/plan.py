@@ -28,7 +28,7 @@ from lighteval_batch.stages.model_plan import ensure_plan
 from lighteval_batch.stages.pinning import PinnedModel, expand_glob, pin_model
 from lighteval_batch.stages.placement import check_placement
 from lighteval_batch.stages.records import AttemptRecord
-from lighteval_batch.stages.units import UnitReader
+from lighteval_batch.stages.units import UnitReader, finish_importing_arrow
 from lighteval_batch.tasks.task import Task, load_tasks
 
 logger = logging.getLogger(__name__)
@@ -64,6 +64,7 @@ def plan_once(manifest: Manifest, launch: str) -> Planned:
 def _open_attempts(manifest: Manifest) -> Planned:
     check_placement(manifest)
     start = datetime.now(UTC)
+    finish_importing_arrow()
     tasks = load_tasks(manifest)
     runs_folder(manifest).check_writable()
     if manifest.judge:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from itertools import islice, pairwise
 from typing import IO
@@ -46,6 +47,14 @@ class PlannedRequest:
     order: int  # among the sample's choices, windows or repeats
     prompt: str | None  # on the first request of a sample and method
     request: Request
+
+
+def finish_importing_arrow() -> None:
+    """Arrow imports pandas on first use. A SIGTERM in the middle of that can be swallowed, or leave
+    the next thread hanging, so it happens here, in a thread that signals do not interrupt.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: pa.array([0]).to_numpy()).result()
 
 
 def generation_cost(max_new_tokens: int | None) -> int:

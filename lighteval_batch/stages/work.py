@@ -18,7 +18,7 @@ from lighteval_batch.stages.outages import through_outage
 from lighteval_batch.stages.records import WorkerStatus
 from lighteval_batch.stages.saver import Saver
 from lighteval_batch.stages.schedule import Schedule, deal_units
-from lighteval_batch.stages.units import PlannedRequest, UnitReader
+from lighteval_batch.stages.units import PlannedRequest, UnitReader, finish_importing_arrow
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +30,7 @@ def claims_of(attempt: Attempt, shard: int, replica: int) -> Claims:
 
 
 def work(attempt: Attempt, shard: int, replica: int, shards: int) -> None:
+    finish_importing_arrow()
     _Worker(attempt, shard, replica, shards).run()
 
 

@@ -2,6 +2,7 @@
 
 import builtins
 import errno
+import faulthandler
 import fcntl
 import io
 import os
@@ -30,6 +31,7 @@ def run(command, environment, journal, disk):
     for stream, name in (1, "stdout"), (2, "stderr"):
         os.dup2(os.open(journal / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
     fcntl.flock(2, fcntl.LOCK_EX)  # held until the workers that inherit it have ended too
+    faulthandler.dump_traceback_later(int(environment["CHAOS_PATIENCE"]) - 1, file=2)
     _shorten_timers()
     _move_clock(command.skew)
     if command.sabotage:

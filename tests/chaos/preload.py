@@ -13,7 +13,8 @@ from lighteval_batch.stages.records import Record
 
 _OWN = "cli.commands cli.job_commands cli.cache_commands cli.output executors.driver"
 _OWN += " executors.slurm.task backends.endpoint.backend backends.endpoint.text_encoding"
-for name in "pytest", "s3fs", "tests.chaos.world", *(f"lighteval_batch.{n}" for n in _OWN.split()):
+_OTHERS = "pandas", "pytest", "s3fs", "tests.chaos.world"
+for name in *_OTHERS, *(f"lighteval_batch.{own}" for own in _OWN.split()):
     importlib.import_module(name)
 
 for model in Manifest, *Record.__subclasses__():

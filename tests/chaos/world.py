@@ -142,7 +142,7 @@ class World:
         time.sleep(command.delay)
         journal = self.folder / uuid.uuid4().hex
         journal.mkdir()
-        environment = {"CHAOS_KEY": journal.name}
+        environment = {"CHAOS_KEY": journal.name, "CHAOS_PATIENCE": str(PATIENCE_SECONDS)}
         tripwire = Tripwire(command.arguments[0], command.fault, journal, self._read_object)
         tripwire.pid = None
         if self._s3:
