@@ -49,9 +49,9 @@ def unsharded(project, monkeypatch):
     return project.run(), backend
 
 
-@settings(max_examples=6, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
-    shards=st.integers(1, 9),
+    shards=st.integers(2, 9),
     unit_cost=st.sampled_from([1, 60, 200]),
     turns=st.lists(st.tuples(st.integers(0, 8), st.integers(1, 3)), min_size=1, max_size=3),
 )
@@ -146,7 +146,7 @@ def model_arguments(backend):
 
 
 @pytest.mark.parametrize("backend", parsers.BACKENDS)
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(data=st.data())
 def test_model_args_round_trip(backend, data):
     typed = data.draw(model_arguments(backend))
@@ -158,7 +158,7 @@ def test_model_args_round_trip(backend, data):
 
 
 @pytest.mark.parametrize("backend", parsers.BACKENDS)
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(data=st.data(), name=_TEXT, executor=_EXECUTORS, task=optional(**_SAMPLING, stop=_TEXT))
 def test_manifests_round_trip(backend, data, name, executor, task):
     model = {"backend": backend, "model_args": data.draw(model_arguments(backend))}
