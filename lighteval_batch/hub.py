@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from lighteval_batch.errors import InputError
+from lighteval_batch.errors import EvaluationError, InputError
 
 Kind = Literal["model", "dataset"]
 
@@ -31,6 +31,13 @@ class Snapshot:
                 local_files_only=constants.HF_HUB_OFFLINE,
             )
         except (errors.HFValidationError, errors.HfHubHTTPError, OSError) as error:
+            # Kubernetes tries a job again after exit code 1, and never after 2.
+            response = getattr(error, "response", None) or getattr(
+                error.__cause__, "response", None
+            )
+            if (status := getattr(response, "status_code", 0)) == 429 or status >= 500:
+                message = f"The Hub answered {status} for the {kind} {repo_id!r}. Try again later."
+                raise EvaluationError(message) from error
             raise InputError(_why_not(repo_id, kind, revision, error)) from error
         return cls(repo_id, kind, Path(folder))
 

@@ -100,6 +100,8 @@ def test_the_prefix_cache_is_hit(project, backend, shared, tmp_path):
 
 @pytest.mark.parametrize("fault", ["crash", "hang", "worker killed"])
 def test_a_fault_ends_the_shard_with_its_answers_saved_and_no_orphan(project, backend, fault):
+    if (backend, fault) == ("vllm", "hang"):
+        pytest.skip("The worker notices a hang in the same way for both engines.")
     project.write_rows(1)
     project.say |= {
         "num_samples": 64,

@@ -170,7 +170,6 @@ def test_manifests_round_trip(backend, data, name, executor, task):
     assert Manifest.model_validate_json(manifest.model_dump_json()).to_yaml() == manifest.to_yaml()
 
 
-@pytest.mark.xfail(strict=True, reason="dump_yaml leaves it unquoted")
 @pytest.mark.parametrize("text", ["1e3", "-1.5E3", "tRuE"])
 def test_text_that_only_json_reads_as_a_value_round_trips(project, text):
     project.model_args["chat_template_kwargs"] = {"a": text}

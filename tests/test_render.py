@@ -46,7 +46,7 @@ def test_a_setup_line_may_read_a_secret_from_a_file(project):
 
 def test_pyxis_and_an_image_for_one_model(project):
     text = render(project, "slurm", "executor.container=pyxis", "models.0.image=own.sqsh")
-    assert re.search(r"srun .*--container-image=own.sqsh --container-mounts=\S+ \S+python -m", text)
+    assert re.search(r"srun .*--container-image=own.sqsh --container-mounts=\S+ \S+python -P", text)
 
 
 @pytest.mark.parametrize(

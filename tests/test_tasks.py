@@ -178,6 +178,13 @@ def test_a_dataset_in_the_hub_cache_is_pinned(project, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert golds(project, "org/quiz") == CLEAN
     assert tasks_of(project, "tasks=say")[0].entry.revision == commit
+    project.pick |= {"few_shots_dataset": "org/quiz", "few_shots_split": "test"}
+    project.pick |= {"choices": ["{{ answer }}", "other"]}
+    [planned] = tasks_of(project, "tasks=pick|1")
+    assert planned.entry.few_shots_revision == commit
+    project.write(cached / "refs/main", "b" * 40)
+    [merged] = tasks_of(project, f"tasks=[{{task: pick|1, few_shots_revision: {commit}}}]")
+    assert merged.docs == planned.docs
     shutil.rmtree(cached)
     with pytest.raises(InputError, match="Cannot find the dataset 'org/quiz'"):
         golds(project, "org/quiz")

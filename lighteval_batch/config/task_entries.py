@@ -43,6 +43,8 @@ class TaskEntry(TaskSampling):
     """In place of the manifest's `num_fewshot_seeds`."""
     revision: str | None = None
     """The Hub revision of the task's dataset."""
+    few_shots_revision: str | None = None
+    """The Hub revision of the task's `few_shots_dataset`."""
 
     _normalize = field_validator("task")(normalize_spec)
 

@@ -10,7 +10,7 @@ from lighteval_batch.errors import InputError
 
 MAX_FILE_BYTES = 1_000_000
 MAX_DEPTH = 32
-_JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d+)?")
+_JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
 
 
 class Text(str):

@@ -1,5 +1,6 @@
 """YAML without guessed types: `0123456`, `no` and `2:30:00` stay as they were typed."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,17 @@ def load_yaml(path: Path, named_by: object = None) -> Any:
     return parse_yaml(read_text(path, named_by), str(path), path.absolute().parent)
 
 
+class _Dumper(yaml.CSafeDumper):
+    """Quotes text that would be read back as a number or a boolean."""
+
+
+_Dumper.add_implicit_resolver(
+    "!typed", re.compile(r"(?i)(true|false|yes|no|on|off|-?[\d.]+(e[-+]?\d+)?)$"), None
+)
+
+
 def dump_yaml(value: Any) -> str:
-    return yaml.dump(value, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def parse_yaml(source: str, name: str, base: Path) -> Any:

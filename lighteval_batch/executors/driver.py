@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.stored_code import refuse_more_code
 from lighteval_batch.errors import EvaluationError, IncompleteError, InputError, describe
 from lighteval_batch.executors.cluster import (
     EDITED_WHILE_LIVE,
@@ -120,6 +121,8 @@ def _attach(manifest: Manifest, cluster: Cluster) -> Planned | None:
         return None
     if not latest_attempts(manifest):
         raise InputError(EDITED_WHILE_LIVE)
+    for attempt in planned.attempts:
+        refuse_more_code(attempt.manifest, manifest)
     logger.info("Attached to the jobs of %s.", manifest.name)
     if planned.attempts[0].manifest.executor != manifest.executor:
         logger.warning(

@@ -50,7 +50,7 @@ def work_shards(
     processes: dict[tuple[int, int], subprocess.Popen[bytes]] = {}
     try:
         for slot, (shard, replica) in enumerate(workers):
-            command = [sys.executable, "-m", "lighteval_batch", "work", attempt.folder.url]
+            command = [sys.executable, "-P", "-m", "lighteval_batch", "work", attempt.folder.url]
             command += [f"--shard={shard}", f"--replica={replica}", f"--shards={shards}"]
             environment = os.environ | worker_environment(attempt, slot, len(workers))
             processes[shard, replica] = subprocess.Popen(

@@ -15,6 +15,7 @@ from lighteval_batch.tasks.task_config import Row
 
 logger = logging.getLogger(__name__)
 
+_SHARD = re.compile(r"-\d{5}-of-(\d{5})")
 _FRONT_MATTER = re.compile(r"---\n(.*?)\n---", re.DOTALL)
 _PLAIN_KEYS = {"config_name", "data_files", "default"}
 
@@ -77,9 +78,22 @@ class Repository:
             hint = suggestion(split, by_split)
             raise InputError(f"The dataset {self._name} has no split {split!r}. {hint}")
         patterns = [by_split[split]] if isinstance(by_split[split], str) else by_split[split]
+        return self._matching(patterns)
+
+    def _matching(self, patterns: list[str]) -> list[Path]:
+        """None where `datasets` might choose other files, or refuse."""
+        if any("**" in pattern or pattern.startswith(".") for pattern in patterns):
+            return []
         if self._snapshot:
             self._snapshot.fetch(patterns)
-        return [file for pattern in patterns for file in sorted(self._folder.glob(pattern))]
+        found = [sorted(self._folder.glob(pattern)) for pattern in patterns]
+        files = [file for own in found for file in own]
+        parts = (part for file in files for part in file.relative_to(self._folder).parts)
+        if not all(found) or any(part.startswith((".", "__")) for part in parts):
+            return []
+        # Offline, the Hub's cache may hold only some of a split's files.
+        totals = [int(shard[1]) for file in files if (shard := _SHARD.search(file.name))]
+        return [] if self._snapshot and len(files) < max(totals, default=0) else files
 
     def _own_text_files(self, subset: str | None, split: str) -> list[Path]:
         """`datasets` would read `007` as 7 and `NA` as null, so it only finds the files."""

@@ -125,10 +125,15 @@ def _load(
     if source.is_own:
         checks.check_golds_filled(docs, config.metrics)
     seeds = (entry.num_fewshot_seeds or manifest.num_fewshot_seeds) if entry.shots else 1
+    revisions = {"revision": source.commit}
     if entry.shots:
         if methods == [SamplingMethod.PERPLEXITY]:
             raise InputError(f"Perplexity takes no shots. Write '{entry.name}|0'.")
-        pool, same_rows = _shots_pool(config, source, sources)
+        shots_source = source
+        if config.few_shots_dataset and config.few_shots_dataset != config.hf_repo:
+            shots_source = sources.open(config.few_shots_dataset, entry.few_shots_revision)
+            revisions["few_shots_revision"] = shots_source.commit
+        pool, same_rows = _shots_pool(config, shots_source, source)
         selection = config.few_shots_select or "balanced"
         pickers = [
             ShotPicker(pool, entry.shots, selection, draws, same_rows=same_rows, seed=seed)
@@ -138,17 +143,14 @@ def _load(
         for doc in docs:
             doc.fewshot_samples = pickers[doc.fewshot_seed].pick(doc)
     checks.check_lengths(docs)
-    pinned = entry.model_copy(update={"revision": source.commit})
+    pinned = entry.model_copy(update=revisions)
     return Task(pinned, replace(config, hf_revision=source.commit), docs, len(available), seeds)
 
 
 def _shots_pool(
-    config: LightevalTaskConfig, source: DataFile | Repository, sources: Sources
+    config: LightevalTaskConfig, own: DataFile | Repository, source: DataFile | Repository
 ) -> tuple[list[Doc], bool]:
     """The pool, and whether it is the evaluated rows themselves."""
-    own = source
-    if config.few_shots_dataset and config.few_shots_dataset != config.hf_repo:
-        own = sources.open(config.few_shots_dataset, None)
     split = config.shots_split() or ("train" if config.few_shots_dataset else None)
     pool = _read_docs(config, own, [split] if split else config.evaluation_splits, shots=True)
     for doc in pool:

@@ -38,6 +38,7 @@ spec:
         image: lighteval-batch-transformers:0.1.0
         command:
         - python3
+        - -P
         - -m
         - lighteval_batch
         args:

@@ -112,7 +112,7 @@ def pod_spec(
     container = {
         "name": "main",
         "image": image,
-        "command": [_literal(python or "python3"), "-m", "lighteval_batch"],
+        "command": [_literal(python or "python3"), "-P", "-m", "lighteval_batch"],
         "args": list(map(_literal, arguments)),
         "env": [{"name": name, "value": _literal(str(value))} for name, value in env.items()],
         "envFrom": [{"secretRef": {"name": secret}} for secret in config.secrets],

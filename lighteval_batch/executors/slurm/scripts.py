@@ -122,7 +122,13 @@ class Scripts:
             options["dependency"] = ",".join(filter(None, needs))
         return Script(
             config.log_dir,
-            [*self._launcher(model, resources, is_array), "-m", "lighteval_batch", *arguments],
+            [
+                *self._launcher(model, resources, is_array),
+                "-P",
+                "-m",
+                "lighteval_batch",
+                *arguments,
+            ],
             job_name=name,
             partition=resources.partition,
             account=config.account,
