@@ -89,7 +89,7 @@ class World:
             if fault := (journal / "fired").exists() and command.fault:
                 self.fired[fault.kind + (f" in {fault.phase}" * (fault.kind in SIGNALS))] += 1
                 if fault.kind == "SIGTERM":
-                    assert code in (0, 143, -signal.SIGTERM), "SIGTERM was taken for an error"
+                    assert code == 128 + signal.SIGTERM, "SIGTERM was not obeyed"
                     in_flight = model.CONCURRENCY * command.workers
                     assert len(asked - after - pruned) <= in_flight, "SIGTERM lost answers"
         return codes
