@@ -5,12 +5,13 @@ PEERS ?= .peers
 CLUSTERS ?= /var/tmp/lighteval-batch-clusters
 ENGINES ?= /var/tmp/lighteval-batch-engines
 ENGINE_VERSIONS ?= vllm-0.36.0 sglang-1.0.1
+SCHEDULES ?= 200
 BUILDER ?= docker
 IMAGES ?= driver transformers
 TAG ?= 0.1.0
 BIN := .venv/bin
 
-.PHONY: install eval test test-install test-parity test-slurm test-kubernetes test-engines test-environments images lint bench lock schema
+.PHONY: install eval test test-install test-parity test-chaos test-slurm test-kubernetes test-engines test-environments images lint bench lock schema
 
 install: .venv/installed
 
@@ -38,6 +39,10 @@ test-install: install
 
 test-parity: install $(PEERS)/installed
 	PEERS=$(PEERS) $(BIN)/pytest -m parity $(ARGS)
+
+test-chaos: install
+	CHAOS_SCHEDULES=$(SCHEDULES) OMP_NUM_THREADS=1 tests/clusters/with_s3.sh $(CLUSTERS) \
+		$(BIN)/pytest -m chaos --numprocesses=4 --dist=worksteal tests/chaos $(ARGS)
 
 test-slurm: install
 	tests/clusters/with_slurm.sh $(CLUSTERS) $(BIN)/pytest -m 'slurm and not (vllm or sglang)' $(ARGS)
