@@ -1,6 +1,7 @@
 """Folders on any fsspec storage. Names are never globbed, and files appear whole."""
 
 import contextlib
+import errno
 import os
 import re
 import tempfile
@@ -79,7 +80,14 @@ class Folder:
 
     @_failing_as_os_error()
     def exists(self, name: str) -> bool:
-        return bool(self.fs.exists(self._path(name)))
+        if not self.is_local:
+            return bool(self.fs.exists(self._path(name)))
+        try:
+            return bool(os.stat(self._path(name)))
+        except OSError as error:
+            if error.errno in (errno.EIO, errno.ESTALE):  # NFS in trouble is not an absent file
+                raise
+            return False
 
     @_failing_as_os_error()
     def read(self, name: str) -> bytes:
@@ -180,8 +188,15 @@ class Folder:
         return {
             name: entry
             for name, entry in entries.items()
-            if entry["type"] == kind and not name.startswith(".")
+            if self._kind(entry) == kind and not name.startswith(".")
         }
+
+    def _kind(self, entry: dict[str, Any]) -> str:
+        if entry["name"].endswith("/"):  # S3's consoles mark a folder by an empty object
+            return "directory" if entry["type"] == "directory" else "marker"
+        if self.is_local and entry.get("islink") and os.path.isfile(entry["name"]):
+            return "file"
+        return entry["type"]
 
 
 def file_version(entry: dict[str, Any]) -> str:

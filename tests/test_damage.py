@@ -3,6 +3,7 @@
 import errno
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from botocore.exceptions import EndpointConnectionError
@@ -98,3 +99,23 @@ def test_a_lost_connection_is_an_os_error_on_any_storage(tmp_path, monkeypatch, 
     method, *arguments = call.split()
     with pytest.raises(OSError, match="Could not connect"):
         getattr(folder, method)(*arguments[:1], *map(str.encode, arguments[1:]))
+
+
+def test_a_listing_has_linked_files_and_no_folder_marker(tmp_path, monkeypatch):
+    (tmp_path / "real").write_text("x")
+    (tmp_path / "link").symlink_to("real")
+    folder = Folder(str(tmp_path))
+    marker = {"name": f"{tmp_path}/", "type": "file", "size": 0}
+    listing = [*folder.fs.ls(folder.path, detail=True), marker]
+    monkeypatch.setattr(folder, "fs", SimpleNamespace(ls=lambda *_, **__: listing))
+    assert sorted(folder.files()) == ["link", "real"]
+
+
+def test_a_stale_network_disk_is_not_taken_for_an_absent_file(tmp_path, monkeypatch):
+    def stale(path):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    folder = Folder(str(tmp_path))
+    with monkeypatch.context() as patched, pytest.raises(OSError, match="Stale"):
+        patched.setattr("os.stat", stale)
+        folder.exists("a")
