@@ -211,8 +211,7 @@ def test_a_replica_that_breaks_ends_its_shard_with_its_exit_code(project, server
     monkeypatch.setattr("lighteval_batch.stages.model_plan.MIN_UNIT_COST", 20)
     project.model_args.update(dp_size=2, concurrency=1)
     project.write_rows(200)
-    server.reply = lambda body: (
-        time.sleep(0.1) or ((404, {}, {}) if len(server.requests) == 3 else chat("x"))
-    )
+    replies = iter([chat("x"), chat("x"), (404, {}, {})])
+    server.reply = lambda body: time.sleep(0.1) or next(replies, chat("x"))
     project.run(command="plan")
     assert project.run(command="work").code == 2 and len(server.requests) < 100

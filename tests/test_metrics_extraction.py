@@ -91,3 +91,19 @@ def test_a_sentence_with_one_number_stands_for_that_number():
     metric.computation.check_doc(doc)
     scores = [metric.compute_sample(doc, ModelResponse(text=[text])) for text in ("So 5.", "6")]
     assert [score["extractive_match"] for score in scores] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("gold", "text"),
+    [
+        ("B", 'The answer is B. This answer follows from "A Theory of Justice".'),
+        ("C", r"Answer: Since \(A\) is singular, C"),
+        ("B", "The correct answer is B. The answer [A] is wrong"),
+        ("7", "#### 1. Problem: Tom has some.\nThe answer is 7."),
+        ("7", "#### **1.**\nHow many? 3\n#### **2.**\nThe answer is 7"),
+        ("7", "A first answer: 5\n\nProblem: that forgets the tax. The final answer is 7."),
+    ],
+)
+def test_titles_variables_and_step_headings_are_no_answers(gold, text):
+    scores = Metrics.expr_gold_metric.compute_sample(Doc("", [gold], 0), ModelResponse(text=[text]))
+    assert scores == {"extractive_match": 1}

@@ -8,7 +8,7 @@ from lighteval_batch.errors import InputError
 _SECRET_KEY = re.compile(
     r"(?i:(.*(hf|hub|api|auth|access|bearer|sas|session)[_-])?token|(.*-)?authorization"
     r"|.*(api[_-]?key|password|client[_-]?secret|(secret|secret_access|account|storage)_key))"
-    r"|[A-Z_]+_(?<!OS_)(?<!PAD_)(TOKEN|SECRET)"  # a variable, but not EOS_TOKEN
+    r"|[A-Z_]+_(?<!OS_)(?<!PAD_)(?<!IMPLICIT_)(TOKEN|SECRET)"  # a variable, but not EOS_TOKEN
 )
 # A password, a token in place of an HTTP user, or a signature.
 _SECRET_URL = re.compile(

@@ -8,13 +8,15 @@ from itertools import product
 from string import ascii_uppercase
 from typing import Any
 
-_FINAL = r"#### *\**-?\$?-?\d[\d,.]*"
+_FINAL = r"#### *+(?!\*\*\d+\.\*\*)\**-?\$?-?\d[\d,.]*"
 _QUESTION = r"[#* ]{0,6}(?:(?:Q|Question|Problem)(?: \d+)?\**:|\[Question\])"
 _CONCLUDED = r"(?i:answer)\**(?: is:?|:)[ *$(]{1,6}(?:-?\d[\d,.]*|[A-Z])|\\boxed\{[^\n]{1,200}\}"
+_OBJECTION = r"[#* ]*Problem\**:(?![^?]*(?:\?|Solution:|Answer:))"
 # A finished answer, after which the model has made up a question of its own.
 _RUN_ON = re.compile(
-    rf"{_FINAL}\**(?:%| [a-z]+)?(?= *\r?\n[^?#]*\?[^#]*{_FINAL}|\s++{_QUESTION})"
-    rf"|(?:{_CONCLUDED})[*$).]*+(?= *\r?\n\s*+{_QUESTION})"
+    rf"{_FINAL}\**(?:%| [a-z]+)?"
+    rf"(?= *\r?\n[^?#]*\?[^#]*{_FINAL}|(?: *\r?\n\s*+|(?<![.*]) ++){_QUESTION})"
+    rf"|(?:{_CONCLUDED})[*$).]*+(?= *\r?\n\s*+(?!{_OBJECTION}){_QUESTION})"
 )
 # A number that math-verify overlooks: in Markdown, after a typeset minus, or as -$6 or \$6.
 _DRESSED_NUMBER = re.compile(
@@ -150,7 +152,9 @@ def _places(labels: tuple[str, ...]) -> list[re.Pattern[str]]:
     label = rf"(?!I(?:'| (?!is |because |and )[a-z])){label}"  # not the pronoun
     end = r"(?:[.,:;! ]|\s:|$)"
     alone = rf"(?:\*\*)?(?:\((?=\w+\))|(?!\w+\))){label}\)?(?:\*\*)?{end}"
-    opening = r"""(?:[$(*\[_`"]|\\\(|\\(?:boxed|text|textbf|mathbf|mathrm)\{)*"""
+    # Elsewhere than at a clause's end, a quoted or typeset capital is a title or a variable.
+    last = r"""(?:[\[`"]|\\\()(?=\W*(?:\\\w+\{)?\w[^\w\s]* *(?:[.,;!\r\n]|$))"""
+    opening = rf"(?:[$(*_]|{last}|\\(?:boxed|text|textbf|mathbf|mathrm)\{{)*"
     decorated = rf"""{opening}{label}(?=[\s$)*}}\]`".,:;!?\u3002]|\\\)|_+(?![\w{{])|$)"""
     sources = [
         rf"(?i:final answer is):?\s*\(?{label}\)?\.?\s?I hope",

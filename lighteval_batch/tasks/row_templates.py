@@ -75,7 +75,7 @@ def _strict(convert: Callable[..., Any]) -> Callable[..., Any]:
 
 def _expects_gaps(tree: nodes.Template) -> bool:
     """Whether the template may have its own way with an empty cell."""
-    if any(tree.find_all((nodes.If, nodes.CondExpr, nodes.Or, nodes.Test))):
+    if any(tree.find_all((nodes.If, nodes.CondExpr, nodes.Or, nodes.Test, nodes.Compare))):
         return True
     return any(
         f.name in ("default", "d", "select", "reject")

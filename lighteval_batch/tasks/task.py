@@ -168,7 +168,7 @@ def _read_docs(
 ) -> list[Doc]:
     docs = []
     for split in splits[:1] if isinstance(source, DataFile) else splits:
-        rows = source.rows(config.hf_subset, split)
+        rows = source.rows(config.hf_subset, split, as_typed=config.cells_as_typed)
         with _seeded():
             for index, row in enumerate(rows):
                 row["__index"], row["__few_shots"] = index, shots

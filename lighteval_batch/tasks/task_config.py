@@ -29,6 +29,7 @@ class LightevalTaskConfig:
     stop_sequence: Sequence[str] | None = None  # not applied under a chat template
     num_samples: int | Sequence[int] | None = None
     sampling: TaskSampling = field(default_factory=TaskSampling)
+    cells_as_typed: bool = False  # in a folder, and not with the types that `datasets` guesses
     version: int = 0
     source: str = ""  # the benchmark's authors and year
     licence: str = ""  # of its data

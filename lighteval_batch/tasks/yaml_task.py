@@ -118,6 +118,7 @@ def _to_config(
         generation_size=DEFAULT_MAX_NEW_TOKENS,
         metrics=metrics,
         sampling=task,
+        cells_as_typed=True,
         version=task.version,
     )
 
