@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
 from typing import Any
 
 from lighteval_batch.backends.loaded import TransformersModel
@@ -49,7 +48,7 @@ class Pipeline:
 
     def evaluate(self) -> None:
         """Results and details are saved at once, so that a later error cannot lose them."""
-        with self._model_arguments() as model_args:
+        with self._loaded.offered() if self._loaded else contextlib.nullcontext({}) as model_args:
             outcome = driver.run(self._manifest(model_args), tracker=self.evaluation_tracker)
         for error in outcome.errors:
             raise error
@@ -69,11 +68,6 @@ class Pipeline:
 
     def is_main_process(self) -> bool:
         return True
-
-    @contextlib.contextmanager
-    def _model_arguments(self) -> Iterator[dict[str, Any]]:
-        with self._loaded.offered() if self._loaded else contextlib.nullcontext({}) as model_args:
-            yield model_args
 
     def _manifest(self, model_args: dict[str, Any]) -> Manifest:
         config = self.model_config

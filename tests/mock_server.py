@@ -14,6 +14,20 @@ def completion(text, finish="stop", **more):
     return {"choices": [{"text": text, "finish_reason": finish} | more]}
 
 
+def serving(project, max_retries):
+    """For a fixture: the project runs its generative task on a new server."""
+    with MockServer() as server:
+        model_args = {
+            "model_name": "org/served",
+            "base_url": server.url,
+            "max_retries": max_retries,
+        }
+        project.manifest |= {"models": [{"backend": "endpoint", "model_args": model_args}]}
+        project.manifest["tasks"] = ["say"]
+        yield server
+        server.shutdown()
+
+
 class MockServer(ThreadingHTTPServer):
     """`reply` maps a request's body to a body, or to (status, body, headers)."""
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.mock_server import MockServer, chat, completion
+from tests.mock_server import chat, completion, serving
 
 KEY = "sk-Very9Secret"
 SOON = {"Retry-After": "0.01"}
@@ -13,12 +13,7 @@ SOON = {"Retry-After": "0.01"}
 
 @pytest.fixture
 def server(project):
-    with MockServer() as server:
-        model_args = {"model_name": "org/served", "base_url": server.url, "max_retries": 2}
-        project.manifest |= {"models": [{"backend": "endpoint", "model_args": model_args}]}
-        project.manifest["tasks"] = ["say"]
-        yield server
-        server.shutdown()
+    yield from serving(project, max_retries=2)
 
 
 def right_answer(body):

@@ -6,7 +6,7 @@ import shutil
 import pyarrow.parquet as pq
 import pytest
 
-from tests.mock_server import MockServer, chat
+from tests.mock_server import chat, serving
 
 HUB_TOKEN = "hf_" + "aB3" * 11 + "c"
 SECRETS = {"HF_TOKEN": HUB_TOKEN, "AWS_SECRET_ACCESS_KEY": "Hunter2aws", "MY_KEY": "Hunter2api"}
@@ -22,12 +22,7 @@ def mark(project, monkeypatch):
 
 @pytest.fixture
 def server(project):
-    with MockServer() as server:
-        model_args = {"model_name": "org/served", "base_url": server.url, "max_retries": 0}
-        project.manifest |= {"models": [{"backend": "endpoint", "model_args": model_args}]}
-        project.manifest["tasks"] = ["say"]
-        yield server
-        server.shutdown()
+    yield from serving(project, max_retries=0)
 
 
 def with_own_code(project, tiny_model, folder):

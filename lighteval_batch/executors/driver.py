@@ -78,7 +78,7 @@ def merge_each(
                 )
         except EvaluationError as error:
             outcome.errors.append(error)
-        except Exception as error:  # each kind of storage has its own classes
+        except Exception as error:
             logger.debug("The merge of %s failed.", attempt.model.name, exc_info=True)
             outcome.errors.append(EvaluationError(f"{attempt.model.name}: {describe(error)}"))
     return outcome
