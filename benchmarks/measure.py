@@ -1,0 +1,47 @@
+"""The wall time and peak memory of a whole command."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from benchmarks.peers import offline_environment
+
+OURS = str(Path(sys.executable).with_name("lighteval-batch"))
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    peak_bytes: int
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.peak_bytes / 1e9:.2f} GB"
+
+
+def _resident_bytes(root: psutil.Process) -> int:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return sum(p.memory_info().rss for p in [root, *root.children(recursive=True)])
+    return 0
+
+
+def measure(command: list[str], folder: Path, exit_code: int = 0) -> Measurement:
+    log = folder / "command.log"
+    start, peak = time.perf_counter(), 0
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            command, cwd=folder, env=offline_environment(), stdout=output, stderr=output
+        )
+        root = psutil.Process(process.pid)
+        while process.poll() is None:
+            peak = max(peak, _resident_bytes(root))
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0.2)
+    if process.returncode != exit_code:
+        print(log.read_text()[-4000:], file=sys.stderr)
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Measurement(time.perf_counter() - start, peak)
