@@ -80,6 +80,11 @@ class WorkerStatus(Record):
     answered: int = 0
     failed_requests: int = 0
     errors: list[str] = []
+    device: str = ""
+    load_seconds: float = 0
+    busy_seconds: float = 0  # answering, less the waits for storage
+    prompt_tokens: int = 0  # less what each request shares with the one before
+    generated_tokens: int = 0
 
     @property
     def rate(self) -> float:

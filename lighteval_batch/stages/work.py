@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,6 +15,7 @@ from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.requests import Answer, Failure, Request
 from lighteval_batch.stages.attempt import Attempt
 from lighteval_batch.stages.claims import Claims
+from lighteval_batch.stages.meter import Meter
 from lighteval_batch.stages.outages import through_outage
 from lighteval_batch.stages.records import WorkerStatus
 from lighteval_batch.stages.saver import Saver
@@ -44,6 +46,7 @@ class _Worker:
         hands = deal_units(units, attempt.record.pending_units, shards * replicas)
         self._schedule = Schedule(units, hands, shard * replicas + replica, claims)
         self._status = WorkerStatus(shard=shard, replica=replica)
+        self._meter = Meter(self._status)
         self._saver = Saver(attempt, claims, self._status)
         self._backend: Backend | None = None
         self._caches: dict[str, TaskCache] = {}
@@ -74,23 +77,33 @@ class _Worker:
     def _answer_all(self) -> None:
         with contextlib.closing(UnitReader(self._attempt.run)) as reader:
             while True:
-                requests = self._missing_requests(reader)
+                requests = self._metered(self._missing_requests(reader))
                 # The engine is loaded only once a request is known to need it.
                 if first := next(requests, None):
                     backend = self._backend or self._load_backend()
-                    backend.answer(chain([first], requests), self._deliver)
+                    with self._meter.engine(is_busy=True):
+                        backend.answer(chain([first], requests), self._deliver)
                 through_outage(self._saver.save)()
                 if not self._schedule.wait_for_work(self._saver.interval / 8):
                     return
 
     def _load_backend(self) -> Backend:
-        files = self._planned_files()
+        start, files = time.monotonic(), self._planned_files()
         self._backend = backend = load_backend(self._attempt.model.model_args, files)
         self._planned_files()  # again: a trainer may have written to them during the load
         self._saver.origin = replace(
             self._saver.origin, engine=backend.engine, device=backend.device
         )
+        self._status.device, self._status.load_seconds = backend.device, time.monotonic() - start
         return backend
+
+    def _metered(self, requests: Iterator[Request]) -> Iterator[Request]:
+        while True:
+            with self._meter.engine(is_busy=False):
+                if not (request := next(requests, None)):
+                    return
+            self._meter.asked(request)
+            yield request
 
     def _planned_files(self) -> ModelFiles:
         files = ModelFiles(self._attempt.model.model_args, self._attempt.cache_dir)
@@ -118,6 +131,7 @@ class _Worker:
                 yield item.request
 
     def _deliver(self, request: Request, outcome: Answer | Failure) -> None:
+        self._meter.delivered(outcome)
         unit, item = self._in_flight.pop(request)
         task = self._attempt.plan.units[unit].task
         if isinstance(outcome, Answer):

@@ -1,0 +1,43 @@
+"""Counts a worker's seconds and tokens into its status, from which costs can be estimated."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from lighteval_batch.requests import Answer, Failure, Request, shared_length
+from lighteval_batch.stages.records import WorkerStatus
+
+
+class Meter:
+    def __init__(self, status: WorkerStatus) -> None:
+        self._status = status
+        self._previous = np.empty(0, np.int32)
+        self._busy_since: float | None = None
+
+    @contextlib.contextmanager
+    def engine(self, *, is_busy: bool) -> Iterator[None]:
+        """These nest: a wait for storage interrupts the engine's work."""
+        was_busy = self._busy_since is not None
+        self._count(is_busy)
+        try:
+            yield
+        finally:
+            self._count(was_busy)
+
+    def asked(self, request: Request) -> None:
+        shared = shared_length(self._previous, request.context)
+        self._status.prompt_tokens += request.prompt_tokens - shared
+        self._previous = request.context
+
+    def delivered(self, outcome: Answer | Failure) -> None:
+        if isinstance(outcome, Answer):
+            self._status.generated_tokens += len(outcome.tokens)
+        self._count(is_busy=True)  # so that the status of a killed worker is true too
+
+    def _count(self, is_busy: bool) -> None:
+        now = time.monotonic()
+        if self._busy_since is not None:
+            self._status.busy_seconds += now - self._busy_since
+        self._busy_since = now if is_busy else None
