@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from lighteval_batch.backends.tokenizing import BatchTokenizer
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.requests import Request, Tokens
@@ -31,6 +32,7 @@ def split_at_whitespace(prompt: str, choices: list[str]) -> tuple[str, list[str]
 class PromptEncoder:
     def __init__(self, tokenizer: Any, window: int, config: ModelConfig) -> None:
         self._tokenizer, self._window, self._config = tokenizer, window, config
+        self._encode = BatchTokenizer(tokenizer).encode
         self._bos, self._eos = tokenizer.bos_token_id, tokenizer.eos_token_id
         has_template = tokenizer.chat_template is not None
         if config.override_chat_template and not has_template:
@@ -121,9 +123,3 @@ class PromptEncoder:
         if token is None:
             raise InputError("The tokenizer has no start or end token to put before a text.")
         return np.array([token], np.int32)
-
-    def _encode(self, texts: Sequence[str], *, special: bool) -> list[Tokens]:
-        encoded = self._tokenizer(
-            list(texts), add_special_tokens=special, return_attention_mask=False, verbose=False
-        )
-        return [np.array(ids, np.int32) for ids in encoded["input_ids"]]
