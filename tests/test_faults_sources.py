@@ -30,7 +30,7 @@ def test_a_listed_file_that_is_absent_is_an_error(tmp_path):
 def test_hidden_files_are_no_data(tmp_path, monkeypatch):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / ".cache")
     found = repository(tmp_path, ["*/a.parquet"], ["data/a.parquet", ".old/a.parquet"])
-    assert found.rows(None, "test") == [{"name": "data/a.parquet"}]
+    assert list(found.rows(None, "test")) == [{"name": "data/a.parquet"}]
 
 
 def test_a_hub_that_is_down_is_no_bad_input(monkeypatch):

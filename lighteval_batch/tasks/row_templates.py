@@ -1,11 +1,11 @@
 """Jinja templates over a row, run in Jinja's sandbox."""
 
-import contextlib
 import json
 import math
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import jinja2
@@ -92,16 +92,20 @@ _JINJA = BoundedEnvironment(
 )
 
 
+@lru_cache(maxsize=256)  # the tasks of a family share most of their templates
+def _compiled(source: str) -> tuple[set[str], bool, jinja2.Template, Any]:
+    tree = _JINJA.parse(source)
+    names, expects_gaps = {node.name for node in tree.find_all(nodes.Name)}, _expects_gaps(tree)
+    template, only = _JINJA.from_string(tree), _ONE_EXPRESSION.fullmatch(source)
+    expression = only and _JINJA.compile_expression(only[1].strip("-"), False)
+    return names, expects_gaps, template, expression
+
+
 class RowTemplate:
     def __init__(self, source: str, *, may_be_literal: bool = False) -> None:
         self._source, self._may_be_literal = source, may_be_literal
         try:
-            self._template = _JINJA.from_string(source)
-            tree = _JINJA.parse(source)
-            self._names = {node.name for node in tree.find_all(nodes.Name)}
-            self._expects_gaps = _expects_gaps(tree)
-            only = _ONE_EXPRESSION.fullmatch(source)
-            self._expression = only and _JINJA.compile_expression(only[1].strip("-"), False)
+            self._names, self._expects_gaps, self._template, self._expression = _compiled(source)
         except jinja2.TemplateSyntaxError as error:
             raise InputError(f"The template {source!r} is not valid Jinja: {error}") from error
         except (RecursionError, SyntaxError) as error:
@@ -125,8 +129,10 @@ class RowTemplate:
     def _cells(self, row: Row) -> Row:
         cells = {}
         for name in self._names:
-            with contextlib.suppress(KeyError):  # an error only if used: it may be tested for
+            try:
                 cells[name] = column(row, name)
+            except KeyError:  # an error only if used: it may be tested for
+                continue
         return cells
 
     def _evaluate(self, function: Any, row: Row) -> Any:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ class DataFile:
     def __init__(self, url: str) -> None:
         self._url = url
 
-    def rows(self, subset: str | None, split: str, *, as_typed: bool = False) -> list[Row]:
+    def rows(self, subset: str | None, split: str, *, as_typed: bool = False) -> Iterable[Row]:
         return read_rows(self._url)
 
 
@@ -44,13 +45,13 @@ class Repository:
         self.is_own = Path(name).is_absolute()  # not the Hub's, nor a mirror of it
         self.commit = snapshot.commit if snapshot else None
 
-    def rows(self, subset: str | None, split: str, *, as_typed: bool = False) -> list[Row]:
+    def rows(self, subset: str | None, split: str, *, as_typed: bool = False) -> Iterable[Row]:
         files = self._listed_files(subset, split)
         if not files or not all(file.suffix == ".parquet" for file in files):
             files = self._own_text_files(subset, split) if as_typed else []
         if not files:
             return self._load_with_datasets(subset, split)
-        return [row for file in files for row in read_rows(str(file))]
+        return (row for file in files for row in read_rows(str(file)))
 
     @cached_property
     def _configs(self) -> dict[str, dict[str, Any]]:

@@ -6,7 +6,7 @@ The budget is counted in characters and not in seconds, so every machine refuses
 import functools
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any
 
 from jinja2 import nodes
@@ -129,6 +129,10 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
         del self.globals["lipsum"]
         self.filters = {name: _paying_filter(name, f) for name, f in self.filters.items()}
         self.filters |= filters | {"_pay": budget.pay, "_turns": budget.turns}
+
+    def make_globals(self, d: MutableMapping[str, Any] | None) -> dict[str, Any]:
+        """Jinja copies them for each row, and its own ChainMap is slow to copy."""
+        return {**self.globals, **(d or {})}
 
     def _generate(self, source: nodes.Template, *args: Any, **kwargs: Any) -> str:
         budget.left = MAX_CHARACTERS
