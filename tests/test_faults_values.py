@@ -10,6 +10,7 @@ import pytest
 from lighteval_batch import Doc, InputError, Metrics, ModelResponse
 from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.tracking.details_table import DetailsTable
+from lighteval_batch.tracking.spool import Spool
 from lighteval_batch.tracking.strict_json import strict_json
 from tests.fuzz import parsers
 
@@ -65,9 +66,9 @@ def test_only_an_invented_question_ends_the_answer(text, answer):
 
 @pytest.mark.parametrize("value", ["\ud83d", {"\ud83d": ["\ud83d"]}])
 def test_half_a_surrogate_pair_from_a_metric_is_saved_escaped(value):
-    details, file = DetailsTable(), io.BytesIO()
+    details, file = DetailsTable(Spool()), io.BytesIO()
     details.add(Doc("", specific={"read": value}), ModelResponse(), {"score": value})
-    pq.write_table(details.table(["doc", "response", "metric"]), file)
+    details.write(file, ["doc", "response", "metric"])
     [row] = pq.ParquetFile(file).read().to_pylist()
     assert r"\ud83d" in row["doc"]["specific"] and r"\ud83d" in row["metric"]["score"]
 

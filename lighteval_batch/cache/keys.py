@@ -21,8 +21,9 @@ def request_key(request: Request) -> str:
     for piece in pieces:
         digest.update(_as_bytes(piece))
     if request.decoding:
-        digest.update(_settings(replace(request.decoding, seed=0)))
-        digest.update(repr(request.decoding.seed).encode())
+        seed = request.decoding.seed
+        digest.update(_settings(replace(request.decoding, seed=0) if seed else request.decoding))
+        digest.update(repr(seed).encode())
     return digest.hexdigest()
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
@@ -74,23 +75,28 @@ def _split(content: bytes) -> tuple[memoryview, memoryview]:
     return memoryview(content)[:start], memoryview(content)[start:]
 
 
-def _check_seal(content: bytes) -> None:
-    """A part that another program or an earlier release wrote has none."""
+def _check_seal(content: bytes) -> bool:
+    """Whether it has one: a part that another program or an earlier release wrote has none."""
     pages, footer = _split(content)
     seal_at = -len(_SEAL) - _DIGEST_BYTES
-    if pages[seal_at:-_DIGEST_BYTES] == _SEAL:
-        digest = xxhash.xxh3_64(pages[:seal_at])
-        digest.update(footer)
-        if digest.digest() != pages[-_DIGEST_BYTES:]:
-            raise CorruptPartError("its checksum does not match")
+    if pages[seal_at:-_DIGEST_BYTES] != _SEAL:
+        return False
+    digest = xxhash.xxh3_64(pages[:seal_at])
+    digest.update(footer)
+    if digest.digest() != pages[-_DIGEST_BYTES:]:
+        raise CorruptPartError("its checksum does not match")
+    return True
 
 
-def decode(content: bytes, url: str) -> pa.Table:
-    _check_seal(content)
+def decode(content: bytes, url: str, *, only_keys: bool = False) -> pa.Table:
+    # Without a seal, only reading every column shows that a key has its answer.
+    is_sealed = _check_seal(content)
+    schema = pa.schema([SCHEMA.field("key")]) if only_keys and is_sealed else SCHEMA
     try:
         file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
         check_format(int(file.schema_arrow.metadata[b"format_version"]), url)
-        return file.read(SCHEMA.names).cast(SCHEMA)
+        table = file.read(schema.names, use_threads=False)
+        return table if table.schema.equals(schema) else table.cast(schema)
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
         raise CorruptPartError(str(error)) from error
 
@@ -101,8 +107,6 @@ def earliest(tables: Iterable[pa.Table]) -> pa.Table:
     if len(tables) == 1:
         return tables[0]
     table = pa.concat_tables(tables or [SCHEMA.empty_table()])
-    table = table.sort_by([("stored_at_ns", "ascending"), ("writer", "ascending")])
-    first_rows: dict[str, int] = {}
-    for row, key in enumerate(table["key"].to_pylist()):
-        first_rows.setdefault(key, row)
-    return table.take(pa.array(first_rows.values(), pa.int64()))
+    order = pc.sort_indices(table, [("stored_at_ns", "ascending"), ("writer", "ascending")])
+    keys = table["key"].take(order)
+    return table.take(order.take(pc.index_in(keys.unique(), keys)))

@@ -41,13 +41,14 @@ class TaskCache:
 
     def keys(self) -> set[str]:
         """The keys that are stored now. Each call reads only the parts that are new to it."""
-        for _, table in self._read_unseen(self._seen):
+        for _, table in self._read_unseen(self._seen, only_keys=True):
             self._keys.update(table["key"].to_pylist())
         return self._keys
 
     def read(self) -> Stored:
         tables = dict(self._read_unseen(set()))
-        return Stored(parts.earliest(tables.values()), list(tables))
+        # In one piece, or Arrow would join the pieces for each look-up of rows.
+        return Stored(parts.earliest(tables.values()).combine_chunks(), list(tables))
 
     def add(self, table: pa.Table) -> str:
         name = f"{uuid.uuid4().hex}.parquet"
@@ -85,13 +86,15 @@ class TaskCache:
         self._parts.delete_all(stored.part_names)
         return name
 
-    def _read_unseen(self, seen: set[str]) -> Iterator[tuple[str, pa.Table]]:
+    def _read_unseen(
+        self, seen: set[str], *, only_keys: bool = False
+    ) -> Iterator[tuple[str, pa.Table]]:
         """A part that vanishes was compacted into a newer one, which another listing shows."""
         for listing in range(MAX_LISTINGS):
             vanished = False
             for name in self._parts.files().keys() - seen:
                 try:
-                    table = self._read_part(name)
+                    table = self._read_part(name, only_keys=only_keys)
                 except FileNotFoundError:
                     vanished = True
                     continue
@@ -103,11 +106,11 @@ class TaskCache:
                 return
         raise EvaluationError(f"{self._parts.url} keeps listing files that cannot be read.")
 
-    def _read_part(self, name: str) -> pa.Table | None:
+    def _read_part(self, name: str, *, only_keys: bool = False) -> pa.Table | None:
         url = self._parts.url_of(name)
         content = self._parts.read(name)
         try:
-            return parts.decode(content, url)
+            return parts.decode(content, url, only_keys=only_keys)
         except parts.CorruptPartError as error:
             logger.warning("%s is damaged (%s). Its answers count as missing.", url, error)
             return None

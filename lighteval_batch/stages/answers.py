@@ -1,20 +1,25 @@
 """All of an attempt's answers, read from the cache and checked against its plan."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lighteval_batch.cache.parts import to_answers
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.errors import IncompleteError, some
 from lighteval_batch.stages.attempt import Attempt, units_by_task
 from lighteval_batch.stages.claims import close_claims
-from lighteval_batch.stages.responses import samples_of
+from lighteval_batch.stages.responses import Answered, samples_of
 from lighteval_batch.stages.schedule import deal_units
 from lighteval_batch.stages.scoring import Sample
 from lighteval_batch.stages.units import UnitReader, finish_importing_arrow
 from lighteval_batch.tasks.task import Task
 
 logger = logging.getLogger(__name__)
+
+ANSWERS_AT_ONCE = 2048
 
 
 class Answers:
@@ -24,25 +29,38 @@ class Answers:
         self._caches = {name: TaskCache(attempt.model_cache, name) for name in attempt.plan.tasks}
         self._stored = {name: cache.read() for name, cache in self._caches.items()}
         self._reader = UnitReader(attempt.run)
+        self._rows = {name: self._rows_of(name) for name in self._units}
         self._check_complete()
         # Of the tasks whose samples were read.
         self.counts: dict[str, dict[str, int]] = {}
         self.engines: set[tuple[str, str]] = set()
 
     def samples(self, task: Task) -> Iterator[Sample]:
-        attempt, stored = self._attempt, self._stored[task.name].table
-        planned = self._reader.requests(self._units[task.name])
-        planned.sort(key=lambda item: (item.sample, item.order))
-        rows = {key: row for row, key in enumerate(stored["key"].to_pylist())}
-        table = stored.take([rows[item.key] for item in planned])
-        origins = table["engine"].to_pylist(), table["device"].to_pylist()
-        self.engines.update(zip(*origins, strict=True))
-        config, cached = attempt.model.model_args, attempt.record.cached_requests.get(task.name, 0)
-        self.counts[task.name] = counts = {"requests": len(planned), "cached_requests": cached}
+        """Made as they are asked for. The task's counts are whole after the last."""
+        attempt = self._attempt
+        config, generation = attempt.model.model_args, attempt.plan.tasks[task.name].generation
+        cached = attempt.record.cached_requests.get(task.name, 0)
+        self.counts[task.name] = {"requests": 0, "cached_requests": cached}
         if config.has_tokenizer:
-            counts["prompt_tokens"] = sum(item.request.prompt_tokens for item in planned)
-        answered = list(zip(planned, to_answers(table), strict=True))
-        return samples_of(task, answered, config, attempt.plan.tasks[task.name].generation)
+            self.counts[task.name]["prompt_tokens"] = 0
+        blocks = self._reader.blocks(self._units[task.name])
+        answered = (pair for units in blocks for pair in self._answered(task.name, units))
+        return samples_of(task, answered, config, generation)
+
+    def _answered(self, task_name: str, units: Sequence[int]) -> Iterator[Answered]:
+        """In the order of their samples."""
+        planned, counts = self._reader.requests(units), self.counts[task_name]
+        counts["requests"] += len(planned)
+        if "prompt_tokens" in counts:
+            counts["prompt_tokens"] += sum(item.request.prompt_tokens for item in planned)
+        rows = [row for unit in units for row in self._rows[task_name][unit].to_pylist()]
+        pairs = sorted(zip(planned, rows, strict=True), key=lambda p: (p[0].sample, p[0].order))
+        for start in range(0, len(pairs), ANSWERS_AT_ONCE):
+            items, own_rows = zip(*pairs[start : start + ANSWERS_AT_ONCE], strict=True)
+            table = self._stored[task_name].table.take(pa.array(own_rows, pa.int32()))
+            origins = table["engine"].to_pylist(), table["device"].to_pylist()
+            self.engines.update(zip(*origins, strict=True))
+            yield from zip(items, to_answers(table), strict=True)
 
     def tidy(self) -> None:
         """Drop the claims and compact the cache."""
@@ -54,15 +72,20 @@ class Answers:
         except OSError as error:
             logger.warning("The answers are saved, but the cache was not compacted: %s", error)
 
+    def _rows_of(self, task_name: str) -> dict[int, pa.ChunkedArray]:
+        """For each unit, where its answers are among the stored ones, or null."""
+        units, stored = self._units[task_name], self._stored[task_name].table
+        rows = pc.index_in(self._reader.column(units, "key"), stored["key"])
+        return self._reader.split(units, rows)
+
     def _check_complete(self) -> None:
         gaps: list[str] = []
         unfinished: set[int] = set()
-        for name, units in self._units.items():
-            keys = set(self._stored[name].table["key"].to_pylist())
-            if absent := self._reader.missing(units, keys):
+        for name, units in self._rows.items():
+            if absent := {unit: rows.null_count for unit, rows in units.items() if rows.null_count}:
                 unfinished |= absent.keys()
                 total = sum(self._attempt.plan.units[unit].requests for unit in units)
-                gaps.append(f"{name} ({sum(map(len, absent.values()))} of {total} requests)")
+                gaps.append(f"{name} ({sum(absent.values())} of {total} requests)")
         if gaps:
             self._reader.close()
             raise _incomplete(self._attempt, gaps, unfinished)

@@ -9,6 +9,7 @@ from typing import Any
 from lighteval_batch.errors import InputError
 from lighteval_batch.stages.answers import Answers
 from lighteval_batch.stages.attempt import Attempt
+from lighteval_batch.stages.garbage import collecting_rarely
 from lighteval_batch.stages.judging import Replies, judged, judges_of
 from lighteval_batch.stages.model_plan import task_digest
 from lighteval_batch.stages.responses import joined
@@ -37,6 +38,7 @@ def stored_results(attempt: Attempt) -> Merged | None:
     return Merged(attempt.model.name, output.url_of(path), json.loads(output.read(path)))
 
 
+@collecting_rarely()
 def merge(
     attempt: Attempt, tasks: list[Task] | None = None, tracker: EvaluationTracker | None = None
 ) -> Merged:

@@ -1,6 +1,7 @@
 """One model's plan. The same inputs give the same run id, and so reuse the stored plan."""
 
 import contextlib
+import shutil
 
 from lighteval_batch.backends.protocol import encoder_for
 from lighteval_batch.cache.keys import short_hash
@@ -16,18 +17,42 @@ from lighteval_batch.tasks.task import Task
 
 # Raise this when the same inputs come to give other requests, so that old plans are not reused.
 PLANNER_VERSION = 1
-UNITS_WANTED = 512
+UNITS_WANTED = 2048
 MIN_UNIT_COST = 2048
 CHARACTERS_PER_TOKEN = 4
+COPY_BYTES = 16_000_000
 
 
-def ensure_plan(runs: Folder, model: PinnedModel, tasks: list[Task]) -> Folder:
-    config = model.entry.model_args
-    digests = [(task.name, task_digest(task, config)) for task in tasks]
-    run = runs / short_hash([PLANNER_VERSION, model.entry.name, model.model_hash, digests])
+def ensure_plan(
+    runs: Folder, model: PinnedModel, tasks: list[Task], earlier: dict[str, Folder] | None = None
+) -> Folder:
+    """`earlier` collects the plans of these tasks, so that a sweep's checkpoints tokenize once."""
+    config, earlier = model.entry.model_args, {} if earlier is None else earlier
+    digests = {task.name: task_digest(task, config) for task in tasks}
+    run = runs / short_hash(
+        [PLANNER_VERSION, model.entry.name, model.model_hash, [*digests.items()]]
+    )
+    encoding = _encoding_hash(model)
     if not (run.exists(PLAN_FILE) and run.exists(REQUESTS_FILE)):
-        _write_plan(run, model, tasks)
+        if encoding in earlier:
+            _copy_plan(earlier[encoding], run)
+        else:
+            _write_plan(run, model, tasks, digests)
+    earlier.setdefault(encoding, run)
     return run
+
+
+def _encoding_hash(model: PinnedModel) -> str:
+    """Covers all of a model but its weights, which no request depends on."""
+    settings = model.entry.model_args.model_dump(mode="json", exclude={"model_name"})
+    files = model.pins.tokenizer_sha, model.files.weights.sha(weights=False)
+    return short_hash([model.entry.backend, settings, files])
+
+
+def _copy_plan(source: Folder, run: Folder) -> None:
+    for name in REQUESTS_FILE, PLAN_FILE:
+        with source.open(name) as original, run.writing(name) as copy:
+            shutil.copyfileobj(original, copy, COPY_BYTES)
 
 
 def task_digest(task: Task, config: ModelConfig) -> str:
@@ -39,7 +64,9 @@ def task_digest(task: Task, config: ModelConfig) -> str:
     return short_hash([task.prompts_digest, settings])
 
 
-def _write_plan(run: Folder, model: PinnedModel, tasks: list[Task]) -> None:
+def _write_plan(
+    run: Folder, model: PinnedModel, tasks: list[Task], digests: dict[str, str]
+) -> None:
     config = model.entry.model_args
     encoder = encoder_for(config, model.files)
     builders = {task.name: TaskRequests(task, encoder, config) for task in tasks}
@@ -47,13 +74,13 @@ def _write_plan(run: Folder, model: PinnedModel, tasks: list[Task]) -> None:
     unit_cost = max(total_cost // UNITS_WANTED, MIN_UNIT_COST)
     with run.writing(REQUESTS_FILE) as file, contextlib.closing(UnitWriter(file)) as writer:
         for name, builder in builders.items():
-            for requests, cost in cut_into_units(builder.build(), unit_cost):
-                writer.add(name, requests, cost)
+            for block in builder.blocks():
+                for requests, cost in cut_into_units(block, unit_cost):
+                    writer.add(name, requests, cost)
+                block.clear()  # before the next is built
     planned = {
-        task.name: PlannedTask(
-            digest=task_digest(task, config), generation=builders[task.name].generation
-        )
-        for task in tasks
+        name: PlannedTask(digest=digests[name], generation=builder.generation)
+        for name, builder in builders.items()
     }
     Plan(tasks=planned, units=writer.units).write(run, PLAN_FILE)
 

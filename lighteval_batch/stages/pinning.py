@@ -4,6 +4,7 @@ import glob
 import logging
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import fsspec
 
@@ -28,12 +29,12 @@ class PinnedModel:
     pins: Pins
     cache_dir: str
 
-    @property
+    @cached_property
     def model_hash(self) -> str:
         identity = self.entry.backend, self.pins.weights_sha, self.pins.tokenizer_sha
         return short_hash([*identity, self.entry.model_args.answer_settings()])
 
-    @property
+    @cached_property
     def cache(self) -> Folder:
         return model_cache(self.cache_dir, self.entry.name, self.model_hash)
 

@@ -24,18 +24,21 @@ from lighteval_batch.stages.attempt import (
     runs_folder,
     units_by_task,
 )
+from lighteval_batch.stages.garbage import collecting_rarely
 from lighteval_batch.stages.model_plan import ensure_plan
 from lighteval_batch.stages.pinning import PinnedModel, expand_glob, pin_model
 from lighteval_batch.stages.placement import check_placement
 from lighteval_batch.stages.records import AttemptRecord
 from lighteval_batch.stages.units import UnitReader, finish_importing_arrow
+from lighteval_batch.storage import Folder
 from lighteval_batch.tasks.task import Task, load_tasks
 
 logger = logging.getLogger(__name__)
 
 
-def plan(manifest: Manifest) -> Planned:
-    planned = _open_attempts(manifest)
+def plan(manifest: Manifest, *, may_work: bool = True) -> Planned:
+    """`may_work`: this process may go on to load a model."""
+    planned = _open_attempts(manifest, may_work=may_work)
     pointer_to(planned, manifest).write(runs_folder(manifest), pointer_name(manifest))
     return planned
 
@@ -44,7 +47,7 @@ def plan_once(manifest: Manifest, launch: str) -> Planned:
     """Any number of processes of one launch may call this. All get the first one's attempts."""
     runs, tasks = runs_folder(manifest), None
     if not runs.exists(name := pointer_name(manifest, launch)):
-        own = _open_attempts(manifest)
+        own = _open_attempts(manifest, may_work=True)
         pointer, tasks = pointer_to(own, manifest), own.tasks
         if runs.create(name, pointer.model_dump_json().encode()):
             pointer.write(runs, pointer_name(manifest))
@@ -61,7 +64,8 @@ def plan_once(manifest: Manifest, launch: str) -> Planned:
     return replace(planned, tasks=tasks)
 
 
-def _open_attempts(manifest: Manifest) -> Planned:
+@collecting_rarely()
+def _open_attempts(manifest: Manifest, *, may_work: bool) -> Planned:
     check_placement(manifest)
     start = datetime.now(UTC)
     finish_importing_arrow()
@@ -71,13 +75,15 @@ def _open_attempts(manifest: Manifest) -> Planned:
         manifest = manifest.model_copy(update={"judge": _pinned_judge(manifest.judge, manifest)})
     planned = Planned([], tasks=tasks)
     models = list(_pinned_models(manifest, planned.skipped))
-    # Importing torch pays only if work is certain, since this process may then go on to do it.
-    is_cold = any(TaskCache(m.cache, task.name).is_empty() for m, _ in models for task in tasks)
+    # Importing torch pays only if this process is certain to need it.
+    caches = (TaskCache(model.cache, task.name) for model, _ in models for task in tasks)
+    will_work = may_work and any(cache.is_empty() for cache in caches)
     may_need_torch = any(model.entry.model_args.trust_remote_code for model, _ in models)
-    with contextlib.nullcontext() if is_cold or may_need_torch else torch_hidden():
+    plans: dict[str, Folder] = {}
+    with contextlib.nullcontext() if will_work or may_need_torch else torch_hidden():
         for index, (model, from_glob) in enumerate(models):
             with _skipping(model.entry.name, planned.skipped if from_glob else None):
-                run = ensure_plan(runs_folder(manifest), model, tasks)
+                run = ensure_plan(runs_folder(manifest), model, tasks, plans)
                 # A date for each model, or two of the same name would share a results file.
                 moment = start + timedelta(microseconds=index)
                 attempt = Attempt(run, moment.strftime("%Y-%m-%dT%H-%M-%S.%f"))

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -25,21 +25,31 @@ Answered = tuple[PlannedRequest, Answer]
 
 
 def samples_of(
-    task: Task, answered: list[Answered], config: ModelConfig, generation: dict[str, Any] | None
+    task: Task, answered: Iterable[Answered], config: ModelConfig, generation: dict[str, Any] | None
 ) -> Iterator[Sample]:
-    groups: defaultdict[tuple[int, str], list[Answered]] = defaultdict(list)
-    for item, answer in answered:
-        groups[item.sample, item.method].append((item, answer))
     settings = {name: generation[key] for name, key in _DOC_SETTINGS.items() if generation}
     methods = task.methods
-    for index, doc in enumerate(task.docs):
-        responses = {m.value: build_response(groups.pop((index, m), []), config) for m in methods}
-        if unconditioned := groups.pop((index, UNCONDITIONED), None):
+    for doc, groups in zip(task.docs, _by_method(answered), strict=False):
+        responses = {m.value: build_response(groups[m], config) for m in methods}
+        if unconditioned := groups[UNCONDITIONED]:
             logprobs = build_response(unconditioned, config).logprobs
             responses[SamplingMethod.LOGPROBS].unconditioned_logprobs = logprobs
         # A copy: metrics write into `specific`, and the next model uses the same docs.
         specific = doc.specific and dict(doc.specific)
         yield Sample(replace(doc, specific=specific, **settings), responses)
+
+
+def _by_method(answered: Iterable[Answered]) -> Iterator[defaultdict[str, list[Answered]]]:
+    """For each sample in turn, without end: an empty text has no request."""
+    index, groups = 0, defaultdict[str, list[Answered]](list)
+    for item, answer in answered:
+        while index < item.sample:
+            yield groups
+            index, groups = index + 1, defaultdict(list)
+        groups[item.method].append((item, answer))
+    while True:
+        yield groups
+        groups = defaultdict(list)
 
 
 def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelResponse:

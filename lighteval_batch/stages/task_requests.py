@@ -19,6 +19,9 @@ from lighteval_batch.tasks.task import Task
 logger = logging.getLogger(__name__)
 
 SAMPLES_AT_ONCE = 512
+# Plan and merge hold one block at a time. Requests of different blocks are not sorted together.
+BLOCK_TOKENS = 16_000_000
+REQUEST_OVERHEAD_TOKENS = 200  # take as much memory as a request's own objects
 UNCONDITIONED = "UNCONDITIONED"  # beside the sampling methods: the choices without their question
 _ONLY_WHEN_SAMPLING = ("top_k", "top_p", "min_p", "seed")
 
@@ -26,30 +29,41 @@ _ONLY_WHEN_SAMPLING = ("top_k", "top_p", "min_p", "seed")
 class TaskRequests:
     def __init__(self, task: Task, encoder: Encoder, config: ModelConfig) -> None:
         self._task, self._encoder, self._config = task, encoder, config
+        self._decodings: dict[tuple[int, bool], Decoding] = {}
+        self._cut = self._short = 0  # samples
         self.generation: dict[str, Any] | None = None
         if SamplingMethod.GENERATIVE in task.methods:
             self.generation = task.generation_settings(
                 config.generation_parameters, chat=encoder.uses_chat
             )
 
-    def build(self) -> list[PlannedRequest]:
+    def blocks(self) -> Iterator[list[PlannedRequest]]:
+        """Each holds all requests of some consecutive samples."""
         methods = [*self._task.methods, *[UNCONDITIONED] * self._task.needs_unconditioned]
-        try:
-            planned = [item for method in methods for item in self._planned(method)]
-        except InputError as error:
-            raise InputError(f"{self._task.name}: {error}") from error
-        self._warn_of_window(planned)
-        return planned
-
-    def _planned(self, method: str) -> Iterator[PlannedRequest]:
+        block: list[PlannedRequest] = []
+        size = 0
         for start in range(0, len(self._task.docs), SAMPLES_AT_ONCE):
-            docs = self._task.docs[start : start + SAMPLES_AT_ONCE]
-            prompts = self._prompts(docs, method)
-            for index, requests in enumerate(self._requests(docs, prompts, method)):
-                for order, request in enumerate(requests):
-                    prompt = None if order else prompts[index]
-                    labels = start + index, docs[index].id, str(method), order, prompt
-                    yield PlannedRequest(request_key(request), *labels, request)
+            if size >= BLOCK_TOKENS:
+                yield block
+                block, size = [], 0
+            try:
+                planned = [item for method in methods for item in self._planned(start, method)]
+            except InputError as error:
+                raise InputError(f"{self._task.name}: {error}") from error
+            self._count_misfits(planned)
+            block += planned
+            size += sum(item.request.prompt_tokens + REQUEST_OVERHEAD_TOKENS for item in planned)
+        self._warn_of_window()
+        yield block
+
+    def _planned(self, start: int, method: str) -> Iterator[PlannedRequest]:
+        docs = self._task.docs[start : start + SAMPLES_AT_ONCE]
+        prompts = self._prompts(docs, method)
+        for index, requests in enumerate(self._requests(docs, prompts, method)):
+            for order, request in enumerate(requests):
+                prompt = None if order else prompts[index]
+                labels = start + index, docs[index].id, str(method), order, prompt
+                yield PlannedRequest(request_key(request), *labels, request)
 
     def _prompts(self, docs: list[Doc], method: str) -> list[str]:
         system_prompt = self._config.system_prompt
@@ -76,31 +90,37 @@ class TaskRequests:
     def _repeats(
         self, request: Request, budget: int, prompt: str, settings: dict[str, Any]
     ) -> list[Request]:
-        settings = settings | {
-            "max_new_tokens": budget,
-            "stop": tuple(sorted(set(settings["stop"]))),
-            "top_k": max(settings.get("top_k", 0), 0),
-            "thinking": opens_thought(prompt, self._config.reasoning_tags),
-        }
-        repeats = range(settings.pop("num_samples"))
-        if not settings["temperature"]:
-            greedy = {k: value for k, value in settings.items() if k not in _ONLY_WHEN_SAMPLING}
-            return [replace(request, decoding=Decoding(**greedy))]
+        kind = budget, opens_thought(prompt, self._config.reasoning_tags)
+        if kind not in self._decodings:
+            self._decodings[kind] = _decoding(settings, *kind)
+        decoding = self._decodings[kind]
+        if not decoding.temperature:
+            return [replace(request, decoding=decoding)]
+        repeats = range(settings["num_samples"])
         seeds = [request_seed(request.context, settings["seed"], repeat) for repeat in repeats]
-        decoding = Decoding(**settings)
         return [replace(request, decoding=replace(decoding, seed=seed)) for seed in seeds]
 
-    def _warn_of_window(self, planned: list[PlannedRequest]) -> None:
-        name, wanted = self._task.name, self.generation and self.generation["max_new_tokens"]
-        if cut := {item.sample for item in planned if item.request.truncated}:
-            logger.warning("%s: %d prompts lose their start to fit the window.", name, len(cut))
-        if wanted and (
-            short := {
-                item.sample
-                for item in planned
-                if item.request.decoding and item.request.decoding.max_new_tokens < wanted
-            }
-        ):
-            logger.warning(
-                "%s: %d prompts leave room for fewer than %d new tokens.", name, len(short), wanted
-            )
+    def _count_misfits(self, planned: list[PlannedRequest]) -> None:
+        self._cut += len({item.sample for item in planned if item.request.truncated})
+        if wanted := self.generation and self.generation["max_new_tokens"]:
+            firsts = (item.request.decoding for item in planned if not item.order)
+            self._short += sum(own.max_new_tokens < wanted for own in firsts if own)
+
+    def _warn_of_window(self) -> None:
+        name = self._task.name
+        if self._cut:
+            logger.warning("%s: %d prompts lose their start to fit the window.", name, self._cut)
+        if self._short and self.generation:
+            message = "%s: %d prompts leave room for fewer than %d new tokens."
+            logger.warning(message, name, self._short, self.generation["max_new_tokens"])
+
+
+def _decoding(settings: dict[str, Any], budget: int, thinking: bool) -> Decoding:
+    settings = settings | {
+        "max_new_tokens": budget,
+        "stop": tuple(sorted(set(settings["stop"]))),
+        "top_k": max(settings.get("top_k", 0), 0),
+        "thinking": thinking,
+    }
+    unused = "num_samples", *(() if settings["temperature"] else _ONLY_WHEN_SAMPLING)
+    return Decoding(**{name: value for name, value in settings.items() if name not in unused})

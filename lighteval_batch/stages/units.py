@@ -5,8 +5,9 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
-from itertools import islice, pairwise
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import IO
 
 import numpy as np
@@ -36,6 +37,7 @@ _SCHEMA = pa.schema(
     }
 )
 _LABELS = _SCHEMA.names[:6]
+_DECODING_FIELDS = [field.name for field in fields(Decoding)]
 
 
 @dataclass(slots=True)
@@ -101,7 +103,7 @@ class UnitWriter:
         columns = {name: [getattr(item, name) for item in planned] for name in _LABELS}
         columns["context"] = [request.context for request in requests]
         columns["continuations"] = [request.continuations for request in requests]
-        columns["decoding"] = [r.decoding and json.dumps(asdict(r.decoding)) for r in requests]
+        columns["decoding"] = [r.decoding and _decoding_json(r.decoding) for r in requests]
         columns["truncated"] = [request.truncated for request in requests]
         self._writer.write_table(pa.table(columns, _SCHEMA), row_group_size=len(planned))
         self.units.append(Unit(task=task, cost=cost, requests=len(planned)))
@@ -118,11 +120,33 @@ class UnitReader:
                 run.open(REQUESTS_FILE), pre_buffer=True, page_checksum_verification=True
             )
 
+    def column(self, units: Sequence[int], name: str) -> pa.ChunkedArray:
+        return self._read(units, [name])[name]
+
+    def split(self, units: Sequence[int], column: pa.ChunkedArray) -> dict[int, pa.ChunkedArray]:
+        """A value for each request of these units, by unit."""
+        sizes = [self._file.metadata.row_group(unit).num_rows for unit in units]
+        bounds = pairwise(accumulate(sizes, initial=0))
+        return {unit: column[start:end] for unit, (start, end) in zip(units, bounds, strict=True)}
+
+    def blocks(self, units: Sequence[int]) -> list[Sequence[int]]:
+        """A task's units in the shortest runs that hold all requests of consecutive samples."""
+        if len(units) < 2:
+            return [units] if units else []
+        samples = [
+            own.to_numpy() for own in self.split(units, self.column(units, "sample")).values()
+        ]
+        last_so_far = np.maximum.accumulate([own.max() for own in samples])
+        first_to_come = np.minimum.accumulate([own.min() for own in samples][::-1])[::-1]
+        cuts = np.flatnonzero(last_so_far[:-1] < first_to_come[1:]) + 1
+        return [units[start:end] for start, end in pairwise([0, *cuts.tolist(), len(units)])]
+
     def missing(self, units: Sequence[int], stored: set[str]) -> dict[int, list[str]]:
         """The keys that are not stored, for each unit that has any."""
-        keys = iter(self._read(units, ["key"])["key"].to_pylist())
-        rows = {unit: self._file.metadata.row_group(unit).num_rows for unit in units}
-        absent = {u: [key for key in islice(keys, n) if key not in stored] for u, n in rows.items()}
+        keys = self.split(units, self.column(units, "key"))
+        absent = {
+            u: [key for key in own.to_pylist() if key not in stored] for u, own in keys.items()
+        }
         return {unit: own for unit, own in absent.items() if own}
 
     def requests(self, units: Sequence[int]) -> list[PlannedRequest]:
@@ -162,6 +186,12 @@ def _token_arrays(lists: pa.ListArray) -> list[Tokens]:
     return [tokens[start:end] for start, end in pairwise(lists.offsets.to_pylist())]
 
 
+@lru_cache(maxsize=1024)
+def _decoding_json(decoding: Decoding) -> str:
+    return json.dumps({name: getattr(decoding, name) for name in _DECODING_FIELDS})
+
+
+@lru_cache(maxsize=1024)
 def _decoding(stored: str | None) -> Decoding | None:
     if stored is None:
         return None

@@ -1,12 +1,16 @@
 """One task's details as typed Arrow structs, with the same fields for every kind of task."""
 
 import json
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from lighteval_batch.samples import Doc, ModelResponse, as_list
+from lighteval_batch.tracking.spool import Spool
 from lighteval_batch.tracking.strict_json import escaped, strict_json
 
 ROWS_AT_ONCE = 1024
@@ -46,6 +50,7 @@ _RESPONSE_FIELDS = {
     "truncated_tokens_count": pa.int64(),
     "padded_tokens_count": pa.int64(),
 }
+_SCHEMA = pa.schema({"doc": pa.struct(_DOC_FIELDS), "response": pa.struct(_RESPONSE_FIELDS)})
 
 
 @dataclass(frozen=True)
@@ -56,43 +61,49 @@ class Detail:
 
 
 class DetailsTable:
-    """Rows go into Arrow as they come, which takes a tenth of the memory of Python's objects."""
+    """Rows are spooled as they come. The file waits, as a metric's type rests on all values."""
 
-    def __init__(self) -> None:
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
         self._rows: list[tuple[dict[str, Any], dict[str, Any]]] = []
-        self._docs: list[pa.Array] = []
-        self._responses: list[pa.Array] = []
-        self._metrics: list[dict[str, Any]] = []
+        self._batches: list[Callable[[], pa.RecordBatch]] = []
+        self._metrics: defaultdict[str, list[Any]] = defaultdict(list)
 
     def add(self, doc: Doc, response: ModelResponse, metrics: dict[str, Any]) -> None:
         self._rows.append((_doc_row(doc), {n: getattr(response, n) for n in _RESPONSE_FIELDS}))
-        self._metrics.append(metrics)
+        for name, value in metrics.items():
+            self._metrics[name].append(value)
         if len(self._rows) == ROWS_AT_ONCE:
             self.pack()
 
     def pack(self) -> None:
         if self._rows:
-            docs, responses = zip(*self._rows, strict=True)
-            self._docs.append(pa.array(docs, pa.struct(_DOC_FIELDS)))
-            self._responses.append(pa.array(responses, pa.struct(_RESPONSE_FIELDS)))
+            columns = list(map(pa.array, zip(*self._rows, strict=True), _SCHEMA.types))
+            self._batches.append(self._spool.keep(pa.record_batch(columns, schema=_SCHEMA)))
             self._rows = []
 
     def details(self) -> list[Detail]:
         self.pack()
-        docs = (_doc(row) for chunk in self._docs for row in chunk.to_pylist())
-        responses = (ModelResponse(**row) for chunk in self._responses for row in chunk.to_pylist())
-        return list(map(Detail, docs, responses, self._metrics))
-
-    def table(self, column_names: list[str]) -> pa.Table:
-        self.pack()
-        names = list(self._metrics[0])
-        values = [_metric_column([row[name] for row in self._metrics]) for name in names]
-        columns = [
-            pa.chunked_array(self._docs),
-            pa.chunked_array(self._responses),
-            pa.StructArray.from_arrays(values, names),
+        rows = (row for read in self._batches for row in read().to_pylist())
+        return [
+            Detail(
+                _doc(row["doc"]),
+                ModelResponse(**row["response"]),
+                {name: values[index] for name, values in self._metrics.items()},
+            )
+            for index, row in enumerate(rows)
         ]
-        return pa.table(columns, names=column_names)
+
+    def write(self, file: IO[bytes], column_names: list[str]) -> None:
+        self.pack()
+        values = [_metric_column(own) for own in self._metrics.values()]
+        metrics = pa.StructArray.from_arrays(values, list(self._metrics))
+        schema = pa.schema(zip(column_names, [*_SCHEMA.types, metrics.type], strict=True))
+        with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+            for read in self._batches:
+                batch = read()
+                own, metrics = metrics[: len(batch)], metrics[len(batch) :]
+                writer.write_batch(pa.record_batch([*batch.columns, own], schema=schema))
 
 
 def _shot_row(doc: Doc) -> dict[str, Any]:

@@ -1,12 +1,15 @@
 """Each logger collects what one part of the results file says. The scores' is apart."""
 
 import time
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-from xxhash import xxh64_hexdigest
+import numpy as np
+from xxhash import xxh64_hexdigest, xxh64_intdigest
 
 from lighteval_batch.backends.model_files import Pins
 from lighteval_batch.config.manifest import Manifest, ModelEntry
@@ -15,6 +18,7 @@ from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.samples import Doc, ModelResponse
 from lighteval_batch.tasks.task import Task
 from lighteval_batch.tracking.details_table import Detail, DetailsTable
+from lighteval_batch.tracking.spool import Spool
 
 _HASHES = ("hash_examples", "hash_full_prompts", "hash_input_tokens", "hash_cont_tokens")
 
@@ -60,9 +64,9 @@ class GeneralConfigLogger:
 
 class DetailsLogger:
     def __init__(self) -> None:
-        self.tables: defaultdict[str, DetailsTable] = defaultdict(DetailsTable)
+        self.tables: defaultdict[str, DetailsTable] = defaultdict(partial(DetailsTable, Spool()))
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._hashes: defaultdict[str, list[list[str]]] = defaultdict(list)
+        self._hashes: defaultdict[str, array[int]] = defaultdict(partial(array, "Q"))
 
     @property
     def details(self) -> dict[str, list[Detail]]:
@@ -74,18 +78,18 @@ class DetailsLogger:
         response = model_response
         self.tables[task_name].add(doc, response, metrics)
         hashed = doc.query, response.input, response.input_tokens, response.output_tokens
-        self._hashes[task_name].append([_hash(str(value)) for value in hashed])
-        answers = (doc.specific or {}).get("extracted_predictions", response.final_text)
-        self._counts[task_name].update(
-            samples=1,
-            truncated=int(response.truncated_tokens_count > 0),
-            non_truncated=int(response.truncated_tokens_count == 0),
-            padded=int(response.padded_tokens_count > 0),
-            non_padded=int(response.padded_tokens_count == 0),
-            length_limited=response.finish_reasons.count("length"),
-            no_answer=sum(answer is None or not str(answer).strip() for answer in answers),
-            **{name: (doc.specific or {}).get(name, 0) for name in ("timed_out", "no_verdict")},
-        )
+        self._hashes[task_name].extend([xxh64_intdigest(str(value).encode()) for value in hashed])
+        specific, counts = doc.specific or {}, self._counts[task_name]
+        answers = specific.get("extracted_predictions", response.final_text)
+        counts["samples"] += 1
+        counts["truncated"] += response.truncated_tokens_count > 0
+        counts["non_truncated"] += response.truncated_tokens_count == 0
+        counts["padded"] += response.padded_tokens_count > 0
+        counts["non_padded"] += response.padded_tokens_count == 0
+        counts["length_limited"] += response.finish_reasons.count("length")
+        counts["no_answer"] += sum(answer is None or not str(answer).strip() for answer in answers)
+        counts["timed_out"] += specific.get("timed_out", 0)
+        counts["no_verdict"] += specific.get("no_verdict", 0)
 
     def log_requests(self, task_name: str, **counts: int) -> None:
         """Call when the task's samples are all logged."""
@@ -97,8 +101,9 @@ class DetailsLogger:
         tasks: dict[str, Any] = {}
         totals: Counter[str] = Counter()
         for name, counts in self._counts.items():
-            columns = zip(*self._hashes[name], strict=True)
-            digests = [_hash("".join(sorted(column))) for column in columns]
+            columns = np.reshape(self._hashes[name], (-1, len(_HASHES))).T
+            # As lighteval does: the hash of the samples' hashes, sorted and in hexadecimal.
+            digests = [_hash(np.sort(column).astype(">u8").tobytes().hex()) for column in columns]
             tasks[name] = {"hashes": dict(zip(_HASHES, digests, strict=True)), **counts}
             totals.update(counts)
         hashes = {

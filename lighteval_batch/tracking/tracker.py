@@ -4,8 +4,6 @@ import json
 import os
 from typing import Any, Literal, Self
 
-import pyarrow.parquet as pq
-
 from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.statistics import BOOTSTRAP_DRAWS
@@ -110,9 +108,8 @@ class EvaluationTracker:
         if outputs.save_details or outputs.push_to_hub:
             folder = output / details_folder(model_name, date)
             for task_name, details in self.details_logger.tables.items():
-                table = details.table(_COLUMNS[outputs.details_columns])
                 with folder.writing(details_name(task_name, date)) as file:
-                    pq.write_table(table, file, compression="zstd")
+                    details.write(file, _COLUMNS[outputs.details_columns])
         output.write(path := results_path(outputs, model_name, date), self._results)
         return output.url_of(path)
 

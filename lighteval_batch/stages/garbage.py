@@ -1,0 +1,18 @@
+"""Python's search for reference cycles, which samples and requests do not form."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+ALLOCATIONS_BETWEEN_SEARCHES = 200_000
+
+
+@contextlib.contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """Not never, since a user's prompt function or metric may leave cycles behind."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(ALLOCATIONS_BETWEEN_SEARCHES)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
