@@ -12,6 +12,7 @@ from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.transformers.architectures import TREE_MODEL_TYPES
 from lighteval_batch.backends.transformers.backend import TransformersBackend
 from lighteval_batch.backends.transformers.limits import Limits
+from lighteval_batch.backends.transformers.row_groups import row_groups
 from lighteval_batch.backends.transformers.tree_runner import TreeRunner
 from lighteval_batch.config.models import TransformersModelConfig
 from lighteval_batch.requests import Answer, Decoding, Failure, Request
@@ -26,7 +27,7 @@ from tests.plain_answers import (
 from tests.tiny_models import ARCHITECTURES, EOS, VOCABULARY, byte_tokenizer, random_model
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-SMALL = Limits(step_tokens=40, block_tokens=16, rows=3, row_bytes=2**30)
+SMALL = Limits(step_tokens=40, block_tokens=16, rows=3, row_bytes=2**30, padding_pairs=8)
 LARGE = Limits(step_tokens=4096, block_tokens=256, rows=64, row_bytes=2**30)
 RULES = StopRules(byte_tokenizer(), {EOS}, TransformersModelConfig(model_name="tiny"))
 
@@ -84,22 +85,34 @@ def test_shared_tokens_are_read_once_and_logits_made_only_where_scored():
     model, read, scored = model_on_device(), [], []
     model.get_input_embeddings().register_forward_hook(lambda _, i, o: read.append(o.shape[1]))
     model.lm_head.register_forward_hook(lambda _, i, o: scored.append(o.shape[1]))
+    last_mlp = model.model.layers[-1].mlp
+    last_mlp.act_fn.register_forward_hook(lambda _, i, o: scored.append(o.shape[1]))
     shots = list(range(2, 202))
     choices = [tokens([5, 6]), tokens([7, 8]), tokens([9])]
     answers(model, [Request(tokens([*shots, n, n]), choices) for n in range(10, 20)], LARGE)
     assert sum(read) == 200 + 10 * (2 + 2)
-    assert sum(scored) == 10 * 3
+    assert scored == [10 * 3, 10 * 3]
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma3_text"])
-def test_drafts_save_passes_and_change_no_token(architecture):
+@pytest.mark.parametrize("padding_pairs", [40, 10**9])
+def test_drafts_save_passes_and_change_no_token(architecture, padding_pairs):
     requests = [Request(tokens([n, n + 1]), decoding=Decoding(120)) for n in range(20, 26)]
     # With such small weights a random model soon repeats itself.
     reference, model = (model_on_device(architecture, initializer_range=0.05) for _ in range(2))
     expected = [plain_answer(reference, request) for request in requests]
     passes = failing_when(model, lambda _: False)
-    assert_same(answers(model, requests, LARGE), expected)
+    assert_same(answers(model, requests, replace(LARGE, padding_pairs=padding_pairs)), expected)
     assert len(passes) < max(len(answer.tokens) for answer in expected) * 0.9
+
+
+def test_a_long_draft_does_not_pad_its_neighbours():
+    groups = row_groups(np.array([100, 101, 100, 99]), np.array([1, 1, 13, 1]), padding=500)
+    assert [(list(g.rows), g.width, g.length) for g in groups] == [
+        ([0, 1], 1, 101),
+        ([2], 13, 100),
+        ([3], 1, 99),
+    ]
 
 
 def test_generations_that_outgrow_the_memory_wait_and_go_on():
@@ -221,3 +234,15 @@ def test_half_precision_log_probabilities_are_taken_in_float32():
     assert (logprobs != logprobs.bfloat16().float()).float().mean() > 0.9
     expected = plain_answer(model_on_device(), request).logprobs[0]
     assert answer.logprobs[0] == pytest.approx(expected, abs=0.3)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "bloom"])
+def test_a_cpu_without_half_precision_gives_half_precision_answers(architecture, monkeypatch):
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False)
+    request, dtypes = Request(tokens([5, 6]), [tokens(range(10, 50))]), set()
+    model = random_model(architecture).bfloat16()
+    model.lm_head.register_forward_hook(lambda _, i, o: dtypes.add(o.dtype))
+    [answer] = answers(model, [request])
+    expected = plain_answer(random_model(architecture).bfloat16(), request).logprobs[0]
+    assert answer.logprobs[0] == pytest.approx(expected, abs=0.15)
+    assert dtypes == {torch.bfloat16}

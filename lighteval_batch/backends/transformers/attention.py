@@ -13,6 +13,7 @@ from transformers import AttentionInterface
 
 from lighteval_batch.backends.transformers.memory import OnDevices, RowMemory, TreeMemory
 from lighteval_batch.backends.transformers.prefix_tree import Block, Indexes, PrefixTree
+from lighteval_batch.backends.transformers.row_groups import row_groups
 
 NAME = "lighteval_batch_tree"
 # CUDA's kernel copies a mask whose rows are not a multiple of this.
@@ -45,33 +46,42 @@ class _Masked(ABC):
 class RowAttention(_Masked):
     """Each running generation's latest token and its draft, against that generation's row."""
 
-    def __init__(self, memory: RowMemory, cursors: Indexes, counts: Indexes) -> None:
+    def __init__(self, memory: RowMemory, cursors: Indexes, counts: Indexes, padding: int) -> None:
         super().__init__()
         self._memory = memory
-        # Rows with fewer tokens repeat their last, so that one call serves them all.
-        offsets = np.minimum(np.arange(counts.max()), counts[:, None] - 1)
-        rows, columns = np.nonzero(np.arange(counts.max()) < counts[:, None])
-        self.positions = cursors[rows] + columns
-        self._padded_positions = OnDevices(cursors[:, None] + offsets)
-        self._padded_tokens = OnDevices((counts.cumsum() - counts)[:, None] + offsets)
-        self._unpadded = OnDevices(np.stack([rows, columns]))
-        self._places = memory.places(rows, self.positions)
-        self._span = (int(self.positions.max()) // _MASK_ALIGNMENT + 1) * _MASK_ALIGNMENT
+        self._groups = list(row_groups(cursors + counts, counts, padding))
+        # Within a group, rows with fewer tokens repeat their last, so that one call serves it.
+        widths = np.concatenate([[group.width] * len(group.rows) for group in self._groups])
+        rows, columns = np.nonzero(np.arange(widths.max()) < widths[:, None])
+        offsets, is_own = np.minimum(columns, counts[rows] - 1), columns < counts[rows]
+        self.positions = (cursors[rows] + offsets)[is_own]
+        self._padded_positions = OnDevices(cursors[rows] + offsets)
+        self._padded_tokens = OnDevices((counts.cumsum() - counts)[rows] + offsets)
+        self._unpadded = OnDevices(np.flatnonzero(is_own))
+        self._places = memory.places(rows[is_own], self.positions)
 
     def attend(
         self, layer: int, query: Tensor, entries: Tensor, window: int | None, **scoring: Any
     ) -> list[Tensor]:
-        padded = query[self._padded_tokens.to(query.device)]
-        memory = self._memory.write(layer, self._places, entries)
-        keys, values = memory[: len(padded), ..., : self._span, :].unbind(1)
-        output = _attend(padded, keys, values, self.masks(query, window)[0], **scoring)
-        rows, columns = self._unpadded.to(query.device)
-        return [output[rows, columns]]
+        keys, values = self._memory.write(layer, self._places, entries).unbind(1)
+        padded = self._by_group(query.index_select(0, self._padded_tokens.to(query.device)))
+        outputs = []
+        for group, own, mask in zip(self._groups, padded, self.masks(query, window), strict=True):
+            seen = slice(group.rows.start, group.rows.stop), slice(None), slice(mask.shape[-1])
+            outputs.append(_attend(own, keys[seen], values[seen], mask, **scoring).flatten(0, 1))
+        return [torch.cat(outputs).index_select(0, self._unpadded.to(query.device))]
+
+    def _by_group(self, padded: Tensor) -> list[Tensor]:
+        pieces = padded.split([len(group.rows) * group.width for group in self._groups])
+        return [p.unflatten(0, (-1, g.width)) for p, g in zip(pieces, self._groups, strict=True)]
 
     def _visible(self, query: Tensor, window: int | None) -> list[Tensor]:
-        positions = self._padded_positions.to(query.device)
-        distance = positions[:, None, :, None] - torch.arange(self._span, device=query.device)
-        return [(distance >= 0) & (distance < window) if window else distance >= 0]
+        masks, positions = [], self._by_group(self._padded_positions.to(query.device))
+        for group, own in zip(self._groups, positions, strict=True):
+            span = group.length + -group.length % _MASK_ALIGNMENT
+            distance = own[:, None, :, None] - torch.arange(span, device=query.device)
+            masks.append((distance >= 0) & (distance < window) if window else distance >= 0)
+        return masks
 
 
 class TreeAttention(_Masked):

@@ -12,7 +12,7 @@ from lighteval_batch.backends.job import Deliver
 from lighteval_batch.backends.loaded import LoadedCheckpoint
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.backends.transformers.architectures import supports_tree
-from lighteval_batch.backends.transformers.cpu_tuning import keep_freed_memory
+from lighteval_batch.backends.transformers.cpu_tuning import fast_products, keep_freed_memory
 from lighteval_batch.backends.transformers.jobs import branches_of
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.plain_runner import PlainRunner
@@ -29,7 +29,7 @@ class TransformersBackend:
     engine = f"transformers {transformers.__version__}, torch {torch.__version__}"
 
     def __init__(self, model: Any, rules: StopRules, limits: Limits) -> None:
-        self._rules, self._device_type = rules, model.device.type
+        self._rules, self._model = rules, model
         self.runner = (TreeRunner if supports_tree(model) else PlainRunner)(model, limits)
         self.device = torch.cuda.get_device_name() if model.device.type == "cuda" else "cpu"
 
@@ -44,8 +44,8 @@ class TransformersBackend:
 
     def answer(self, requests: Iterator[Request], deliver: Deliver) -> None:
         # A caller's autocast would put answers of another dtype in the cache.
-        own_dtype = torch.autocast(self._device_type, enabled=False)
-        with torch.inference_mode(), own_dtype, sdpa_kernel(_KERNELS):
+        own_dtype = torch.autocast(self._model.device.type, enabled=False)
+        with torch.inference_mode(), own_dtype, sdpa_kernel(_KERNELS), fast_products(self._model):
             self.runner.run(branches_of(request, deliver, self._rules) for request in requests)
 
     def close(self) -> None:

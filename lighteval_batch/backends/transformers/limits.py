@@ -1,5 +1,6 @@
 """How large a step may be, and what happens when it does not fit in memory."""
 
+import sys
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,11 +15,12 @@ class Limits:
     block_tokens: int  # tokens that attend together to one selection of keys
     rows: int  # generations at once
     row_bytes: int  # memory for their keys and values
+    padding_pairs: int = sys.maxsize  # attention work that costs as much as one more call
 
     @classmethod
     def default(cls, device: torch.device, batch_size: int | None) -> Self:
         if device.type == "cpu":
-            return cls(1024, 192, batch_size or 32, 1_300_000_000)
+            return cls(1024, 192, batch_size or 32, 1_300_000_000, padding_pairs=3000)
         free, _ = torch.cuda.mem_get_info(device)
         return cls(8192, 1024, batch_size or 512, free * 3 // 5)
 

@@ -1,13 +1,15 @@
 """Logits only where they are wanted, and the log-probabilities of given tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lighteval_batch.backends.transformers.jobs import Choice
+from lighteval_batch.backends.transformers.memory import OnDevices
 from lighteval_batch.backends.transformers.prefix_tree import Indexes
 
 
@@ -25,6 +27,23 @@ def logits_at(model: Any, positions: Indexes, **inputs: Any) -> Tensor:
         logits = model(**inputs, use_cache=False).logits.flatten(0, 1)
     # Some models multiply by the output layer's weight without calling the layer.
     return logits if selected else logits[index]
+
+
+@contextmanager
+def computed_only_at(module: nn.Module, positions: Indexes) -> Iterator[None]:
+    """For a module that treats each token alone. Its output is zero at all other positions."""
+    index = OnDevices(positions if len(positions) else np.zeros(1, np.int64))  # experts need one
+    shapes = []
+
+    def select(_: object, arguments: tuple[Tensor]) -> Tensor:
+        shapes.append(arguments[0].shape)
+        return arguments[0].index_select(1, index.to(arguments[0].device))
+
+    def spread(_: object, __: object, output: Tensor) -> Tensor:
+        return output.new_zeros(shapes.pop()).index_copy_(1, index.to(output.device), output)
+
+    with module.register_forward_pre_hook(select), module.register_forward_hook(spread):
+        yield
 
 
 def score_choices(logits: Tensor, wanted: Sequence[tuple[Choice, Indexes]]) -> None:

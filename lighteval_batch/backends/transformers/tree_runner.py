@@ -12,7 +12,7 @@ from lighteval_batch.backends.transformers import attention
 from lighteval_batch.backends.transformers.cpu_tuning import prepack_linear_layers
 from lighteval_batch.backends.transformers.jobs import Branch, Choice, Generation
 from lighteval_batch.backends.transformers.limits import Limits
-from lighteval_batch.backends.transformers.logits import logits_at, score_choices
+from lighteval_batch.backends.transformers.logits import computed_only_at, logits_at, score_choices
 from lighteval_batch.backends.transformers.memory import RowMemory, TreeMemory, padded_length
 from lighteval_batch.backends.transformers.prefix_tree import Indexes, Placement, PrefixTree
 from lighteval_batch.backends.transformers.runner import Runner
@@ -37,6 +37,8 @@ class TreeRunner(Runner):
         self._token_bytes = math.prod(
             (config.num_hidden_layers, 2, key_heads, head_size, model.dtype.itemsize)
         )
+        # No later layer reads its output, so only the scored positions need it.
+        *_, self._last_mlp = (m for name, m in model.named_modules() if name.endswith(".mlp"))
         self._running: list[Generation] = []  # in the order of their rows
         self._is_prepacked = False
         self._release()
@@ -118,7 +120,8 @@ class TreeRunner(Runner):
                 prepack_linear_layers(self._model)
                 self._is_prepacked = True
             cursors, counts = np.array([(g.cursor, len(d) + 1) for g, d in drafts.items()]).T
-            parts.append(attention.RowAttention(self._row_memory, cursors, counts))
+            padding = self._limits.padding_pairs
+            parts.append(attention.RowAttention(self._row_memory, cursors, counts, padding))
         if len(tree.tokens):
             parts.append(
                 attention.TreeAttention(self._tree_memory, tree, self._limits.block_tokens)
@@ -126,9 +129,10 @@ class TreeRunner(Runner):
         tokens = np.concatenate([*([g.tokens[-1], *d] for g, d in drafts.items()), tree.tokens])
         inputs = np.stack([tokens, np.concatenate([part.positions for part in parts])])
         ids, positions = torch.from_numpy(inputs[:, None]).to(self._model.device)
-        return logits_at(
-            self._model, wanted, input_ids=ids, position_ids=positions, step_parts=parts
-        )
+        with computed_only_at(self._last_mlp, wanted):
+            return logits_at(
+                self._model, wanted, input_ids=ids, position_ids=positions, step_parts=parts
+            )
 
     def _update_rows(self, starting: dict[Generation, Indexes]) -> None:
         """New generations take the rows of finished ones, and the last rows fill what is left."""
