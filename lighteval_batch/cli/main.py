@@ -1,5 +1,7 @@
 """Logging, signals and exit codes. Nothing heavy is imported before it is needed."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -36,6 +38,12 @@ def _stop(signal_number: int, frame: object) -> None:
     raise KeyboardInterrupt if signal_number == signal.SIGINT else SystemExit(128 + signal_number)
 
 
+def _collect_garbage_rarely() -> None:
+    """Imports and plans make millions of objects that stay, and each collection scans them."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 def _command(options: Namespace) -> Callable[[Namespace], int]:
     if options.command == "tasks":
         from lighteval_batch.cli import task_commands
@@ -61,6 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a node's locale may be ASCII
     for switch in _LIBRARY_SWITCHES:
         os.environ.setdefault(switch, "1")
+    _collect_garbage_rarely()
     try:
         return _command(options)(options)
     except KeyboardInterrupt:
