@@ -1,25 +1,27 @@
 """Folders on any fsspec storage. Names are never globbed, and files appear whole."""
 
 import contextlib
-import errno
+import copy
 import os
 import re
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import fsspec
 import xxhash
 from fsspec.implementations.local import LocalFileSystem
 
+from lighteval_batch import disk
 from lighteval_batch.errors import InputError, describe
 
 FORMAT_VERSION = 1
 # Leaves room for a prefix, a date and an extension within the usual limit of 255 bytes.
 MAX_NAME_BYTES = 160
+_Item = TypeVar("_Item")
 
 
 def check_format(version: int, url: str) -> None:
@@ -45,6 +47,15 @@ def safe_path(name: str) -> str:
     return "/".join(map(safe_name, parts)) or "model"
 
 
+def in_parallel(request: Callable[[_Item], object], items: Iterable[_Item]) -> None:
+    """Requests to storage mostly wait, so many take about as long as one."""
+    if len(items := list(items)) == 1:
+        request(items[0])
+    elif items:
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(request, items))
+
+
 @contextlib.contextmanager
 def _failing_as_os_error() -> Iterator[None]:
     """Each kind of storage has its own classes for a lost connection. Callers know only one."""
@@ -64,9 +75,16 @@ class Folder:
         except (ImportError, ValueError) as error:
             raise InputError(f"Cannot open {url}: {error}") from error
         self.is_local = isinstance(self.fs, LocalFileSystem)
+        self._hidden: tuple[str, ...] = (".",)
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(self.url_of(name))
+
+    def hiding(self, prefix: str) -> "Folder":
+        """The same folder, whose listings leave out the names that start so."""
+        folder = copy.copy(self)
+        folder._hidden += (prefix,)
+        return folder
 
     def url_of(self, name: str) -> str:
         return f"{self.url}/{name}"
@@ -75,19 +93,21 @@ class Folder:
         """The files directly inside, by name, but for hidden ones and unfinished writes."""
         return self._entries("file")
 
+    @_failing_as_os_error()
+    def versions(self) -> tuple[set[str], Callable[[str], str]]:
+        """The files' names, and what changes when one is rewritten. A disk is asked for each."""
+        if not self.is_local:
+            files = self.files()
+            return set(files), lambda name: file_version(files[name])
+        names = {name for name in disk.names(self.path) if not name.startswith(self._hidden)}
+        return names, lambda name: disk.version(self._path(name))
+
     def folders(self) -> list[str]:
         return sorted(self._entries("directory"))
 
     @_failing_as_os_error()
     def exists(self, name: str) -> bool:
-        if not self.is_local:
-            return bool(self.fs.exists(self._path(name)))
-        try:
-            return bool(os.stat(self._path(name)))
-        except OSError as error:
-            if error.errno in (errno.EIO, errno.ESTALE):  # NFS in trouble is not an absent file
-                raise
-            return False
+        return bool((disk.exists if self.is_local else self.fs.exists)(self._path(name)))
 
     @_failing_as_os_error()
     def read(self, name: str) -> bytes:
@@ -101,27 +121,25 @@ class Folder:
         with self.writing(name) as file:
             file.write(content)
 
+    @_failing_as_os_error()
+    def touch(self, name: str) -> None:
+        """An empty file, which cannot be seen half written."""
+        if self.is_local:
+            os.makedirs(self.path, exist_ok=True)
+        self.fs.pipe_file(self._path(name), b"")
+
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[IO[bytes]]:
         """Readers see the old file or the whole new one, also if this process dies."""
-        if not self.is_local:
-            with tempfile.NamedTemporaryFile() as spool:
-                yield spool
-                spool.flush()
-                with _failing_as_os_error():
-                    self.fs.put_file(spool.name, self._path(name))
-            return
-        target = Path(self._path(name))
-        target.parent.mkdir(parents=True, exist_ok=True)
-        temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
-        try:
-            with temporary.open("wb") as file:
+        if self.is_local:
+            with disk.writing(Path(self._path(name))) as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
+            return
+        with tempfile.NamedTemporaryFile() as spool:
+            yield spool
+            spool.flush()
+            with _failing_as_os_error():
+                self.fs.put_file(spool.name, self._path(name))
 
     def check_writable(self) -> None:
         """Find out now, and not after hours of computing."""
@@ -137,7 +155,7 @@ class Folder:
         """Write a small file unless it exists. Returns whether it holds this content."""
         try:
             if self.is_local:
-                self._create_on_disk(name, content)
+                disk.create(Path(self._path(name)), content)
             else:
                 self.fs.pipe_file(self._path(name), content, mode="create")
         except OSError as error:
@@ -151,29 +169,13 @@ class Folder:
                 return False
         return True
 
-    def _create_on_disk(self, name: str, content: bytes) -> None:
-        """Through a link, so that no kill or full disk leaves the name taken but empty."""
-        target = Path(self._path(name))
-        target.parent.mkdir(parents=True, exist_ok=True)
-        temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
-        try:
-            temporary.write_bytes(content)
-            try:
-                os.link(temporary, target)
-            except OSError:  # it exists, or this file system has no links
-                with target.open("xb") as file:
-                    file.write(content)
-        finally:
-            temporary.unlink(missing_ok=True)
-
     @_failing_as_os_error()
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             self.fs.rm_file(self._path(name))
 
     def delete_all(self, names: Iterable[str]) -> None:
-        with ThreadPoolExecutor(16) as pool:
-            list(pool.map(self.delete, names))
+        in_parallel(self.delete, names)
 
     def _path(self, name: str) -> str:
         return f"{self.path}/{name}"
@@ -188,7 +190,7 @@ class Folder:
         return {
             name: entry
             for name, entry in entries.items()
-            if self._kind(entry) == kind and not name.startswith(".")
+            if self._kind(entry) == kind and not name.startswith(self._hidden)
         }
 
     def _kind(self, entry: dict[str, Any]) -> str:

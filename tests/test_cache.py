@@ -5,7 +5,7 @@ import pytest
 from lighteval_batch.cache import parts
 from lighteval_batch.cache.keys import request_key
 from lighteval_batch.cache.store import TaskCache
-from lighteval_batch.cache.writer import ROLL_UP_PARTS, CacheWriter
+from lighteval_batch.cache.writer import ROLL_UP_PARTS, AttemptCache, CacheWriter
 from lighteval_batch.errors import InputError
 from lighteval_batch.requests import Answer, Decoding, Request
 from lighteval_batch.storage import Folder, safe_path
@@ -102,6 +102,18 @@ def test_a_worker_keeps_its_parts_few(folder):
         writer.flush(ORIGIN)
     assert texts(folder) == dict.fromkeys(map(str, range(count)), "\\ud83d")
     assert len((folder / "parts/t|0").files()) == 3
+
+
+def test_a_worker_reads_its_attempts_parts_only_when_it_asks(folder):
+    store(folder, ["earlier"])
+    writer, cache = CacheWriter(folder, "abc" * 4), AttemptCache(folder, "t|0", "abc" * 4)
+    writer.add("t|0", "unread", Answer([]))
+    writer.add("t|0", "read", Answer([]))
+    writer.flush(ORIGIN)
+    cache.read_keys(with_own=False)
+    assert [cache.reserve(key) for key in ("earlier", "unread", "unread")] == [False, True, False]
+    cache.read_keys(with_own=True)
+    assert not cache.reserve("read")
 
 
 def test_answers_outlive_a_failed_flush(folder, monkeypatch):

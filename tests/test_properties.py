@@ -4,7 +4,7 @@ import contextlib
 import json
 import tempfile
 from dataclasses import astuple, fields, replace
-from itertools import islice
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +57,7 @@ def unsharded(project, monkeypatch):
 )
 def test_any_sharding_merges_to_the_same_result(project, unsharded, shards, unit_cost, turns):
     """In each turn a shard takes a few units, and then the first shard takes what is left."""
-    (clean, backend), claimed = unsharded, Schedule.claimed_units
+    (clean, backend), claimed = unsharded, Schedule.claim
     backend.answered, folder = 0, tempfile.mkdtemp(dir=project.folder)
     places = f"cache_dir={folder}/cache", f"output_dir={folder}/out", f"shards={shards}"
     with pytest.MonkeyPatch.context() as patch:
@@ -65,7 +65,10 @@ def test_any_sharding_merges_to_the_same_result(project, unsharded, shards, unit
         patch.setattr(Schedule, "wait_for_work", lambda *_: False)
         [plan] = json.loads(project.run(*places, command="plan").stdout)
         for shard, units in [*turns, (0, None)]:
-            patch.setattr(Schedule, "claimed_units", lambda own, n=units: islice(claimed(own), n))
+            left = repeat(True, units or 100)
+            patch.setattr(
+                Schedule, "claim", lambda own, _, n=left: next(n, False) and claimed(own, 0)
+            )
             assert project.cli("work", plan["run"], f"--shard={shard % shards}").code == 0
     merged = project.cli("merge", plan["run"], "--json")
     assert backend.answered == 12

@@ -48,6 +48,11 @@ class Attempt:
     def run_id(self) -> str:
         return self.run.url.rpartition("/")[2]
 
+    @property
+    def tag(self) -> str:
+        """Starts the names of the parts that its workers write."""
+        return short_hash([self.run_id, self.date])[:12]
+
     @cached_property
     def record(self) -> AttemptRecord:
         return AttemptRecord.read(self.folder, ATTEMPT_FILE)

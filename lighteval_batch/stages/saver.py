@@ -24,7 +24,7 @@ class Saver:
         self._attempt, self._claims, self._status = attempt, claims, status
         self.name = f"{status.shard}-{status.replica}-{uuid.uuid4().hex[:8]}"
         self.origin = Origin(self.name, engine="", device="")
-        self.answers = CacheWriter(attempt.model_cache)
+        self.answers = CacheWriter(attempt.model_cache, attempt.tag)
         is_local = attempt.model_cache.is_local and attempt.folder.is_local
         self.interval = LOCAL_SECONDS if is_local else REMOTE_SECONDS
         self._answered_units: list[int] = []
@@ -46,9 +46,10 @@ class Saver:
         with self._lock:
             units = list(self._answered_units)
             self.answers.flush(self.origin)
-            for unit in units:
-                self._claims.finish(str(unit), failed=unit in self.failed_units)
-                self._answered_units.remove(unit)
+            for failed in False, True:
+                names = [str(unit) for unit in units if (unit in self.failed_units) == failed]
+                self._claims.finish(names, failed=failed)
+            del self._answered_units[: len(units)]
             self._claims.refresh()
             self._status.answered, self._status.updated_at = self.answers.saved, time.time()
             self._status.write(self._attempt.workers, f"{self.name}.json")
@@ -58,7 +59,6 @@ class Saver:
         self._stopping.set()
         self._thread.join()
         through_outage(self.save)()
-        self._claims.release()
 
     def _keep_saving(self) -> None:
         while not self._stopping.wait(self.interval):

@@ -1,10 +1,13 @@
-"""Which unit a worker takes next: its own, then those that other workers have not reached."""
+"""Which units a worker takes next: its own, then those that other workers have not reached."""
 
+import random
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from lighteval_batch.stages.claims import STANDBY, Claims
+from lighteval_batch.stages.pace import Pace
 from lighteval_batch.stages.records import Unit
 
 
@@ -27,36 +30,72 @@ def _longest_first(units: Sequence[Unit], hand: list[int]) -> list[int]:
 
 class Schedule:
     def __init__(
-        self, units: Sequence[Unit], hands: list[list[int]], worker: int, claims: Claims
+        self,
+        units: Sequence[Unit],
+        hands: list[list[int]],
+        worker: int,
+        claims: Claims,
+        pace: Pace,
     ) -> None:
-        self._units, self._hands, self._claims = units, hands, claims
-        self._own = iter(hands[worker] if worker < len(hands) else [])
+        self._units, self._hands, self._claims, self._pace = units, hands, claims, pace
+        self._own = deque(hands[worker] if worker < len(hands) else [])
+        self._free_units()
 
-    def claimed_units(self) -> Iterator[tuple[int, bool]]:
-        """Each unit that this worker gets, and whether it was another's."""
-        for unit in self._own:
-            if self._claims.take(str(unit)):
-                yield unit, False
-        while (stolen := self._unit_to_steal()) is not None:
-            if self._claims.take(str(stolen)):
-                yield stolen, True
+    def claim(self, cost: float) -> list[int]:
+        """Units of about this cost, and one at least. None if this worker is to take no more."""
+        if self._own and len(self._hands) > 1 and self._pace.wants_news():
+            self._look()
+        has_collided = False
+        while not self._pace.is_resting():
+            wanted, wanted_cost = [], 0
+            for unit in self._candidates(has_collided):
+                wanted.append(str(unit))
+                if (wanted_cost := wanted_cost + self._units[unit].cost) >= cost:
+                    break
+            if not wanted:
+                break
+            if taken := list(map(int, self._claims.take(wanted))):
+                self._pace.claimed(sum(self._units[unit].cost for unit in taken))
+                return taken
+            has_collided = True
+            if self._own:  # thieves are at work on this hand
+                self._look()
+        return []
 
     def wait_for_work(self, poll_seconds: float) -> bool:
         """One idle worker stays in case a busy one dies. The others give their GPUs back."""
         claims = self._claims
-        while self._unit_to_steal() is None:
+        while not (is_left := any(self._look())) or self._pace.is_resting():
             if all(claims.is_done(str(unit)) for hand in self._hands for unit in hand):
                 return False
-            if not (claims.holds(STANDBY) or claims.take(STANDBY)) and claims.was_seen_alive(
-                STANDBY
-            ):
+            stays = is_left or claims.holds(STANDBY) or claims.take([STANDBY])
+            if not stays and claims.was_seen_alive(STANDBY):
                 return False
             time.sleep(poll_seconds)
         return True
 
-    def _unit_to_steal(self) -> int | None:
-        """The last unit of the worker with the most left, which would reach it latest."""
+    def _candidates(self, has_collided: bool) -> Iterator[int]:
+        while self._own:
+            if self._claims.is_free(str(unit := self._own.popleft())):
+                yield unit
+        left = self._look()
+        while left := [hand for hand in left if hand]:
+            # The last unit of the worker with the most left, which would reach it latest. Thieves
+            # that come at once all choose that one, so the losers scatter.
+            if has_collided:
+                [hand] = random.choices(left, [len(hand) for hand in left])
+                yield hand.pop(random.randrange(len(hand)))
+            else:
+                yield max(left, key=self._cost).pop()
+
+    def _look(self) -> list[list[int]]:
         self._claims.look()
+        return self._free_units()
+
+    def _free_units(self) -> list[list[int]]:
         left = [[unit for unit in hand if self._claims.is_free(str(unit))] for hand in self._hands]
-        fullest = max(left, key=lambda hand: sum(self._units[unit].cost + 1 for unit in hand))
-        return fullest[-1] if fullest else None
+        self._pace.saw(sum(map(self._cost, left)), self._claims.owners)
+        return left
+
+    def _cost(self, hand: list[int]) -> int:
+        return sum(self._units[unit].cost + 1 for unit in hand)

@@ -20,7 +20,7 @@ from lighteval_batch.stages import claims, model_plan, plan, saver
 from tests.chaos.tripwire import Tripwire
 
 _VERBS = {"open": "open", "os.rename": "rename", "os.link": "link", "os.remove": "delete"}
-_VERBS |= {"os.scandir": "list"}
+_VERBS |= {"os.scandir": "list", "os.listdir": "list"}
 
 
 def run(command, environment, journal, disk):

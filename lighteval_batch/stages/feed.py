@@ -1,0 +1,112 @@
+"""The requests that a worker is to answer, claimed and read just before the engine needs them."""
+
+import time
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+
+from lighteval_batch.cache.writer import AttemptCache
+from lighteval_batch.stages.attempt import Attempt
+from lighteval_batch.stages.claims import Claims
+from lighteval_batch.stages.outages import through_outage
+from lighteval_batch.stages.saver import Saver
+from lighteval_batch.stages.schedule import Schedule
+from lighteval_batch.stages.units import PlannedRequest, UnitReader
+from lighteval_batch.storage import in_parallel
+
+
+@dataclass(slots=True)
+class OpenUnit:
+    index: int
+    task: str
+    request_cost: float
+    unanswered: int
+    started_at: float = 0
+
+
+Item = tuple[OpenUnit, PlannedRequest]
+
+
+class Feed:
+    """It reads ahead what the engine answers in a moment. More would keep work from the others."""
+
+    def __init__(self, attempt: Attempt, schedule: Schedule, claims: Claims, saver: Saver) -> None:
+        self._attempt, self._schedule, self._claims, self._saver = attempt, schedule, claims, saver
+        self._lead_seconds = saver.interval / 8
+        self._reader = UnitReader(attempt.run)
+        self._caches: dict[str, AttemptCache] = {}
+        self._pool = ThreadPoolExecutor(1)
+        self._ahead: Future[list[Item]] | None = None
+        self._ready: deque[Item] = deque()
+        self._answered: deque[tuple[float, float]] = deque()  # when, and at what cost
+        self._ready_cost = self._answered_cost = self._burst_cost = 0.0
+        self.is_dry = False  # until it is cleared, nothing more is claimed
+
+    def has_next(self) -> bool:
+        """Waits for storage if it must."""
+        if self._ahead and (self._ahead.done() or not self._ready):
+            self._queue(self._ahead.result())
+            self._ahead = None
+        if not (self._ready or self.is_dry):
+            # An engine that is filling its batch gets more each time.
+            self._queue(self._fetch(max(self._recent_cost(), self._burst_cost / 2)))
+        return bool(self._ready)
+
+    def pop(self) -> Item:
+        unit, planned = self._ready.popleft()
+        self._ready_cost -= unit.request_cost
+        self._burst_cost += unit.request_cost
+        wanted = self._recent_cost()
+        if self._answered and self._ready_cost < wanted and not (self._ahead or self.is_dry):
+            self._ahead = self._pool.submit(self._fetch, wanted)
+        return unit, planned
+
+    def answered(self, unit: OpenUnit) -> None:
+        self._answered.append((time.monotonic(), unit.request_cost))
+        self._answered_cost += unit.request_cost
+        self._burst_cost = 0
+
+    def close(self) -> None:
+        self.is_dry = True
+        self._pool.shutdown()
+        self._reader.close()
+
+    def _recent_cost(self) -> float:
+        while self._answered and self._answered[0][0] < time.monotonic() - self._lead_seconds:
+            self._answered_cost -= self._answered.popleft()[1]
+        return self._answered_cost
+
+    def _queue(self, items: list[Item]) -> None:
+        self._ready += items
+        self._ready_cost += sum(unit.request_cost for unit, _ in items)
+        self.is_dry = not items
+
+    def _fetch(self, cost: float) -> list[Item]:
+        while not self.is_dry and (units := self._schedule.claim(cost)):
+            if items := self._missing_requests(units):
+                return items
+        return []
+
+    def _missing_requests(self, indexes: list[int]) -> list[Item]:
+        units = self._attempt.plan.units
+        tasks = {units[index].task for index in indexes}
+        begun = {units[i].task for i in indexes if self._claims.was_taken_over(str(i))}
+        unread = tasks - self._caches.keys()
+        for task in unread:
+            self._caches[task] = AttemptCache(self._attempt.model_cache, task, self._attempt.tag)
+        # The attempt's own parts have nothing for a unit that no one has held before.
+        in_parallel(
+            through_outage(lambda task: self._caches[task].read_keys(with_own=task in begun)),
+            unread | begun,
+        )
+        planned = iter(through_outage(self._reader.requests)(indexes))
+        items: list[Item] = []
+        for index in indexes:
+            unit, cache = units[index], self._caches[units[index].task]
+            missing = [item for item in islice(planned, unit.requests) if cache.reserve(item.key)]
+            open_unit = OpenUnit(index, unit.task, (unit.cost + 1) / unit.requests, len(missing))
+            items += [(open_unit, item) for item in missing]
+            if not missing:
+                self._saver.unit_answered(index)
+        return items
