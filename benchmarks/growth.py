@@ -5,6 +5,8 @@ import json
 import random
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +38,10 @@ KINDS: dict[str, dict[str, Any]] = {
 def rows(datasets_dir: Path, scratch: Path) -> Iterator[Row]:
     for task in "mmlu|5", "mmlu_mcf|5":
         yield from _mmlu(task, datasets_dir, scratch / task.partition("|")[0])
-    for kind in KINDS:
-        yield from _one_large_task(kind, scratch / kind)
+    # Side by side, to halve the wait. Each then has one core of two, which only slows it.
+    with ThreadPoolExecutor(len(KINDS)) as pool:
+        large = list(pool.map(lambda kind: list(_one_large_task(kind, scratch / kind)), KINDS))
+    yield from chain(*large)
     yield from _tiny_tasks(scratch / "tiny")
     yield _crowded_cache(scratch / "crowded")
 

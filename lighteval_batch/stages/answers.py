@@ -31,6 +31,8 @@ class Answers:
         self._reader = UnitReader(attempt.run)
         self._rows = {name: self._rows_of(name) for name in self._units}
         self._check_complete()
+        # Arrow would keep what sorting and hashing took, and the samples cannot use that.
+        pa.default_memory_pool().release_unused()
         # Of the tasks whose samples were read.
         self.counts: dict[str, dict[str, int]] = {}
         self.engines: set[tuple[str, str]] = set()

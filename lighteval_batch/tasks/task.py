@@ -1,6 +1,7 @@
 """A task as one run uses it: its samples, with their shots."""
 
 import contextlib
+import copy
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -113,10 +114,10 @@ def _load(
     entry: TaskEntry, config: LightevalTaskConfig, sources: Sources, manifest: Manifest
 ) -> Task:
     source = sources.open(config.hf_repo, entry.revision or config.hf_revision)
-    available = _read_docs(config, source, config.evaluation_splits, shots=False)
-    if not available:
+    in_order = list(_read_docs(config, source, config.evaluation_splits, shots=False))
+    if not in_order:
         raise InputError("Its dataset has no rows to evaluate.")
-    draws = random.Random(SAMPLE_ORDER_SEED)
+    available, draws = list(in_order), random.Random(SAMPLE_ORDER_SEED)
     draws.shuffle(available)
     docs, methods = available[: entry.max_samples or manifest.max_samples], _methods(config)
     for doc in docs:
@@ -133,7 +134,7 @@ def _load(
         if config.few_shots_dataset and config.few_shots_dataset != config.hf_repo:
             shots_source = sources.open(config.few_shots_dataset, entry.few_shots_revision)
             revisions["few_shots_revision"] = shots_source.commit
-        pool, same_rows = _shots_pool(config, shots_source, source)
+        pool, same_rows = _shots_pool(config, shots_source, source, in_order)
         selection = config.few_shots_select or "balanced"
         pickers = [
             ShotPicker(pool, entry.shots, selection, draws, same_rows=same_rows, seed=seed)
@@ -148,11 +149,19 @@ def _load(
 
 
 def _shots_pool(
-    config: LightevalTaskConfig, own: DataFile | Repository, source: DataFile | Repository
+    config: LightevalTaskConfig,
+    own: DataFile | Repository,
+    source: DataFile | Repository,
+    evaluated: list[Doc],
 ) -> tuple[list[Doc], bool]:
     """The pool, and whether it is the evaluated rows themselves."""
     split = config.shots_split() or ("train" if config.few_shots_dataset else None)
-    pool = _read_docs(config, own, [split] if split else config.evaluation_splits, shots=True)
+    pool, twins = [], iter(evaluated)
+    for doc in _read_docs(config, own, [split] if split else config.evaluation_splits, shots=True):
+        # A row is often both a sample and a shot, and its texts need to be in memory only once.
+        if (twin := next(twins, None)) and (twin.query, twin.choices) == (doc.query, doc.choices):
+            doc.query, doc.choices = twin.query, copy.copy(twin.choices)
+        pool.append(doc)
     for doc in pool:
         checks.check_gold(doc, "few-shot row")
     same_split = isinstance(own, DataFile) or not split or split in config.evaluation_splits
@@ -165,8 +174,7 @@ def _read_docs(
     splits: Sequence[str],
     *,
     shots: bool,
-) -> list[Doc]:
-    docs = []
+) -> Iterator[Doc]:
     for split in splits[:1] if isinstance(source, DataFile) else splits:
         rows = source.rows(config.hf_subset, split, as_typed=config.cells_as_typed)
         with _seeded():
@@ -174,8 +182,7 @@ def _read_docs(
                 row["__index"], row["__few_shots"] = index, shots
                 if doc := _make_doc(config, row, index):
                     doc.id = str(index)
-                    docs.append(doc)
-    return docs
+                    yield doc
 
 
 def _make_doc(config: LightevalTaskConfig, row: Row, index: int) -> Doc | None:
