@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -36,7 +36,7 @@ class ModelFiles:
             else self.weights
         )
         # A served model's window and end tokens are read from the files beside its tokenizer.
-        self._settings = self.tokenizer_files if self._is_served else self.weights
+        self._settings_files = self.tokenizer_files if self._is_served else self.weights
 
     def _open_weights(self) -> Checkpoint:
         config = self._config
@@ -85,16 +85,20 @@ class ModelFiles:
         return tokenizer
 
     @cached_property
-    def architecture(self) -> Any:
+    def settings(self) -> Any:
         from transformers import AutoConfig
 
-        settings = self._load(AutoConfig, self._settings, "config")
+        settings = self._load(AutoConfig, self._settings_files, "config")
         if settings.is_encoder_decoder:
             raise InputError(
                 f"{self._config.model_name} is an encoder-decoder model. "
                 "Only causal language models can be evaluated."
             )
-        return settings.get_text_config()
+        return settings
+
+    @property
+    def architecture(self) -> Any:
+        return self.settings.get_text_config()
 
     def forget(self) -> None:
         """Free the tokenizer: a sweep may have hundreds of checkpoints."""
@@ -109,7 +113,7 @@ class ModelFiles:
         wanted = self._config.max_length
         if self._is_served and wanted:
             return wanted
-        if "config.json" not in self._settings.sizes:
+        if "config.json" not in self._settings_files.sizes:
             raise InputError(
                 f"{self._config.tokenizer} has no config.json to tell the model's window. "
                 "Set max_length in model_args."
@@ -127,10 +131,12 @@ class ModelFiles:
         return {token for token in tokens if token is not None}
 
     def _json(self, name: str) -> dict[str, Any]:
-        if name not in self._settings.sizes:
+        if name not in self._settings_files.sizes:
             return {}
         try:
-            return json.loads((self._settings.local_folder(weights=False) / name).read_bytes())
+            return json.loads(
+                (self._settings_files.local_folder(weights=False) / name).read_bytes()
+            )
         except ValueError as error:
             raise InputError(f"{name} of {self._config.model_name} is not JSON: {error}") from error
 
@@ -145,9 +151,10 @@ class ModelFiles:
 
 
 @contextlib.contextmanager
-def torch_hidden() -> Iterator[None]:
+def torch_hidden(configs: Iterable[ModelConfig]) -> Iterator[None]:
     """Load tokenizers without torch, which transformers imports whenever it is installed."""
-    if {"torch", "transformers"} & sys.modules.keys():
+    may_need_it = any(config.trust_remote_code for config in configs)
+    if may_need_it or {"torch", "transformers"} & sys.modules.keys():
         yield
         return
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")

@@ -8,6 +8,7 @@ from lighteval_batch.backends.encoding import Encoder, PromptEncoder
 from lighteval_batch.backends.endpoint.text_encoding import TextEncoder
 from lighteval_batch.backends.job import Deliver
 from lighteval_batch.backends.model_files import ModelFiles
+from lighteval_batch.backends.transformers.architectures import suits_tree
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
@@ -39,6 +40,13 @@ def encoder_for(config: ModelConfig, files: ModelFiles) -> Encoder:
     if config.has_tokenizer:
         return PromptEncoder(files.tokenizer, files.window() - SERVER_POSITIONS, config)
     return TextEncoder(config)
+
+
+def shares_prefixes(config: ModelConfig, cache_dir: str) -> bool:
+    """Whether the backend reads shared tokens once. What a server does cannot be known."""
+    if isinstance(config, TransformersModelConfig):
+        return suits_tree(ModelFiles(config, cache_dir).settings)
+    return isinstance(config, EngineModelConfig)
 
 
 def check_ready(config: ModelConfig) -> None:

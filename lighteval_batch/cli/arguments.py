@@ -29,7 +29,9 @@ def build_parser() -> argparse.ArgumentParser:
         return command
 
     run = add("run", "Plan, work and merge on the manifest's executor, then print the results.")
-    run.add_argument("--detach", action="store_true", help="return once the cluster has the jobs")
+    how = run.add_mutually_exclusive_group()
+    how.add_argument("--detach", action="store_true", help="return once the cluster has the jobs")
+    how.add_argument("--dry-run", action="store_true", help="only print tokens and GPU-hours")
     add("plan", "Check the manifest, build every request and open an attempt.")
     work = add("work", "Answer one shard's requests, then help the other shards.")
     work.add_argument(
@@ -54,7 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
         command = add(
             name, f"lighteval's command of this name: run on {backend}, with no manifest."
         )
-        command.set_defaults(detach=False)
+        command.set_defaults(detach=False, dry_run=False)
         add_lighteval_flags(command)
     _add_task_commands(commands.add_parser("tasks", help="List tasks, or show their prompts."))
     _add_cache_commands(commands.add_parser("cache", help="List, verify or prune a cache."))

@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 def run(options: Namespace) -> int:
     manifest = manifest_of(options) if options.command in BACKENDS else target_manifest(options)
+    if options.dry_run:
+        return _dry_run(manifest, options)
     from lighteval_batch.cli import output
     from lighteval_batch.executors import driver
 
@@ -45,13 +47,23 @@ def run(options: Namespace) -> int:
 vllm = sglang = accelerate = run
 
 
+def _dry_run(manifest: Manifest, options: Namespace) -> int:
+    from lighteval_batch.cli.estimate_table import show_estimates
+    from lighteval_batch.stages.estimate import estimates
+
+    with stdout_reserved():
+        found = estimates(manifest)
+    show_estimates(found, has_judge=bool(manifest.judge), as_json=options.json)
+    return 0
+
+
 def plan(options: Namespace) -> int:
     manifest = target_manifest(options)
     from lighteval_batch.cli import output
     from lighteval_batch.stages import plan
 
     with stdout_reserved():
-        planned = plan.plan(manifest)
+        planned = plan.plan(manifest, may_work=False)
     output.show_plans(planned.attempts, as_json=options.json)
     return 0
 
@@ -85,7 +97,7 @@ def merge(options: Namespace) -> int:
     from lighteval_batch.stages import plan
 
     with stdout_reserved():
-        planned = planned or plan.plan(target_manifest(options))
+        planned = planned or plan.plan(target_manifest(options), may_work=False)
         outcome = driver.merge_each(planned.attempts, planned)
     return output.show_outcome(outcome, as_json=options.json)
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 from lighteval_batch.cli.arguments import build_parser
 from lighteval_batch.errors import describe, exit_code
+from lighteval_batch.stages.garbage import collecting_rarely
 
 logger = logging.getLogger("lighteval_batch")
 
@@ -36,12 +37,6 @@ def _stop(signal_number: int, frame: object) -> None:
     for stop_signal in _STOP_SIGNALS:
         signal.signal(stop_signal, signal.SIG_IGN)
     raise KeyboardInterrupt if signal_number == signal.SIGINT else SystemExit(128 + signal_number)
-
-
-def _collect_garbage_rarely() -> None:
-    """Imports and plans make millions of objects that stay, and each collection scans them."""
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
 
 
 def _command(options: Namespace) -> Callable[[Namespace], int]:
@@ -69,9 +64,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a node's locale may be ASCII
     for switch in _LIBRARY_SWITCHES:
         os.environ.setdefault(switch, "1")
-    _collect_garbage_rarely()
+    atexit.register(gc.freeze)  # or Python scans all of torch's objects before it ends
     try:
-        return _command(options)(options)
+        with collecting_rarely():
+            return _command(options)(options)
     except KeyboardInterrupt:
         logger.error("Interrupted. Saved answers are kept: the same command resumes.")
         return 128 + signal.SIGINT

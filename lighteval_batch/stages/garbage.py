@@ -1,4 +1,4 @@
-"""Python's search for reference cycles, which samples and requests do not form."""
+"""Python's search for reference cycles, in which imports, samples and requests waste time."""
 
 import contextlib
 import gc

@@ -13,7 +13,7 @@ from lighteval_batch.stages.answers import Answers
 from lighteval_batch.stages.attempt import ATTEMPT_FILE, JUDGING_FILE, Attempt, runs_folder
 from lighteval_batch.stages.model_plan import ensure_plan
 from lighteval_batch.stages.pinning import pin_model
-from lighteval_batch.stages.plan import open_attempt
+from lighteval_batch.stages.plan import record_of, save_attempt
 from lighteval_batch.stages.scoring import Sample, blaming
 from lighteval_batch.tasks.task import Task
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
@@ -82,6 +82,8 @@ def _open(attempt: Attempt, tasks: list[Task]) -> Attempt:
     judging = Attempt(ensure_plan(runs_folder(manifest), judge, tasks), attempt.date)
     if not judging.folder.exists(ATTEMPT_FILE):
         moment = datetime.fromtimestamp(attempt.record.start_time, UTC)
-        open_attempt(judging, moment, manifest, judge, tasks, is_judging=True)
+        judging.record = record_of(judging, moment, manifest, judge, tasks)
+        judging.record.is_judging = True
+        save_attempt(judging)
     attempt.folder.write(JUDGING_FILE, judging.run_id.encode())
     return judging

@@ -12,6 +12,7 @@ from lighteval_batch.stages.attempt import Attempt
 from lighteval_batch.stages.garbage import collecting_rarely
 from lighteval_batch.stages.judging import Replies, judged, judges_of
 from lighteval_batch.stages.model_plan import task_digest
+from lighteval_batch.stages.rates import record_rate
 from lighteval_batch.stages.responses import joined
 from lighteval_batch.stages.scoring import Sample, score
 from lighteval_batch.storage import Folder
@@ -61,6 +62,7 @@ def merge(
         general.log_judge(judging.model, judging.record.pins, judging.record.model_hash)
     general.log_run_info(attempt.run_id, record.start_time, manifest)
     results_url = tracker.write()
+    record_rate(attempt, attempt.statuses())
     answers.tidy()
     return Merged(attempt.model.name, results_url, tracker.results)
 

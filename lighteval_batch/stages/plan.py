@@ -64,8 +64,16 @@ def plan_once(manifest: Manifest, launch: str) -> Planned:
     return replace(planned, tasks=tasks)
 
 
-@collecting_rarely()
 def _open_attempts(manifest: Manifest, *, may_work: bool) -> Planned:
+    planned = preview(manifest, may_work=may_work)
+    for attempt in planned.attempts:
+        save_attempt(attempt)
+    return planned
+
+
+@collecting_rarely()
+def preview(manifest: Manifest, *, may_work: bool = False) -> Planned:
+    """The plans are stored. The attempts are not, so no command finds them."""
     check_placement(manifest)
     start = datetime.now(UTC)
     finish_importing_arrow()
@@ -78,16 +86,16 @@ def _open_attempts(manifest: Manifest, *, may_work: bool) -> Planned:
     # Importing torch pays only if this process is certain to need it.
     caches = (TaskCache(model.cache, task.name) for model, _ in models for task in tasks)
     will_work = may_work and any(cache.is_empty() for cache in caches)
-    may_need_torch = any(model.entry.model_args.trust_remote_code for model, _ in models)
+    configs = (model.entry.model_args for model, _ in models)
     plans: dict[str, Folder] = {}
-    with contextlib.nullcontext() if will_work or may_need_torch else torch_hidden():
+    with contextlib.nullcontext() if will_work else torch_hidden(configs):
         for index, (model, from_glob) in enumerate(models):
             with _skipping(model.entry.name, planned.skipped if from_glob else None):
                 run = ensure_plan(runs_folder(manifest), model, tasks, plans)
                 # A date for each model, or two of the same name would share a results file.
                 moment = start + timedelta(microseconds=index)
                 attempt = Attempt(run, moment.strftime("%Y-%m-%dT%H-%M-%S.%f"))
-                open_attempt(attempt, moment, manifest, model, tasks)
+                attempt.record = record_of(attempt, moment, manifest, model, tasks)
                 planned.attempts.append(attempt)
             model.files.forget()
     if not planned.attempts:
@@ -121,15 +129,13 @@ def _skipping(name: str, skipped: list[str] | None) -> Iterator[None]:
         logger.warning("%s", skipped[-1])
 
 
-def open_attempt(
+def record_of(
     attempt: Attempt,
     moment: datetime,
     manifest: Manifest,
     model: PinnedModel,
     tasks: list[Task],
-    *,
-    is_judging: bool = False,
-) -> None:
+) -> AttemptRecord:
     cached, missing = {}, 0
     pending: list[int] = []
     with contextlib.closing(UnitReader(attempt.run)) as reader:
@@ -150,7 +156,7 @@ def open_attempt(
             "cache_dir": manifest.cache_dir_of(model.entry),
         }
     )
-    attempt.record = AttemptRecord(
+    return AttemptRecord(
         start_time=moment.timestamp(),
         manifest=pinned,
         pins=model.pins,
@@ -158,7 +164,9 @@ def open_attempt(
         cached_requests=cached,
         missing_requests=missing,
         pending_units=pending,
-        is_judging=is_judging,
     )
+
+
+def save_attempt(attempt: Attempt) -> None:
     attempt.record.write(attempt.folder, ATTEMPT_FILE)
-    attempt.run.write("manifest.yaml", pinned.to_yaml().encode())
+    attempt.run.write("manifest.yaml", attempt.manifest.to_yaml().encode())

@@ -22,6 +22,7 @@ from lighteval_batch.storage import Folder
 REQUESTS_FILE = "requests.parquet"
 # Few generations run longer, whatever they are allowed.
 LONG_GENERATION = 4096
+GENERATED_TOKEN_COST = 4  # in prompt tokens
 _SCHEMA = pa.schema(
     {
         "key": pa.string(),
@@ -60,8 +61,8 @@ def finish_importing_arrow() -> None:
 
 
 def generation_cost(max_new_tokens: int | None) -> int:
-    """A generated token takes about as long as four of a prompt's, and half the budget is used."""
-    return 2 * min(max_new_tokens or LONG_GENERATION, LONG_GENERATION)
+    """About half the budget is used."""
+    return GENERATED_TOKEN_COST * min(max_new_tokens or LONG_GENERATION, LONG_GENERATION) // 2
 
 
 def cut_into_units(

@@ -29,11 +29,16 @@ TREE_MODEL_TYPES = (
 
 
 def supports_tree(model: Any) -> bool:
-    config = model.config
+    return (
+        suits_tree(model.config)
+        and type(model).__module__.startswith("transformers.models.")  # not remote code
+        and model.config._attn_implementation in ("sdpa", "eager")
+    )
+
+
+def suits_tree(config: Any) -> bool:
     return (
         config.model_type in TREE_MODEL_TYPES
-        and type(model).__module__.startswith("transformers.models.")  # not remote code
-        and config._attn_implementation in ("sdpa", "eager")
         and not depends_on_length(config)
         and not getattr(config, "use_bidirectional_attention", False)
         and not getattr(config, "reorder_and_upcast_attn", False)

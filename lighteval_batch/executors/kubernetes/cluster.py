@@ -75,7 +75,7 @@ class KubernetesCluster:
 
     def plan(self) -> Planned:
         self.render()
-        return plan(self._manifest)
+        return plan(self._manifest, may_work=False)
 
     def submit(self, attempts: list[Attempt]) -> list[Attempt]:
         for attempt in attempts:

@@ -67,7 +67,7 @@ class SlurmCluster:
     def plan(self) -> Planned:
         manifest = self._manifest
         if not self._config.plan:
-            return plan(manifest)
+            return plan(manifest, may_work=False)
         check_placement(manifest)
         name, job_id = self._plan_name, self._live_plan_job()
         if not job_id:

@@ -1,0 +1,110 @@
+"""What an attempt would cost, from its plan, the cache and the rates of earlier attempts."""
+
+import contextlib
+from dataclasses import dataclass, field
+
+from lighteval_batch.backends.model_files import torch_hidden
+from lighteval_batch.backends.protocol import shares_prefixes
+from lighteval_batch.cache.store import TaskCache
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.requests import Request
+from lighteval_batch.stages.attempt import Attempt
+from lighteval_batch.stages.plan import preview
+from lighteval_batch.stages.rates import Pricing, Rates
+from lighteval_batch.stages.schedule import deal_units
+from lighteval_batch.stages.token_count import TokenCount
+from lighteval_batch.stages.units import LONG_GENERATION, UnitReader
+
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    model: str
+    samples: int
+    requests: int
+    cached_share: float
+    prompt_tokens: int | None  # None where the tokenizer is a server's
+    generated_tokens: tuple[int, int]  # if every answer ends at once, and if none ends early
+    jobs: int
+    gpus: int  # of all jobs together
+    job_hours: Range | None  # of all jobs together; None if no run has recorded a rate
+    gpu_hours: Range | None
+    rates_from: list[str]  # devices
+
+
+@dataclass
+class _Work:
+    scored: TokenCount = field(default_factory=TokenCount)
+    completed: TokenCount = field(default_factory=TokenCount)
+    least_generated: int = 0
+    most_generated: int = 0
+
+    def add(self, request: Request) -> None:
+        if decoding := request.decoding:
+            self.completed.add(request)
+            self.least_generated += max(decoding.min_new_tokens, 1)
+            self.most_generated += decoding.max_new_tokens or LONG_GENERATION
+        else:
+            self.scored.add(request)
+
+
+def estimates(manifest: Manifest) -> list[Estimate]:
+    planned = preview(manifest)
+    samples = sum(len(task.docs) for task in planned.tasks or ())
+    with torch_hidden(model.model_args for model in manifest.models):
+        return [_estimate(attempt, samples) for attempt in planned.attempts]
+
+
+def _estimate(attempt: Attempt, samples: int) -> Estimate:
+    config, hands = attempt.model.model_args, _missing_work(attempt)
+    counts = [count for hand in hands for count in (hand.scored, hand.completed)]
+    is_shared = not hands or shares_prefixes(config, attempt.cache_dir)
+    tokens = sum(count.distinct if is_shared else count.unshared for count in counts)
+    generated = sum(h.least_generated for h in hands), sum(h.most_generated for h in hands)
+    timings = Rates.of(attempt).latest()
+    hours: Range | None = None if hands else (0.0, 0.0)
+    if hands and timings:
+        least, most = (_seconds(Pricing(timings), hands, count) for count in generated)
+        hours = least / 3600 / config.dp_size, most / 3600 / config.dp_size
+    gpus = 0 if config.device == "cpu" else attempt.manifest.gpus_of(attempt.model)
+    requests = sum(unit.requests for unit in attempt.plan.units)
+    return Estimate(
+        model=attempt.model.name,
+        samples=samples,
+        requests=requests,
+        cached_share=sum(attempt.record.cached_requests.values()) / max(requests, 1),
+        prompt_tokens=tokens if config.has_tokenizer else None,
+        generated_tokens=generated,
+        jobs=attempt.shards,
+        gpus=attempt.shards * gpus,
+        job_hours=hours,
+        gpu_hours=hours and (hours[0] * gpus, hours[1] * gpus),
+        rates_from=timings[0].devices if timings else [],
+    )
+
+
+def _seconds(pricing: Pricing, hands: list[_Work], generated: int) -> float:
+    scoring = pricing.seconds(sum(hand.scored.distinct for hand in hands), 0)
+    completing = pricing.seconds(sum(hand.completed.distinct for hand in hands), generated)
+    return len(hands) * pricing.load_seconds + scoring + completing
+
+
+def _missing_work(attempt: Attempt) -> list[_Work]:
+    """For each replica, since each reads a task's shots for itself."""
+    units, pending = attempt.plan.units, attempt.record.pending_units
+    if not pending:
+        return []
+    hands = deal_units(units, pending, attempt.shards * attempt.model.model_args.dp_size)
+    work = [_Work() for _ in hands]
+    known: dict[str, set[str]] = {}
+    with contextlib.closing(UnitReader(attempt.run)) as reader:
+        for own, hand in zip(work, hands, strict=True):
+            for unit in hand:
+                if (task := units[unit].task) not in known:
+                    known[task] = TaskCache(attempt.model_cache, task).keys()
+                for item in reader.requests([unit]):
+                    if item.key not in known[task]:
+                        known[task].add(item.key)
+                        own.add(item.request)
+    return work
