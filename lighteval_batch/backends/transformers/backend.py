@@ -12,7 +12,11 @@ from lighteval_batch.backends.job import Deliver
 from lighteval_batch.backends.loaded import LoadedCheckpoint
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.backends.transformers.architectures import supports_tree
-from lighteval_batch.backends.transformers.cpu_tuning import fast_products, keep_freed_memory
+from lighteval_batch.backends.transformers.cpu_tuning import (
+    fast_products,
+    keep_freed_memory,
+    speed_up_few_rows,
+)
 from lighteval_batch.backends.transformers.jobs import branches_of
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.plain_runner import PlainRunner
@@ -30,6 +34,7 @@ class TransformersBackend:
 
     def __init__(self, model: Any, rules: StopRules, limits: Limits) -> None:
         self._rules, self._model = rules, model
+        speed_up_few_rows(model)
         self.runner = (TreeRunner if supports_tree(model) else PlainRunner)(model, limits)
         self.device = torch.cuda.get_device_name() if model.device.type == "cuda" else "cpu"
 

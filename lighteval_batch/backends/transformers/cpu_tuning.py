@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_FEW_ROWS = 192
 _PRODUCTS = {nn.functional.linear, nn.functional.scaled_dot_product_attention, torch.addmm}
 
 
@@ -51,25 +52,18 @@ def fast_products(model: Any) -> AbstractContextManager[object]:
     return nullcontext() if getattr(torch.ops.mkldnn, has_instructions)() else _ProductsInFloat32()
 
 
-class PackedLinear(nn.Module):
-    """Weights in oneDNN's layout, which multiplies a few rows up to twice as fast."""
+class _FewRowsLinear(nn.Linear):
+    """With the weights on the left, threads split those, and a few rows go up to twice as fast."""
 
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, 16)
-        self.bias = linear.bias
+    def forward(self, input: Tensor) -> Tensor:
+        rows = input.reshape(-1, self.in_features)
+        if len(rows) > _FEW_ROWS:
+            return super().forward(input)
+        output = (self.weight @ rows.T).T.contiguous().view(*input.shape[:-1], self.out_features)
+        return output if self.bias is None else output.add_(self.bias)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self.bias, "none", [], "")
 
-
-def prepack_linear_layers(model: nn.Module) -> None:
-    if not torch.backends.mkldnn.is_available():
-        return
-    for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
-        linear = model.get_submodule(name)
-        assert isinstance(linear, nn.Linear)
-        if linear.weight.is_cpu and linear.weight.dtype == torch.float32:
-            model.set_submodule(name, PackedLinear(linear))
-            if _GLIBC:
-                _GLIBC.malloc_trim(0)  # or the old weights' memory stays with the loader's threads
+def speed_up_few_rows(model: nn.Module) -> None:
+    for module in model.modules():
+        if type(module) is nn.Linear and module.weight.is_cpu and module.weight.itemsize == 4:
+            module.__class__ = _FewRowsLinear

@@ -20,7 +20,7 @@ class Limits:
     @classmethod
     def default(cls, device: torch.device, batch_size: int | None) -> Self:
         if device.type == "cpu":
-            return cls(1024, 192, batch_size or 32, 1_300_000_000, padding_pairs=3000)
+            return cls(2048, 64, batch_size or 32, 1_300_000_000, padding_pairs=3000)
         free, _ = torch.cuda.mem_get_info(device)
         return cls(8192, 1024, batch_size or 512, free * 3 // 5)
 

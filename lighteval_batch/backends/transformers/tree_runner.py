@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from lighteval_batch.backends.transformers import attention
-from lighteval_batch.backends.transformers.cpu_tuning import prepack_linear_layers
 from lighteval_batch.backends.transformers.jobs import Branch, Choice, Generation
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.logits import computed_only_at, logits_at, score_choices
@@ -40,7 +39,6 @@ class TreeRunner(Runner):
         # No later layer reads its output, so only the scored positions need it.
         *_, self._last_mlp = (m for name, m in model.named_modules() if name.endswith(".mlp"))
         self._running: list[Generation] = []  # in the order of their rows
-        self._is_prepacked = False
         self._release()
 
     def run(self, source: Iterator[Sequence[Branch]]) -> None:
@@ -116,9 +114,6 @@ class TreeRunner(Runner):
     ) -> torch.Tensor:
         parts: list[attention.RowAttention | attention.TreeAttention] = []
         if drafts:
-            if not self._is_prepacked:
-                prepack_linear_layers(self._model)
-                self._is_prepacked = True
             cursors, counts = np.array([(g.cursor, len(d) + 1) for g, d in drafts.items()]).T
             padding = self._limits.padding_pairs
             parts.append(attention.RowAttention(self._row_memory, cursors, counts, padding))
