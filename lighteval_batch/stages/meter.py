@@ -4,16 +4,15 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-import numpy as np
-
-from lighteval_batch.requests import Answer, Failure, Request, shared_length
+from lighteval_batch.requests import Answer, Failure, Request
 from lighteval_batch.stages.records import WorkerStatus
+from lighteval_batch.stages.token_count import TokenCount
 
 
 class Meter:
     def __init__(self, status: WorkerStatus) -> None:
         self._status = status
-        self._previous = np.empty(0, np.int32)
+        self._tokens = TokenCount()
         self._busy_since: float | None = None
 
     @contextlib.contextmanager
@@ -27,9 +26,8 @@ class Meter:
             self._count(was_busy)
 
     def asked(self, request: Request) -> None:
-        shared = shared_length(self._previous, request.context)
-        self._status.prompt_tokens += request.prompt_tokens - shared
-        self._previous = request.context
+        self._tokens.add(request)
+        self._status.prompt_tokens = self._tokens.distinct
 
     def delivered(self, outcome: Answer | Failure) -> None:
         if isinstance(outcome, Answer):

@@ -83,7 +83,7 @@ class WorkerStatus(Record):
     device: str = ""
     load_seconds: float = 0
     busy_seconds: float = 0  # answering, less the waits for storage
-    prompt_tokens: int = 0  # less what each request shares with the one before
+    prompt_tokens: int = 0  # distinct ones
     generated_tokens: int = 0
 
     @property

@@ -76,7 +76,7 @@ def cut_into_units(
         request = item.request
         shared = shared_length(previous, request.context)
         # Another worker would read the shared prefix again, so a unit must outweigh it.
-        if cost >= max(target_cost, 2 * shared):
+        if cost >= max(target_cost, 2 * shared) and item.key != unit[-1].key:
             yield unit, cost
             unit, cost = [], 0
         unit.append(item)
