@@ -75,8 +75,10 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install $(PEERS)/installed
-	$(BIN)/python -m benchmarks.run --datasets-dir $(DATASETS_DIR) --peers $(PEERS) \
-		$(if $(WORKLOAD),--workloads $(WORKLOAD)) $(ARGS)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	PYTHONDONTWRITEBYTECODE= tests/clusters/with_s3.sh $(CLUSTERS) $(BIN)/python -m benchmarks.run \
+		--datasets-dir $(DATASETS_DIR) --peers $(PEERS) \
+		$(if $(WORKLOAD),--parts model_time --workloads $(WORKLOAD)) $(ARGS)
 
 # Records the versions in .venv, without a local suffix such as torch's +cpu.
 lock:

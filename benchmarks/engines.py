@@ -8,7 +8,6 @@ import argparse
 import contextlib
 import tempfile
 import time
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +15,10 @@ import numpy as np
 from lighteval_batch.backends.engines.backend import EngineBackend
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.requests import Request, shared_length
+from lighteval_batch.requests import Request
 from lighteval_batch.stages.attempt import Attempt
 from lighteval_batch.stages.plan import plan
+from lighteval_batch.stages.token_count import TokenCount
 from lighteval_batch.stages.units import UnitReader
 
 WORKLOADS = {"mmlu_mcf:anatomy|5": 20, "arc:challenge|25": 8}
@@ -30,10 +30,10 @@ def planned_requests(attempt: Attempt) -> list[Request]:
 
 
 def distinct_tokens(requests: list[Request]) -> int:
-    """The nodes of the prefix tree of all that must be read: a choice's last token is not."""
-    inputs = [np.concatenate([r.context, c[:-1]]) for r in requests for c in r.continuations]
-    inputs.sort(key=np.ndarray.tobytes)
-    return sum(map(len, inputs)) - sum(shared_length(a, b) for a, b in pairwise(inputs))
+    count = TokenCount()
+    for request in requests:
+        count.add(request)
+    return count.distinct
 
 
 def as_lighteval_asks(requests: list[Request]) -> list[Request]:

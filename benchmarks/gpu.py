@@ -1,11 +1,10 @@
 """Times the transformers backend on a GPU beside a plain padded-batch loop, on the same requests.
 
-The model has Llama 3.2 1B's shape and random weights, so only its tokenizer is downloaded.
+The models have Llama 3's shapes and random weights, so only a tokenizer is downloaded.
 """
 
 import argparse
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,34 +12,38 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from torch.profiler import ProfilerActivity
 
-from benchmarks.engines import planned_requests
-from benchmarks.workloads import WORKLOADS
+from benchmarks.engines import distinct_tokens, planned_requests
+from benchmarks.floor import least_operations, multiply_rate, seconds
+from benchmarks.workloads import FLOAT32
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.backends.protocol import load_backend
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.requests import Request
 from lighteval_batch.stages.plan import plan
 
-NAMES = ("mmlu_mcf", "mmlu", "arc_challenge", "arc_easy", "hellaswag_cf", "gsm8k")
-SAMPLES_FACTOR = 10
 BATCH_SIZES = (16, 64, 256)
+# Hidden size, MLP size and layers. The last only shows that this script runs, also on a CPU.
+SHAPES = {"1B": (2048, 8192, 16), "8B": (4096, 14336, 32), "tiny": (64, 64, 1)}
+DEVICE, DTYPE = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
 
 
-def save_random_model(folder: Path, tokenizer_name: str) -> None:
+def save_random_model(folder: Path, shape: str, tokenizer_name: str) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_name)
+    hidden_size, intermediate_size, layers = SHAPES[shape]
     config = transformers.LlamaConfig(
         vocab_size=len(tokenizer),
-        hidden_size=2048,
-        intermediate_size=8192,
-        num_hidden_layers=16,
+        hidden_size=hidden_size,
+        intermediate_size=intermediate_size,
+        num_hidden_layers=layers,
         num_attention_heads=32,
         num_key_value_heads=8,
         max_position_embeddings=8192,
         eos_token_id=tokenizer.eos_token_id,
     )
-    with torch.device("cuda"):
-        transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
+    with torch.device(DEVICE):
+        transformers.LlamaForCausalLM(config).to(DTYPE).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 
@@ -49,8 +52,8 @@ def left_padded(sequences: list[np.ndarray]) -> dict[str, torch.Tensor]:
     ids = np.stack([np.pad(tokens, (width - len(tokens), 0)) for tokens in sequences])
     mask = np.stack([np.arange(width) >= width - len(tokens) for tokens in sequences])
     return {
-        "input_ids": torch.from_numpy(ids).long().cuda(),
-        "attention_mask": torch.from_numpy(mask).long().cuda(),
+        "input_ids": torch.from_numpy(ids).to(DEVICE, torch.long),
+        "attention_mask": torch.from_numpy(mask).to(DEVICE, torch.long),
     }
 
 
@@ -76,21 +79,21 @@ def padded_loop(model: Any, requests: list[Request], batch_size: int) -> None:
             logits.log_softmax(-1, dtype=torch.float32)
 
 
-def seconds(function: Callable[..., object], *arguments: object) -> float:
-    start = time.perf_counter()
-    function(*arguments)
-    torch.cuda.synchronize()
-    return time.perf_counter() - start
+def kernel_seconds(function: Callable[..., object], *arguments: object) -> float:
+    """From a run of its own, since the profiler slows the host."""
+    with torch.profiler.profile(activities=[getattr(ProfilerActivity, DEVICE.upper())]) as profile:
+        seconds(function, *arguments)
+    return sum(event.self_device_time_total for event in profile.key_averages()) / 1e6
 
 
-def measure(name: str, folder: Path, datasets_dir: str) -> str:
-    workload = WORKLOADS[name]
+def measure(name: str, folder: Path, datasets_dir: str, factor: float) -> list[object]:
+    workload = FLOAT32[name]
     # Sampled, since a random model repeats itself when greedy, which would flatter the drafts.
     model_args = f"model_name={folder}/model,generation_parameters={{temperature:1}}"
     settings = {
         "models": [{"model_args": model_args}],
         "tasks": workload.specs,
-        "max_samples": workload.samples * SAMPLES_FACTOR,
+        "max_samples": round(workload.samples * factor),
         "datasets_dir": datasets_dir,
         "output_dir": str(folder),
         "cache_dir": str(folder),
@@ -102,41 +105,46 @@ def measure(name: str, folder: Path, datasets_dir: str) -> str:
         attempt.model.model_args, ModelFiles(attempt.model.model_args, str(folder))
     )
     backend.answer(iter(requests[-2:]), lambda *_: None)
-    ours = seconds(backend.answer, iter(requests), lambda *_: None)
+    answers = {}
+    ours = seconds(backend.answer, iter(requests), answers.__setitem__)
+    busy = kernel_seconds(backend.answer, iter(requests), lambda *_: None) / ours
+    generated = sum(len(answer.tokens) for answer in answers.values())
     del backend
     torch.cuda.empty_cache()
 
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder / "model", device_map="cuda")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder / "model", device_map=DEVICE)
     torch.backends.cuda.enable_cudnn_sdp(False)  # it compiles anew for each shape
     padded_loop(model, requests[-2:], 2)
     sizes = BATCH_SIZES[1:] if requests[0].decoding else BATCH_SIZES
     padded, size = min((seconds(padded_loop, model, requests, size), size) for size in sizes)
+    floor = least_operations(model, requests, generated) / multiply_rate(DEVICE, DTYPE)
     del model
     torch.cuda.empty_cache()
-    cells = (
-        name,
-        len(requests),
-        f"{padded:.2f} s ({size})",
-        f"{ours:.2f} s",
-        f"{padded / ours:.1f}×",
-    )
-    return f"| {' | '.join(map(str, cells))} |"
+    times = f"{padded:.2f} s ({size})", f"{ours:.2f} s", f"{padded / ours:.1f}×"
+    rate = f"{(distinct_tokens(requests) + generated) / ours:,.0f}"
+    return [name, len(requests), *times, rate, f"{floor / ours:.0%}", f"{busy:.0%}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets-dir", required=True)
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M")
-    parser.add_argument("--workloads", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--workloads", nargs="+", choices=FLOAT32, default=list(FLOAT32))
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["1B", "8B"])
+    parser.add_argument("--factor", type=float, default=10, help="times the CPU's samples")
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    with tempfile.TemporaryDirectory() as scratch:
-        save_random_model(Path(scratch) / "model", options.tokenizer)
-        print("| workload | requests | padded loop (batch size) | lighteval-batch | speed-up |")
-        print("|---|---|---|---|---|")
-        for name in options.workloads:
-            print(measure(name, Path(scratch), options.datasets_dir), flush=True)
+    print(
+        "| Model | Workload | Requests | Padded loop (batch size) | lighteval-batch | Speed-up "
+        "| Tokens/s | Share of peak | GPU busy |\n" + "|---" * 9 + "|"
+    )
+    for shape in options.shapes:
+        with tempfile.TemporaryDirectory() as scratch:
+            save_random_model(Path(scratch) / "model", shape, options.tokenizer)
+            for name in options.workloads:
+                cells = measure(name, Path(scratch), options.datasets_dir, options.factor)
+                print("", shape, *cells, "", sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

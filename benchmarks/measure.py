@@ -1,6 +1,8 @@
 """The wall time and peak memory of a whole command."""
 
 import contextlib
+import os
+import select
 import subprocess
 import sys
 import time
@@ -36,11 +38,11 @@ def measure(command: list[str], folder: Path, exit_code: int = 0) -> Measurement
         process = subprocess.Popen(
             command, cwd=folder, env=offline_environment(), stdout=output, stderr=output
         )
-        root = psutil.Process(process.pid)
+        root, ended = psutil.Process(process.pid), os.pidfd_open(process.pid)
         while process.poll() is None:
             peak = max(peak, _resident_bytes(root))
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(0.2)
+            select.select([ended], [], [], 0.2)  # unlike wait(), it returns the moment it ends
+        os.close(ended)
     if process.returncode != exit_code:
         print(log.read_text()[-4000:], file=sys.stderr)
         raise subprocess.CalledProcessError(process.returncode, command)

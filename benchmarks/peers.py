@@ -22,12 +22,17 @@ def link_datasets(datasets_dir: Path, folder: Path) -> None:
 
 
 def lighteval_command(
-    peers: Path, model: str, specs: Sequence[str], samples: int, batch_size: int
+    peers: Path,
+    model: str,
+    specs: Sequence[str],
+    samples: int,
+    batch_size: int,
+    dtype: str = "float32",
 ) -> list[str]:
     return [
         str(peers / "bin/lighteval"),
         "accelerate",
-        f"model_name={model},dtype=float32,batch_size={batch_size},cache_dir=lighteval-cache",
+        f"model_name={model},dtype={dtype},batch_size={batch_size},cache_dir=lighteval-cache",
         ",".join(specs),
         f"--max-samples={samples}",
         "--output-dir=lighteval-out",
@@ -36,13 +41,18 @@ def lighteval_command(
 
 
 def lm_eval_command(
-    peers: Path, model: str, rows_by_task: dict[str, list[int]], shots: int, batch_size: int
+    peers: Path,
+    model: str,
+    rows_by_task: dict[str, list[int]],
+    shots: int,
+    batch_size: int,
+    dtype: str = "float32",
 ) -> list[str]:
     """With the rows named: left alone it takes the first ones, which may be shorter or longer."""
     return [
         str(peers / "bin/lm_eval"),
         "--model=hf",
-        f"--model_args=pretrained={model},dtype=float32",
+        f"--model_args=pretrained={model},dtype={dtype}",
         "--device=cpu",
         f"--tasks={','.join(rows_by_task)}",
         f"--num_fewshot={shots}",

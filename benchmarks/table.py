@@ -15,16 +15,27 @@ class Row:
     beside: str = ""  # what else was measured with it
 
     @property
+    def margin(self) -> float:
+        """1 at the goal, and 2 where it is twice as good."""
+        assert self.goal
+        return self.goal / max(self.value, 1e-9) if self.lower_is_better else self.value / self.goal
+
+    @property
     def is_met(self) -> bool:
-        assert self.goal is not None
-        return self.value <= self.goal if self.lower_is_better else self.value >= self.goal
+        return self.margin >= 1
+
+    @property
+    def result(self) -> str:
+        return self._with_unit(self.value)
+
+    @property
+    def target(self) -> str:
+        sign = "≤" if self.lower_is_better else "≥"
+        return f"{sign} {self._with_unit(self.goal)}" if self.goal else ""
 
     def markdown(self) -> str:
-        goal = ""
-        if self.goal is not None:
-            goal = f"{'≤' if self.lower_is_better else '≥'} {self._with_unit(self.goal)}"
-            goal += "" if self.is_met else ", **missed**"
-        cells = self.section, self.name, self._with_unit(self.value), goal, self.beside
+        goal = self.target + (", **missed**" if self.goal and not self.is_met else "")
+        cells = self.section, self.name, self.result, goal, self.beside
         return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
     def _with_unit(self, value: float) -> str:

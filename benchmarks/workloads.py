@@ -1,8 +1,12 @@
-"""What is measured, and the batch size at which each peer is fastest on two cores."""
+"""What is measured, with the faster peer and the batch size that suits each on two cores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+SMOLLM = "HuggingFaceTB/SmolLM2-135M"
+GPT2 = "openai-community/gpt2"
 SUBJECTS = ("anatomy", "astronomy", "marketing", "philosophy")
+LIGHTEVAL, LM_EVAL = "lighteval", "lm-eval"
 
 
 @dataclass(frozen=True)
@@ -10,28 +14,72 @@ class Workload:
     tasks: tuple[str, ...]
     shots: int
     samples: int
-    target: float
-    lighteval_batch_size: int | None = None
+    goal: float
+    batch_sizes: dict[str, int]  # of the peers that have the task, the faster first
     lm_eval_tasks: tuple[str, ...] = ()
-    lm_eval_batch_size: int = 1
-    warm: bool = False
+    model: str = SMOLLM
+    dtype: str = "float32"
+    is_warm: bool = False
+    entry: dict[str, Any] = field(default_factory=dict)
 
     @property
     def specs(self) -> list[str]:
         return [f"{task}|{self.shots}" for task in self.tasks]
+
+    def manifest(self, datasets_dir: object, **model_args: Any) -> dict[str, Any]:
+        own = {"model_name": self.model, "dtype": self.dtype, "device": "cpu"}
+        return {
+            "models": [{"model_args": own | model_args}],
+            "tasks": [{"task": spec, **self.entry} for spec in self.specs],
+            "max_samples": self.samples,
+            "datasets_dir": str(datasets_dir),
+            "cache_dir": "cache",
+        }
 
 
 def _mmlu(prefix: str) -> tuple[str, ...]:
     return tuple(prefix + subject for subject in SUBJECTS)
 
 
-WORKLOADS = {
-    "mmlu_mcf": Workload(_mmlu("mmlu_mcf:"), 5, 50, 5, None, _mmlu("mmlu_"), 8),
-    "mmlu": Workload(_mmlu("mmlu:"), 5, 50, 4, 8),
-    "arc_challenge": Workload(("arc:challenge",), 25, 30, 4, 1, ("arc_challenge",), 1),
-    "arc_easy": Workload(("arc:easy",), 0, 500, 2.5, 32, ("arc_easy",), 16),
-    "hellaswag_cf": Workload(("hellaswag_cf",), 0, 200, 2, None, ("hellaswag",), 32),
-    "gsm8k": Workload(("gsm8k",), 5, 32, 2, 4, ("gsm8k",), 16),
-    "startup": Workload(("arc:easy",), 0, 1, 1.5, 1, ("arc_easy",), 1),
-    "warm": Workload(_mmlu("mmlu:"), 5, 50, 3, 8, warm=True),
+FLOAT32 = {
+    "mmlu_mcf": Workload(_mmlu("mmlu_mcf:"), 5, 50, 8, {LM_EVAL: 8}, _mmlu("mmlu_")),
+    "mmlu": Workload(_mmlu("mmlu:"), 5, 50, 6, {LIGHTEVAL: 8}),
+    "arc_challenge": Workload(
+        ("arc:challenge",), 25, 30, 5.5, {LM_EVAL: 1, LIGHTEVAL: 1}, ("arc_challenge",)
+    ),
+    "arc_easy": Workload(("arc:easy",), 0, 500, 4, {LM_EVAL: 16, LIGHTEVAL: 32}, ("arc_easy",)),
+    "hellaswag_cf": Workload(("hellaswag_cf",), 0, 200, 3, {LM_EVAL: 32}, ("hellaswag",)),
+    "gsm8k": Workload(("gsm8k",), 5, 32, 3, {LM_EVAL: 16, LIGHTEVAL: 4}, ("gsm8k",)),
 }
+# Fewer samples: without instructions for bfloat16, the peers would take hours.
+_FEWER = {
+    "mmlu_mcf": 2,
+    "mmlu": 2,
+    "arc_challenge": 1,
+    "arc_easy": 20,
+    "hellaswag_cf": 8,
+    "gsm8k": 1,
+}
+BFLOAT16 = {
+    f"{name}_bfloat16": replace(FLOAT32[name], samples=samples, dtype="bfloat16")
+    for name, samples in _FEWER.items()
+}
+STARTS = {
+    "startup": Workload(("arc:easy",), 0, 1, 2.5, {LIGHTEVAL: 1, LM_EVAL: 1}, ("arc_easy",)),
+    "warm": replace(FLOAT32["mmlu"], goal=5, is_warm=True),
+}
+# Nothing was tuned on these.
+UNTUNED = {
+    "gpt2": Workload(("piqa",), 0, 200, 2, {LIGHTEVAL: 16}, model=GPT2),
+    "chat": Workload(("arc:easy",), 0, 100, 2, {LIGHTEVAL: 16}, model=f"{SMOLLM}-Instruct"),
+    "long_prompts": Workload(("wikitext",), 0, 2, 2, {LM_EVAL: 1}, ("wikitext",)),
+    "many_samples": Workload(
+        ("gsm8k",),
+        5,
+        1,
+        2,
+        {},
+        entry={"num_samples": 32, "temperature": 0.7, "max_new_tokens": 64, "metrics": ["maj@32"]},
+    ),
+}
+WORKLOADS = FLOAT32 | STARTS | BFLOAT16 | UNTUNED

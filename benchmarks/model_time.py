@@ -1,0 +1,88 @@
+"""Whole commands of lighteval-batch, lighteval and lm-eval, and how near the floor ours is."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from huggingface_hub import snapshot_download
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from benchmarks import peers
+from benchmarks.engines import planned_requests
+from benchmarks.floor import least_operations, multiply_rate
+from benchmarks.measure import OURS, Measurement, measure
+from benchmarks.table import Row
+from benchmarks.workloads import LIGHTEVAL, WORKLOADS, Workload
+from lighteval_batch.config.manifest import load_manifest
+from lighteval_batch.stages.attempt import latest_attempts
+from lighteval_batch.tasks.task import load_tasks
+
+SECTION = "Speed-up"
+MANIFEST = "bench.yaml"
+
+
+def rows(
+    datasets_dir: Path, scratch: Path, peers_dir: Path, names: list[str], all_peers: bool
+) -> Iterator[Row]:
+    for model in {workload.model for workload in WORKLOADS.values()}:
+        snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    rate = multiply_rate("cpu", torch.float32)
+    yield Row("Machine", "float32 matrix multiply", rate / 1e9, "GFLOP/s")
+    # Untimed, so that no tool pays for reading its libraries and the weights from disk.
+    _measure_tools(WORKLOADS["startup"], datasets_dir, scratch / "warm-up", peers_dir, True)
+    for name in names:
+        workload = WORKLOADS[name]
+        # A warm workload shares its folder with the cold one, whose run has filled the caches.
+        folder = scratch / ("mmlu" if workload.is_warm else name)
+        if workload.is_warm and not folder.exists():
+            _measure_tools(workload, datasets_dir, folder, peers_dir, all_peers)
+        ours, others = _measure_tools(workload, datasets_dir, folder, peers_dir, all_peers)
+        label = f"`{name}`, {len(workload.tasks) * workload.samples:,}"
+        notes = [f"ours {ours}", *(f"{tool} {result}" for tool, result in others.items())]
+        if not workload.is_warm:
+            floor = _operations(workload, folder) / rate
+            notes.append(f"floor {floor:.1f} s, {floor / ours.seconds:.0%} of ours")
+        if others:
+            ratio = min(result.seconds for result in others.values()) / ours.seconds
+            yield Row(SECTION, label, ratio, "×", workload.goal, beside="; ".join(notes))
+        else:
+            yield Row("No peer", label, ours.seconds, "s", beside="; ".join(notes))
+
+
+def _measure_tools(
+    workload: Workload, datasets_dir: Path, folder: Path, peers_dir: Path, all_peers: bool
+) -> tuple[Measurement, dict[str, Measurement]]:
+    if not workload.is_warm:
+        shutil.rmtree(folder, ignore_errors=True)
+    if not folder.exists():
+        peers.link_datasets(datasets_dir, folder)
+    (folder / MANIFEST).write_text(json.dumps(workload.manifest(".")))
+    others = {
+        tool: measure(_peer_command(tool, workload, folder, peers_dir), folder)
+        for tool in list(workload.batch_sizes)[: None if all_peers else 1]
+    }
+    return measure([OURS, "run", MANIFEST], folder), others
+
+
+def _peer_command(tool: str, workload: Workload, folder: Path, peers_dir: Path) -> list[str]:
+    size, model, dtype = workload.batch_sizes[tool], workload.model, workload.dtype
+    if tool == LIGHTEVAL:
+        return peers.lighteval_command(
+            peers_dir, model, workload.specs, workload.samples, size, dtype
+        )
+    tasks = load_tasks(load_manifest(folder / MANIFEST))
+    ids = [sorted(int(doc.id) for doc in task.docs) for task in tasks]
+    rows_by_task = dict(zip(workload.lm_eval_tasks, ids, strict=True))
+    return peers.lm_eval_command(peers_dir, model, rows_by_task, workload.shots, size, dtype)
+
+
+def _operations(workload: Workload, folder: Path) -> int:
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(workload.model))
+    planned = latest_attempts(load_manifest(folder / MANIFEST))
+    assert planned
+    [attempt] = planned.attempts
+    generated = sum(status.generated_tokens for status in attempt.statuses())
+    return least_operations(model, planned_requests(attempt), generated)
