@@ -33,7 +33,7 @@ def distinct_tokens(requests: list[Request]) -> int:
     count = TokenCount()
     for request in requests:
         count.add(request)
-    return count.distinct
+    return count.total
 
 
 def as_lighteval_asks(requests: list[Request]) -> list[Request]:

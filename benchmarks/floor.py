@@ -19,7 +19,7 @@ def seconds(function: Callable[..., object], *arguments: object) -> float:
 
 
 def multiply_rate(device: str, dtype: torch.dtype) -> float:
-    side = 2048 if device == "cpu" else 8192
+    side = 1024 if device == "cpu" else 8192
     square = torch.randn(side, side, device=device, dtype=dtype)
     return 2 * side**3 / min(seconds(torch.mm, square, square) for _ in range(10))
 
@@ -31,9 +31,9 @@ def least_operations(model: Any, requests: list[Request], generated_tokens: int)
         read.add(request)
         if request.continuations:
             (own := TokenCount()).add(request)
-            scored += own.distinct - len(request.context) + 1
+            scored += own.total - len(request.context) + 1
     head = model.get_output_embeddings().weight.numel()
     body = model.base_model.num_parameters(exclude_embeddings=True)
     # A generation's last token is never read.
-    tokens = read.distinct + generated_tokens - sum(bool(r.decoding) for r in requests)
+    tokens = read.total + generated_tokens - sum(bool(r.decoding) for r in requests)
     return 2 * (tokens * body + (scored + generated_tokens) * head)

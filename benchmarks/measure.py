@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import select
 import subprocess
 import sys
@@ -26,8 +27,10 @@ class Measurement:
 
 
 def _resident_bytes(root: psutil.Process) -> int:
+    """A child counts with its own pages only, since a fork shares the rest."""
     with contextlib.suppress(psutil.NoSuchProcess):
-        return sum(p.memory_info().rss for p in [root, *root.children(recursive=True)])
+        own = sum(child.memory_full_info().uss for child in root.children(recursive=True))
+        return root.memory_info().rss + own
     return 0
 
 
@@ -39,10 +42,14 @@ def measure(command: list[str], folder: Path, exit_code: int = 0) -> Measurement
             command, cwd=folder, env=offline_environment(), stdout=output, stderr=output
         )
         root, ended = psutil.Process(process.pid), os.pidfd_open(process.pid)
-        while process.poll() is None:
+        while not select.select([ended], [], [], 0.2)[0]:
             peak = max(peak, _resident_bytes(root))
-            select.select([ended], [], [], 0.2)  # unlike wait(), it returns the moment it ends
         os.close(ended)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    # The kernel knows the peaks between two looks, but counts this process's size at the fork.
+    if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+        peak = max(peak, usage.ru_maxrss * 1024)
     if process.returncode != exit_code:
         print(log.read_text()[-4000:], file=sys.stderr)
         raise subprocess.CalledProcessError(process.returncode, command)

@@ -28,8 +28,11 @@ def rows(
 ) -> Iterator[Row]:
     for model in {workload.model for workload in WORKLOADS.values()}:
         snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    rate = multiply_rate("cpu", torch.float32)
-    yield Row("Machine", "float32 matrix multiply", rate / 1e9, "GFLOP/s")
+    rates = {
+        dtype: multiply_rate("cpu", getattr(torch, dtype)) for dtype in ("float32", "bfloat16")
+    }
+    for dtype, rate in rates.items():
+        yield Row("Machine", f"{dtype} matrix multiply", rate / 1e9, "GFLOP/s")
     # Untimed, so that no tool pays for reading its libraries and the weights from disk.
     _measure_tools(WORKLOADS["startup"], datasets_dir, scratch / "warm-up", peers_dir, True)
     for name in names:
@@ -42,7 +45,7 @@ def rows(
         label = f"`{name}`, {len(workload.tasks) * workload.samples:,}"
         notes = [f"ours {ours}", *(f"{tool} {result}" for tool, result in others.items())]
         if not workload.is_warm:
-            floor = _operations(workload, folder) / rate
+            floor = _operations(workload, folder) / max(rates["float32"], rates[workload.dtype])
             notes.append(f"floor {floor:.1f} s, {floor / ours.seconds:.0%} of ours")
         if others:
             ratio = min(result.seconds for result in others.values()) / ours.seconds
@@ -72,6 +75,7 @@ def _peer_command(tool: str, workload: Workload, folder: Path, peers_dir: Path) 
         return peers.lighteval_command(
             peers_dir, model, workload.specs, workload.samples, size, dtype
         )
+    peers.write_wikitext_task(peers_dir, folder)
     tasks = load_tasks(load_manifest(folder / MANIFEST))
     ids = [sorted(int(doc.id) for doc in task.docs) for task in tasks]
     rows_by_task = dict(zip(workload.lm_eval_tasks, ids, strict=True))

@@ -21,6 +21,14 @@ def link_datasets(datasets_dir: Path, folder: Path) -> None:
         (folder / "cais").symlink_to(folder / "lighteval")  # lm-eval's name for MMLU
 
 
+def write_wikitext_task(peers: Path, folder: Path) -> None:
+    """lm-eval's own as `wiki`, less the splits that the mirror lacks."""
+    [own] = peers.glob("lib/*/site-packages/lm_eval/tasks/wikitext/wikitext.yaml")
+    task = {"include": str(own), "task": "wiki", "training_split": "test"}
+    (folder / "extra").mkdir(exist_ok=True)
+    (folder / "extra/wiki.yaml").write_text(json.dumps(task | {"validation_split": "test"}))
+
+
 def lighteval_command(
     peers: Path,
     model: str,
@@ -59,4 +67,5 @@ def lm_eval_command(
         f"--samples={json.dumps(rows_by_task)}",
         f"--batch_size={batch_size}",
         "--output_path=lm-eval-out",
+        *["--include_path=extra"] * ("wiki" in rows_by_task),
     ]

@@ -17,17 +17,25 @@ PARTS = ("model_time", "commands", "growth", "storage", "scaling")
 def run_part(part: str, options: argparse.Namespace) -> None:
     own = (options.peers.resolve(), options.workloads, options.all_peers) * (part == "model_time")
     module = importlib.import_module(f"benchmarks.{part}")
-    with tempfile.TemporaryDirectory() as scratch, open(options.out / f"{part}.jsonl", "w") as file:
+    file = options.out / f"{part}.jsonl"
+    rows = {row.name: row for row in read_rows(file)}
+    with tempfile.TemporaryDirectory() as scratch:
         for row in module.rows(options.datasets_dir.resolve(), Path(scratch), *own):
             print(row.markdown(), flush=True)
-            print(json.dumps(asdict(row)), file=file, flush=True)
+            rows[row.name] = row
+            file.write_text("".join(json.dumps(asdict(row)) + "\n" for row in rows.values()))
+
+
+def read_rows(file: Path) -> list[Row]:
+    lines = file.read_text().splitlines() if file.exists() else []
+    return [Row(**json.loads(line)) for line in lines]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets-dir", type=Path, required=True)
     parser.add_argument("--peers", type=Path, required=True, help="made by install_peers.sh")
-    parser.add_argument("--out", type=Path, default=Path("bench"), help="keeps parts not rerun")
+    parser.add_argument("--out", type=Path, default=Path("bench"), help="keeps rows not rerun")
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--all-peers", action="store_true", help="and not only the faster one")
@@ -44,8 +52,7 @@ def main() -> None:
 
     from benchmarks.plot import save_plot
 
-    files = [file for part in PARTS if (file := options.out / f"{part}.jsonl").exists()]
-    rows = [Row(**json.loads(line)) for file in files for line in file.read_text().splitlines()]
+    rows = [row for part in PARTS for row in read_rows(options.out / f"{part}.jsonl")]
     (options.out / "table.md").write_text(markdown(rows))
     save_plot(rows, options.out / "performance.svg")
     print(f"Wrote table.md and performance.svg to {options.out}.")

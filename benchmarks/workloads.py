@@ -72,7 +72,7 @@ STARTS = {
 UNTUNED = {
     "gpt2": Workload(("winogrande",), 0, 200, 2, {LIGHTEVAL: 16}, model=GPT2),
     "chat": Workload(("arc:easy",), 0, 100, 2, {LIGHTEVAL: 16}, model=f"{SMOLLM}-Instruct"),
-    "long_prompts": Workload(("wikitext",), 0, 2, 2, {LM_EVAL: 1}, ("wikitext",)),
+    "long_prompts": Workload(("wikitext",), 0, 2, 2, {LM_EVAL: 1}, ("wiki",)),
     "many_samples": Workload(
         ("gsm8k",),
         5,

@@ -22,6 +22,7 @@ FORMAT_VERSION = 1
 # Leaves room for a prefix, a date and an extension within the usual limit of 255 bytes.
 MAX_NAME_BYTES = 160
 _Item = TypeVar("_Item")
+_Reply = TypeVar("_Reply")
 
 
 def check_format(version: int, url: str) -> None:
@@ -47,13 +48,12 @@ def safe_path(name: str) -> str:
     return "/".join(map(safe_name, parts)) or "model"
 
 
-def in_parallel(request: Callable[[_Item], object], items: Iterable[_Item]) -> None:
+def in_parallel(request: Callable[[_Item], _Reply], items: Iterable[_Item]) -> list[_Reply]:
     """Requests to storage mostly wait, so many take about as long as one."""
-    if len(items := list(items)) == 1:
-        request(items[0])
-    elif items:
-        with ThreadPoolExecutor(16) as pool:
-            list(pool.map(request, items))
+    if len(items := list(items)) < 2:
+        return list(map(request, items))
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(request, items))
 
 
 @contextlib.contextmanager
@@ -203,6 +203,7 @@ class Folder:
 
 def file_version(entry: dict[str, Any]) -> str:
     """Changes when a listed file is rewritten. Each kind of storage has its own keys for that."""
-    if etag := entry.get("ETag") or entry.get("etag"):
+    if etag := entry.get("ETag") or entry.get("etag") or entry.get("blob_id"):
         return str(etag)
-    return str([entry.get(key) for key in ("size", "mtime", "created", "last_modified")])
+    rarer = [entry[key] for key in ("modify", "modificationTime") if key in entry]  # FTP, WebHDFS
+    return str([entry.get(key) for key in ("size", "mtime", "created", "last_modified")] + rarer)

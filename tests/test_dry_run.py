@@ -40,24 +40,31 @@ def test_tokens_are_predicted_also_beside_cached_answers(project, shared, task):
         assert estimate["prompt_tokens"] == pytest.approx(tokens_read_by_a_run(project), rel=0.02)
 
 
+def status_of(project):
+    [status] = Attempt.at(str(project.files("outputs/runs/*/plan.json")[0].parent)).statuses()
+    return status
+
+
 def test_an_architecture_that_shares_nothing_reads_each_choice_whole(project, tmp_path):
     project.model_args["model_name"] = str(save_model(tmp_path / "bloom", "bloom"))
     project.manifest["tasks"] = ["pick|0"]
     project.write("rows.jsonl", '{"question": "abcd", "options": ["xy", "zw"], "answer": "xy"}')
-    assert predicted(project)["prompt_tokens"] == tokens_read_by_a_run(project)
+    assert predicted(project)["prompt_tokens"] == tokens_read_by_a_run(project) == 10
+    assert status_of(project).prompt_tokens == 10
+    project.manifest["tasks"] = ["say|0"]
+    assert predicted(project)["job_hours"] is None  # nothing has been generated yet
 
 
 def test_generation_is_a_range_and_hours_need_an_earlier_run(project):
     project.manifest["tasks"] = ["say|0"]
     first = project.cli("run", project.save(), "--dry-run")
     assert "10 to 60" in first.stdout and "unknown" in first.stdout
-    assert "No run of such a model has recorded its rate" in first.stderr
+    assert "has recorded its rate" in first.stderr
     assert project.cli("status", project.save()).code == 2  # no attempt was opened
 
     project.run()
     assert predicted(project)["job_hours"] == [0, 0]
-    [status] = Attempt.at(str(project.files("outputs/runs/*/plan.json")[0].parent)).statuses()
-    project.manifest["cache_dir"], project.model_args["max_length"] = "cache", 99
+    status, project.model_args["max_length"] = status_of(project), 99
     estimate = predicted(project)
     least, most = estimate["job_hours"]
     assert least < (status.load_seconds + status.busy_seconds) / 3600 <= most * 1.0001
@@ -66,7 +73,7 @@ def test_generation_is_a_range_and_hours_need_an_earlier_run(project):
 
 def test_gpu_hours_count_every_gpu_of_a_replica_and_every_load(project, monkeypatch):
     timing = Timing(
-        devices=["H100"], load_seconds=900, busy_seconds=0, prompt_tokens=1, generated_tokens=0
+        devices=["H100"], load_seconds=900, busy_seconds=0, prompt_tokens=1, generated_tokens=1
     )
     monkeypatch.setattr("lighteval_batch.stages.rates.Rates.latest", lambda _: [timing])
     project.model_args.update(device="auto", tp_size=2, dp_size=2)

@@ -39,5 +39,5 @@ def test_another_shard_goes_on_inside_a_begun_unit(project, monkeypatch):
     assert len(backend.asked) == len(set(backend.asked)) == 10
     first, second = Attempt.at(plan["run"]).statuses()
     assert (first.generated_tokens, second.generated_tokens, first.device) == (6, 14, "stub")
-    assert 0 < first.prompt_tokens < sum(map(len, backend.asked[:3])) / 4
+    assert first.prompt_tokens == sum(map(len, backend.asked[:3])) / 4
     assert first.busy_seconds and first.load_seconds

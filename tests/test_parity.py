@@ -99,14 +99,8 @@ def test_tasks_that_lighteval_cannot_run_equal_lm_evals(
     finished = ours(project, shared, GPT2, [task], samples)
     [spec] = finished.file["config_tasks"]
     rows = {their_task: sorted(int(row["doc"]["id"]) for row in finished.details(spec))}
-    # lm-eval's own task, less the splits that the mirror lacks.
-    [wikitext] = PEERS.glob("lib/*/site-packages/lm_eval/tasks/wikitext/wikitext.yaml")
-    splits = {"training_split": "test", "validation_split": "test"}
-    project.write(
-        "extra/wiki.yaml", json.dumps({"include": str(wikitext), "task": "wiki"} | splits)
-    )
-    command = peers.lm_eval_command(PEERS, GPT2, rows, shots=0, batch_size=1)
-    run_peer([*command, "--include_path=extra"], project.folder)
+    peers.write_wikitext_task(PEERS, project.folder)
+    run_peer(peers.lm_eval_command(PEERS, GPT2, rows, shots=0, batch_size=1), project.folder)
     [file] = project.files("lm-eval-out/**/results_*.json")
     theirs = json.loads(file.read_text())["results"][their_task]
     for metric in metrics:

@@ -95,6 +95,28 @@ def test_units_are_claimed_together_up_to_a_cost(cluster):
     assert cluster.worker(1)[1].claim(25) == [2, 3, 1]
 
 
+def test_a_unit_is_claimed_once_however_much_is_asked_for(cluster):
+    assert cluster.worker(0, workers=1)[1].claim(10**9) == [0, 1, 2, 3, 4, 5]
+
+
+def test_an_old_listing_makes_no_claim_stale(cluster):
+    thief, _ = cluster.worker(0)
+    thief.take(["2"])
+    owner, _ = cluster.worker(1)
+    cluster.alive = [thief]
+    cluster.sleep(2 * STALE_SECONDS)
+    assert not owner.is_free("2")
+
+
+def test_a_slow_standby_does_not_rest_when_a_worker_dies(cluster):
+    claims, slow = cluster.worker(0, workers=2, units=UNITS * 3, unit_seconds=10)
+    claims.finish([str(unit) for unit in slow.claim(0)])
+    cluster.worker(1, workers=2, units=UNITS * 3)[1].claim(10**9)
+    cluster.sleep(10)
+    assert slow.wait_for_work(1) and slow.claim(0)
+    assert cluster.now == 10 + STALE_SECONDS
+
+
 def test_only_one_worker_takes_over_a_released_claim_and_it_knows(cluster):
     (first, _), (unaware, _) = cluster.worker(0), cluster.worker(1)
     assert first.take(["0"]) and not first.was_taken_over("0")

@@ -51,6 +51,12 @@ class Checkpoint(ABC):
         patterns = (*_SETTINGS, *_WEIGHTS, _ADAPTERS) if weights else _SETTINGS
         return self._identify(_matching(self.sizes, *patterns))
 
+    def settings_digests(self) -> dict[str, str]:
+        """By content, so that they are equal for two checkpoints that differ only in weights."""
+        names = _matching(self.sizes, *_SETTINGS)
+        folder = self._fetch(names) if names else Path()
+        return {name: _content_digest(folder / name) for name in names}
+
     def local_folder(self, *, weights: bool) -> Path:
         extra = self.weight_files + _matching(self.sizes, _ADAPTERS) if weights else []
         return self._fetch(_matching(self.sizes, *_SETTINGS) + extra)

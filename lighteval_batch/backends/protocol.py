@@ -42,11 +42,13 @@ def encoder_for(config: ModelConfig, files: ModelFiles) -> Encoder:
     return TextEncoder(config)
 
 
-def shares_prefixes(config: ModelConfig, cache_dir: str) -> bool:
+def shares_prefixes(config: ModelConfig, files: ModelFiles) -> bool:
     """Whether the backend reads shared tokens once. What a server does cannot be known."""
-    if isinstance(config, TransformersModelConfig):
-        return suits_tree(ModelFiles(config, cache_dir).settings)
-    return isinstance(config, EngineModelConfig)
+    if not isinstance(config, TransformersModelConfig):
+        return isinstance(config, EngineModelConfig)
+    is_remote_code = config.trust_remote_code and hasattr(files.settings, "auto_map")
+    attention = config.model_loading_kwargs.get("attn_implementation", "sdpa")
+    return suits_tree(files.settings, attention, is_remote_code)
 
 
 def check_ready(config: ModelConfig) -> None:

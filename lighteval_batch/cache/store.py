@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from lighteval_batch.cache import parts
 from lighteval_batch.errors import EvaluationError
-from lighteval_batch.storage import Folder, safe_name, safe_path
+from lighteval_batch.storage import Folder, in_parallel, safe_name, safe_path
 
 logger = logging.getLogger(__name__)
 
@@ -57,13 +57,7 @@ class TaskCache:
 
     def roll_up(self, part_names: Sequence[str]) -> str | None:
         """Replace some parts by one. Another process may have compacted them already."""
-        tables = {}
-        for name in part_names:
-            try:
-                if (table := self._read_part(name)) is not None:
-                    tables[name] = table
-            except FileNotFoundError:
-                continue
+        tables, _ = self._read_parts(part_names)
         return self._replace(Stored(parts.earliest(tables.values()), list(tables)))
 
     def compact(self, stored: Stored) -> None:
@@ -91,22 +85,32 @@ class TaskCache:
     ) -> Iterator[tuple[str, pa.Table]]:
         """A part that vanishes was compacted into a newer one, which another listing shows."""
         for listing in range(MAX_LISTINGS):
-            vanished = False
-            for name in self._parts.files().keys() - seen:
-                try:
-                    table = self._read_part(name, only_keys=only_keys)
-                except FileNotFoundError:
-                    vanished = True
-                    continue
-                seen.add(name)
-                if table is not None:
-                    yield name, table
+            names = list(self._parts.files().keys() - seen)
+            tables, vanished = self._read_parts(names, only_keys=only_keys)
+            seen.update(set(names) - vanished)
+            yield from tables.items()
             # A listing is no snapshot: it can miss both a compaction's inputs and its output.
             if listing and not vanished:
                 return
         raise EvaluationError(f"{self._parts.url} keeps listing files that cannot be read.")
 
-    def _read_part(self, name: str, *, only_keys: bool = False) -> pa.Table | None:
+    def _read_parts(
+        self, names: Sequence[str], *, only_keys: bool = False
+    ) -> tuple[dict[str, pa.Table], set[str]]:
+        """The sound ones, and the names of those that are gone."""
+        vanished = set()
+
+        def read(name: str) -> pa.Table | None:
+            try:
+                return self._read_part(name, only_keys)
+            except FileNotFoundError:
+                vanished.add(name)
+                return None
+
+        tables = zip(names, in_parallel(read, names), strict=True)
+        return {name: table for name, table in tables if table is not None}, vanished
+
+    def _read_part(self, name: str, only_keys: bool) -> pa.Table | None:
         url = self._parts.url_of(name)
         content = self._parts.read(name)
         try:

@@ -36,6 +36,9 @@ class AttemptCache(TaskCache):
         self._keys.add(key)
         return is_new
 
+    def unreserve(self, key: str) -> None:
+        self._keys.discard(key)
+
 
 class CacheWriter:
     """One thread may add while another flushes."""

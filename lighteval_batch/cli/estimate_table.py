@@ -19,8 +19,8 @@ def show_estimates(estimates: list[Estimate], *, has_judge: bool, as_json: bool)
     for estimate in estimates:
         if estimate.job_hours is None:
             logger.info(
-                "%s: No run of such a model has recorded its rate in this cache, so the hours "
-                "are unknown. A run with a small max_samples records one.",
+                "%s: No run of such a model and such tasks has recorded its rate in this cache, "
+                "so the hours are unknown. A run with a small max_samples records one.",
                 estimate.model,
             )
     if has_judge:

@@ -7,13 +7,13 @@ from typing import Any
 
 from lighteval_batch.errors import InputError, suggestion
 from lighteval_batch.metrics import choices, preparators, rouge
+from lighteval_batch.metrics.answer_match import AnswerMatch
 from lighteval_batch.metrics.classification import CorpusLevelF1Score, MatthewsCorrCoef
 from lighteval_batch.metrics.exact_match import ExactMatches
 from lighteval_batch.metrics.extraction import IndicesExtractionConfig
 from lighteval_batch.metrics.extractive import (
     BOXED_FIRST,
     MATHS,
-    AnswerMatch,
     MultilingualExtractiveMatchMetric,
 )
 from lighteval_batch.metrics.f1 import DropMetrics, F1_score

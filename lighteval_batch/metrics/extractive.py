@@ -8,7 +8,6 @@ from string import ascii_uppercase
 from typing import Any
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.exact_match import ExactMatches
 from lighteval_batch.metrics.extraction import (
     ExprExtractionConfig,
     ExtractionTarget,
@@ -26,7 +25,6 @@ from lighteval_batch.metrics.extraction import (
 from lighteval_batch.metrics.golds import (
     LATEX,
     holds_answer,
-    is_extracted,
     is_formula,
     kind_of,
     leading_zeros,
@@ -198,24 +196,6 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
             return None
         verdicts = {equal(gold, answer, decimals, self.timeout_seconds) for gold in golds}
         return True in verdicts or (None if None in verdicts else False)
-
-
-class AnswerMatch(MultilingualExtractiveMatchMetric):
-    """Extractive match where the gold is a number, LaTeX or a letter, else exact match."""
-
-    def __init__(self) -> None:
-        super().__init__(pred_extraction_target=BOXED_FIRST, precision=5)
-
-    def check_doc(self, doc: Doc) -> None:
-        """Any gold can be matched as text."""
-
-    def compute(self, doc: Doc, model_response: ModelResponse) -> float:
-        if all(map(is_extracted, doc.get_golds())):
-            return super().compute(doc, model_response)
-        return ExactMatches(strip_strings=True).compute(doc, model_response)
-
-    def vote(self, doc: Doc, text: str) -> Hashable:
-        return super().vote(doc, text) if all(map(is_extracted, doc.get_golds())) else text.strip()
 
 
 @lru_cache

@@ -15,6 +15,7 @@ from lighteval_batch.stages.responses import Answered, samples_of
 from lighteval_batch.stages.schedule import deal_units
 from lighteval_batch.stages.scoring import Sample
 from lighteval_batch.stages.units import UnitReader, finish_importing_arrow
+from lighteval_batch.storage import in_parallel
 from lighteval_batch.tasks.task import Task
 
 logger = logging.getLogger(__name__)
@@ -27,7 +28,9 @@ class Answers:
         finish_importing_arrow()
         self._attempt, self._units = attempt, units_by_task(attempt.plan)
         self._caches = {name: TaskCache(attempt.model_cache, name) for name in attempt.plan.tasks}
-        self._stored = {name: cache.read() for name, cache in self._caches.items()}
+        self._stored = dict(
+            in_parallel(lambda name: (name, self._caches[name].read()), self._caches)
+        )
         self._reader = UnitReader(attempt.run)
         self._rows = {name: self._rows_of(name) for name in self._units}
         self._check_complete()
@@ -69,8 +72,7 @@ class Answers:
         self._reader.close()
         close_claims(self._attempt.claims)
         try:
-            for name, cache in self._caches.items():
-                cache.compact(self._stored[name])
+            in_parallel(lambda name: self._caches[name].compact(self._stored[name]), self._caches)
         except OSError as error:
             logger.warning("The answers are saved, but the cache was not compacted: %s", error)
 

@@ -37,6 +37,7 @@ class Claims:
         self._versions: dict[str, str] = {}
         self._changed_at: dict[str, float] = {}
         self._seen_alive: set[str] = set()
+        self._looked_at = clock()
 
     @through_outage
     def look(self) -> None:
@@ -51,7 +52,7 @@ class Claims:
             elif not file.endswith(_MARKERS):
                 count = int(suffix) + 1 if suffix.isdecimal() else 1
                 self._claim_counts[name] = max(count, self._claim_counts.get(name, 0))
-        self._files = listing
+        self._files, self._looked_at = listing, self._clock()
         for file in map(self._latest, self._claim_counts.keys() - self._done):
             if file in listing and (version := version_of(file)) != self._versions.get(file):
                 if file in self._versions:
@@ -95,7 +96,7 @@ class Claims:
 
     def finish(self, names: Sequence[str], *, failed: bool = False) -> None:
         """Call once the units' answers are saved."""
-        in_parallel(self._folder.touch, [name + (_FAILED if failed else _DONE) for name in names])
+        self._mark([name + (_FAILED if failed else _DONE) for name in names])
         self._done.update(names)
         for name in names:
             self._held.pop(name, None)
@@ -139,13 +140,13 @@ class Claims:
 
     def _mark(self, markers: list[str]) -> None:
         in_parallel(self._folder.touch, markers)
-        self._files.update(markers)
+        self._files = self._files.union(markers)  # anew, since another thread may be reading it
 
     def _latest(self, name: str) -> str:
         return _claim_file(name, self._claim_counts.get(name, 1) - 1)
 
     def _is_abandoned(self, file: str) -> bool:
-        unchanged = self._clock() - self._changed_at.setdefault(file, self._clock())
+        unchanged = self._looked_at - self._changed_at.setdefault(file, self._clock())
         return file + _FREE in self._files or unchanged >= STALE_SECONDS
 
     def _heartbeat(self) -> bytes:

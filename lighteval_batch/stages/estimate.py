@@ -1,9 +1,9 @@
 """What an attempt would cost, from its plan, the cache and the rates of earlier attempts."""
 
 import contextlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from lighteval_batch.backends.model_files import torch_hidden
+from lighteval_batch.backends.model_files import ModelFiles, torch_hidden
 from lighteval_batch.backends.protocol import shares_prefixes
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.config.manifest import Manifest
@@ -33,12 +33,10 @@ class Estimate:
     rates_from: list[str]  # devices
 
 
-@dataclass
 class _Work:
-    scored: TokenCount = field(default_factory=TokenCount)
-    completed: TokenCount = field(default_factory=TokenCount)
-    least_generated: int = 0
-    most_generated: int = 0
+    def __init__(self, is_shared: bool) -> None:
+        self.scored, self.completed = (TokenCount(is_shared=is_shared) for _ in range(2))
+        self.least_generated = self.most_generated = 0
 
     def add(self, request: Request) -> None:
         if decoding := request.decoding:
@@ -58,16 +56,16 @@ def estimates(manifest: Manifest) -> list[Estimate]:
 
 def _estimate(attempt: Attempt, samples: int) -> Estimate:
     config, hands = attempt.model.model_args, _missing_work(attempt)
-    counts = [count for hand in hands for count in (hand.scored, hand.completed)]
-    is_shared = not hands or shares_prefixes(config, attempt.cache_dir)
-    tokens = sum(count.distinct if is_shared else count.unshared for count in counts)
+    tokens = sum(hand.scored.total + hand.completed.total for hand in hands)
     generated = sum(h.least_generated for h in hands), sum(h.most_generated for h in hands)
     timings = Rates.of(attempt).latest()
     hours: Range | None = None if hands else (0.0, 0.0)
-    if hands and timings:
+    # Reading prompts says nothing of how fast a model generates.
+    if hands and any(timing.generated_tokens or not generated[1] for timing in timings):
         least, most = (_seconds(Pricing(timings), hands, count) for count in generated)
         hours = least / 3600 / config.dp_size, most / 3600 / config.dp_size
-    gpus = 0 if config.device == "cpu" else attempt.manifest.gpus_of(attempt.model)
+    is_on_own_cpu = config.device == "cpu" and attempt.manifest.executor.kind == "local"
+    gpus = 0 if is_on_own_cpu else attempt.manifest.gpus_of(attempt.model)
     requests = sum(unit.requests for unit in attempt.plan.units)
     return Estimate(
         model=attempt.model.name,
@@ -85,8 +83,8 @@ def _estimate(attempt: Attempt, samples: int) -> Estimate:
 
 
 def _seconds(pricing: Pricing, hands: list[_Work], generated: int) -> float:
-    scoring = pricing.seconds(sum(hand.scored.distinct for hand in hands), 0)
-    completing = pricing.seconds(sum(hand.completed.distinct for hand in hands), generated)
+    scoring = pricing.seconds(sum(hand.scored.total for hand in hands), 0)
+    completing = pricing.seconds(sum(hand.completed.total for hand in hands), generated)
     return len(hands) * pricing.load_seconds + scoring + completing
 
 
@@ -95,8 +93,10 @@ def _missing_work(attempt: Attempt) -> list[_Work]:
     units, pending = attempt.plan.units, attempt.record.pending_units
     if not pending:
         return []
-    hands = deal_units(units, pending, attempt.shards * attempt.model.model_args.dp_size)
-    work = [_Work() for _ in hands]
+    config = attempt.model.model_args
+    hands = deal_units(units, pending, attempt.shards * config.dp_size)
+    is_shared = shares_prefixes(config, ModelFiles(config, attempt.cache_dir))
+    work = [_Work(is_shared) for _ in hands]
     known: dict[str, set[str]] = {}
     with contextlib.closing(UnitReader(attempt.run)) as reader:
         for own, hand in zip(work, hands, strict=True):

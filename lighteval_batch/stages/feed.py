@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import islice
 
@@ -14,6 +14,8 @@ from lighteval_batch.stages.saver import Saver
 from lighteval_batch.stages.schedule import Schedule
 from lighteval_batch.stages.units import PlannedRequest, UnitReader
 from lighteval_batch.storage import in_parallel
+
+CLOSE_SECONDS = 5
 
 
 @dataclass(slots=True)
@@ -50,7 +52,7 @@ class Feed:
             self._ahead = None
         if not (self._ready or self.is_dry):
             # An engine that is filling its batch gets more each time.
-            self._queue(self._fetch(max(self._recent_cost(), self._burst_cost / 2)))
+            self._queue(self._fetch(max(self._recent_cost(), self._burst_cost / 4)))
         return bool(self._ready)
 
     def pop(self) -> Item:
@@ -67,10 +69,15 @@ class Feed:
         self._answered_cost += unit.request_cost
         self._burst_cost = 0
 
+    def failed(self, unit: OpenUnit, key: str) -> None:
+        """It is asked again if its unit is reopened."""
+        self._caches[unit.task].unreserve(key)
+
     def close(self) -> None:
         self.is_dry = True
-        self._pool.shutdown()
-        self._reader.close()
+        # Not for long: reads may be waiting out an outage, and a SIGKILL may be near.
+        wait([self._pool.submit(self._reader.close)], CLOSE_SECONDS)
+        self._pool.shutdown(wait=False)
 
     def _recent_cost(self) -> float:
         while self._answered and self._answered[0][0] < time.monotonic() - self._lead_seconds:

@@ -1,12 +1,13 @@
 """The merge stage: checks the cache against the plan, scores every sample, writes the outputs."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from lighteval_batch.errors import InputError
+from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.stages.answers import Answers
 from lighteval_batch.stages.attempt import Attempt
 from lighteval_batch.stages.garbage import collecting_rarely
@@ -62,7 +63,8 @@ def merge(
         general.log_judge(judging.model, judging.record.pins, judging.record.model_hash)
     general.log_run_info(attempt.run_id, record.start_time, manifest)
     results_url = tracker.write()
-    record_rate(attempt, attempt.statuses())
+    with contextlib.suppress(OSError, EvaluationError):  # only estimates rest on it
+        record_rate(attempt, attempt.statuses())
     answers.tidy()
     return Merged(attempt.model.name, results_url, tracker.results)
 

@@ -1,18 +1,19 @@
 """Counts a worker's seconds and tokens into its status, from which costs can be estimated."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator
 
 from lighteval_batch.requests import Answer, Failure, Request
 from lighteval_batch.stages.records import WorkerStatus
-from lighteval_batch.stages.token_count import TokenCount
+from lighteval_batch.stages.token_count import CHARACTERS_PER_TOKEN, TokenCount
 
 
 class Meter:
     def __init__(self, status: WorkerStatus) -> None:
         self._status = status
-        self._tokens = TokenCount()
+        self.tokens = TokenCount()
         self._busy_since: float | None = None
 
     @contextlib.contextmanager
@@ -26,12 +27,13 @@ class Meter:
             self._count(was_busy)
 
     def asked(self, request: Request) -> None:
-        self._tokens.add(request)
-        self._status.prompt_tokens = self._tokens.distinct
+        self.tokens.add(request)
+        self._status.prompt_tokens = self.tokens.total
 
     def delivered(self, outcome: Answer | Failure) -> None:
         if isinstance(outcome, Answer):
-            self._status.generated_tokens += len(outcome.tokens)
+            guessed = math.ceil(len(outcome.text) / CHARACTERS_PER_TOKEN)  # a server gives none
+            self._status.generated_tokens += len(outcome.tokens) or guessed
         self._count(is_busy=True)  # so that the status of a killed worker is true too
 
     def _count(self, is_busy: bool) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+from collections.abc import Sequence
 
 from lighteval_batch.backends.protocol import encoder_for
 from lighteval_batch.cache.keys import short_hash
@@ -11,6 +12,7 @@ from lighteval_batch.stages.attempt import PLAN_FILE
 from lighteval_batch.stages.pinning import PinnedModel
 from lighteval_batch.stages.records import Plan, PlannedTask
 from lighteval_batch.stages.task_requests import TaskRequests
+from lighteval_batch.stages.token_count import CHARACTERS_PER_TOKEN
 from lighteval_batch.stages.units import REQUESTS_FILE, UnitWriter, cut_into_units, generation_cost
 from lighteval_batch.storage import Folder
 from lighteval_batch.tasks.task import Task
@@ -19,34 +21,27 @@ from lighteval_batch.tasks.task import Task
 PLANNER_VERSION = 1
 UNITS_WANTED = 2048
 MIN_UNIT_COST = 2048
-CHARACTERS_PER_TOKEN = 4
 COPY_BYTES = 16_000_000
 
 
 def ensure_plan(
-    runs: Folder, model: PinnedModel, tasks: list[Task], earlier: dict[str, Folder] | None = None
+    runs: Folder,
+    model: PinnedModel,
+    tasks: list[Task],
+    earlier: Sequence[tuple[PinnedModel, Folder]] = (),
 ) -> Folder:
-    """`earlier` collects the plans of these tasks, so that a sweep's checkpoints tokenize once."""
-    config, earlier = model.entry.model_args, {} if earlier is None else earlier
-    digests = {task.name: task_digest(task, config) for task in tasks}
+    """Given other models' plans of these tasks, a sweep's checkpoints tokenize once."""
+    digests = {task.name: task_digest(task, model.entry.model_args) for task in tasks}
     run = runs / short_hash(
         [PLANNER_VERSION, model.entry.name, model.model_hash, [*digests.items()]]
     )
-    encoding = _encoding_hash(model)
     if not (run.exists(PLAN_FILE) and run.exists(REQUESTS_FILE)):
-        if encoding in earlier:
-            _copy_plan(earlier[encoding], run)
+        alike = (own for other, own in reversed(earlier) if other.encoding == model.encoding)
+        if source := next(alike, None):
+            _copy_plan(source, run)
         else:
             _write_plan(run, model, tasks, digests)
-    earlier.setdefault(encoding, run)
     return run
-
-
-def _encoding_hash(model: PinnedModel) -> str:
-    """Covers all of a model but its weights, which no request depends on."""
-    settings = model.entry.model_args.model_dump(mode="json", exclude={"model_name"})
-    files = model.pins.tokenizer_sha, model.files.weights.sha(weights=False)
-    return short_hash([model.entry.backend, settings, files])
 
 
 def _copy_plan(source: Folder, run: Folder) -> None:

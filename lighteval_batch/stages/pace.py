@@ -42,6 +42,9 @@ class Pace:
         sightings.append(_Sighting(now, free_cost, self._own_cost))
         while len(sightings) > 2 and now - sightings[1].at > 2 * self._unit_seconds:
             del sightings[0]
+        if not free_cost:
+            self._rest_from = math.inf  # what comes free from now on is a dead worker's
+            return
         then = sightings[0]
         by_all, own = then.free_cost - free_cost, self._own_cost - then.own_cost
         if not (own and self._unit_seconds):

@@ -38,6 +38,13 @@ class PinnedModel:
     def cache(self) -> Folder:
         return model_cache(self.cache_dir, self.entry.name, self.model_hash)
 
+    @cached_property
+    def encoding(self) -> list[object]:
+        """All of the model but its weights, which no request depends on."""
+        settings = self.entry.model_args.model_dump(exclude={"model_name", "revision"})
+        files = self.files.tokenizer_files, self.files.weights
+        return [self.entry.backend, settings, *(own.settings_digests() for own in files)]
+
 
 def expand_glob(model: ModelEntry) -> list[ModelEntry]:
     """One entry for each folder that matches, step-2 before step-10."""

@@ -30,7 +30,7 @@ from lighteval_batch.stages.pinning import PinnedModel, expand_glob, pin_model
 from lighteval_batch.stages.placement import check_placement
 from lighteval_batch.stages.records import AttemptRecord
 from lighteval_batch.stages.units import UnitReader, finish_importing_arrow
-from lighteval_batch.storage import Folder
+from lighteval_batch.storage import Folder, in_parallel
 from lighteval_batch.tasks.task import Task, load_tasks
 
 logger = logging.getLogger(__name__)
@@ -87,11 +87,12 @@ def preview(manifest: Manifest, *, may_work: bool = False) -> Planned:
     caches = (TaskCache(model.cache, task.name) for model, _ in models for task in tasks)
     will_work = may_work and any(cache.is_empty() for cache in caches)
     configs = (model.entry.model_args for model, _ in models)
-    plans: dict[str, Folder] = {}
+    earlier: list[tuple[PinnedModel, Folder]] = []
     with contextlib.nullcontext() if will_work else torch_hidden(configs):
         for index, (model, from_glob) in enumerate(models):
             with _skipping(model.entry.name, planned.skipped if from_glob else None):
-                run = ensure_plan(runs_folder(manifest), model, tasks, plans)
+                run = ensure_plan(runs_folder(manifest), model, tasks, earlier)
+                earlier.append((model, run))
                 # A date for each model, or two of the same name would share a results file.
                 moment = start + timedelta(microseconds=index)
                 attempt = Attempt(run, moment.strftime("%Y-%m-%dT%H-%M-%S.%f"))
@@ -138,9 +139,11 @@ def record_of(
 ) -> AttemptRecord:
     cached, missing = {}, 0
     pending: list[int] = []
+    by_task = units_by_task(attempt.plan)
+    stored = dict(in_parallel(lambda name: (name, TaskCache(model.cache, name).keys()), by_task))
     with contextlib.closing(UnitReader(attempt.run)) as reader:
-        for task_name, units in units_by_task(attempt.plan).items():
-            absent = reader.missing(units, TaskCache(model.cache, task_name).keys())
+        for task_name, units in by_task.items():
+            absent = reader.missing(units, stored.pop(task_name))
             total = sum(attempt.plan.units[unit].requests for unit in units)
             cached[task_name] = total - sum(map(len, absent.values()))
             pending += absent

@@ -1,6 +1,5 @@
 """How fast earlier attempts were, kept with the cache for models of one size and set-up."""
 
-import contextlib
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Self
@@ -75,8 +74,7 @@ def record_rate(attempt: Attempt, workers: list[WorkerStatus]) -> None:
     )
     attempts = Rates.of(attempt).attempts | {attempt.date: timing}
     kept = {date: attempts[date] for date in sorted(attempts)[-ATTEMPTS_KEPT:]}
-    with contextlib.suppress(OSError):
-        Rates(attempts=kept).write(*_place(attempt))
+    Rates(attempts=kept).write(*_place(attempt))
 
 
 def _cost(prompt_tokens: int, generated_tokens: int) -> int:

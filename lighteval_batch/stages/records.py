@@ -83,7 +83,7 @@ class WorkerStatus(Record):
     device: str = ""
     load_seconds: float = 0
     busy_seconds: float = 0  # answering, less the waits for storage
-    prompt_tokens: int = 0  # distinct ones
+    prompt_tokens: int = 0  # as computed, so what is shared counts once
     generated_tokens: int = 0
 
     @property

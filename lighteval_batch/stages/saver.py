@@ -49,6 +49,7 @@ class Saver:
             for failed in False, True:
                 names = [str(unit) for unit in units if (unit in self.failed_units) == failed]
                 self._claims.finish(names, failed=failed)
+            self.failed_units.difference_update(units)
             del self._answered_units[: len(units)]
             self._claims.refresh()
             self._status.answered, self._status.updated_at = self.answers.saved, time.time()

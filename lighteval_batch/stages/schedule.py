@@ -47,14 +47,14 @@ class Schedule:
             self._look()
         has_collided = False
         while not self._pace.is_resting():
-            wanted, wanted_cost = [], 0
+            wanted: dict[str, int] = {}  # its own last units may come again, as ones to steal
             for unit in self._candidates(has_collided):
-                wanted.append(str(unit))
-                if (wanted_cost := wanted_cost + self._units[unit].cost) >= cost:
+                wanted[str(unit)] = self._units[unit].cost
+                if sum(wanted.values()) >= cost:
                     break
             if not wanted:
                 break
-            if taken := list(map(int, self._claims.take(wanted))):
+            if taken := list(map(int, self._claims.take(list(wanted)))):
                 self._pace.claimed(sum(self._units[unit].cost for unit in taken))
                 return taken
             has_collided = True

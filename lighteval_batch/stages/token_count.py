@@ -7,19 +7,23 @@ import numpy as np
 
 from lighteval_batch.requests import Request, shared_length
 
+CHARACTERS_PER_TOKEN = 4
+
 
 class TokenCount:
-    def __init__(self) -> None:
-        self.distinct = 0  # where what is shared is read once
-        self.unshared = 0  # where each choice is read with its whole context
+    def __init__(self, *, is_shared: bool = True) -> None:
+        """Without sharing, each choice is read with its whole context."""
+        self.total, self._is_shared = 0, is_shared
         self._previous = np.empty(0, np.int32)
 
     def add(self, request: Request) -> None:
         context = request.context
         # A choice's last token is scored and never read.
         endings = sorted({tuple(choice[:-1].tolist()) for choice in request.continuations}) or [()]
-        own = sum(map(len, endings))
-        self.unshared += len(endings) * len(context) + own
-        own -= sum(len(commonprefix(pair)) for pair in pairwise(endings))  # noqa: RUF071
-        self.distinct += len(context) - shared_length(self._previous, context) + own
+        self.total += sum(map(len, endings))
+        if self._is_shared:
+            self.total += len(context) - shared_length(self._previous, context)
+            self.total -= sum(len(commonprefix(pair)) for pair in pairwise(endings))  # noqa: RUF071
+        else:
+            self.total += len(endings) * len(context)
         self._previous = context

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from lighteval_batch.backends.model_files import ModelFiles
-from lighteval_batch.backends.protocol import Backend, load_backend
+from lighteval_batch.backends.protocol import Backend, load_backend, shares_prefixes
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.requests import Answer, Failure, Request
 from lighteval_batch.stages.attempt import Attempt
@@ -20,6 +20,7 @@ from lighteval_batch.stages.pace import Pace
 from lighteval_batch.stages.records import WorkerStatus
 from lighteval_batch.stages.saver import Saver
 from lighteval_batch.stages.schedule import Schedule, deal_units
+from lighteval_batch.stages.token_count import TokenCount
 from lighteval_batch.stages.units import finish_importing_arrow
 
 logger = logging.getLogger(__name__)
@@ -39,6 +40,8 @@ def work(attempt: Attempt, shard: int, replica: int, shards: int) -> None:
 class _Worker:
     def __init__(self, attempt: Attempt, shard: int, replica: int, shards: int) -> None:
         self._attempt = attempt
+        units, replicas = attempt.plan.units, attempt.model.model_args.dp_size
+        hands = deal_units(units, attempt.record.pending_units, shards * replicas)
         self._claims = claims = claims_of(attempt, shard, replica)
         claims.release_leftovers()
         claims.reopen_failed()
@@ -46,8 +49,6 @@ class _Worker:
         self._meter = Meter(self._status)
         self._saver = Saver(attempt, claims, self._status)
         self._pace = Pace(news_seconds=self._saver.interval)
-        units, replicas = attempt.plan.units, attempt.model.model_args.dp_size
-        hands = deal_units(units, attempt.record.pending_units, shards * replicas)
         self._schedule = Schedule(units, hands, shard * replicas + replica, claims, self._pace)
         self._feed: Feed | None = None
         self._backend: Backend | None = None
@@ -90,7 +91,9 @@ class _Worker:
 
     def _load_backend(self) -> Backend:
         start, files = time.monotonic(), self._planned_files()
-        self._backend = backend = load_backend(self._attempt.model.model_args, files)
+        config = self._attempt.model.model_args
+        self._backend = backend = load_backend(config, files)
+        self._meter.tokens = TokenCount(is_shared=shares_prefixes(config, files))
         self._planned_files()  # again: a trainer may have written to them during the load
         self._saver.origin = replace(
             self._saver.origin, engine=backend.engine, device=backend.device
@@ -123,6 +126,7 @@ class _Worker:
         if isinstance(outcome, Answer):
             self._saver.answers.add(unit.task, item.key, outcome)
         else:
+            feed.failed(unit, item.key)
             self._saver.failed_units.add(unit.index)
             self._status.failed_requests += 1
             if len(self._status.errors) < MAX_ERRORS_KEPT:

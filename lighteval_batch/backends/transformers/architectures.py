@@ -29,16 +29,15 @@ TREE_MODEL_TYPES = (
 
 
 def supports_tree(model: Any) -> bool:
-    return (
-        suits_tree(model.config)
-        and type(model).__module__.startswith("transformers.models.")  # not remote code
-        and model.config._attn_implementation in ("sdpa", "eager")
-    )
+    is_remote_code = not type(model).__module__.startswith("transformers.models.")
+    return suits_tree(model.config, model.config._attn_implementation, is_remote_code)
 
 
-def suits_tree(config: Any) -> bool:
+def suits_tree(config: Any, attention: str, is_remote_code: bool) -> bool:
     return (
         config.model_type in TREE_MODEL_TYPES
+        and attention in ("sdpa", "eager")
+        and not is_remote_code
         and not depends_on_length(config)
         and not getattr(config, "use_bidirectional_attention", False)
         and not getattr(config, "reorder_and_upcast_attn", False)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -32,7 +32,7 @@ class _ProductsInFloat32(TorchFunctionMode):
         if func not in _PRODUCTS:
             return func(*args, **kwargs or {})
         wide_args, wide_kwargs = tree_map_only(Tensor, _widened, (args, kwargs or {}))
-        return func(*wide_args, **wide_kwargs).to(args[0].dtype)
+        return func(*wide_args, **wide_kwargs).to(tree_leaves((args, kwargs))[0].dtype)
 
 
 def _widened(tensor: Tensor) -> Tensor:

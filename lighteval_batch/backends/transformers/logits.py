@@ -12,6 +12,9 @@ from lighteval_batch.backends.transformers.jobs import Choice
 from lighteval_batch.backends.transformers.memory import OnDevices
 from lighteval_batch.backends.transformers.prefix_tree import Indexes
 
+# Logits are summed so many rows at a time, or a second copy of them all would be the peak.
+_CPU_ROWS, _GPU_ROWS = 32, 1024
+
 
 def logits_at(model: Any, positions: Indexes, **inputs: Any) -> Tensor:
     """Run the model, and its output layer only at these positions of the flattened batch."""
@@ -54,7 +57,9 @@ def score_choices(logits: Tensor, wanted: Sequence[tuple[Choice, Indexes]]) -> N
     pairs = np.stack([np.concatenate([rows for _, rows in wanted]), np.concatenate(targets)])
     rows, tokens = torch.from_numpy(pairs).to(logits.device, non_blocking=True)
     # In half precision, sums of log-probabilities round to ties.
-    logprobs = logits.log_softmax(-1, dtype=torch.float32)[rows, tokens].tolist()
+    pieces = logits.split(_CPU_ROWS if logits.is_cpu else _GPU_ROWS)
+    totals = torch.cat([piece.float().logsumexp(-1) for piece in pieces])
+    logprobs = (logits[rows, tokens] - totals[rows]).tolist()
     is_best = (logits.argmax(-1)[rows] == tokens).tolist()
     start = 0
     for choice, choice_rows in wanted:
