@@ -58,7 +58,7 @@ def _name(line: str) -> str:
 def _hours_error(datasets_dir: Path, scratch: Path) -> Row:
     """From the rate of one task, for another."""
     path = scratch / "hours.yaml"
-    for task, samples in ("arc:easy", 60), ("piqa", 100):
+    for task, samples in ("arc:easy", 60), ("winogrande", 200):
         workload = replace(FLOAT32["arc_easy"], tasks=(task,), samples=samples)
         path.write_text(json.dumps(workload.manifest(datasets_dir)))
         [estimate] = estimates(load_manifest(path))
@@ -67,7 +67,7 @@ def _hours_error(datasets_dir: Path, scratch: Path) -> Row:
     assert planned and estimate.job_hours
     spent = sum(s.load_seconds + s.busy_seconds for s in planned.attempts[0].statuses())
     predicted = estimate.job_hours[0] * 3600
-    note = f"{predicted:.1f} s predicted for PIQA from ARC's rate, {spent:.1f} s spent"
+    note = f"{predicted:.1f} s predicted for WinoGrande from ARC's rate, {spent:.1f} s spent"
     return Row("`--dry-run`", "Error in hours", abs(predicted / spent - 1) * 100, "%", beside=note)
 
 

@@ -21,7 +21,7 @@ def seconds(function: Callable[..., object], *arguments: object) -> float:
 def multiply_rate(device: str, dtype: torch.dtype) -> float:
     side = 1024 if device == "cpu" else 8192
     square = torch.randn(side, side, device=device, dtype=dtype)
-    return 2 * side**3 / min(seconds(torch.mm, square, square) for _ in range(10))
+    return 2 * side**3 / min(seconds(torch.mm, square, square.T) for _ in range(10))
 
 
 def least_operations(model: Any, requests: list[Request], generated_tokens: int) -> int:

@@ -18,7 +18,7 @@ def run_part(part: str, options: argparse.Namespace) -> None:
     own = (options.peers.resolve(), options.workloads, options.all_peers) * (part == "model_time")
     module = importlib.import_module(f"benchmarks.{part}")
     file = options.out / f"{part}.jsonl"
-    rows = {row.name: row for row in read_rows(file)}
+    rows = {row.name: row for row in read_rows(file) if part == "model_time"}
     with tempfile.TemporaryDirectory() as scratch:
         for row in module.rows(options.datasets_dir.resolve(), Path(scratch), *own):
             print(row.markdown(), flush=True)

@@ -29,7 +29,9 @@ def tokens_read_by_a_run(project):
     return sum(read)
 
 
-@pytest.mark.parametrize("task", ["mmlu_mcf:anatomy|1", "arc:easy|0", "winogrande|2", "piqa|0"])
+@pytest.mark.parametrize(
+    "task", ["mmlu_mcf:anatomy|1", "arc:easy|0", "winogrande|2", "hellaswag_cf|0"]
+)
 def test_tokens_are_predicted_also_beside_cached_answers(project, shared, task):
     project.manifest |= {"tasks": [task], "datasets_dir": str(shared / "data/hub")}
     for samples, cached in (10, 0), (40, 0.25):

@@ -72,6 +72,9 @@ class PrefixTree:
 
     def blocks(self, size: int) -> Iterator[Block]:
         """A run of nodes sees only itself and its first node's ancestors."""
-        for start in range(self.first_slot, self._next_slot, size):
-            stop = min(start + size, self._next_slot)
+        start = self.first_slot
+        while start < self._next_slot:
+            # Below a long prefix, larger blocks waste little and gather its keys less often.
+            stop = min(start + max(size, int(self.positions[start]) // 8), self._next_slot)
             yield Block(start, stop, np.flatnonzero(self.subtree_ends[:stop] > start))
+            start = stop
