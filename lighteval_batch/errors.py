@@ -20,6 +20,12 @@ class IncompleteError(EvaluationError):
     exit_code = 3
 
 
+class GateError(EvaluationError):
+    """The candidate did not pass the comparison with its baseline."""
+
+    exit_code = 4
+
+
 def suggestion(wrong: str, valid: Iterable[str]) -> str:
     """Point to the nearest valid name, or list some when none is near."""
     by_folded = {name.casefold(): name for name in sorted(valid)}

@@ -102,6 +102,15 @@ class Folder:
         names = {name for name in disk.names(self.path) if not name.startswith(self._hidden)}
         return names, lambda name: disk.version(self._path(name))
 
+    @_failing_as_os_error()
+    def walk(self) -> list[str]:
+        """The files at any depth, by their paths from here."""
+        return [path.removeprefix(self.path).lstrip("/") for path in self.fs.find(self.path)]
+
+    @_failing_as_os_error()
+    def is_file(self) -> bool:
+        return bool(self.fs.isfile(self.path))
+
     def folders(self) -> list[str]:
         return sorted(self._entries("directory"))
 

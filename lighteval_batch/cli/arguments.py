@@ -11,7 +11,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="lighteval-batch",
         description="LLM evaluation as a batch job.",
-        epilog="Exit codes: 0 done, 1 failed, 2 bad input, 3 incomplete.",
+        epilog="Exit codes: 0 done, 1 failed, 2 bad input, 3 incomplete, 4 gate failed.",
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -58,6 +58,7 @@ def build_parser() -> argparse.ArgumentParser:
         )
         command.set_defaults(detach=False, dry_run=False)
         add_lighteval_flags(command)
+    _add_results_commands(commands)
     _add_task_commands(commands.add_parser("tasks", help="List tasks, or show their prompts."))
     _add_cache_commands(commands.add_parser("cache", help="List, verify or prune a cache."))
     task = add("slurm-task", "What an sbatch script runs: one task of an array.")
@@ -76,6 +77,30 @@ def _add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentPar
     command.add_argument("--json", action="store_true", help="print one JSON value on stdout")
     command.add_argument("--debug", action="store_true", help="show tracebacks")
     return command
+
+
+def _add_results_commands(commands: Any) -> None:
+    compare = _add_command(commands, "compare", "Test, sample by sample, how B differs from A.")
+    compare.add_argument("baseline", metavar="A", help="a results file, or one model's folder")
+    compare.add_argument("candidate", metavar="B")
+    compare.add_argument("--format", choices=["table", "markdown", "json", "junit"])
+    compare.add_argument("--fail-on-regression", action="store_true", help="exit 4 on a drop")
+    compare.add_argument("--tolerance", help="a drop that passes, in the metric's units")
+    compare.add_argument("--confidence", help="default: 0.95")
+    compare.add_argument("--common-samples", action="store_true", help="pair what both runs have")
+    compare.add_argument("--metric", action="append", help="only this one; may be repeated")
+    report = _add_command(commands, "report", "Write one HTML file of scores and samples.")
+    report.add_argument("--output", metavar="FILE", default="report.html")
+    export = _add_command(commands, "export", "Write all scores as a table, or to a tracker.")
+    export.add_argument(
+        "--to",
+        action="append",
+        required=True,
+        metavar="TARGET",
+        help="FILE.csv, FILE.parquet, tensorboard:FOLDER, mlflow[:EXPERIMENT] or wandb[:PROJECT]",
+    )
+    for command in report, export:
+        command.add_argument("results", nargs="+", metavar="RESULTS", help="files or folders")
 
 
 def _add_task_commands(parser: argparse.ArgumentParser) -> None:

@@ -9,6 +9,7 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from importlib import import_module
 
 from lighteval_batch.cli.arguments import build_parser
 from lighteval_batch.errors import describe, exit_code
@@ -48,6 +49,8 @@ def _command(options: Namespace) -> Callable[[Namespace], int]:
         from lighteval_batch.cli import cache_commands
 
         return getattr(cache_commands, options.action)
+    if options.command in ("compare", "report", "export"):
+        return import_module(f"lighteval_batch.cli.{options.command}_command").main
     from lighteval_batch.cli import commands, job_commands
 
     name = options.command.replace("-", "_")

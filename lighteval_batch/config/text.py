@@ -80,3 +80,7 @@ def read_text(path: Path, named_by: object = None) -> str:
         raise InputError(located(named_by, f"Cannot read {path}: {error.strerror}.")) from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def natural_order(name: str) -> list[str | int]:
+    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", name))]

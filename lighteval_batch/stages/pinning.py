@@ -14,7 +14,7 @@ from lighteval_batch.cache.store import model_cache
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.config.models import is_glob
-from lighteval_batch.config.text import is_url
+from lighteval_batch.config.text import is_url, natural_order
 from lighteval_batch.errors import InputError
 from lighteval_batch.stages.devices import installed_gpus, visible_gpus
 from lighteval_batch.storage import Folder
@@ -56,7 +56,7 @@ def expand_glob(model: ModelEntry) -> list[ModelEntry]:
         raise InputError(f"No folder matches {pattern}. Check the path.")
     fixed_part = _before_wildcard(path)
     entries = []
-    for match in sorted(matches, key=_natural_order):
+    for match in sorted(matches, key=natural_order):
         found = match.removeprefix(fixed_part)
         name = _before_wildcard(model.name) if is_glob(model.name) else f"{model.name}/"
         source = filesystem.unstrip_protocol(match) if is_url(pattern) else match
@@ -68,10 +68,6 @@ def expand_glob(model: ModelEntry) -> list[ModelEntry]:
 def _before_wildcard(pattern: str) -> str:
     """The leading folders that hold no wildcard."""
     return re.sub(r"[^/]*[*?].*", "", pattern, flags=re.DOTALL)
-
-
-def _natural_order(name: str) -> list[str | int]:
-    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def pin_model(model: ModelEntry, manifest: Manifest) -> PinnedModel:

@@ -24,6 +24,7 @@ from lighteval_batch.stages.attempt import (
     runs_folder,
     units_by_task,
 )
+from lighteval_batch.stages.baseline import pin_baseline
 from lighteval_batch.stages.garbage import collecting_rarely
 from lighteval_batch.stages.model_plan import ensure_plan
 from lighteval_batch.stages.pinning import PinnedModel, expand_glob, pin_model
@@ -81,6 +82,8 @@ def preview(manifest: Manifest, *, may_work: bool = False) -> Planned:
     runs_folder(manifest).check_writable()
     if manifest.judge:
         manifest = manifest.model_copy(update={"judge": _pinned_judge(manifest.judge, manifest)})
+    if manifest.baseline:
+        manifest = manifest.model_copy(update={"baseline": pin_baseline(manifest, tasks)})
     planned = Planned([], tasks=tasks)
     models = list(_pinned_models(manifest, planned.skipped))
     # Importing torch pays only if this process is certain to need it.

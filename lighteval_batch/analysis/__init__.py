@@ -1,0 +1,1 @@
+"""Comparisons and reports. They read finished outputs only."""

@@ -1,0 +1,28 @@
+"""What a run is gated against."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeFloat, model_validator
+
+from lighteval_batch.config.fields import Config, Location, OneOrMany
+
+
+class ComparisonRules(Config):
+    tolerance: NonNegativeFloat = 0
+    """A drop of at most this much, in the metric's own units, passes."""
+    confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.95
+    """Of the intervals. Without a true drop, the gate passes at least this often."""
+    common_samples: bool = False
+    """Pair the samples that both runs have, also where their prompts differ."""
+    metrics: Annotated[list[str], OneOrMany] = []
+    """Compare only these. Default: all that both runs have."""
+
+
+class Baseline(ComparisonRules):
+    results: Location
+    """A results file, or a folder with one model's results, of which the latest counts."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_location(cls, data: Any) -> Any:
+        return {"results": data} if isinstance(data, str) else data
