@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from lighteval_batch.cli.lighteval_flags import BACKENDS, UNSUPPORTED
+from lighteval_batch.config.export_targets import switched_on
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.config.overrides import apply_override
@@ -21,6 +22,9 @@ def manifest_of(options: Namespace) -> Manifest:
     parameters = PipelineParameters(**{name: given[name] for name in names})
     keys = parameters.manifest_keys(BACKENDS[options.command], options.model_args, options.tasks)
     keys |= {name: given[name] for name in Outputs.model_fields if name in given}
+    keys["exports"] = switched_on(
+        options.output_dir, tensorboard=options.push_to_tensorboard, wandb=options.wandb
+    )
     keys["name"] = options.command
     for override in options.set:
         apply_override(keys, override)

@@ -20,13 +20,15 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--push-to-hub": _SWITCH,
     "--results-org": {"dest": "hub_results_org"},
     "--public-run": _SWITCH | {"dest": "public"},
+    "--push-to-tensorboard": _SWITCH | {"default": False, "help": "in OUTPUT_DIR/tensorboard"},
+    "--wandb": _SWITCH | {"default": False, "help": "in the project WANDB_PROJECT"},
     "--job-id": {"help": _IGNORED},
     "--dataset-loading-processes": {"help": _IGNORED},
     "--load-tasks-multilingual": _SWITCH | {"help": _IGNORED},
     "--cot-prompt": {"help": _IGNORED},
     "--load-responses-from-details-date-id": {"help": argparse.SUPPRESS},
 }
-UNSUPPORTED = "--push-to-tensorboard", "--wandb", "--vision-model"
+UNSUPPORTED = ("--vision-model",)
 
 
 def add_lighteval_flags(command: argparse.ArgumentParser) -> None:

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from lighteval_batch.config.fields import Config, Location
+from lighteval_batch.config.export_targets import TargetText
+from lighteval_batch.config.fields import Config, Location, OneOrMany
 
 
 class Outputs(Config):
@@ -23,6 +24,10 @@ class Outputs(Config):
     """The user or organization that owns that dataset."""
     public: bool = False
     """Make that dataset public."""
+    exports: Annotated[list[TargetText], OneOrMany] = []
+    """`FILE.csv`, `FILE.parquet`, `tensorboard:FOLDER`, `mlflow[:EXPERIMENT]`, `wandb[:PROJECT]`."""
+    tensorboard_metric_prefix: str = "eval"
+    """Starts each TensorBoard tag."""
 
     @field_validator("results_path_template")
     @classmethod

@@ -24,6 +24,7 @@ from lighteval_batch.stages.merge import Merged, merge, stored_results
 from lighteval_batch.stages.outages import MAX_OUTAGE_SECONDS
 from lighteval_batch.stages.plan import plan
 from lighteval_batch.tasks.task import Task
+from lighteval_batch.tracking.exports.exporters import check_installed, export_merged
 from lighteval_batch.tracking.hub_push import push
 from lighteval_batch.tracking.tracker import EvaluationTracker
 
@@ -42,7 +43,9 @@ class Outcome:
 def run(
     manifest: Manifest, *, detach: bool = False, tracker: EvaluationTracker | None = None
 ) -> Outcome:
-    """Given a tracker, this process merges into it, and leaves the push to its owner."""
+    """Given a tracker, this process merges into it, and leaves pushes and exports to its owner."""
+    if not detach:
+        check_installed(manifest.exports)
     cluster = open_cluster(manifest)
     if cluster is None:
         planned = plan(manifest)
@@ -72,6 +75,8 @@ def merge_each(
             with _scheduler_blamed(attempt, cluster):
                 stored = stored_results(attempt) if cluster and not tracker else None
                 outcome.merged.append(stored or _judge_and_merge(attempt, planned.tasks, tracker))
+            if not tracker:
+                outcome.errors += export_merged(attempt.manifest, outcome.merged[-1].results_url)
             if attempt.manifest.push_to_hub and not tracker:
                 logger.info(
                     "Pushed to %s.", push(attempt.manifest, attempt.model.name, attempt.date)

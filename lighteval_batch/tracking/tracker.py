@@ -2,12 +2,15 @@
 
 import json
 import os
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
+from lighteval_batch.config.export_targets import switched_on
 from lighteval_batch.config.outputs import Outputs
-from lighteval_batch.errors import InputError
+from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.metrics.statistics import BOOTSTRAP_DRAWS
 from lighteval_batch.storage import FORMAT_VERSION, Folder
+from lighteval_batch.tracking.exports.exporters import export_merged
 from lighteval_batch.tracking.hub_push import push
 from lighteval_batch.tracking.loggers import (
     DetailsLogger,
@@ -48,9 +51,9 @@ class EvaluationTracker:
         push_to_tensorboard: bool = False,
         tensorboard_metric_prefix: str = "eval",
         use_wandb: bool = False,
+        exports: Sequence[str] = (),
     ) -> None:
-        if push_to_tensorboard or use_wandb:
-            raise InputError("push_to_tensorboard and use_wandb are not supported.")
+        switched = switched_on(output_dir, tensorboard=push_to_tensorboard, wandb=use_wandb)
         settings = {
             "output_dir": output_dir,
             "results_path_template": results_path_template,
@@ -59,6 +62,8 @@ class EvaluationTracker:
             "hub_results_org": hub_results_org or None,
             "public": public,
             "details_columns": details_columns,
+            "exports": [*([exports] if isinstance(exports, str) else exports), *switched],
+            "tensorboard_metric_prefix": tensorboard_metric_prefix,
         }
         self.outputs = Outputs.parse(settings, "EvaluationTracker")
         self.output_dir = self.outputs.output_dir
@@ -114,7 +119,14 @@ class EvaluationTracker:
         return output.url_of(path)
 
     def save(self) -> None:
-        """The files are already written. Pushes them, if that was asked for."""
+        """The files are already written. Exports and pushes them, if that was asked for."""
         model_name = self.results["config_general"]["model_name"]
+        path = results_path(self.outputs, model_name, self._date)
+        errors = export_merged(self.outputs, Folder(self.output_dir).url_of(path))
         if self.outputs.push_to_hub:
-            push(self.outputs, model_name, self._date)
+            try:
+                push(self.outputs, model_name, self._date)
+            except EvaluationError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0] if len(errors) == 1 else EvaluationError("\n".join(map(str, errors)))

@@ -1,0 +1,1 @@
+"""Scores as a table, or in TensorBoard, MLflow or Weights & Biases."""
