@@ -16,6 +16,7 @@ from lighteval_batch.stages.model_plan import task_digest
 from lighteval_batch.stages.rates import record_rate
 from lighteval_batch.stages.responses import joined
 from lighteval_batch.stages.scoring import Sample, score
+from lighteval_batch.stages.usage import Usage
 from lighteval_batch.storage import Folder
 from lighteval_batch.tasks.task import Task, load_tasks
 from lighteval_batch.tracking.paths import results_path
@@ -51,8 +52,9 @@ def merge(
     judging, replies = judged(attempt, answers, tasks)
     tracker = tracker or EvaluationTracker.of(manifest)
     tracker.start(attempt.date, manifest.bootstrap_iters)
+    usage = Usage(attempt, judging)
     for task in tasks:
-        _score_task(task, _with_replies(task, answers.samples(task), replies), tracker)
+        _score_task(task, _with_replies(task, answers.samples(task), replies), tracker, usage)
         tracker.details_logger.log_requests(task.name, **answers.counts[task.name])
         tracker.task_config_logger.log(task, attempt.plan.tasks[task.name].generation)
         tracker.versions_logger.log(task.name, task.config.version)
@@ -62,9 +64,10 @@ def merge(
     if judging:
         general.log_judge(judging.model, judging.record.pins, judging.record.model_hash)
     general.log_run_info(attempt.run_id, record.start_time, manifest)
-    results_url = tracker.write()
     with contextlib.suppress(OSError, EvaluationError):  # only estimates rest on it
-        record_rate(attempt, attempt.statuses())
+        record_rate(attempt, usage.statuses)
+    general.log_usage(usage.workers, usage.totals([device for _, device in answers.engines]))
+    results_url = tracker.write()
     answers.tidy()
     return Merged(attempt.model.name, results_url, tracker.results)
 
@@ -84,12 +87,15 @@ def _with_replies(task: Task, samples: Iterator[Sample], replies: Replies) -> It
         yield sample
 
 
-def _score_task(task: Task, samples: Iterator[Sample], tracker: EvaluationTracker) -> None:
+def _score_task(
+    task: Task, samples: Iterator[Sample], tracker: EvaluationTracker, usage: Usage
+) -> None:
     metrics = task.config.metrics
     is_batched = any(metric.batched_compute for metric in metrics)
     while batch := list(islice(samples, None if is_batched else SAMPLES_AT_ONCE)):
         score(batch, metrics)
         for sample in batch:
+            usage.count(task.name, sample.responses)
             response = joined(list(sample.responses.values()))
             tracker.metrics_logger.log(task.name, sample.scores)
             tracker.details_logger.log(task.name, sample.doc, response, sample.scores)

@@ -54,6 +54,9 @@ class GeneralConfigLogger:
             "total_evaluation_time_secondes": str(end_time - start_time),
         }
 
+    def log_usage(self, workers: list[dict[str, Any]], usage: dict[str, Any]) -> None:
+        self._values |= {"workers": workers, "usage": usage}
+
     def log_engines(self, engines_and_devices: Iterable[tuple[str, str]]) -> None:
         self._engines.update(engines_and_devices)
 
