@@ -1,0 +1,1 @@
+"""One HTML file of scores, samples and costs, made from finished outputs alone."""

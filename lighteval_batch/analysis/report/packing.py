@@ -1,0 +1,82 @@
+"""Compresses each task's samples by itself, so that the page unpacks only what is looked at."""
+
+import base64
+import gzip
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from lighteval_batch.analysis.report.samples import Answer, Key, TaskSamples, chosen, read_samples
+from lighteval_batch.analysis.results import Results
+
+MAX_SAMPLES_A_TASK = 20_000
+# A model that repeats itself compresses very well, and the browser must still hold its text.
+MAX_UNPACKED_BYTES = 100_000_000
+
+
+@dataclass(frozen=True)
+class PackedTask:
+    name: str
+    total: int
+    kept: int
+    blob: str  # JSON, gzip, base64
+
+
+def pack_tasks(runs: list[Results], budget: int) -> list[PackedTask]:
+    """Small tasks stay whole, and the large ones share the rest of the bytes equally."""
+    names = sorted({task for run in runs for task in run.tasks})
+    whole = sorted((_pack(runs, name, budget) for name in names), key=lambda task: len(task.blob))
+    packed = {}
+    for index, task in enumerate(whole):
+        share = budget // (len(whole) - index)
+        packed[task.name] = task if len(task.blob) <= share else _pack(runs, task.name, share)
+        budget -= len(packed[task.name].blob)
+    return [packed[name] for name in names]
+
+
+def _pack(runs: list[Results], task: str, budget: int) -> PackedTask:
+    samples = read_samples(runs, task, MAX_SAMPLES_A_TASK)
+    keys = chosen(samples.keys, MAX_SAMPLES_A_TASK)
+    while True:
+        content = json.dumps(_content(samples, keys), separators=(",", ":")).encode()
+        blob = base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()
+        room = min(budget / len(blob), MAX_UNPACKED_BYTES / len(content))
+        if room >= 1 or not keys:
+            return PackedTask(task, len(samples.keys), len(keys), blob)
+        keys = chosen(keys, int(len(keys) * room * 0.95))
+
+
+class _Shared:
+    """Keeps once what runs and samples have in common, such as the shots of their prompts."""
+
+    def __init__(self) -> None:
+        self.paragraphs: dict[str, int] = {}
+        self.texts: list[list[int]] = []
+        self.options: dict[tuple[tuple[Any, ...], ...], int] = {}
+        self._places: dict[str, int] = {}
+
+    def text(self, text: str) -> int:
+        if text not in self._places:
+            self._places[text] = len(self.texts)
+            known = self.paragraphs
+            self.texts.append([known.setdefault(part, len(known)) for part in text.split("\n\n")])
+        return self._places[text]
+
+    def answer(self, answer: Answer) -> Answer:
+        options = self.options.setdefault(tuple(map(tuple, answer["options"])), len(self.options))
+        return answer | {"prompt": self.text(answer["prompt"]), "options": options}
+
+
+def _content(samples: TaskSamples, keys: list[Key]) -> dict[str, Any]:
+    shared = _Shared()
+    return {
+        "verdict": samples.verdict,
+        "samples": [(id_, shared.text(query), seed) for id_, query, seed, _ in keys],
+        "answers": [
+            [shared.answer(own[key]) if key in own else None for key in keys]
+            for own in samples.answers
+        ],
+        "paragraphs": list(shared.paragraphs),
+        "texts": shared.texts,
+        "options": list(shared.options),
+    }

@@ -1,0 +1,98 @@
+"""Fills the template, and inlines its style, scripts and samples."""
+
+import base64
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+from importlib.resources import files
+from os.path import commonprefix
+
+import jinja2
+
+from lighteval_batch.analysis.report.packing import PackedTask, pack_tasks
+from lighteval_batch.analysis.report.scores import curves, score_rows
+from lighteval_batch.analysis.report.timeline import duration, timeline
+from lighteval_batch.analysis.results import Results
+from lighteval_batch.errors import some
+
+SAMPLES_BYTES = 25_000_000
+_ASSETS = files(__package__) / "assets"
+_SCRIPTS = "dom.js", "curves.js", "sample_card.js", "samples.js", "main.js"
+
+
+@dataclass(frozen=True)
+class Page:
+    html: bytes
+    labels: list[str]
+    tasks: list[PackedTask]
+    notes: list[str]  # what it leaves out
+
+
+def render(runs: list[Results], samples_bytes: int = SAMPLES_BYTES) -> Page:
+    models = dict(zip(_labels(runs), runs, strict=True))
+    rows, lanes = score_rows(runs), timeline(models)
+    detailed = {label: run for label, run in models.items() if run.output_folder}
+    tasks = pack_tasks(list(detailed.values()), samples_bytes)
+    notes = _notes([label for label in models if label not in detailed], tasks)
+    style, script = _asset("report.css"), "\n".join(map(_asset, _SCRIPTS))
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"duration": duration, "csp_hash": _csp_hash, "score": _score}
+    html = environment.from_string(_asset("report.html.jinja")).render(
+        models=models,
+        detailed=detailed,
+        rows=rows,
+        curves=curves(runs, rows),
+        tasks=tasks,
+        timeline=lanes,
+        notes=notes,
+        style=style,
+        script=script,
+    )
+    return Page(html.encode(errors="backslashreplace"), list(models), tasks, notes)
+
+
+def _labels(runs: list[Results]) -> list[str]:
+    """Without the folder that all names share. Equal names get their dates, or else numbers."""
+    names = [run.model_name.rstrip("/") for run in runs]
+    shared = commonprefix(names).rfind("/") + 1 if len(set(names)) > 1 else 0  # noqa: RUF071
+    counts = Counter(names)
+    labels: list[str] = []
+    for name, run in zip(names, runs, strict=True):
+        day, _, time = run.date.partition("T")
+        date = f" ({day} {time[:8].replace('-', ':')})" if counts[name] > 1 and run.date else ""
+        label = first = name[shared:] + date
+        number = 1
+        while label in labels:
+            label = f"{first} #{(number := number + 1)}"
+        labels.append(label)
+    return labels
+
+
+def _notes(undetailed: list[str], tasks: list[PackedTask]) -> list[str]:
+    notes = []
+    if undetailed:
+        notes.append(f"No details were found for {some(undetailed)}, so only scores are shown.")
+    if cut := [task for task in tasks if task.kept < task.total]:
+        left_out = sum(task.total - task.kept for task in cut)
+        kept = some([f"{task.name} keeps {task.kept:,} of {task.total:,}" for task in cut])
+        notes.append(
+            f"{left_out:,} of {sum(task.total for task in tasks):,} samples are left out, so that "
+            f"the report opens quickly: {kept}. The scores are of all samples."
+        )
+    return notes
+
+
+def _asset(name: str) -> str:
+    return (_ASSETS / name).read_text(encoding="utf-8")
+
+
+def _csp_hash(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+
+
+def _score(value: float) -> str:
+    if abs(value) >= 1e6:
+        return f"{value:.3g}"
+    return f"{value:.4f}" if abs(value) < 10 else f"{value:,.2f}"

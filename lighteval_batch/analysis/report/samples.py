@@ -1,0 +1,155 @@
+"""One task's details from every run, paired by sample, in the form that the page's script reads."""
+
+import heapq
+import json
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from lighteval_batch.analysis.results import Results
+from lighteval_batch.errors import InputError, describe
+from lighteval_batch.samples import as_list
+
+_DOC = "id query fewshot_seed choices gold_index gold_indexes instruction specific"
+_RESPONSE = (
+    "input text text_post_processed reasonings logprobs finish_reasons truncated_tokens_count"
+)
+_FIELDS = [
+    *(f"doc.{name}" for name in _DOC.split()),
+    *(f"model_response.{name}" for name in _RESPONSE.split()),
+    "metric",
+]
+_SHOTS = [f"doc.fewshot_samples.list.element.{name}" for name in ("query", "choices", "gold_index")]
+Key = tuple[str, str, int, int]  # id, query, few-shot seed, and which repeat of those three
+Answer = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class TaskSamples:
+    keys: list[Key]  # of all samples, read or not
+    answers: list[dict[Key, Answer]]  # for each run
+    verdict: tuple[str, int] | None  # the metric that tells right from wrong, and its best value
+
+
+def chosen(keys: list[Key], count: int) -> list[Key]:
+    """By hash, so that the choice is blind to the scores and the same for every run."""
+    if len(keys) <= count:
+        return keys
+    kept = set(heapq.nsmallest(count, keys, key=lambda key: xxh3_64_intdigest(ascii(key).encode())))
+    return [key for key in keys if key in kept]
+
+
+def read_samples(runs: list[Results], task: str, limit: int) -> TaskSamples:
+    keys: dict[Key, None] = {}
+    answers: list[dict[Key, Answer]] = []
+    for run in runs:
+        try:
+            own_keys, own = _read(run, task, limit) if task in run.tasks else ([], {})
+        except (KeyError, TypeError, ValueError, AttributeError, pa.ArrowException) as error:
+            raise InputError(
+                f"The details of {task} beside {run.url} have an unknown form: {describe(error)}"
+            ) from error
+        keys |= dict.fromkeys(own_keys)
+        answers.append(own)
+    return TaskSamples(list(keys), answers, _verdict(runs, task, answers))
+
+
+def _read(run: Results, task: str, limit: int) -> tuple[list[Key], dict[Key, Answer]]:
+    is_ours = "format_version" in run.general
+    table = run.details(task, _FIELDS if is_ours else _FIELDS + _SHOTS)
+    flat = table.select(["doc"]).flatten()
+    names = [
+        name for name in ("doc.id", "doc.query", "doc.fewshot_seed") if name in flat.schema.names
+    ]
+    seen: Counter[tuple[str, str, int]] = Counter()
+    positions: dict[Key, int] = {}
+    for position, doc in enumerate(flat.select(names).to_pylist()):
+        sample = (
+            str(doc.get("doc.id", "")),
+            doc["doc.query"] or "",
+            doc.get("doc.fewshot_seed") or 0,
+        )
+        positions[(*sample, seen[sample])] = position
+        seen[sample] += 1
+    kept = chosen(list(positions), limit)
+    rows = table.take(pa.array([positions[key] for key in kept], pa.int64())).to_pylist()
+    return list(positions), {k: _answer(row, is_ours) for k, row in zip(kept, rows, strict=True)}
+
+
+def _answer(row: dict[str, Any], is_ours: bool) -> Answer:
+    doc, response = row["doc"], row["model_response"]
+    prompt = response.get("input")
+    answer = {
+        "prompt": _prompt_text(prompt) if prompt else _rebuilt_prompt(doc),
+        "isRebuilt": not prompt,
+        "options": [
+            [_text(choice) for choice in as_list(doc.get("choices"))],
+            as_list(doc.get("gold_indexes") or doc.get("gold_index")),
+        ],
+        "texts": as_list(response.get("text_post_processed") or response.get("text")),
+        "thoughts": as_list(response.get("reasonings")),
+        "extracted": _extracted(doc.get("specific")),
+        "logprobs": [_scalar(value) for value in as_list(response.get("logprobs"))],
+        "finishes": as_list(response.get("finish_reasons")),
+        # lighteval stores a count here also for prompts that it did not cut.
+        "truncated": is_ours and response.get("truncated_tokens_count"),
+        "metrics": {
+            name: _scalar(value)
+            for name, value in (row.get("metric") or {}).items()
+            if isinstance(value, int | float)  # the rest are inputs of corpus-level metrics
+        },
+    }
+    return {name: value for name, value in answer.items() if value or name == "prompt"}
+
+
+def _prompt_text(prompt: str | list[dict[str, Any]]) -> str:
+    if isinstance(prompt, str):
+        return prompt
+    return "\n\n".join(f"{message['role']}: {message['content']}" for message in prompt)
+
+
+def _rebuilt_prompt(doc: dict[str, Any]) -> str:
+    """lighteval's transformers backend stores the shots and the query, but not their sum."""
+    instruction, parts = doc.get("instruction") or "", []
+    for shot in doc.get("fewshot_samples") or []:
+        choices, golds = as_list(shot.get("choices")), as_list(shot.get("gold_index"))
+        gold = _text(choices[golds[0]]) if golds and 0 <= golds[0] < len(choices) else ""
+        parts.append(f"{shot['query'].removeprefix(instruction)} {gold.strip()}")
+    return instruction + "\n\n".join([*parts, (doc["query"] or "").removeprefix(instruction)])
+
+
+def _extracted(specific: Any) -> list[str]:
+    if isinstance(specific, str) and "extracted_predictions" in specific:
+        specific = json.loads(specific)
+    found = specific.get("extracted_predictions") if isinstance(specific, dict) else None
+    return [_text(item) for item in as_list(found)]
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _scalar(value: float | None) -> float | str:
+    """JSON has neither NaN nor infinity."""
+    return round(value, 4) if value is not None and math.isfinite(value) else str(value)
+
+
+def _verdict(
+    runs: list[Results], task: str, answers: list[dict[Key, Answer]]
+) -> tuple[str, int] | None:
+    """The first metric that is always 0 or 1, or else the first that stays between them."""
+    best = {s.metric: int(s.higher_is_better) for r in runs for s in r.scores if s.task == task}
+    scored = [answer.get("metrics", {}) for own in answers for answer in own.values()]
+    ranks = {}
+    for name in best:
+        values = [own[name] for own in scored if isinstance(own.get(name), int | float)]
+        if values and 0 <= min(values) <= max(values) <= 1:
+            ranks[name] = -len(values), not set(values) <= {0, 1}  # one that all runs have first
+    if not ranks:
+        return None
+    metric = min(ranks, key=ranks.__getitem__)
+    return metric, best[metric]

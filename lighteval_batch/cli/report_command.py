@@ -1,0 +1,40 @@
+"""`report`: one HTML file from results and their details."""
+
+import json
+import logging
+from argparse import Namespace
+
+from lighteval_batch.analysis.report.page import render
+from lighteval_batch.analysis.results import find_results
+from lighteval_batch.config.secrets import refuse_secret
+from lighteval_batch.config.text import absolute
+from lighteval_batch.errors import InputError, describe
+from lighteval_batch.storage import Folder
+
+logger = logging.getLogger(__name__)
+
+
+def main(options: Namespace) -> int:
+    refuse_secret("--output", options.output)
+    url = absolute(options.output)
+    found = {results.url: results for place in options.results for results in find_results(place)}
+    if url in found:
+        raise InputError(f"--output would overwrite the results file {url}.")
+    page = render(list(found.values()))
+    folder, _, name = url.rpartition("/")
+    try:
+        Folder(folder or "/").write(name, page.html)
+    except OSError as error:
+        raise InputError(f"Cannot write {url}: {describe(error)}") from error
+    for note in page.notes:
+        logger.warning("%s", note)
+    summary = {
+        "report": url,
+        "bytes": len(page.html),
+        "models": page.labels,
+        "samples": sum(task.kept for task in page.tasks),
+        "samples_left_out": sum(task.total - task.kept for task in page.tasks),
+        "notes": page.notes,
+    }
+    print(json.dumps(summary, indent=2) if options.json else f"Report: {url}")
+    return 0
