@@ -166,16 +166,17 @@ def test_helm_install_upgrade_and_uninstall(project, namespace):
     assert namespace.driver_ending() == "Complete"
     assert namespace.results()[1]["summary_general"]["cached_requests"] == 10
 
-    project.manifest["tasks"] = ["nonesuch"]
+    project.manifest["baseline"] = f"{namespace.root}/out"  # the same model, which cannot pass
     namespace.helm("upgrade")
     assert namespace.driver_ending() == "Failed"
-    assert namespace.get("jobs")[0]["status"]["failed"] == 1
+    [job] = namespace.get("jobs")
+    assert job["status"]["failed"] == 1 and "exit code 4" in json.dumps(job["status"])
 
     namespace.helm("upgrade", "--set=schedule=0 3 1 1 *")
     assert len(namespace.get("cronjobs")) == 1
     call("helm", "uninstall", f"--namespace={namespace.name}", "nightly")
     wait_until(lambda: not namespace.get("jobs,cronjobs"))
-    assert len(namespace.results()) == 2
+    assert len(namespace.results()) == 3
 
 
 def test_the_chart_renders_the_same_every_time_and_checks_its_values(project, namespace):

@@ -84,6 +84,10 @@ def test_every_sample_equals_lightevals(project, shared, model, specs, samples):
             if their_response["logprobs"]:
                 assert response["logprobs"] == pytest.approx(their_response["logprobs"], abs=1e-3)
             assert row["metric"] == theirs["metric"]
+    folders = project.folder / "lighteval-out", project.folder / "outputs"
+    compared = project.cli("compare", *folders, "--json")
+    assert compared.code == 0, compared.stderr
+    assert {change["verdict"] for change in json.loads(compared.stdout)["changes"]} == {"same"}
 
 
 @pytest.mark.parametrize(

@@ -115,8 +115,8 @@ class Results:
         """With DETAILS_COLUMNS. `fields`, such as `doc.query`, may name some that it lacks."""
         if not self.output_folder:
             raise InputError(
-                f"{self.url} has no details. They must be in {self._details_path} of a folder above "
-                "it, under the names that they were written with. lighteval needs --save-details."
+                f"{self.url} has no details. They must be in {self._details_path}, in a folder "
+                "above it, and no file may be renamed. lighteval needs --save-details."
             )
         folder = self.output_folder / self._details_path
         name = f"details_{safe_name(task)}_{self.date}.parquet"
@@ -133,6 +133,11 @@ class Results:
     @property
     def _details_path(self) -> str:
         return f"details/{safe_path(self.model_name)}/{self.date}"
+
+
+def group_of(task: str) -> str:
+    name, _, shots = task.rpartition("|")
+    return f"{name.partition(':')[0]}:_average|{shots}"
 
 
 def find_results(location: str) -> list[Results]:

@@ -5,6 +5,7 @@ import logging
 from dataclasses import asdict
 from datetime import timedelta
 
+from lighteval_batch.cli.compare_command import print_comparison
 from lighteval_batch.executors.driver import Outcome
 from lighteval_batch.executors.status import Status
 from lighteval_batch.stages.attempt import Attempt
@@ -17,12 +18,15 @@ def show_outcome(outcome: Outcome, *, as_json: bool) -> int:
     """Returns the exit code."""
     if as_json:
         errors = [str(error) for error in outcome.errors]
-        _print_json({"models": [asdict(merged) for merged in outcome.merged], "errors": errors})
+        models = [asdict(merged) for merged in outcome.merged]
+        _print_json({"models": models, "comparisons": outcome.comparisons, "errors": errors})
     else:
         for merged in outcome.merged:
             print(merged.model_name)
             print_scores(merged.results)
             print(f"Results: {merged.results_url}")
+        for comparison in outcome.comparisons:
+            print_comparison(comparison)
     for error in outcome.errors:
         logger.error("%s", error)
     return min((error.exit_code for error in outcome.errors), default=0)

@@ -5,10 +5,11 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.stored_code import refuse_more_code
-from lighteval_batch.errors import EvaluationError, IncompleteError, InputError, describe
+from lighteval_batch.errors import EvaluationError, GateError, IncompleteError, InputError, describe
 from lighteval_batch.executors.cluster import (
     EDITED_WHILE_LIVE,
     Cluster,
@@ -19,6 +20,7 @@ from lighteval_batch.executors.cluster import (
 from lighteval_batch.executors.local import work_locally
 from lighteval_batch.executors.progress import watch
 from lighteval_batch.stages.attempt import Attempt, Planned, latest_attempts
+from lighteval_batch.stages.baseline import gate
 from lighteval_batch.stages.judging import JudgingNeededError
 from lighteval_batch.stages.merge import Merged, merge, stored_results
 from lighteval_batch.stages.outages import MAX_OUTAGE_SECONDS
@@ -38,6 +40,7 @@ MIN_POLL_SECONDS, MAX_POLL_SECONDS = 1, 30
 class Outcome:
     merged: list[Merged] = field(default_factory=list)
     errors: list[EvaluationError] = field(default_factory=list)
+    comparisons: list[dict[str, Any]] = field(default_factory=list)  # with the baseline
 
 
 def run(
@@ -77,6 +80,8 @@ def merge_each(
                 outcome.merged.append(stored or _judge_and_merge(attempt, planned.tasks, tracker))
             if not tracker:
                 outcome.errors += export_merged(attempt.manifest, outcome.merged[-1].results_url)
+            if attempt.manifest.baseline:
+                _gate(attempt, planned, outcome)
             if attempt.manifest.push_to_hub and not tracker:
                 logger.info(
                     "Pushed to %s.", push(attempt.manifest, attempt.model.name, attempt.date)
@@ -87,6 +92,18 @@ def merge_each(
             logger.debug("The merge of %s failed.", attempt.model.name, exc_info=True)
             outcome.errors.append(EvaluationError(f"{attempt.model.name}: {describe(error)}"))
     return outcome
+
+
+def _gate(attempt: Attempt, planned: Planned, outcome: Outcome) -> None:
+    try:
+        comparison = gate(attempt, outcome.merged[-1].results_url, planned)
+    except InputError as error:
+        outcome.errors.append(InputError(f"{attempt.model.name}: {error}"))
+        return
+    if comparison:
+        outcome.comparisons.append(comparison)
+        if reasons := comparison["gate"]["reasons"]:
+            outcome.errors.append(GateError(f"{attempt.model.name}: {' '.join(reasons)}"))
 
 
 def _judge_and_merge(

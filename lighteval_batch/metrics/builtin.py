@@ -29,7 +29,13 @@ from lighteval_batch.metrics.multilingual import NUMBER_MATCH
 from lighteval_batch.metrics.normalizers import bigbench_normalizer
 from lighteval_batch.metrics.perplexity import CorpusLevelPerplexityMetric
 from lighteval_batch.metrics.sampling import AvgAtN, GPassAtK, MajAtN, PassAtK, SamplingMetric
-from lighteval_batch.metrics.translation import UNSPACED_LANGUAGES, TranslationMetric
+from lighteval_batch.metrics.statistics import CountedComputation
+from lighteval_batch.metrics.translation import (
+    BY_CHARACTER,
+    UNSPACED_LANGUAGES,
+    CorpusLevelTranslationMetric,
+    TranslationMetric,
+)
 from lighteval_batch.samples import SamplingMethod
 
 _TEXT, _CHOICES = SamplingMethod.GENERATIVE, SamplingMethod.LOGPROBS
@@ -152,6 +158,17 @@ _BY_KEY = {
     for name in metric.names
 }
 _SAMPLED = {"pass": PassAtK, "maj": MajAtN, "avg": AvgAtN}
+
+
+def corpus_computations(name: str) -> list[CountedComputation]:
+    """Every built-in one that a score of this name may have come from, the likeliest first."""
+    metrics = [m for m in (*vars(Metrics).values(), *_ONLY_BY_KEY) if isinstance(m, Metric)]
+    metrics.sort(key=lambda metric: name not in metric.names)
+    found = [
+        m.corpus_level_fn for m in metrics if isinstance(m.corpus_level_fn, CountedComputation)
+    ]
+    by_character = CorpusLevelTranslationMetric("bleu", BY_CHARACTER[0])
+    return [*found, by_character, CorpusLevelTranslationMetric("ter", BY_CHARACTER[0])]
 
 
 def find_metrics(

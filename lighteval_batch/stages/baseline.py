@@ -1,9 +1,12 @@
-"""Fixes a manifest's baseline before any work, so that the new results cannot take its place."""
+"""A manifest's baseline: fixed before any work, so that new results cannot take its place."""
 
-from lighteval_batch.analysis.results import one_models_results
+from typing import Any
+
+from lighteval_batch.analysis.results import Results, one_models_results
 from lighteval_batch.config.baseline import Baseline
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import InputError, some
+from lighteval_batch.stages.attempt import Attempt, Planned
 from lighteval_batch.tasks.task import Task
 
 
@@ -26,3 +29,20 @@ def pin_baseline(manifest: Manifest, tasks: list[Task]) -> Baseline:
             "Run the same ones, or set baseline.common_samples."
         )
     return manifest.baseline.model_copy(update={"results": results.url})
+
+
+def gate(attempt: Attempt, results_url: str, planned: Planned) -> dict[str, Any] | None:
+    """The comparison with the baseline. None for the baseline's own model beside others."""
+    # SciPy takes a second to import, which a run without a baseline is spared.
+    from lighteval_batch.analysis.compare import compare
+    from lighteval_batch.analysis.formats import summary_of
+    from lighteval_batch.analysis.gate import is_same_model, objections
+
+    rules = attempt.manifest.baseline
+    assert rules
+    baseline, candidate = Results.read(rules.results), Results.read(results_url)
+    has_others = len({other.record.model_hash for other in planned.attempts}) > 1
+    if has_others and is_same_model(baseline, candidate):
+        return None
+    comparison = compare(baseline, candidate, rules)
+    return summary_of(comparison, [*planned.skipped, *objections(comparison)])

@@ -5,6 +5,7 @@ from collections import defaultdict
 from statistics import fmean
 from typing import Any
 
+from lighteval_batch.analysis.results import group_of
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.metrics.metric import Aggregation, Metric, MetricGrouping
 from lighteval_batch.metrics.statistics import BOOTSTRAP_DRAWS, error_of_average, score_and_error
@@ -27,8 +28,7 @@ class MetricsLogger:
         tasks = {name: self._task_scores(scored[name]) for name in self.metrics_values}
         groups = defaultdict(list)
         for name, scores in tasks.items():
-            task, _, shots = name.rpartition("|")
-            groups[f"{task.partition(':')[0]}:_average|{shots}"].append(scores)
+            groups[group_of(name)].append(scores)
         averages = {name: _average(group) for name, group in groups.items() if len(group) > 1}
         return tasks | averages | {"all": _average(list(tasks.values()))}
 

@@ -1,0 +1,37 @@
+name: Evaluation gate
+on:
+  pull_request:
+  workflow_dispatch:
+    inputs:
+      model:
+        description: The candidate, as a Hub id. Default is the Makefile's MODEL.
+permissions:
+  contents: read
+jobs:
+  gate:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.13"}
+      # The repository variable holds a wheel's or a git URL.
+      - run: pip install "lighteval-batch[transformers] @ $SOURCE"
+        env: {SOURCE: "${{ vars.LIGHTEVAL_BATCH_SOURCE }}"}
+      # With the answers cached, the baseline costs only its scoring.
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/huggingface
+          key: predictions-${{ github.run_id }}
+          restore-keys: predictions-
+      - run: make baseline
+      - run: env ${CANDIDATE:+"MODEL=$CANDIDATE"} make gate
+        env: {CANDIDATE: "${{ inputs.model }}"}
+      - if: ${{ !cancelled() }}
+        run: make summary && cat comparison.md >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: evaluation
+          path: |
+            report.html
+            comparison.xml

@@ -1,0 +1,132 @@
+"""A comparison as JSON, rows of text, Markdown or JUnit XML. All show the same summary."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from xml.etree import ElementTree
+
+from lighteval_batch.analysis.compare import Change, Comparison
+from lighteval_batch.analysis.results import Results
+
+Summary = dict[str, Any]
+
+
+def summary_of(comparison: Comparison, objections: list[str] | None) -> Summary:
+    """`objections` is None where no gate was asked for."""
+    rules, tests = comparison.rules, sum(bool(change.difference) for change in comparison.changes)
+    untested = [
+        f"{c.task} {c.metric}: {c.why_untested}" for c in comparison.changes if c.why_untested
+    ]
+    return {
+        "baseline": _identity(comparison.baseline),
+        "candidate": _identity(comparison.candidate),
+        "confidence": rules.confidence,
+        "tolerance": rules.tolerance,
+        "changes": [_entry(comparison, change, tests) for change in comparison.changes],
+        "notes": [*comparison.notes, *untested],
+        "gate": None if objections is None else {"passed": not objections, "reasons": objections},
+    }
+
+
+def _identity(results: Results) -> dict[str, Any]:
+    hashes = {key: results.general.get(key) or None for key in ("model_sha", "model_hash")}
+    return {"model_name": results.model_name, "results_url": results.url} | hashes
+
+
+def _entry(comparison: Comparison, change: Change, tests: int) -> dict[str, Any]:
+    own, confidence = change.difference, comparison.rules.confidence
+    worse, better = change.moved or (None, None)
+    return {
+        "task": change.task,
+        "metric": change.metric,
+        "higher_is_better": change.higher_is_better,
+        "samples": change.samples,
+        "baseline": change.baseline,
+        "candidate": change.candidate,
+        "difference": own and own.value,
+        "interval": own and own.interval(confidence),
+        "test": own and own.test,
+        "p_value": own and own.p_value(),
+        "corrected_p_value": change.corrected_p,
+        "worse_samples": worse,
+        "better_samples": better,
+        "detectable_difference": own and own.detectable((1 - confidence) / tests),
+        "verdict": comparison.verdict(change),
+    }
+
+
+def opening(summary: Summary) -> Iterator[str]:
+    for role in "baseline", "candidate":
+        own = summary[role]
+        weights, model = (own[key] or "not recorded" for key in ("model_sha", "model_hash"))
+        yield f"{role.title()}: {own['model_name']}, weights {weights}, model hash {model}"
+
+
+def closing(summary: Summary) -> Iterator[str]:
+    yield from (f"Note: {note}." for note in summary["notes"])
+    if gate := summary["gate"]:
+        yield "The gate passed." if gate["passed"] else "The gate failed."
+        yield from gate["reasons"]
+
+
+def cells(summary: Summary) -> list[dict[str, str]]:
+    return [
+        {
+            "Task": entry["task"],
+            "Metric": entry["metric"],
+            "Samples": str(entry["samples"]),
+            "Baseline": _shown(entry["baseline"], ".4f"),
+            "Candidate": _shown(entry["candidate"], ".4f"),
+            "Difference": _shown(entry["difference"], "+.4f"),
+            f"{summary['confidence'] * 100:g}% interval": " to ".join(
+                _shown(bound, "+.4f") for bound in entry["interval"] or ()
+            ),
+            "p": _shown(entry["p_value"], ".2g"),
+            "Corrected p": _shown(entry["corrected_p_value"], ".2g"),
+            "Worse": _shown(entry["worse_samples"], "d"),
+            "Better": _shown(entry["better_samples"], "d"),
+            "Detectable": _shown(entry["detectable_difference"], ".4f"),
+            "Verdict": entry["verdict"],
+        }
+        for entry in summary["changes"]
+    ]
+
+
+def markdown(summary: Summary) -> str:
+    rows = cells(summary)
+    lines = [list(rows[0]), *(map(_as_markdown, row.values()) for row in rows)]
+    table = [f"| {' | '.join(line)} |" for line in lines]
+    table.insert(1, "|---" * len(rows[0]) + "|")
+    before, after = (map(_as_markdown, own(summary)) for own in (opening, closing))
+    return "\n\n".join([*before, "\n".join(table), *after])
+
+
+def junit(summary: Summary) -> str:
+    """A test for each score, and one for the gate."""
+    suite = ElementTree.Element("testsuite", name=summary["candidate"]["model_name"])
+    for row in cells(summary):
+        case = ElementTree.SubElement(suite, "testcase", classname=row["Task"], name=row["Metric"])
+        text = ", ".join(f"{header}: {cell}" for header, cell in row.items() if cell)
+        if tag := {"worse": "failure", "not tested": "skipped"}.get(row["Verdict"]):
+            ElementTree.SubElement(case, tag, message=text)
+        ElementTree.SubElement(case, "system-out").text = text
+    if gate := summary["gate"]:
+        case = ElementTree.SubElement(suite, "testcase", classname="gate", name="passed")
+        if not gate["passed"]:
+            ElementTree.SubElement(case, "failure", message=" ".join(gate["reasons"]))
+    ElementTree.SubElement(suite, "system-out").text = "\n".join(
+        [*opening(summary), *closing(summary)]
+    )
+    for attribute, tag in ("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped"):
+        suite.set(attribute, str(len(suite.findall(f".//{tag}"))))
+    ElementTree.indent(suite)
+    # XML has no way to hold these, even escaped.
+    return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", ElementTree.tostring(suite).decode())
+
+
+def _shown(number: float | None, style: str) -> str:
+    return "" if number is None else format(number, style)
+
+
+def _as_markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~#$!@]", r"\\\g<0>", " ".join(text.split()))

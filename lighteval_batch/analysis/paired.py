@@ -1,0 +1,116 @@
+"""Tests of a paired difference. A cluster, which is a sample with all its repeats, is the unit."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+DRAWS = 2000
+POWER = 0.8
+_DRAWN_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Difference:
+    value: float
+    error: float
+    freedom: float
+    clusters: int
+    differing: int  # clusters in which the two runs differ at all
+    flips: tuple[int, int] | None = None  # down and up, where every cluster is right or wrong
+
+    @property
+    def test(self) -> str:
+        return "McNemar" if self.flips else "bootstrap"
+
+    def p_value(self) -> float:
+        """Two-sided."""
+        if not self.differing:
+            return 1.0
+        if self.flips:
+            return min(2 * float(stats.binom.cdf(min(self.flips), self.differing, 0.5)), 1.0)
+        ratio = abs(self.value) / self.error if self.error else math.inf if self.value else 0
+        # So few clusters may all move one way by chance, however alike their moves are.
+        return max(2 * float(special.stdtr(self.freedom, -ratio)), 2.0 ** (1 - self.differing))
+
+    def interval(self, confidence: float) -> tuple[float, float]:
+        centre, width = self._centre_and_width(self._quantile((1 + confidence) / 2))
+        if self.flips:
+            return max(centre - width, -1), min(centre + width, 1)
+        return centre - width, centre + width
+
+    def detectable(self, level: float) -> float | None:
+        """The smallest true difference that a test at this level would find four times in five."""
+        fewest = math.ceil(1 - math.log2(level))
+        if self.clusters < fewest or not (self.flips or self.error):
+            return None
+        _, width = self._centre_and_width(self._quantile(1 - level / 2) + self._quantile(POWER))
+        return max(width, fewest / self.clusters) if self.flips else width
+
+    def _quantile(self, share: float) -> float:
+        return float(special.ndtri(share) if self.flips else special.stdtrit(self.freedom, share))
+
+    def _centre_and_width(self, errors: float) -> tuple[float, float]:
+        if not self.flips:
+            return self.value, errors * self.error
+        # Bonett and Price's interval, which keeps its coverage with few flips or none.
+        down, up = ((count + 1) / (self.clusters + 2) for count in self.flips)
+        return up - down, errors * math.sqrt((up + down - (up - down) ** 2) / (self.clusters + 2))
+
+
+def of_means(first: np.ndarray, second: np.ndarray) -> Difference:
+    changes, count = second - first, len(first)
+    value, differing = float(changes.mean()), int(np.count_nonzero(changes))
+    if np.isin(first, (0, 1)).all() and np.isin(second, (0, 1)).all():
+        flips = int((changes < 0).sum()), int((changes > 0).sum())
+        error = float(changes.std(ddof=1)) / math.sqrt(count)
+        return Difference(value, error, count - 1, count, differing, flips)
+    return Difference(value, _bootstrap_error(changes, np.mean), count - 1, count, differing)
+
+
+def of_corpus(change: Callable[[np.ndarray], float], count: int, differing: int) -> Difference:
+    """`change` gives the difference in a corpus that holds each cluster so many times."""
+
+    def of_draw(drawn: np.ndarray) -> float:
+        return change(np.bincount(drawn.astype(int), minlength=count) * 1.0)
+
+    error = _bootstrap_error(np.arange(count), of_draw)
+    return Difference(change(np.ones(count)), error, count - 1, count, differing)
+
+
+def of_average(members: Sequence[Difference]) -> Difference:
+    """Tasks weigh alike and are independent. The degrees of freedom are Satterthwaite's."""
+    error = math.hypot(*(member.error for member in members))
+    shares = sum((m.error / error) ** 4 / m.freedom for m in members) if error else 1
+    return Difference(
+        fmean(member.value for member in members),
+        error / len(members),
+        1 / shares,
+        sum(member.clusters for member in members),
+        sum(member.differing for member in members),
+    )
+
+
+def corrected(p_values: Sequence[float]) -> list[float]:
+    """Holm's: the chance of any false finding stays below the level, however tests are related."""
+    order = np.argsort(p_values)
+    scaled = np.array(p_values)[order] * np.arange(len(order), 0, -1)
+    return np.minimum(np.maximum.accumulate(scaled), 1)[np.argsort(order)].tolist()
+
+
+def _bootstrap_error(data: np.ndarray, statistic: Callable[..., Any]) -> float:
+    """The draws' spread, and not their tails: those are too noisy at a corrected level."""
+    with np.errstate(all="ignore"):
+        result = stats.bootstrap(
+            (data,),
+            statistic,
+            n_resamples=DRAWS,
+            batch=max(_DRAWN_AT_ONCE // len(data), 1),
+            method="percentile",
+            rng=0,
+        )
+    return float(result.standard_error) * math.sqrt(len(data) / (len(data) - 1))
