@@ -109,6 +109,7 @@ def test_lightevals_details_open_and_their_prompts_are_rebuilt(tmp_path):
     doc = {"instruction": "Do it.\n\n", "fewshot_samples": [shot], "gold_index": [0, 1]}
     row = sample(7, "Do it.\n\nTwo?", {"acc": 1}, doc, input=None, truncated_tokens_count=9)
     row["__model_response__"]["logprobs"] = [-1.0, float("-inf")]
+    row["__model_response__"] |= {"text": ["<think>Hm</think> no"], "text_post_processed": [" no"]}
     bare = {name.strip("_"): value for name, value in row.items()}
     file = write_run(tmp_path, "theirs", {"t|1": [row]})
     file.write_text(file.read_text().replace('"format_version": 1, ', ""))
@@ -119,6 +120,7 @@ def test_lightevals_details_open_and_their_prompts_are_rebuilt(tmp_path):
     prompt = [content["paragraphs"][part] for part in content["texts"][answer["prompt"]]]
     assert prompt == ["Do it.", "One? yes", "Two?"] and answer["isRebuilt"]
     assert answer["logprobs"] == [-1, "-inf"] and "truncated" not in answer
+    assert (answer["thoughts"], answer["texts"]) == (["<think>Hm</think>"], [" no"])
     assert content["options"] == [[[" yes", " no"], [0, 1]]]
 
 

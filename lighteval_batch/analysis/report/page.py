@@ -92,7 +92,9 @@ def _csp_hash(text: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
-def _score(value: float) -> str:
-    if abs(value) >= 1e6:
+def _score(value: float, like: float | None = None) -> str:
+    """An error has the digits of its score."""
+    size = abs(value if like is None else like)
+    if size >= 1e6:
         return f"{value:.3g}"
-    return f"{value:.4f}" if abs(value) < 10 else f"{value:,.2f}"
+    return f"{value:.4f}" if size < 10 else f"{value:,.2f}"

@@ -23,7 +23,6 @@ _FIELDS = [
     *(f"model_response.{name}" for name in _RESPONSE.split()),
     "metric",
 ]
-_SHOTS = [f"doc.fewshot_samples.list.element.{name}" for name in ("query", "choices", "gold_index")]
 Key = tuple[str, str, int, int]  # id, query, few-shot seed, and which repeat of those three
 Answer = dict[str, Any]
 
@@ -60,7 +59,7 @@ def read_samples(runs: list[Results], task: str, limit: int) -> TaskSamples:
 
 def _read(run: Results, task: str, limit: int) -> tuple[list[Key], dict[Key, Answer]]:
     is_ours = "format_version" in run.general
-    table = run.details(task, _FIELDS if is_ours else _FIELDS + _SHOTS)
+    table = run.details(task, _FIELDS if is_ours else [*_FIELDS, "doc.fewshot_samples"])
     flat = table.select(["doc"]).flatten()
     names = [
         name for name in ("doc.id", "doc.query", "doc.fewshot_seed") if name in flat.schema.names
@@ -91,7 +90,7 @@ def _answer(row: dict[str, Any], is_ours: bool) -> Answer:
             as_list(doc.get("gold_indexes") or doc.get("gold_index")),
         ],
         "texts": as_list(response.get("text_post_processed") or response.get("text")),
-        "thoughts": as_list(response.get("reasonings")),
+        "thoughts": as_list(response.get("reasonings")) or _removed_text(response),
         "extracted": _extracted(doc.get("specific")),
         "logprobs": [_scalar(value) for value in as_list(response.get("logprobs"))],
         "finishes": as_list(response.get("finish_reasons")),
@@ -104,6 +103,13 @@ def _answer(row: dict[str, Any], is_ours: bool) -> Answer:
         },
     }
     return {name: value for name, value in answer.items() if value or name == "prompt"}
+
+
+def _removed_text(response: dict[str, Any]) -> list[str]:
+    """lighteval leaves the thoughts in `text`, and only strips them from its copy."""
+    texts = (as_list(response.get(name)) for name in ("text", "text_post_processed"))
+    removed = [whole.removesuffix(final) for whole, final in zip(*texts, strict=False)]
+    return removed if any(removed) else []
 
 
 def _prompt_text(prompt: str | list[dict[str, Any]]) -> str:
