@@ -11,13 +11,13 @@ IMAGES ?= driver transformers
 TAG ?= 0.1.0
 BIN := .venv/bin
 
-.PHONY: install eval test test-install test-parity test-chaos test-slurm test-kubernetes test-engines test-environments images lint bench lock schema
+.PHONY: install eval test test-install test-browser test-parity test-chaos test-slurm test-kubernetes test-engines test-environments images lint bench lock schema
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[transformers,endpoint,s3,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[transformers,endpoint,s3,tensorboard,mlflow,wandb,dev]'
 	touch $@
 
 # The environments that the suites below install for themselves.
@@ -36,6 +36,9 @@ test: install
 
 test-install: install
 	$(BIN)/pytest -m install $(ARGS)
+
+test-browser: install
+	$(BIN)/pytest -m browser tests/test_report_browser.py $(ARGS)
 
 test-parity: install $(PEERS)/installed
 	PEERS=$(PEERS) $(BIN)/pytest -m parity $(ARGS)

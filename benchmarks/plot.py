@@ -19,7 +19,8 @@ def save_plot(rows: list[Row], path: Path) -> None:
     axes = figure.subplots()
     colours = [MET if row.is_met else MISSED for row in rows]
     bars = axes.barh(range(len(rows)), [min(row.margin, LONGEST) for row in rows], color=colours)
-    axes.bar_label(bars, [f"{row.result} ({row.target})" for row in rows], padding=4, fontsize=8)
+    labels, backing = [f"{r.result} ({r.target})" for r in rows], {"color": "white", "pad": 0.5}
+    axes.bar_label(bars, labels, padding=4, fontsize=8, bbox=backing)
     names = [f"{row.section}: {row.name}".replace("`", "") for row in rows]
     axes.set_yticks(range(len(rows)), names, fontsize=8)
     end = 0

@@ -1,6 +1,7 @@
-"""The part of the Hub's API that a push uses. Files land in a folder for each repository."""
+"""The parts of the Hub's API that a push and a model's download use."""
 
 import base64
+import hashlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,6 +9,8 @@ from urllib.parse import urlsplit
 
 
 class MockHub(ThreadingHTTPServer):
+    """Files land in a folder for each repository."""
+
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.folder = f"http://127.0.0.1:{self.server_port}", folder
@@ -62,6 +65,47 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     do_GET = do_POST
+
+    def log_message(self, *_):
+        pass
+
+
+class MockModelHub(ThreadingHTTPServer):
+    """One model, with a folder for each revision."""
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), _ModelHandler)
+        self.url, self.folder = f"http://127.0.0.1:{self.server_port}", folder
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def commit_of(self, revision):
+        return hashlib.sha1(revision.encode()).hexdigest()
+
+
+class _ModelHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        path = urlsplit(self.path).path.removeprefix("/api/models")
+        _, org, name, action, revision, file = [*path.split("/"), "", "", ""][:6]
+        commits = {self.server.commit_of(own.name): own for own in self.server.folder.iterdir()}
+        commit = revision if revision in commits else self.server.commit_of(revision)
+        if commit not in commits:
+            return self._send(404, b"{}", {"X-Error-Code": "RevisionNotFound"})
+        files = {own.name: own.read_bytes() for own in commits[commit].iterdir()}
+        ids = {key: hashlib.sha1(content).hexdigest() for key, content in files.items()}
+        if action == "resolve":
+            return self._send(200, files[file], {"X-Repo-Commit": commit, "ETag": ids[file]})
+        tree = [{"type": "file", "path": f, "size": len(files[f]), "oid": ids[f]} for f in files]
+        reply = tree if action == "tree" else {"id": f"{org}/{name}", "sha": commit}
+        return self._send(200, json.dumps(reply).encode(), {})
+
+    do_HEAD = do_GET
+
+    def _send(self, status, body, headers):
+        self.send_response(status)
+        for key, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(key, value)
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
 
     def log_message(self, *_):
         pass

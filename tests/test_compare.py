@@ -72,6 +72,24 @@ def test_corpus_metrics_are_rescored_and_lower_may_be_better(project, evaluate):
     assert bleu["interval"][1] < 0 < ter["interval"][0]
 
 
+def test_lists_of_verdicts_and_of_golds(project, evaluate):
+    module = """
+from lighteval_batch import *
+def verdicts(doc, model_response):
+    return [True, "sum" in model_response.text[0]]
+pooled = lambda rows: sum(map(sum, rows)) / sum(map(len, rows))
+metric = SampleLevelMetric("share", True, SamplingMethod.GENERATIVE, verdicts, pooled)
+prompt = lambda row, name: Doc(row["question"], [["a", "GOLD"]], 0)
+TASKS_TABLE = [LightevalTaskConfig("own", prompt, "rows.jsonl", None, [metric], generation_size=5)]
+"""
+    project.manifest |= {"tasks": ["own|0"], "custom_tasks": [str(project.write("a.py", module))]}
+    old = url(evaluate("wrong-0"))
+    [change] = compared(project, old, url(evaluate("wrong-20")))[1]["changes"]
+    assert (change["difference"], change["verdict"]) == (-0.25, "worse")
+    project.manifest["custom_tasks"] = [str(project.write("b.py", module.replace("GOLD", "b")))]
+    assert "the choices differ" in project.cli("compare", old, url(evaluate("wrong-1"))).stderr
+
+
 def test_the_seeds_of_a_sample_are_one_cluster(project, evaluate):
     project.manifest |= {"tasks": ["say|1"], "num_fewshot_seeds": 3}
     [change] = compared(project, url(evaluate("wrong-0")), url(evaluate("wrong-4")))[1]["changes"]
@@ -117,6 +135,28 @@ def test_the_baseline_itself_or_a_leftover_does_not_pass(project, evaluate):
     project.run(command="plan")
     code, summary = compared(project, old, outputs, "--fail-on-regression")
     assert code == 4 and "has no results" in summary["gate"]["reasons"][0]
+    evaluate("wrong-0")
+    assert project.run("tasks=[nonesuch]").code == 2
+    code, summary = compared(project, old, outputs, "--fail-on-regression")
+    assert code == 4 and "could not be planned" in summary["gate"]["reasons"][0]
+
+
+def test_models_that_share_a_folder_are_told_apart(project, evaluate):
+    project.manifest["results_path_template"] = "{output_dir}/results"
+    old, new = url(evaluate("wrong-0")), url(evaluate("wrong-1"))
+    shutil.copy(old, f"{old}.bak")
+    assert "wrong-0, wrong-1" in project.cli("compare", old, project.folder / "outputs").stderr
+    assert compared(project, old, new, "--fail-on-regression")[0] == 0
+
+
+def test_a_merge_job_leaves_the_baselines_own_model_ungated(project, evaluate):
+    project.manifest["baseline"] = url(evaluate("wrong-0"))
+    [served] = project.manifest["models"]
+    other = {"backend": "endpoint", "model_args": served["model_args"] | {"model_name": "wrong-1"}}
+    project.manifest["models"].append(other)
+    assert len(json.loads(project.run().stdout)["comparisons"]) == 1
+    runs = [file.parent for file in project.files("outputs/runs/*/plan.json")]
+    assert [project.cli("merge", run).code for run in runs] == [0, 0]
 
 
 def test_a_skipped_checkpoint_does_not_pass(project, evaluate, tiny_model):

@@ -42,6 +42,12 @@ def test_three_samples_that_move_alike_prove_nothing():
     assert difference.p_value() == 0.25 and difference.detectable(0.05) is None
 
 
+def test_the_errors_of_tasks_with_the_same_samples_do_not_cancel():
+    task = flipped(10, 2, 100)
+    assert paired.of_average([[task, task]]).error == pytest.approx(task.error)
+    assert paired.of_average([[task], [task]]).error == pytest.approx(task.error / 2**0.5)
+
+
 def test_holms_correction():
     assert paired.corrected([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
 

@@ -57,7 +57,7 @@ def test_each_sweep_is_a_line_in_the_order_of_its_steps(tmp_path):
     runs = find_results(str(tmp_path))
     [curve] = curves(runs, score_rows(runs))
     steps = {name: [step for step, _, _ in points] for name, points in curve["lines"]}
-    assert steps == {"step-*/run2": [2, 10], "b/ckpt_*": [1, 2]}
+    assert steps == {"step-N/run2": [2, 10], "b/ckpt_N": [1, 2]}
 
 
 def test_samples_pair_on_id_query_and_seed_and_share_their_texts(tmp_path):

@@ -203,7 +203,7 @@ def test_a_glob_adds_new_checkpoints_and_survives_bad_ones(project):
     printed = json.loads(finished.stdout)
     cached = [model["results"]["summary_general"]["cached_requests"] for model in printed["models"]]
     assert (finished.code, cached) == (3, [20, 20, 0])
-    assert "step-3 was skipped" in printed["errors"][0] and "step-4 has no" in printed["errors"][1]
+    assert "step-3 was skipped" in printed["errors"][0] and "cut short" in printed["errors"][1]
 
 
 def test_missing_weights_are_not_made_up(project):

@@ -98,6 +98,10 @@ def with_corrected_p(changes: list[Change]) -> list[Change]:
 
 
 def _average(group: str, metric: str, higher_is_better: bool, members: list[Change]) -> Change:
+    families: defaultdict[str, list[Difference]] = defaultdict(list)
+    for member in members:
+        assert member.difference
+        families[member.task.rpartition("|")[0]].append(member.difference)
     moved = [member.moved for member in members if member.moved]
     return Change(
         group,
@@ -107,7 +111,7 @@ def _average(group: str, metric: str, higher_is_better: bool, members: list[Chan
         fmean(member.baseline or 0 for member in members),
         fmean(member.candidate or 0 for member in members),
         (sum(worse for worse, _ in moved), sum(better for _, better in moved)) if moved else None,
-        paired.of_average([member.difference for member in members if member.difference]),
+        paired.of_average(list(families.values())),
     )
 
 

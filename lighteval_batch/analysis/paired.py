@@ -82,10 +82,13 @@ def of_corpus(change: Callable[[np.ndarray], float], count: int, differing: int)
     return Difference(change(np.ones(count)), error, count - 1, count, differing)
 
 
-def of_average(members: Sequence[Difference]) -> Difference:
-    """Tasks weigh alike and are independent. The degrees of freedom are Satterthwaite's."""
-    error = math.hypot(*(member.error for member in members))
-    shares = sum((m.error / error) ** 4 / m.freedom for m in members) if error else 1
+def of_average(families: Sequence[Sequence[Difference]]) -> Difference:
+    """Tasks weigh alike. Those of a family share their samples, so their errors may not cancel."""
+    members = [member for family in families for member in family]
+    errors = [(sum(m.error for m in own), min(m.freedom for m in own)) for own in families]
+    error = math.hypot(*(own for own, _ in errors))
+    # Satterthwaite's degrees of freedom.
+    shares = sum((own / error) ** 4 / freedom for own, freedom in errors) if error else 1
     return Difference(
         fmean(member.value for member in members),
         error / len(members),

@@ -1,5 +1,7 @@
 """Matches two runs' samples of a task, and finds what else differs between them."""
 
+import contextlib
+import json
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -84,8 +86,7 @@ def _unmatched(first: Samples, second: Samples) -> list[str]:
 
 def _aspects(doc: dict[str, Any], response: dict[str, Any]) -> dict[str, int]:
     aspects = {
-        # lighteval keeps a list of golds as a choice, which is JSON text here.
-        "choices": [c for c in as_list(doc.get("choices")) if isinstance(c, str) and c[:2] != '["'],
+        "choices": list(map(_choice, as_list(doc.get("choices")))),
         "golds": doc.get("gold_indexes") or as_list(doc.get("gold_index")),
         "instructions": doc.get("instruction") or None,
         "shots": [shot["query"] for shot in doc.get("fewshot_samples") or ()],
@@ -93,6 +94,14 @@ def _aspects(doc: dict[str, Any], response: dict[str, Any]) -> dict[str, int]:
     if isinstance(prompt := response.get("input"), str):  # lighteval often leaves it out
         aspects["prompts"] = prompt
     return {name: _hash(value) for name, value in aspects.items()}
+
+
+def _choice(choice: object) -> object:
+    """Several golds as one choice are a list in lighteval's details, and JSON text in ours."""
+    with contextlib.suppress(ValueError):
+        if isinstance(choice, str) and choice.startswith("["):
+            return json.loads(choice)
+    return choice
 
 
 def _hash(value: object) -> int:

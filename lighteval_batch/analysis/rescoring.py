@@ -11,7 +11,7 @@ from lighteval_batch.analysis.pairing import Samples
 from lighteval_batch.metrics.builtin import corpus_computations
 from lighteval_batch.metrics.statistics import Scorer
 
-_OF_NUMBERS = np.median, np.sum, np.max, np.min
+_OF_NUMBERS: list[Callable[[np.ndarray], Any]] = [np.median, np.sum, np.max, np.min]
 Rule = Callable[[list[Any]], Scorer]
 
 
@@ -39,12 +39,20 @@ def corpus_scorer(samples: Samples, metric: str, values: list[Any], score: float
 def _rules(metric: str, values: list[Any]) -> Iterator[Rule]:
     if _are_numbers(values):
         yield from map(_of_numbers, _OF_NUMBERS)
+    elif all(isinstance(value, list) for value in values):
+        yield _of_pooled_lists
     else:
         yield from (computation.scorer for computation in corpus_computations(metric))
 
 
 def _of_numbers(function: Callable[[np.ndarray], Any]) -> Rule:
     return lambda values: lambda times: float(function(np.repeat(values, times.astype(int))))
+
+
+def _of_pooled_lists(values: list[Any]) -> Scorer:
+    """Such as the verdicts on each of a prompt's instructions."""
+    sums, lengths = np.array([(sum(own), len(own)) for own in values], float).T
+    return lambda times: float(times @ sums / (times @ lengths))
 
 
 def _averaged(rule: Rule, values: list[Any], runs: list[np.ndarray]) -> Scorer:

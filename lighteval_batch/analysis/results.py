@@ -1,15 +1,18 @@
 """A results file and its details, as lighteval-batch or lighteval wrote them."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, groupby
 from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lighteval_batch.analysis.sweeps import training_step
 from lighteval_batch.config.secrets import refuse_secret
 from lighteval_batch.config.text import absolute, natural_order
 from lighteval_batch.errors import InputError, describe, some
@@ -17,7 +20,8 @@ from lighteval_batch.samples import as_list
 from lighteval_batch.storage import Folder, check_format, in_parallel, safe_name, safe_path
 
 _FILE = re.compile(r"results_(\d{4}-\d\d-\d\dT[\d.-]+)\.json")
-_STEP = re.compile(r"(?:step|checkpoint|ckpt|iter(?:ation)?|epoch)[-_=]?(\d+)", re.IGNORECASE)
+_MILLISECOND = len("2025-01-01T00-00-00.000")
+REFUSED = ".refused"  # ends the name of a note in runs/ that a manifest could not be planned
 DETAILS_COLUMNS = ["doc", "model_response", "metric"]
 
 
@@ -39,15 +43,14 @@ class Results:
     def read(cls, url: str) -> Self:
         folder, _, name = url.rpartition("/")
         try:
-            data = json.loads(Folder(folder or "/").read(name))
-        except OSError as error:
-            raise InputError(f"Cannot read {url}: {describe(error)}") from error
+            with _reading(url):
+                data = json.loads(Folder(folder or "/").read(name))
         except (ValueError, RecursionError) as error:
             raise InputError(f"{url} is no results file, since it is not JSON: {error}") from error
         results = cls(url, data)
         try:
             check_format(data["config_general"].get("format_version", 0), url)
-            is_sound = isinstance(results.model_name, str) and results.scores and results.tasks
+            is_sound = isinstance(results.model_name, str) and all([results.scores, results.tasks])
         except (AttributeError, KeyError, TypeError, ValueError):
             is_sound = False
         if not is_sound:
@@ -72,9 +75,7 @@ class Results:
 
     @property
     def step(self) -> int | None:
-        """The training step in a checkpoint's name."""
-        steps = _STEP.findall(self.model_name)
-        return int(steps[-1]) if steps else None
+        return training_step(self.model_name)
 
     @cached_property
     def tasks(self) -> dict[str, dict[str, Any]]:
@@ -101,25 +102,35 @@ class Results:
             if not metric.endswith("_stderr")
         ]
 
-    @cached_property
+    @property
     def output_folder(self) -> Folder | None:
         """The one above it that holds its details."""
+        return self._details_place and self._details_place[0]
+
+    @cached_property
+    def _details_place(self) -> tuple[Folder, str] | None:
+        # lighteval makes no name safe.
+        paths = (
+            details_folder(self.model_name, self.date),
+            f"details/{self.model_name.strip('/')}/{self.date}",
+        )
         url = self.url
         while self.date and "/" in url.partition("://")[2 if "://" in url else 0]:
             url = url.rpartition("/")[0]
-            if (folder := Folder(url or "/")).exists(self._details_path):
-                return folder
+            with _reading(url):
+                if path := next(filter((folder := Folder(url or "/")).exists, paths), None):
+                    return folder, path
         return None
 
     def details(self, task: str, fields: list[str] | None = None) -> pa.Table:
         """With DETAILS_COLUMNS. `fields`, such as `doc.query`, may name some that it lacks."""
-        if not self.output_folder:
+        if not self._details_place:
             raise InputError(
-                f"{self.url} has no details. They must be in {self._details_path}, in a folder "
+                f"{self.url} has no details. They must be in details/<model>/<date>, in a folder "
                 "above it, and no file may be renamed. lighteval needs --save-details."
             )
-        folder = self.output_folder / self._details_path
-        name = f"details_{safe_name(task)}_{self.date}.parquet"
+        folder = self._details_place[0] / self._details_place[1]
+        name = details_name(task, self.date)
         try:
             with folder.open(name) as content:
                 file = pq.ParquetFile(content, pre_buffer=True)
@@ -130,9 +141,13 @@ class Results:
             raise InputError(f"Cannot read {folder.url_of(name)}: {describe(error)}") from error
         return table.rename_columns([name.strip("_") for name in table.column_names])
 
-    @property
-    def _details_path(self) -> str:
-        return f"details/{safe_path(self.model_name)}/{self.date}"
+
+def details_folder(model_name: str, date: str) -> str:
+    return f"details/{safe_path(model_name)}/{date}"
+
+
+def details_name(task_name: str, date: str) -> str:
+    return f"details_{safe_name(task_name)}_{date}.parquet"
 
 
 def group_of(task: str) -> str:
@@ -144,18 +159,20 @@ def find_results(location: str) -> list[Results]:
     """A file, or the latest of each model below a folder, step-2 before step-10."""
     refuse_secret("RESULTS", location)
     folder = Folder(absolute(location))
-    if folder.url.endswith(".json") or folder.is_file():
-        return [Results.read(folder.url)]
-    below = folder / "results" if folder.exists("results") else folder
-    dated = sorted((match[1], path) for path in below.walk() if (match := _FILE.search(path)))
-    # By folder first, so that years of nightly results are not all read.
-    newest = {path.rpartition("/")[0]: path for _, path in dated}
-    paths = newest.values() if below is not folder else [path for _, path in dated]
-    found = sorted(in_parallel(Results.read, map(below.url_of, paths)), key=lambda r: r.date)
+    with _reading(folder.url):
+        if folder.url.endswith(".json") or folder.is_file():
+            return [Results.read(folder.url)]
+        below = folder / "results" if folder.exists("results") else folder
+        paths = [path for path in below.walk() if _FILE.fullmatch(path.rpartition("/")[2])]
+    by_folder = [list(own) for _, own in groupby(sorted(paths), lambda p: p.rpartition("/")[0])]
+    read = in_parallel(lambda own: _read_newest(list(map(below.url_of, own))), by_folder)
+    found = sorted(chain(*read), key=lambda results: results.date)
     if not found:
         raise InputError(f"{folder.url} is no results file, and no folder that holds any.")
-    latest = {results.model_name: results for results in found}
-    return [latest[name] for name in sorted(latest, key=natural_order)]
+    # Models of one name in one manifest have dates a microsecond apart.
+    latest = {results.model_name: results.date[:_MILLISECOND] for results in found}
+    kept = [own for own in found if own.date[:_MILLISECOND] == latest[own.model_name]]
+    return sorted(kept, key=lambda results: natural_order(results.model_name))
 
 
 def one_models_results(location: str) -> Results:
@@ -166,6 +183,22 @@ def one_models_results(location: str) -> Results:
             f"Name one model's folder or file, such as {found[-1].url}."
         )
     return found[0]
+
+
+def _read_newest(urls: list[str]) -> list[Results]:
+    """Of one folder. Years of a model's nightly results are not all read, if it is the model's."""
+    newest = Results.read(urls[-1])
+    is_own = newest.url.rpartition("/")[0].endswith(f"/{safe_path(newest.model_name)}")
+    others = [url for url in urls[:-1] if not is_own or newest.date[:_MILLISECOND] in url]
+    return [newest, *map(Results.read, others)]
+
+
+@contextlib.contextmanager
+def _reading(url: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {url}: {describe(error)}") from error
 
 
 def _directions(config: dict[str, Any]) -> Iterator[tuple[str, bool]]:

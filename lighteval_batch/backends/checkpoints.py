@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
+from typing import IO
 
 import xxhash
 
@@ -45,6 +46,9 @@ class Checkpoint(ABC):
     @property
     def weight_files(self) -> list[str]:
         return next(filter(None, (_matching(self.sizes, pattern) for pattern in _WEIGHTS)), [])
+
+    def open(self, name: str) -> IO[bytes]:
+        return (self._fetch([name]) / name).open("rb")
 
     def sha(self, *, weights: bool) -> str:
         """Changes with any file that can change an answer."""
@@ -119,6 +123,9 @@ class RemoteCheckpoint(Checkpoint):
         self._folder = Folder(url)
         self._listing = self._folder.files()
         self.sizes = {name: entry["size"] for name, entry in self._listing.items()}
+
+    def open(self, name: str) -> IO[bytes]:
+        return self._folder.open(name)
 
     @cached_property
     def _stage(self) -> tempfile.TemporaryDirectory[str]:

@@ -22,6 +22,11 @@ class Baseline(ComparisonRules):
     results: Location
     """A results file, or a folder with one model's results, of which the latest counts."""
 
+    @property
+    def output_dir(self) -> str:
+        """Where its details are too, as far as the path tells."""
+        return f"{self.results}/".rpartition("/results/")[0] or self.results
+
     @model_validator(mode="before")
     @classmethod
     def _from_location(cls, data: Any) -> Any:

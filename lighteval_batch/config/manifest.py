@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -17,13 +17,14 @@ from lighteval_batch.config.baseline import Baseline
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.engine_models import SGLangModelConfig, VLLMModelConfig
 from lighteval_batch.config.executors import ExecutorConfig, Line, LocalExecutorConfig
+from lighteval_batch.config.export_targets import TABLES, Target
 from lighteval_batch.config.fields import Config, Location, OneOrMany
 from lighteval_batch.config.model_args import expand_model_args
 from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
 from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.config.overrides import apply_override
 from lighteval_batch.config.task_entries import FewShotSeeds, TaskEntry, expand_task_entries
-from lighteval_batch.config.text import Text, absolute, located
+from lighteval_batch.config.text import Text, absolute, is_url, located, natural_order
 from lighteval_batch.config.yaml_files import dump_yaml, load_yaml
 from lighteval_batch.errors import InputError
 
@@ -50,6 +51,8 @@ class ModelEntry(Config):
     """`key=value,…`, a mapping, or the path of a model YAML."""
     name: str = ""
     """The model's name in paths and results. Default: `model_name` as typed."""
+    revisions: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMany] = []
+    """Hub branches, tags or commits. Each is a model of its own, named `name@revision`."""
     image: Line | None = None
     """In place of `executor.image`."""
     python: Line | None = None
@@ -68,6 +71,32 @@ class ModelEntry(Config):
         else:
             name = getattr(model_args, "model_name", None)
         return data | {"model_args": model_args, "name": name if isinstance(name, str) else ""}
+
+    @model_validator(mode="after")
+    def _check_revisions(self) -> Self:
+        source = self.model_args.model_name
+        if self.revisions and (self.backend == "endpoint" or is_url(source) or source[0] == "/"):
+            raise ValueError("revisions needs a model on the Hub. For folders, use a glob")
+        if self.revisions and self.model_args.revision != "main":
+            raise ValueError("Give either revisions or model_args' revision")
+        return self
+
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.revisions) or self.model_args.is_sweep
+
+    def each_revision(self) -> list[Self]:
+        """step2 before step10. Without `revisions`, only itself."""
+        return [
+            self.model_copy(
+                update={
+                    "name": f"{self.name}@{revision}",
+                    "model_args": self.model_args.model_copy(update={"revision": revision}),
+                    "revisions": [],
+                }
+            )
+            for revision in sorted(dict.fromkeys(self.revisions), key=natural_order)
+        ] or [self]
 
 
 class Manifest(Outputs):
@@ -106,9 +135,20 @@ class Manifest(Outputs):
     executor: ExecutorConfig = Field(default_factory=LocalExecutorConfig)
     """Where the shards run."""
 
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        names = [model.name for model in self.each_revision()]
+        is_tracked = any(Target.parse(target).kind not in TABLES for target in self.exports)
+        if is_tracked and len(set(names)) < len(names):
+            raise ValueError("A tracker keeps scores by name, so give each model a name of its own")
+        return self
+
     @property
     def models_and_judge(self) -> list[ModelEntry]:
         return [*self.models, self.judge] if self.judge else self.models
+
+    def each_revision(self) -> list[ModelEntry]:
+        return [entry for model in self.models for entry in model.each_revision()]
 
     def cache_dir_of(self, model: ModelEntry) -> str:
         return self.cache_dir or model.model_args.cache_dir or absolute(DEFAULT_CACHE_DIR)

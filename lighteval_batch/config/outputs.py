@@ -25,7 +25,7 @@ class Outputs(Config):
     public: bool = False
     """Make that dataset public."""
     exports: Annotated[list[TargetText], OneOrMany] = []
-    """`FILE.csv`, `FILE.parquet`, `tensorboard:FOLDER`, `mlflow[:EXPERIMENT]`, `wandb[:PROJECT]`."""
+    """CSV or Parquet files, `tensorboard:FOLDER`, `mlflow[:EXPERIMENT]` or `wandb[:PROJECT]`."""
     tensorboard_metric_prefix: str = "eval"
     """Starts each TensorBoard tag."""
 

@@ -81,7 +81,7 @@ def merge_each(
             if not tracker:
                 outcome.errors += export_merged(attempt.manifest, outcome.merged[-1].results_url)
             if attempt.manifest.baseline:
-                _gate(attempt, planned, outcome)
+                _gate(attempt, outcome)
             if attempt.manifest.push_to_hub and not tracker:
                 logger.info(
                     "Pushed to %s.", push(attempt.manifest, attempt.model.name, attempt.date)
@@ -94,9 +94,9 @@ def merge_each(
     return outcome
 
 
-def _gate(attempt: Attempt, planned: Planned, outcome: Outcome) -> None:
+def _gate(attempt: Attempt, outcome: Outcome) -> None:
     try:
-        comparison = gate(attempt, outcome.merged[-1].results_url, planned)
+        comparison = gate(attempt, outcome.merged[-1].results_url)
     except InputError as error:
         outcome.errors.append(InputError(f"{attempt.model.name}: {error}"))
         return

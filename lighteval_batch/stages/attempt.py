@@ -20,6 +20,7 @@ from lighteval_batch.stages.records import AttemptRecord, Plan, Pointer, WorkerS
 from lighteval_batch.storage import Folder, safe_name
 from lighteval_batch.tasks.task import Task
 
+DATE_FORMAT = "%Y-%m-%dT%H-%M-%S.%f"
 PLAN_FILE = "plan.json"
 ATTEMPT_FILE = "attempt.json"
 JUDGING_FILE = "judging"  # holds the id of the judge's run

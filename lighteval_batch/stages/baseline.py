@@ -1,12 +1,17 @@
 """A manifest's baseline: fixed before any work, so that new results cannot take its place."""
 
+import contextlib
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
-from lighteval_batch.analysis.results import Results, one_models_results
+from lighteval_batch.analysis.results import REFUSED, Results, one_models_results
 from lighteval_batch.config.baseline import Baseline
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import InputError, some
-from lighteval_batch.stages.attempt import Attempt, Planned
+from lighteval_batch.stages.attempt import DATE_FORMAT, Attempt, runs_folder
+from lighteval_batch.storage import safe_name
 from lighteval_batch.tasks.task import Task
 
 
@@ -31,18 +36,33 @@ def pin_baseline(manifest: Manifest, tasks: list[Task]) -> Baseline:
     return manifest.baseline.model_copy(update={"results": results.url})
 
 
-def gate(attempt: Attempt, results_url: str, planned: Planned) -> dict[str, Any] | None:
+@contextlib.contextmanager
+def noting_refusal(manifest: Manifest) -> Iterator[None]:
+    """Tells a later `compare` that the results in the output folder are not this run's."""
+    try:
+        yield
+    except InputError:
+        with contextlib.suppress(OSError, InputError):
+            if (runs := runs_folder(manifest)).folders():
+                names = [model.name for model in manifest.each_revision()]
+                note = {"date": datetime.now(UTC).strftime(DATE_FORMAT), "models": names}
+                runs.write(safe_name(manifest.name) + REFUSED, json.dumps(note).encode())
+        raise
+
+
+def gate(attempt: Attempt, results_url: str) -> dict[str, Any] | None:
     """The comparison with the baseline. None for the baseline's own model beside others."""
     # SciPy takes a second to import, which a run without a baseline is spared.
     from lighteval_batch.analysis.compare import compare
     from lighteval_batch.analysis.formats import summary_of
-    from lighteval_batch.analysis.gate import is_same_model, objections
+    from lighteval_batch.analysis.gate import objections
 
     rules = attempt.manifest.baseline
     assert rules
     baseline, candidate = Results.read(rules.results), Results.read(results_url)
-    has_others = len({other.record.model_hash for other in planned.attempts}) > 1
-    if has_others and is_same_model(baseline, candidate):
+    if attempt.record.has_other_models and attempt.record.model_hash == baseline.general.get(
+        "model_hash"
+    ):
         return None
     comparison = compare(baseline, candidate, rules)
-    return summary_of(comparison, [*planned.skipped, *objections(comparison)])
+    return summary_of(comparison, [*attempt.record.skipped, *objections(comparison)])

@@ -9,6 +9,7 @@ from functools import cached_property
 import fsspec
 
 from lighteval_batch.backends.model_files import ModelFiles, Pins
+from lighteval_batch.backends.unfinished import check_finished
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.cache.store import model_cache
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
@@ -46,6 +47,10 @@ class PinnedModel:
         return [self.entry.backend, settings, *(own.settings_digests() for own in files)]
 
 
+def checkpoints_of(model: ModelEntry) -> list[ModelEntry]:
+    return expand_glob(model) if model.model_args.is_sweep else model.each_revision()
+
+
 def expand_glob(model: ModelEntry) -> list[ModelEntry]:
     """One entry for each folder that matches, step-2 before step-10."""
     pattern = model.model_args.model_name.rstrip("/")
@@ -70,9 +75,12 @@ def _before_wildcard(pattern: str) -> str:
     return re.sub(r"[^/]*[*?].*", "", pattern, flags=re.DOTALL)
 
 
-def pin_model(model: ModelEntry, manifest: Manifest) -> PinnedModel:
+def pin_model(model: ModelEntry, manifest: Manifest, *, in_sweep: bool = False) -> PinnedModel:
     config = model.model_args
     files = ModelFiles(config, manifest.cache_dir_of(model))
+    if in_sweep:  # before the weights are read for their digest
+        folder_name = "" if files.weights.commit else config.model_name.rpartition("/")[2]
+        check_finished(files.weights, folder_name)
     device = _device(model, manifest)
     fixed = {"device": device}
     if config.tokenizer:

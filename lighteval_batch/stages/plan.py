@@ -16,6 +16,7 @@ from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.stages.attempt import (
     ATTEMPT_FILE,
+    DATE_FORMAT,
     Attempt,
     Planned,
     latest_attempts,
@@ -24,15 +25,16 @@ from lighteval_batch.stages.attempt import (
     runs_folder,
     units_by_task,
 )
-from lighteval_batch.stages.baseline import pin_baseline
+from lighteval_batch.stages.baseline import noting_refusal, pin_baseline
 from lighteval_batch.stages.garbage import collecting_rarely
 from lighteval_batch.stages.model_plan import ensure_plan
-from lighteval_batch.stages.pinning import PinnedModel, expand_glob, pin_model
+from lighteval_batch.stages.pinning import PinnedModel, checkpoints_of, pin_model
 from lighteval_batch.stages.placement import check_placement
 from lighteval_batch.stages.records import AttemptRecord
 from lighteval_batch.stages.units import UnitReader, finish_importing_arrow
 from lighteval_batch.storage import Folder, in_parallel
 from lighteval_batch.tasks.task import Task, load_tasks
+from lighteval_batch.tracking.exports.exporters import check_installed
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +48,7 @@ def plan(manifest: Manifest, *, may_work: bool = True) -> Planned:
 
 def plan_once(manifest: Manifest, launch: str) -> Planned:
     """Any number of processes of one launch may call this. All get the first one's attempts."""
+    check_installed(manifest.exports)  # any of them may be the one that merges
     runs, tasks = runs_folder(manifest), None
     if not runs.exists(name := pointer_name(manifest, launch)):
         own = _open_attempts(manifest, may_work=True)
@@ -66,8 +69,11 @@ def plan_once(manifest: Manifest, launch: str) -> Planned:
 
 
 def _open_attempts(manifest: Manifest, *, may_work: bool) -> Planned:
-    planned = preview(manifest, may_work=may_work)
+    with noting_refusal(manifest):
+        planned = preview(manifest, may_work=may_work)
+    has_others = len({attempt.record.model_hash for attempt in planned.attempts}) > 1
     for attempt in planned.attempts:
+        attempt.record.skipped, attempt.record.has_other_models = planned.skipped, has_others
         save_attempt(attempt)
     return planned
 
@@ -92,13 +98,13 @@ def preview(manifest: Manifest, *, may_work: bool = False) -> Planned:
     configs = (model.entry.model_args for model, _ in models)
     earlier: list[tuple[PinnedModel, Folder]] = []
     with contextlib.nullcontext() if will_work else torch_hidden(configs):
-        for index, (model, from_glob) in enumerate(models):
-            with _skipping(model.entry.name, planned.skipped if from_glob else None):
+        for index, (model, in_sweep) in enumerate(models):
+            with _skipping(model.entry.name, planned.skipped if in_sweep else None):
                 run = ensure_plan(runs_folder(manifest), model, tasks, earlier)
                 earlier.append((model, run))
                 # A date for each model, or two of the same name would share a results file.
                 moment = start + timedelta(microseconds=index)
-                attempt = Attempt(run, moment.strftime("%Y-%m-%dT%H-%M-%S.%f"))
+                attempt = Attempt(run, moment.strftime(DATE_FORMAT))
                 attempt.record = record_of(attempt, moment, manifest, model, tasks)
                 planned.attempts.append(attempt)
             model.files.forget()
@@ -108,22 +114,21 @@ def preview(manifest: Manifest, *, may_work: bool = False) -> Planned:
 
 
 def _pinned_judge(judge: ModelEntry, manifest: Manifest) -> ModelEntry:
-    if judge.model_args.is_sweep:
-        raise InputError("The judge must be one model, and not a glob.")
+    if judge.is_sweep:
+        raise InputError("The judge must be one model, and not a glob or a list of revisions.")
     return pin_model(judge, manifest).entry
 
 
 def _pinned_models(manifest: Manifest, skipped: list[str]) -> Iterator[tuple[PinnedModel, bool]]:
     for model in manifest.models:
-        from_glob = model.model_args.is_sweep
-        for entry in expand_glob(model) if from_glob else [model]:
-            with _skipping(entry.name, skipped if from_glob else None):
-                yield pin_model(entry, manifest), from_glob
+        for entry in checkpoints_of(model):
+            with _skipping(entry.name, skipped if model.is_sweep else None):
+                yield pin_model(entry, manifest, in_sweep=model.is_sweep), model.is_sweep
 
 
 @contextlib.contextmanager
 def _skipping(name: str, skipped: list[str] | None) -> Iterator[None]:
-    """One bad checkpoint under a glob withholds no other's results."""
+    """One bad checkpoint of a sweep withholds no other's results."""
     try:
         yield
     except (InputError, OSError) as error:

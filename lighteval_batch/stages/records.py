@@ -61,6 +61,9 @@ class AttemptRecord(Record):
     missing_requests: int
     pending_units: list[int]
     is_judging: bool = False  # then it has no results of its own
+    # Of its manifest, for a merge job that sees only this attempt and must gate it.
+    skipped: list[str] = []
+    has_other_models: bool = False
 
 
 class Pointer(Record):

@@ -10,7 +10,7 @@ from os.path import commonprefix
 import jinja2
 
 from lighteval_batch.analysis.report.packing import PackedTask, pack_tasks
-from lighteval_batch.analysis.report.scores import curves, score_rows
+from lighteval_batch.analysis.report.scores import curves, score_rows, unlike_tasks
 from lighteval_batch.analysis.report.timeline import duration, timeline
 from lighteval_batch.analysis.results import Results
 from lighteval_batch.errors import some
@@ -34,6 +34,8 @@ def render(runs: list[Results], samples_bytes: int = SAMPLES_BYTES) -> Page:
     detailed = {label: run for label, run in models.items() if run.output_folder}
     tasks = pack_tasks(list(detailed.values()), samples_bytes)
     notes = _notes([label for label in models if label not in detailed], tasks)
+    if unlike := unlike_tasks(runs):
+        notes.append(f"The models were scored on different samples of {some(unlike)}.")
     style, script = _asset("report.css"), "\n".join(map(_asset, _SCRIPTS))
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True

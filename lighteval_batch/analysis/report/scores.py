@@ -1,11 +1,11 @@
 """The table of scores, and the curves of checkpoint sweeps."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from lighteval_batch.analysis.results import Results, Score, group_of
+from lighteval_batch.analysis.sweeps import sweep_name
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,28 @@ def score_rows(runs: list[Results]) -> list[ScoreRow]:
     rows = []
     for (task, metric), own in scores.items():
         is_higher = next(iter(own.values())).higher_is_better
-        # Each run's average is over its own tasks, so those of unlike runs have no best.
-        is_fair = task in tasks or len({_members(runs[index], task) for index in own}) == 1
+        is_fair = len({_samples_of(runs[index], task) for index in own}) == 1
         cells = _cells(own, is_higher, is_fair)
         ordered = [cells.get(index) for index in range(len(runs))]
         rows.append(ScoreRow(task, metric, is_higher, task not in tasks, ordered))
     return sorted(rows, key=lambda row: (row.task != "all", not row.is_group, row.task))
 
 
-def _members(run: Results, group: str) -> frozenset[str]:
-    return frozenset(task for task in run.tasks if group in ("all", group_of(task)))
+def _samples_of(run: Results, row: str) -> frozenset[tuple[str, str | None]]:
+    """Scores over other tasks or samples have no best among them."""
+    summaries = run.data.get("summary_tasks", {})
+    return frozenset(
+        (task, summaries.get(task, {}).get("hashes", {}).get("hash_examples"))
+        for task in run.tasks
+        if row in (task, "all", group_of(task))
+    )
+
+
+def unlike_tasks(runs: list[Results]) -> list[str]:
+    tasks = sorted({task for run in runs for task in run.tasks})
+    return [
+        task for task in tasks if len({_samples_of(run, task) for run in runs} - {frozenset()}) > 1
+    ]
 
 
 def _cells(scores: dict[int, Score], higher_is_better: bool, is_fair: bool) -> dict[int, Cell]:
@@ -74,12 +86,15 @@ def curves(runs: list[Results], rows: list[ScoreRow]) -> list[dict[str, Any]]:
     sweeps = defaultdict(list)
     for index, run in enumerate(runs):
         if run.step is not None:
-            sweeps[_sweep_name(run)].append((run.step, index))
+            sweeps[sweep_name(run.model_name)].append((run.step, index))
     found = []
     for row in rows:
         lines = {}
         for name, steps in sweeps.items():
-            cells = [(step, row.cells[index]) for step, index in sorted(steps)]
+            # An average over other tasks than the last checkpoint's would show a false change.
+            tasks = {i: {task for task, _ in _samples_of(runs[i], row.task)} for _, i in steps}
+            last = tasks[max(steps)[1]] if row.is_group else {row.task}
+            cells = [(step, row.cells[i]) for step, i in sorted(steps) if tasks[i] == last]
             points = [(step, cell.value, cell.stderr) for step, cell in cells if cell]
             if len({step for step, _, _ in points}) > 1:
                 lines[name] = points
@@ -88,10 +103,3 @@ def curves(runs: list[Results], rows: list[ScoreRow]) -> list[dict[str, Any]]:
             title = f"{row.task} · {row.metric} ({better} is better)"
             found.append({"title": title, "lines": list(lines.items())})
     return found
-
-
-def _sweep_name(run: Results) -> str:
-    """The model's name with * for its step."""
-    step = rf"(?<!\d)0*{run.step}(?!\d)"
-    named = rf"(?is)(.*(?:step|checkpoint|ckpt|iter|iteration|epoch)[-_=]?){step}"
-    return re.sub(named, r"\1*", run.model_name, count=1)

@@ -95,7 +95,7 @@ class KubernetesCluster:
                 objects.shards_job(
                     manifest, model, placeholder_url(manifest, index), manifest.shards
                 )
-                for index, model in enumerate(manifest.models)
+                for index, model in enumerate(manifest.each_revision())
             ),
             sort_keys=False,
         )

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.config.export_targets import SERVICES, Target
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.text import is_url
 from lighteval_batch.errors import InputError
@@ -39,6 +40,12 @@ def driver_objects(manifest: Manifest) -> tuple[Object, list[Object]]:
         raise InputError(
             "With --detach, datasets_dir must be on a volume in executor.volume_mounts."
         )
+    places = [place for kind, place in map(Target.parse, manifest.exports) if kind not in SERVICES]
+    for place in places + ([manifest.baseline.output_dir] if manifest.baseline else []):
+        if not is_url(place) and not is_mounted(place, config):
+            raise InputError(
+                f"With --detach, {place} must be a URL, or on a volume in executor.volume_mounts."
+            )
     accounts = [name]
     if config.service_account_annotations and not config.service_account:
         accounts.append(f"{name}-shards")

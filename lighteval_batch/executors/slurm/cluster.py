@@ -120,7 +120,7 @@ class SlurmCluster:
 
         lanes = _Lanes(self._config.max_running, [])
         size = self._config.max_array_size or DEFAULT_MAX_ARRAY_SIZE
-        for index, model in enumerate(self._manifest.models):
+        for index, model in enumerate(self._manifest.each_revision()):
             url = placeholder_url(self._manifest, index)
             own = self._new_submission(url, self._capped(self._manifest.shards))
             self._send(own, model, url, lanes, size, keep)

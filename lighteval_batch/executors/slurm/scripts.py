@@ -168,6 +168,7 @@ class Scripts:
         """What a container must see."""
         manifest = self._manifest
         paths = [manifest.output_dir, manifest.datasets_dir, self._config.log_dir]
+        paths += [manifest.baseline.output_dir] if manifest.baseline else []
         paths += [os.path.dirname(path) for path in manifest.custom_tasks]
         for model in manifest.models_and_judge:
             args = model.model_args

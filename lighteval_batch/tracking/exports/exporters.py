@@ -24,7 +24,9 @@ class Exporter(Protocol):
 
 def check_installed(targets: Iterable[str]) -> None:
     """A tracker's target, library and extra have one name."""
-    for kind, _ in map(Target.parse, targets):
+    for kind, place in map(Target.parse, targets):
+        if "://" in place:
+            Folder(place)  # which names the storage's missing library
         if kind not in TABLES and not find_spec(kind):
             raise InputError(f"Exporting to {kind} needs: pip install 'lighteval-batch[{kind}]'")
 

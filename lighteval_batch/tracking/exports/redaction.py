@@ -2,7 +2,7 @@
 
 import os
 import re
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 _PRIVATE = re.compile(r"(MLFLOW|WANDB|DATABRICKS)_.*(URI|URL|HOST|KEY|TOKEN|PASSWORD|SECRET)")
 
@@ -21,4 +21,4 @@ def _parts(value: str) -> list[str | None]:
         address = urlsplit(value)
     except ValueError:
         return []
-    return [address.password, address.hostname]
+    return [address.password, unquote(address.password or ""), address.hostname]

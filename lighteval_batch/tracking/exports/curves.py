@@ -1,0 +1,40 @@
+"""Results as a tracker sees them: the checkpoints of one sweep are points of one curve."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lighteval_batch.analysis.results import Results
+from lighteval_batch.analysis.sweeps import sweep_name
+from lighteval_batch.cache.keys import short_hash
+
+
+@dataclass(frozen=True)
+class Point:
+    model_name: str
+    step: int
+    values: dict[str, float]  # by `task/metric`
+
+    @property
+    def key(self) -> str:
+        """Says what was measured. The same checkpoint on other tasks is another point."""
+        return short_hash([self.model_name, sorted(self.values)])
+
+    @property
+    def digest(self) -> str:
+        """Of the scores alone, since each rerun of a sweep scores old checkpoints again."""
+        return short_hash(sorted(self.values.items()))
+
+
+def curves(all_results: Sequence[Results]) -> dict[str, list[Point]]:
+    by_name = defaultdict(list)
+    for results in sorted(all_results, key=lambda results: (results.step or 0, results.date)):
+        values = {
+            f"{score.task}/{score.metric}{suffix}": number
+            for score in results.scores
+            for suffix, number in [("", score.value), ("_stderr", score.stderr)]
+            if number is not None
+        }
+        point = Point(results.model_name, results.step or 0, values)
+        by_name[sweep_name(results.model_name)].append(point)
+    return by_name
