@@ -25,7 +25,6 @@ def serving(project, max_retries):
         project.manifest |= {"models": [{"backend": "endpoint", "model_args": model_args}]}
         project.manifest["tasks"] = ["say"]
         yield server
-        server.shutdown()
 
 
 class MockServer(ThreadingHTTPServer):
@@ -38,6 +37,10 @@ class MockServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.reply, self.requests = lambda body: chat("x"), []
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()  # or its thread spins on the closed socket, and slows every later test
+        super().__exit__(*exception)
 
     @property
     def bodies(self):
