@@ -230,7 +230,7 @@ def test_the_example_repository_gates(project, evaluate, tmp_path_factory):
         f"EVALUATE={sys.executable} -m lighteval_batch",
         "PRODUCTION=wrong-1",
         "MODEL=wrong-20",
-            "ARGS=",  # not those of `make test`
+        "ARGS=",  # not those of `make test`
     )
     made = subprocess.run(
         ["make", "-k", "baseline", "gate", "summary", *settings],

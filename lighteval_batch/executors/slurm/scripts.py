@@ -13,6 +13,7 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 from submitit.slurm.slurm import SlurmExecutor
 
 from lighteval_batch.config.executors import SlurmExecutorConfig, SlurmResources
+from lighteval_batch.config.export_targets import Target
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.config.text import is_url
 from lighteval_batch.executors.cluster import SchedulerError
@@ -169,7 +170,8 @@ class Scripts:
         manifest = self._manifest
         paths = [manifest.output_dir, manifest.datasets_dir, self._config.log_dir]
         paths += [manifest.baseline.output_dir] if manifest.baseline else []
-        paths += [os.path.dirname(path) for path in manifest.custom_tasks]
+        exported = [Target.parse(target).place for target in manifest.exports]
+        paths += map(os.path.dirname, [*manifest.custom_tasks, *exported])
         for model in manifest.models_and_judge:
             args = model.model_args
             weights = re.sub(r"/[^/]*[*?].*", "", args.model_name)

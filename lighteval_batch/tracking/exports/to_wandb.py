@@ -17,10 +17,13 @@ STEP = "checkpoint_step"
 def export(results: Sequence[Results], target: Target, prefix: str) -> None:
     project = target.place or os.environ.get("WANDB_PROJECT") or "lighteval-batch"
     for name, points in curves(results).items():
-        with _open_run(project, name) as run:
+        run = _open_run(project, name)
+        try:  # as a context manager, it would print an error before keys are redacted
             run.define_metric("*", step_metric=STEP)
             for point in points:
                 _log(run, point)
+        finally:
+            run.finish()
 
 
 def _open_run(project: str, name: str) -> wandb.Run:
