@@ -60,9 +60,8 @@ def gate(attempt: Attempt, results_url: str) -> dict[str, Any] | None:
     rules = attempt.manifest.baseline
     assert rules
     baseline, candidate = Results.read(rules.results), Results.read(results_url)
-    if attempt.record.has_other_models and attempt.record.model_hash == baseline.general.get(
-        "model_hash"
-    ):
+    is_own = attempt.record.model_hash == baseline.general.get("model_hash")
+    if is_own and attempt.record.has_other_models:
         return None
     comparison = compare(baseline, candidate, rules)
     return summary_of(comparison, [*attempt.record.skipped, *objections(comparison)])

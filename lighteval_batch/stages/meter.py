@@ -1,13 +1,12 @@
 """Counts a worker's seconds and tokens into its status, from which costs can be estimated."""
 
 import contextlib
-import math
 import time
 from collections.abc import Iterator
 
 from lighteval_batch.requests import Answer, Failure, Request
 from lighteval_batch.stages.records import WorkerStatus
-from lighteval_batch.stages.token_count import CHARACTERS_PER_TOKEN, TokenCount
+from lighteval_batch.stages.token_count import TokenCount, generated_tokens
 
 
 class Meter:
@@ -32,8 +31,7 @@ class Meter:
 
     def delivered(self, outcome: Answer | Failure) -> None:
         if isinstance(outcome, Answer):
-            guessed = math.ceil(len(outcome.text) / CHARACTERS_PER_TOKEN)  # a server gives none
-            self._status.generated_tokens += len(outcome.tokens) or guessed
+            self._status.generated_tokens += generated_tokens(outcome.tokens, outcome.text)
         self._count(is_busy=True)  # so that the status of a killed worker is true too
 
     def _count(self, is_busy: bool) -> None:

@@ -1,5 +1,6 @@
-"""How many prompt tokens a model computes for requests that it is given in order."""
+"""How many tokens a model computes for requests that it is given in order."""
 
+import math
 from itertools import pairwise
 from os.path import commonprefix
 
@@ -8,6 +9,11 @@ import numpy as np
 from lighteval_batch.requests import Request, shared_length
 
 CHARACTERS_PER_TOKEN = 4
+
+
+def generated_tokens(tokens: list[int], text: str) -> int:
+    """Guessed from the text where a server gives no tokens."""
+    return len(tokens) or math.ceil(len(text) / CHARACTERS_PER_TOKEN)
 
 
 class TokenCount:

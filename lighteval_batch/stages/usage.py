@@ -10,7 +10,7 @@ from lighteval_batch.samples import ModelResponse, SamplingMethod
 from lighteval_batch.stages.attempt import Attempt, units_by_task
 from lighteval_batch.stages.rates import Pricing, Rates
 from lighteval_batch.stages.records import WorkerStatus
-from lighteval_batch.stages.token_count import CHARACTERS_PER_TOKEN
+from lighteval_batch.stages.token_count import generated_tokens
 from lighteval_batch.stages.units import generation_cost
 from lighteval_batch.storage import in_parallel
 
@@ -29,8 +29,7 @@ class Usage:
         if response := responses.get(SamplingMethod.GENERATIVE):
             self._generations[task_name] += len(response.text)
             self._generated_tokens[task_name] += sum(
-                len(tokens) or math.ceil(len(text) / CHARACTERS_PER_TOKEN)
-                for text, tokens in zip(response.text, response.output_tokens, strict=False)
+                map(generated_tokens, response.output_tokens, response.text)
             )
 
     def totals(self, devices: list[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
-from lighteval_batch.analysis.results import details_folder, details_name
+from lighteval_batch.analysis.results import DETAILS_COLUMNS, details_folder, details_name
 from lighteval_batch.config.export_targets import switched_on
 from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.errors import EvaluationError, InputError
@@ -25,7 +25,7 @@ from lighteval_batch.tracking.strict_json import strict_json
 
 _COLUMNS = {
     "dunder": ["__doc__", "__model_response__", "__metric__"],
-    "bare": ["doc", "model_response", "metric"],
+    "bare": DETAILS_COLUMNS,
 }
 
 
