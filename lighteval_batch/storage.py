@@ -210,6 +210,11 @@ class Folder:
         return entry["type"]
 
 
+def folder_and_name(url: str) -> tuple[Folder, str]:
+    folder, _, name = url.rpartition("/")
+    return Folder(folder or "/"), name
+
+
 def file_version(entry: dict[str, Any]) -> str:
     """Changes when a listed file is rewritten. Each kind of storage has its own keys for that."""
     if etag := entry.get("ETag") or entry.get("etag") or entry.get("blob_id"):

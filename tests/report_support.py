@@ -5,8 +5,12 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lighteval_batch.analysis.results import details_name
+
 DATE = "2026-01-02T03-04-05.000006"
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"><!-- {{ 7 * 7 }} &amp; \u2028"
+# As lm-eval names them.
+ODD_TASKS, ODD_METRIC = ["lm_eval/gsm8k|5", "lm_eval/a::b|0"], "exact_match,strict-match"
 
 
 def sample(id_, query, metric, doc=None, **response):
@@ -31,12 +35,17 @@ def write_run(folder, name, tasks, *, date=DATE, lower=(), **general):
         data["config_tasks"][task] = {"metrics": described}
         means = {m: sum(row["__metric__"][m] for row in rows) / len(rows) for m in metrics}
         data["results"][task] = means | {f"{metric}_stderr": 0.05 for metric in metrics}
-        with (details / f"details_{task}_{date}.parquet").open("wb") as file:
+        with (details / details_name(task, date)).open("wb") as file:
             pq.write_table(pa.Table.from_pylist(rows), file)
     file = folder / "results" / name / f"results_{date}.json"
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(json.dumps(data))
     return file
+
+
+def write_odd_run(folder, name, value):
+    rows = [sample(n, f"{n}?", {ODD_METRIC: value}) for n in range(10)]
+    return write_run(folder, name, dict.fromkeys(ODD_TASKS, rows))
 
 
 def gpu_usage(device="H100", **usage):

@@ -10,6 +10,7 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.mock_server import MockServer, chat
+from tests.report_support import ODD_METRIC, ODD_TASKS, write_odd_run
 
 ROWS = 40
 
@@ -197,6 +198,19 @@ def test_names_stay_text_in_every_format(project, evaluate):
     )
     markdown = project.cli(*arguments, "--format=markdown").stdout
     assert r"\<b\>\[x\](y)\|\&" in markdown and r"| say\|0 | em | 40 |" in markdown
+
+
+def test_commas_slashes_and_colons_in_names(project):
+    old, new = (write_odd_run(project.folder, name, value) for name, value in (("a", 1), ("b", 0)))
+    arguments = "compare", old, new, "--metric", ODD_METRIC
+    changes = compared(project, *arguments[1:])[1]["changes"]
+    expected = [(task, ODD_METRIC) for task in (*ODD_TASKS, "all")]
+    assert [(c["task"], c["metric"]) for c in changes if c["verdict"] == "worse"] == expected
+    cases = ElementTree.fromstring(project.cli(*arguments, "--format=junit").stdout)
+    assert [(c.get("classname"), c.get("name")) for c in cases.iter("testcase")] == expected
+    markdown = project.cli(*arguments, "--format=markdown").stdout
+    assert r"| lm\_eval/a::b\|0 | exact\_match,strict-match | 10 |" in markdown
+    assert all(name in project.cli(*arguments).stdout for name in (*ODD_TASKS, ODD_METRIC))
 
 
 def test_unreadable_inputs_name_their_cause(project, evaluate):

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from lighteval_batch.analysis.finding import find_results
 from lighteval_batch.analysis.report import packing
 from lighteval_batch.analysis.report.page import render
 from lighteval_batch.analysis.report.scores import curves, score_rows
-from lighteval_batch.analysis.results import find_results
 from tests.conftest import Project
-from tests.report_support import gpu_usage, sample, write_run
+from tests.report_support import ODD_METRIC, ODD_TASKS, gpu_usage, sample, write_odd_run, write_run
 
 ONE = {"t|0": [sample(0, "Why?", {"acc": 1})]}
 
@@ -60,18 +60,30 @@ def test_each_sweep_is_a_line_in_the_order_of_its_steps(tmp_path):
     assert steps == {"step-N/run2": [2, 10], "b/ckpt_N": [1, 2]}
 
 
-def test_samples_pair_on_id_query_and_seed_and_share_their_texts(tmp_path):
+def test_samples_pair_as_in_compare_and_share_their_texts(tmp_path):
     keys = [("test", 0), ("test", 1), ("validation", 0)]
     rows = [
         sample(0, query, {"acc": 1}, {"fewshot_seed": seed}, text=[f"{query}{seed}"])
         for query, seed in keys
     ]
     write_run(tmp_path, "a", {"t|1": rows})
-    write_run(tmp_path, "b", {"t|1": rows[:0:-1]})
+    for row in rows:
+        del row["__doc__"]["fewshot_seed"]  # as in lighteval's details
+    write_run(tmp_path, "b", {"t|1": rows[:2]})
     content = unpacked(page_of(tmp_path).tasks[0])
     texts = [[answer and answer["texts"][0] for answer in own] for own in content["answers"]]
-    assert texts == [["test0", "test1", "validation0"], [None, "test1", "validation0"]]
+    assert texts == [["test0", "test1", "validation0"], ["test0", "test1", None]]
+    assert [seed for _, _, seed in content["samples"]] == [0, 1, 0]
     assert sorted(content["paragraphs"]) == ["A shot", "test", "validation"]
+
+
+def test_commas_slashes_and_colons_in_names(tmp_path):
+    for step in 0, 1:
+        write_odd_run(tmp_path, f"step-{step}", step)
+    page = page_of(tmp_path)
+    assert [(task.name, task.kept) for task in page.tasks] == [(n, 10) for n in sorted(ODD_TASKS)]
+    assert unpacked(page.tasks[0])["verdict"] == [ODD_METRIC, 1]
+    assert all(f"{task} · {ODD_METRIC}" in page.html.decode() for task in ODD_TASKS)
 
 
 def test_equal_names_get_distinct_labels(tmp_path):

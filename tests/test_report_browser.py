@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.report import chromium
+from lighteval_batch.analysis.finding import find_results
 from lighteval_batch.analysis.report.page import render
-from lighteval_batch.analysis.results import find_results
 from tests.report_support import HOSTILE, gpu_usage, sample, write_run
 
 pytestmark = pytest.mark.browser

@@ -3,10 +3,12 @@
 import contextlib
 import json
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
 from lighteval_batch.analysis.results import Results
@@ -22,21 +24,27 @@ ROWS_AT_ONCE = 4096
 Key = tuple[tuple[str, int], int]
 
 
+def sample_keys(details: pa.Table) -> Iterator[Key]:
+    """Of each row. Few-shot seeds count as repeats, since lighteval does not record them."""
+    repeats: Counter[tuple[str, int]] = Counter()
+    docs = details.select(["doc"]).flatten()
+    for doc in _rows(docs.select([n for n in ("doc.id", "doc.query") if n in docs.column_names])):
+        sample = str(doc.get("doc.id")), _hash(doc.get("doc.query"))
+        yield sample, repeats[sample]
+        repeats[sample] += 1
+
+
 class Samples:
     """One run's rows of a task. Texts are kept as their hashes."""
 
     def __init__(self, results: Results, task: str) -> None:
         table = results.details(task, _FIELDS)
         self._metrics = table["metric"].combine_chunks()
-        self.rows: dict[Key, int] = {}
-        self.aspects: list[dict[str, int]] = []
-        repeats: Counter[tuple[str, int]] = Counter()
-        for batch in table.drop_columns("metric").to_batches(ROWS_AT_ONCE):
-            for row in batch.to_pylist():
-                sample = str(row["doc"].get("id")), _hash(row["doc"].get("query"))
-                self.rows[sample, repeats[sample]] = len(self.aspects)
-                self.aspects.append(_aspects(row["doc"], row.get("model_response") or {}))
-                repeats[sample] += 1
+        self.rows = {key: row for row, key in enumerate(sample_keys(table))}
+        self.aspects = [
+            _aspects(row["doc"], row.get("model_response") or {})
+            for row in _rows(table.drop_columns("metric"))
+        ]
 
     def values(self, metric: str) -> list[Any] | None:
         has_it = self._metrics.type.get_field_index(metric) >= 0
@@ -70,6 +78,11 @@ def pair(first: Samples, second: Samples) -> Pairs:
         if aspect != "prompts" or len(unlike) == 1  # the other aspects say why
     ]
     return Pairs((np.array(rows[0], int), np.array(rows[1], int)), np.array(clusters), differences)
+
+
+def _rows(table: pa.Table) -> Iterator[dict[str, Any]]:
+    for batch in table.to_batches(ROWS_AT_ONCE):
+        yield from batch.to_pylist()
 
 
 def _unmatched(first: Samples, second: Samples) -> list[str]:

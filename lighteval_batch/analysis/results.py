@@ -6,22 +6,23 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, groupby
 from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lighteval_batch.analysis.sweeps import training_step
-from lighteval_batch.config.secrets import refuse_secret
-from lighteval_batch.config.text import absolute, natural_order
-from lighteval_batch.errors import InputError, describe, some
+from lighteval_batch.errors import InputError, describe
 from lighteval_batch.samples import as_list
-from lighteval_batch.storage import Folder, check_format, in_parallel, safe_name, safe_path
+from lighteval_batch.storage import (
+    Folder,
+    check_format,
+    folder_and_name,
+    safe_name,
+    safe_path,
+)
 
-_FILE = re.compile(r"results_(\d{4}-\d\d-\d\dT[\d.-]+)\.json")
-_MILLISECOND = len("2025-01-01T00-00-00.000")
-REFUSED = ".refused"  # ends the name of a note in runs/ that a manifest could not be planned
+RESULTS_FILE = re.compile(r"results_(\d{4}-\d\d-\d\dT[\d.-]+)\.json")
 DETAILS_COLUMNS = ["doc", "model_response", "metric"]
 
 
@@ -41,10 +42,10 @@ class Results:
 
     @classmethod
     def read(cls, url: str) -> Self:
-        folder, _, name = url.rpartition("/")
+        folder, name = folder_and_name(url)
         try:
-            with _reading(url):
-                data = json.loads(Folder(folder or "/").read(name))
+            with reading(url):
+                data = json.loads(folder.read(name))
         except (ValueError, RecursionError) as error:
             raise InputError(f"{url} is no results file, since it is not JSON: {error}") from error
         results = cls(url, data)
@@ -71,7 +72,7 @@ class Results:
     @property
     def date(self) -> str:
         """Empty if the file was renamed."""
-        return match[1] if (match := _FILE.fullmatch(self.url.rpartition("/")[2])) else ""
+        return match[1] if (match := RESULTS_FILE.fullmatch(self.url.rpartition("/")[2])) else ""
 
     @property
     def step(self) -> int | None:
@@ -117,7 +118,7 @@ class Results:
         url = self.url
         while self.date and "/" in url.partition("://")[2 if "://" in url else 0]:
             url = url.rpartition("/")[0]
-            with _reading(url):
+            with reading(url):
                 if path := next(filter((folder := Folder(url or "/")).exists, paths), None):
                     return folder, path
         return None
@@ -155,46 +156,8 @@ def group_of(task: str) -> str:
     return f"{name.partition(':')[0]}:_average|{shots}"
 
 
-def find_results(location: str) -> list[Results]:
-    """A file, or the latest of each model below a folder, step-2 before step-10."""
-    refuse_secret("RESULTS", location)
-    folder = Folder(absolute(location))
-    with _reading(folder.url):
-        if folder.url.endswith(".json") or folder.is_file():
-            return [Results.read(folder.url)]
-        below = folder / "results" if folder.exists("results") else folder
-        paths = [path for path in below.walk() if _FILE.fullmatch(path.rpartition("/")[2])]
-    by_folder = [list(own) for _, own in groupby(sorted(paths), lambda p: p.rpartition("/")[0])]
-    read = in_parallel(lambda own: _read_newest(list(map(below.url_of, own))), by_folder)
-    found = sorted(chain(*read), key=lambda results: results.date)
-    if not found:
-        raise InputError(f"{folder.url} is no results file, and no folder that holds any.")
-    # Models of one name in one manifest have dates a microsecond apart.
-    latest = {results.model_name: results.date[:_MILLISECOND] for results in found}
-    kept = [own for own in found if own.date[:_MILLISECOND] == latest[own.model_name]]
-    return sorted(kept, key=lambda results: natural_order(results.model_name))
-
-
-def one_models_results(location: str) -> Results:
-    found = find_results(location)
-    if len(found) > 1:
-        raise InputError(
-            f"{location} holds results of {some([results.model_name for results in found])}. "
-            f"Name one model's folder or file, such as {found[-1].url}."
-        )
-    return found[0]
-
-
-def _read_newest(urls: list[str]) -> list[Results]:
-    """Of one folder. Years of a model's nightly results are not all read, if it is the model's."""
-    newest = Results.read(urls[-1])
-    is_own = newest.url.rpartition("/")[0].endswith(f"/{safe_path(newest.model_name)}")
-    others = [url for url in urls[:-1] if not is_own or newest.date[:_MILLISECOND] in url]
-    return [newest, *map(Results.read, others)]
-
-
 @contextlib.contextmanager
-def _reading(url: str) -> Iterator[None]:
+def reading(url: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -11,7 +11,7 @@ from lighteval_batch.errors import GateError
 def main(options: Namespace) -> int:
     keys = {key: getattr(options, key) for key in ("tolerance", "confidence", "common_samples")}
     rules = ComparisonRules.parse(keys | {"metrics": options.metric}, "compare")
-    from lighteval_batch.analysis.results import one_models_results
+    from lighteval_batch.analysis.finding import one_models_results
 
     baseline, candidate = map(one_models_results, (options.baseline, options.candidate))
     from lighteval_batch.analysis import formats, gate
@@ -19,9 +19,9 @@ def main(options: Namespace) -> int:
 
     comparison, objections = compare(baseline, candidate, rules), None
     if options.fail_on_regression:
-        objections = gate.unfinished_runs(candidate, options.candidate) + gate.objections(
-            comparison
-        )
+        from lighteval_batch.stages.later_runs import unfinished_runs
+
+        objections = unfinished_runs(candidate, options.candidate) + gate.objections(comparison)
     summary = formats.summary_of(comparison, objections)
     match "json" if options.json else options.format:
         case "json":

@@ -4,7 +4,7 @@ import json
 import logging
 from argparse import Namespace
 
-from lighteval_batch.analysis.results import find_results
+from lighteval_batch.analysis.finding import results_in
 from lighteval_batch.cli.targets import stdout_reserved
 from lighteval_batch.config.export_targets import Target
 from lighteval_batch.tracking.exports.exporters import check_installed, export, failure
@@ -15,18 +15,19 @@ logger = logging.getLogger(__name__)
 def main(options: Namespace) -> int:
     targets = dict.fromkeys(map(Target.parse, options.to))
     check_installed(options.to)
-    found = {own.url: own for location in options.results for own in find_results(location)}
+    found = results_in(options.results)
     exported, errors = [], []
     for target in targets:
         try:
             with stdout_reserved():
-                export(list(found.values()), target)
+                export(found, target)
             exported.append(str(target))
         except Exception as error:
             errors.append(str(failure(target, error)))
             logger.error("%s", errors[-1])
     if options.json:
-        print(json.dumps({"results": [*found], "exported": exported, "errors": errors}, indent=2))
+        urls = [results.url for results in found]
+        print(json.dumps({"results": urls, "exported": exported, "errors": errors}, indent=2))
     elif exported:
         print("\n".join(exported))
     return 1 if errors else 0

@@ -4,12 +4,12 @@ import json
 import logging
 from argparse import Namespace
 
+from lighteval_batch.analysis.finding import results_in
 from lighteval_batch.analysis.report.page import render
-from lighteval_batch.analysis.results import find_results
 from lighteval_batch.config.secrets import refuse_secret
 from lighteval_batch.config.text import absolute
 from lighteval_batch.errors import InputError, describe
-from lighteval_batch.storage import Folder
+from lighteval_batch.storage import folder_and_name
 
 logger = logging.getLogger(__name__)
 
@@ -17,13 +17,13 @@ logger = logging.getLogger(__name__)
 def main(options: Namespace) -> int:
     refuse_secret("--output", options.output)
     url = absolute(options.output)
-    found = {results.url: results for place in options.results for results in find_results(place)}
-    if url in found:
+    found = results_in(options.results)
+    if any(results.url == url for results in found):
         raise InputError(f"--output would overwrite the results file {url}.")
-    page = render(list(found.values()))
-    folder, _, name = url.rpartition("/")
+    page = render(found)
+    folder, name = folder_and_name(url)
     try:
-        Folder(folder or "/").write(name, page.html)
+        folder.write(name, page.html)
     except OSError as error:
         raise InputError(f"Cannot write {url}: {describe(error)}") from error
     for note in page.notes:

@@ -1,17 +1,13 @@
 """A manifest's baseline: fixed before any work, so that new results cannot take its place."""
 
-import contextlib
-import json
-from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
-from lighteval_batch.analysis.results import REFUSED, Results, one_models_results
+from lighteval_batch.analysis.finding import one_models_results
+from lighteval_batch.analysis.results import Results
 from lighteval_batch.config.baseline import Baseline
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import InputError, some
-from lighteval_batch.stages.attempt import DATE_FORMAT, Attempt, runs_folder
-from lighteval_batch.storage import safe_name
+from lighteval_batch.stages.attempt import Attempt
 from lighteval_batch.tasks.task import Task
 
 
@@ -34,20 +30,6 @@ def pin_baseline(manifest: Manifest, tasks: list[Task]) -> Baseline:
             "Run the same ones, or set baseline.common_samples."
         )
     return manifest.baseline.model_copy(update={"results": results.url})
-
-
-@contextlib.contextmanager
-def noting_refusal(manifest: Manifest) -> Iterator[None]:
-    """Tells a later `compare` that the results in the output folder are not this run's."""
-    try:
-        yield
-    except InputError:
-        with contextlib.suppress(OSError, InputError):
-            if (runs := runs_folder(manifest)).folders():
-                names = [model.name for model in manifest.each_revision()]
-                note = {"date": datetime.now(UTC).strftime(DATE_FORMAT), "models": names}
-                runs.write(safe_name(manifest.name) + REFUSED, json.dumps(note).encode())
-        raise
 
 
 def gate(attempt: Attempt, results_url: str) -> dict[str, Any] | None:

@@ -25,8 +25,9 @@ from lighteval_batch.stages.attempt import (
     runs_folder,
     units_by_task,
 )
-from lighteval_batch.stages.baseline import noting_refusal, pin_baseline
+from lighteval_batch.stages.baseline import pin_baseline
 from lighteval_batch.stages.garbage import collecting_rarely
+from lighteval_batch.stages.later_runs import noting_refusal
 from lighteval_batch.stages.model_plan import ensure_plan
 from lighteval_batch.stages.pinning import PinnedModel, checkpoints_of, pin_model
 from lighteval_batch.stages.placement import check_placement

@@ -6,7 +6,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from lighteval_batch.analysis.report.samples import Answer, Key, TaskSamples, chosen, read_samples
+from lighteval_batch.analysis.pairing import Key
+from lighteval_batch.analysis.report.samples import Answer, TaskSamples, chosen, read_samples
 from lighteval_batch.analysis.results import Results
 
 MAX_SAMPLES_A_TASK = 20_000
@@ -29,6 +30,7 @@ def pack_tasks(runs: list[Results], budget: int) -> list[PackedTask]:
     packed = {}
     for index, task in enumerate(whole):
         share = budget // (len(whole) - index)
+        # Read again to be cut: holding every task's samples until now would take gigabytes.
         packed[task.name] = task if len(task.blob) <= share else _pack(runs, task.name, share)
         budget -= len(packed[task.name].blob)
     return [packed[name] for name in names]
@@ -68,10 +70,10 @@ class _Shared:
 
 
 def _content(samples: TaskSamples, keys: list[Key]) -> dict[str, Any]:
-    shared = _Shared()
+    shared, questions = _Shared(), (samples.questions[key] for key in keys)
     return {
         "verdict": samples.verdict,
-        "samples": [(id_, shared.text(query), seed) for id_, query, seed, _ in keys],
+        "samples": [(id_, shared.text(query), seed) for id_, query, seed in questions],
         "answers": [
             [shared.answer(own[key]) if key in own else None for key in keys]
             for own in samples.answers

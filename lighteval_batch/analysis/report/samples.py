@@ -3,13 +3,13 @@
 import heapq
 import json
 import math
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
+from lighteval_batch.analysis.pairing import Key, sample_keys
 from lighteval_batch.analysis.results import Results
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.samples import as_list
@@ -23,13 +23,13 @@ _FIELDS = [
     *(f"model_response.{name}" for name in _RESPONSE.split()),
     "metric",
 ]
-Key = tuple[str, str, int, int]  # id, query, few-shot seed, and which repeat of those three
 Answer = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class TaskSamples:
     keys: list[Key]  # of all samples, read or not
+    questions: dict[Key, tuple[str, str, int]]  # id, query and few-shot seed of those read
     answers: list[dict[Key, Answer]]  # for each run
     verdict: tuple[str, int] | None  # the metric that tells right from wrong, and its best value
 
@@ -44,39 +44,32 @@ def chosen(keys: list[Key], count: int) -> list[Key]:
 
 def read_samples(runs: list[Results], task: str, limit: int) -> TaskSamples:
     keys: dict[Key, None] = {}
+    questions: dict[Key, tuple[str, str, int]] = {}
     answers: list[dict[Key, Answer]] = []
     for run in runs:
+        is_ours = "format_version" in run.general
         try:
-            own_keys, own = _read(run, task, limit) if task in run.tasks else ([], {})
+            own_keys, rows = _read(run, task, limit, is_ours) if task in run.tasks else ([], {})
+            questions = {key: _question(row["doc"]) for key, row in rows.items()} | questions
+            answers.append({key: _answer(row, is_ours) for key, row in rows.items()})
         except (KeyError, TypeError, ValueError, AttributeError, pa.ArrowException) as error:
             raise InputError(
                 f"The details of {task} beside {run.url} have an unknown form: {describe(error)}"
             ) from error
         keys |= dict.fromkeys(own_keys)
-        answers.append(own)
-    return TaskSamples(list(keys), answers, _verdict(runs, task, answers))
+    return TaskSamples(list(keys), questions, answers, _verdict(runs, task, answers))
 
 
-def _read(run: Results, task: str, limit: int) -> tuple[list[Key], dict[Key, Answer]]:
-    is_ours = "format_version" in run.general
+def _read(run: Results, task: str, limit: int, is_ours: bool) -> tuple[list[Key], dict[Key, Any]]:
     table = run.details(task, _FIELDS if is_ours else [*_FIELDS, "doc.fewshot_samples"])
-    flat = table.select(["doc"]).flatten()
-    names = [
-        name for name in ("doc.id", "doc.query", "doc.fewshot_seed") if name in flat.schema.names
-    ]
-    seen: Counter[tuple[str, str, int]] = Counter()
-    positions: dict[Key, int] = {}
-    for position, doc in enumerate(flat.select(names).to_pylist()):
-        sample = (
-            str(doc.get("doc.id", "")),
-            doc["doc.query"] or "",
-            doc.get("doc.fewshot_seed") or 0,
-        )
-        positions[(*sample, seen[sample])] = position
-        seen[sample] += 1
+    positions = {key: position for position, key in enumerate(sample_keys(table))}
     kept = chosen(list(positions), limit)
     rows = table.take(pa.array([positions[key] for key in kept], pa.int64())).to_pylist()
-    return list(positions), {k: _answer(row, is_ours) for k, row in zip(kept, rows, strict=True)}
+    return list(positions), dict(zip(kept, rows, strict=True))
+
+
+def _question(doc: dict[str, Any]) -> tuple[str, str, int]:
+    return str(doc.get("id", "")), doc["query"] or "", doc.get("fewshot_seed") or 0
 
 
 def _answer(row: dict[str, Any], is_ours: bool) -> Answer:

@@ -6,7 +6,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Protocol
 
-from lighteval_batch.analysis.results import Results, find_results
+from lighteval_batch.analysis.finding import find_results
+from lighteval_batch.analysis.results import Results
 from lighteval_batch.config.export_targets import TABLES, Target
 from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.errors import EvaluationError, InputError, describe

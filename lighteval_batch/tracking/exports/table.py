@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from lighteval_batch.analysis.results import Results
 from lighteval_batch.config.export_targets import Target
-from lighteval_batch.storage import Folder
+from lighteval_batch.storage import folder_and_name
 
 SCHEMA = pa.schema(
     {
@@ -33,8 +33,8 @@ _FORMULA = r"^([\t\r\n]|[\s\p{Z}]*[-=+@\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}])"
 
 def export(results: Sequence[Results], target: Target, prefix: str) -> None:
     table = pa.Table.from_pylist([row for own in results for row in _rows(own)], SCHEMA)
-    folder, _, name = target.place.rpartition("/")
-    with Folder(folder or "/").writing(name) as file:
+    folder, name = folder_and_name(target.place)
+    with folder.writing(name) as file:
         if target.kind == "csv":
             csv.write_csv(pa.table(list(map(_inert, table.columns)), schema=SCHEMA), file)
         else:
