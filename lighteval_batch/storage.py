@@ -1,7 +1,6 @@
 """Folders on any fsspec storage. Names are never globbed, and files appear whole."""
 
 import contextlib
-import copy
 import os
 import re
 import tempfile
@@ -75,16 +74,9 @@ class Folder:
         except (ImportError, ValueError) as error:
             raise InputError(f"Cannot open {url}: {error}") from error
         self.is_local = isinstance(self.fs, LocalFileSystem)
-        self._hidden: tuple[str, ...] = (".",)
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(self.url_of(name))
-
-    def hiding(self, prefix: str) -> "Folder":
-        """The same folder, whose listings leave out the names that start so."""
-        folder = copy.copy(self)
-        folder._hidden += (prefix,)
-        return folder
 
     def url_of(self, name: str) -> str:
         return f"{self.url}/{name}"
@@ -99,13 +91,14 @@ class Folder:
         if not self.is_local:
             files = self.files()
             return set(files), lambda name: file_version(files[name])
-        names = {name for name in disk.names(self.path) if not name.startswith(self._hidden)}
+        names = {name for name in disk.names(self.path) if not name.startswith(".")}
         return names, lambda name: disk.version(self._path(name))
 
     @_failing_as_os_error()
-    def walk(self) -> list[str]:
+    def walk(self) -> dict[str, dict[str, Any]]:
         """The files at any depth, by their paths from here."""
-        return [path.removeprefix(self.path).lstrip("/") for path in self.fs.find(self.path)]
+        found = self.fs.find(self.path, detail=True)
+        return {path.removeprefix(self.path).lstrip("/"): entry for path, entry in found.items()}
 
     @_failing_as_os_error()
     def is_file(self) -> bool:
@@ -199,7 +192,7 @@ class Folder:
         return {
             name: entry
             for name, entry in entries.items()
-            if self._kind(entry) == kind and not name.startswith(self._hidden)
+            if self._kind(entry) == kind and not name.startswith(".")
         }
 
     def _kind(self, entry: dict[str, Any]) -> str:

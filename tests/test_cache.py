@@ -5,7 +5,7 @@ import pytest
 from lighteval_batch.cache import parts
 from lighteval_batch.cache.keys import request_key
 from lighteval_batch.cache.store import TaskCache
-from lighteval_batch.cache.writer import ROLL_UP_PARTS, AttemptCache, CacheWriter
+from lighteval_batch.cache.writer import ROLL_UP_PARTS, CacheWriter
 from lighteval_batch.errors import InputError
 from lighteval_batch.requests import Answer, Decoding, Request
 from lighteval_batch.storage import Folder, safe_path
@@ -106,14 +106,11 @@ def test_a_worker_keeps_its_parts_few(folder):
 
 def test_a_worker_reads_its_attempts_parts_only_when_it_asks(folder):
     store(folder, ["earlier"])
-    writer, cache = CacheWriter(folder, "abc" * 4), AttemptCache(folder, "t|0", "abc" * 4)
-    writer.add("t|0", "unread", Answer([]))
-    writer.add("t|0", "read", Answer([]))
+    writer, cache = CacheWriter(folder, "abc" * 4), TaskCache(folder, "t|0", "abc" * 4)
+    writer.add("t|0", "own", Answer([]))
     writer.flush(ORIGIN)
-    cache.read_keys(with_own=False)
-    assert [cache.reserve(key) for key in ("earlier", "unread", "unread")] == [False, True, False]
-    cache.read_keys(with_own=True)
-    assert not cache.reserve("read")
+    assert cache.keys(with_tagged=False) == {"earlier"}
+    assert cache.keys() == {"earlier", "own"}
 
 
 def test_answers_outlive_a_failed_flush(folder, monkeypatch):

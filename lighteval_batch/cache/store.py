@@ -29,8 +29,10 @@ class Stored:
 
 
 class TaskCache:
-    def __init__(self, model_cache: Folder, task_name: str) -> None:
-        self._model_cache = model_cache
+    """The parts that it adds have names that start with `tag`, such as one attempt's."""
+
+    def __init__(self, model_cache: Folder, task_name: str, tag: str = "") -> None:
+        self._model_cache, self._tag = model_cache, tag
         self._copy_name = f"{safe_name(task_name)}.parquet"
         self._parts = model_cache / f"parts/{safe_name(task_name)}"
         self._seen: set[str] = set()
@@ -39,9 +41,10 @@ class TaskCache:
     def is_empty(self) -> bool:
         return not self._parts.files()
 
-    def keys(self) -> set[str]:
+    def keys(self, *, with_tagged: bool = True) -> set[str]:
         """The keys that are stored now. Each call reads only the parts that are new to it."""
-        for _, table in self._read_unseen(self._seen, only_keys=True):
+        skipped = () if with_tagged else (self._tag,)
+        for _, table in self._read_unseen(self._seen, skipped, only_keys=True):
             self._keys.update(table["key"].to_pylist())
         return self._keys
 
@@ -51,7 +54,7 @@ class TaskCache:
         return Stored(parts.earliest(tables.values()).combine_chunks(), list(tables))
 
     def add(self, table: pa.Table) -> str:
-        name = f"{uuid.uuid4().hex}.parquet"
+        name = f"{self._tag}{uuid.uuid4().hex[len(self._tag) :]}.parquet"
         self._parts.write(name, parts.encode(table))
         return name
 
@@ -81,11 +84,11 @@ class TaskCache:
         return name
 
     def _read_unseen(
-        self, seen: set[str], *, only_keys: bool = False
+        self, seen: set[str], skipped: tuple[str, ...] = (), *, only_keys: bool = False
     ) -> Iterator[tuple[str, pa.Table]]:
         """A part that vanishes was compacted into a newer one, which another listing shows."""
         for listing in range(MAX_LISTINGS):
-            names = list(self._parts.files().keys() - seen)
+            names = [n for n in self._parts.files().keys() - seen if not n.startswith(skipped)]
             tables, vanished = self._read_parts(names, only_keys=only_keys)
             seen.update(set(names) - vanished)
             yield from tables.items()

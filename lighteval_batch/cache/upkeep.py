@@ -38,8 +38,8 @@ class Entry:
 def entries(cache: Folder) -> list[Entry]:
     """Oldest first. Files that lighteval-batch did not write belong to no entry."""
     found = defaultdict(list)
-    for path, info in cache.fs.find(cache.path, detail=True).items():
-        if match := _FILE.fullmatch(path.removeprefix(cache.path).lstrip("/")):
+    for path, info in cache.walk().items():
+        if match := _FILE.fullmatch(path):
             found[match["model"], match["hash"]].append((match, info))
     listed = []
     for (model, model_hash), files in found.items():

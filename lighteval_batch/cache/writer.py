@@ -1,10 +1,7 @@
 """Collects a worker's answers and saves them as parts."""
 
 import queue
-import uuid
 from collections import defaultdict
-
-import pyarrow as pa
 
 from lighteval_batch.cache import parts
 from lighteval_batch.cache.store import TaskCache
@@ -12,32 +9,6 @@ from lighteval_batch.requests import Answer
 from lighteval_batch.storage import Folder
 
 ROLL_UP_PARTS = 16
-
-
-class AttemptCache(TaskCache):
-    """The names of one attempt's parts start with its tag, so its workers can pass over them."""
-
-    def __init__(self, model_cache: Folder, task_name: str, tag: str) -> None:
-        super().__init__(model_cache, task_name)
-        self._tag, self._all_parts = tag, self._parts
-
-    def add(self, table: pa.Table) -> str:
-        name = f"{self._tag}{uuid.uuid4().hex[len(self._tag) :]}.parquet"
-        self._parts.write(name, parts.encode(table))
-        return name
-
-    def read_keys(self, *, with_own: bool) -> None:
-        self._parts = self._all_parts if with_own else self._all_parts.hiding(self._tag)
-        self.keys()
-
-    def reserve(self, key: str) -> bool:
-        """Whether it was neither stored, when the keys were read, nor reserved before."""
-        is_new = key not in self._keys
-        self._keys.add(key)
-        return is_new
-
-    def unreserve(self, key: str) -> None:
-        self._keys.discard(key)
 
 
 class CacheWriter:
@@ -59,7 +30,7 @@ class CacheWriter:
             task_name, key, answer = self._incoming.get()
             self._unsaved[task_name].setdefault(key, answer)
         for task_name, answers in list(self._unsaved.items()):
-            cache = AttemptCache(self._model_cache, task_name, self._tag)
+            cache = TaskCache(self._model_cache, task_name, self._tag)
             name = cache.add(parts.to_table(list(answers.items()), origin))
             self.saved += len(self._unsaved.pop(task_name))
             self._roll_up(cache, task_name, name, level=0)

@@ -1,12 +1,12 @@
 """The requests that a worker is to answer, claimed and read just before the engine needs them."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import islice
 
-from lighteval_batch.cache.writer import AttemptCache
+from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.stages.attempt import Attempt
 from lighteval_batch.stages.claims import Claims
 from lighteval_batch.stages.outages import through_outage
@@ -37,7 +37,9 @@ class Feed:
         self._attempt, self._schedule, self._claims, self._saver = attempt, schedule, claims, saver
         self._lead_seconds = saver.interval / 8
         self._reader = UnitReader(attempt.run)
-        self._caches: dict[str, AttemptCache] = {}
+        self._caches: dict[str, TaskCache] = {}
+        self._stored: dict[str, set[str]] = {}  # the keys of each task
+        self._asked: defaultdict[str, set[str]] = defaultdict(set)
         self._pool = ThreadPoolExecutor(1)
         self._ahead: Future[list[Item]] | None = None
         self._ready: deque[Item] = deque()
@@ -71,7 +73,7 @@ class Feed:
 
     def failed(self, unit: OpenUnit, key: str) -> None:
         """It is asked again if its unit is reopened."""
-        self._caches[unit.task].unreserve(key)
+        self._asked[unit.task].discard(key)
 
     def close(self) -> None:
         self.is_dry = True
@@ -96,24 +98,35 @@ class Feed:
         return []
 
     def _missing_requests(self, indexes: list[int]) -> list[Item]:
-        units = self._attempt.plan.units
-        tasks = {units[index].task for index in indexes}
-        begun = {units[i].task for i in indexes if self._claims.was_taken_over(str(i))}
-        unread = tasks - self._caches.keys()
-        for task in unread:
-            self._caches[task] = AttemptCache(self._attempt.model_cache, task, self._attempt.tag)
-        # The attempt's own parts have nothing for a unit that no one has held before.
-        in_parallel(
-            through_outage(lambda task: self._caches[task].read_keys(with_own=task in begun)),
-            unread | begun,
-        )
+        self._read_stored_keys(indexes)
         planned = iter(through_outage(self._reader.requests)(indexes))
         items: list[Item] = []
         for index in indexes:
-            unit, cache = units[index], self._caches[units[index].task]
-            missing = [item for item in islice(planned, unit.requests) if cache.reserve(item.key)]
+            unit = self._attempt.plan.units[index]
+            own = islice(planned, unit.requests)
+            missing = [item for item in own if self._reserve(unit.task, item.key)]
             open_unit = OpenUnit(index, unit.task, (unit.cost + 1) / unit.requests, len(missing))
             items += [(open_unit, item) for item in missing]
             if not missing:
                 self._saver.unit_answered(index)
         return items
+
+    def _read_stored_keys(self, indexes: list[int]) -> None:
+        attempt, units = self._attempt, self._attempt.plan.units
+        begun = {units[i].task for i in indexes if self._claims.was_taken_over(str(i))}
+        unread = {units[index].task for index in indexes} - self._caches.keys()
+        self._caches |= {task: TaskCache(attempt.model_cache, task, attempt.tag) for task in unread}
+
+        @through_outage
+        def read(task: str) -> None:
+            # The attempt's own parts have nothing for a unit that no one has held before.
+            self._stored[task] = self._caches[task].keys(with_tagged=task in begun)
+
+        in_parallel(read, unread | begun)
+
+    def _reserve(self, task: str, key: str) -> bool:
+        """False if it is stored, or this worker has already asked for it."""
+        if key in self._stored[task] or key in self._asked[task]:
+            return False
+        self._asked[task].add(key)
+        return True
