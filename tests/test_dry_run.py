@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lighteval_batch.stages.attempt import Attempt
-from lighteval_batch.stages.rates import Pricing, Timing
+from lighteval_batch.stages.rates import Pricing, Rates, Timing
 from tests.tiny_models import save_model
 
 
@@ -77,7 +77,7 @@ def test_gpu_hours_count_every_gpu_of_a_replica_and_every_load(project, monkeypa
     timing = Timing(
         devices=["H100"], load_seconds=900, busy_seconds=0, prompt_tokens=1, generated_tokens=1
     )
-    monkeypatch.setattr("lighteval_batch.stages.rates.Rates.latest", lambda _: [timing])
+    monkeypatch.setattr(Rates, "pricing", lambda _: Pricing([timing]))
     project.model_args.update(device="auto", tp_size=2, dp_size=2)
     project.manifest |= {"executor": {"kind": "slurm"}, "shards": 3, "tasks": ["say|0"]}
     project.say["max_new_tokens"] = 256

@@ -58,11 +58,10 @@ def _estimate(attempt: Attempt, samples: int) -> Estimate:
     config, hands = attempt.model.model_args, _missing_work(attempt)
     tokens = sum(hand.scored.total + hand.completed.total for hand in hands)
     generated = sum(h.least_generated for h in hands), sum(h.most_generated for h in hands)
-    timings = Rates.of(attempt).latest()
+    pricing = Rates.of(attempt).pricing()
     hours: Range | None = None if hands else (0.0, 0.0)
-    # Reading prompts says nothing of how fast a model generates.
-    if hands and any(timing.generated_tokens or not generated[1] for timing in timings):
-        least, most = (_seconds(Pricing(timings), hands, count) for count in generated)
+    if hands and pricing.covers(generated[1]):
+        least, most = (_seconds(pricing, hands, count) for count in generated)
         hours = least / 3600 / config.dp_size, most / 3600 / config.dp_size
     is_on_own_cpu = config.device == "cpu" and attempt.manifest.executor.kind == "local"
     gpus = 0 if is_on_own_cpu else attempt.manifest.gpus_of(attempt.model)
@@ -78,7 +77,7 @@ def _estimate(attempt: Attempt, samples: int) -> Estimate:
         gpus=attempt.shards * gpus,
         job_hours=hours,
         gpu_hours=hours and (hours[0] * gpus, hours[1] * gpus),
-        rates_from=timings[0].devices if timings else [],
+        rates_from=pricing.timings[0].devices if pricing.timings else [],
     )
 
 

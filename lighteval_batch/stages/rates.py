@@ -37,10 +37,10 @@ class Rates(Record):
         except (OSError, EvaluationError):
             return cls()
 
-    def latest(self) -> list[Timing]:
+    def pricing(self) -> "Pricing":
         """On the devices of the last attempt: a faster GPU outdates the rest."""
         timings = [self.attempts[date] for date in sorted(self.attempts)]
-        return [timing for timing in timings if timing.devices == timings[-1].devices]
+        return Pricing([timing for timing in timings if timing.devices == timings[-1].devices])
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,10 @@ class Pricing:
     @property
     def load_seconds(self) -> float:
         return fmean(timing.load_seconds for timing in self.timings)
+
+    def covers(self, generated_tokens: int) -> bool:
+        """Reading prompts says nothing of how fast a model generates."""
+        return any(timing.generated_tokens or not generated_tokens for timing in self.timings)
 
     def seconds(self, prompt_tokens: int, generated_tokens: int) -> float:
         """At the rate of the attempts that generated, or did not, where there are any."""

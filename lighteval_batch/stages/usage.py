@@ -8,7 +8,7 @@ from typing import Any
 from lighteval_batch.errors import EvaluationError
 from lighteval_batch.samples import ModelResponse, SamplingMethod
 from lighteval_batch.stages.attempt import Attempt, units_by_task
-from lighteval_batch.stages.rates import Pricing, Rates
+from lighteval_batch.stages.rates import Rates
 from lighteval_batch.stages.records import WorkerStatus
 from lighteval_batch.stages.token_count import generated_tokens
 from lighteval_batch.stages.units import generation_cost
@@ -50,16 +50,14 @@ class Usage:
         plan, record = self._attempt.plan, self._attempt.record
         if not any(record.cached_requests.values()):
             return 0.0
-        if not (timings := Rates.of(self._attempt).latest()):
+        if not (pricing := Rates.of(self._attempt).pricing()).timings:
             return None
-        pricing = Pricing(timings)
         seconds = 0.0 if record.pending_units else pricing.load_seconds
         for task, indexes in units_by_task(plan).items():
             units = [plan.units[index] for index in indexes]
             share = record.cached_requests.get(task, 0) / sum(unit.requests for unit in units)
             generated = self._generated_tokens[task]
-            # Reading prompts says nothing of how fast a model generates.
-            if share and generated and not any(timing.generated_tokens for timing in timings):
+            if share and not pricing.covers(generated):
                 return None
             # A unit's cost holds a guess at its generations, whose true length is now known.
             limit = (plan.tasks[task].generation or {}).get("max_new_tokens")
