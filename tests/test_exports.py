@@ -10,9 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from lighteval_batch import EvaluationTracker, Pipeline, PipelineParameters, TransformersModelConfig
+from lighteval_batch.analysis.results import Results
 from lighteval_batch.analysis.sweeps import sweep_name, training_step
 from lighteval_batch.errors import EvaluationError
 from lighteval_batch.tracking.exports import table
+from tests.mock_server import serving
+from tests.report_support import ODD_METRIC, ODD_TASKS, write_odd_run
 
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
 CURVE = [(2, 0.25), (10, 0.5)]
@@ -29,6 +32,11 @@ def local_stores(project, monkeypatch):
     yield
     if wandb := sys.modules.get("wandb"):
         wandb.teardown()
+
+
+@pytest.fixture
+def server(project):
+    yield from serving(project, max_retries=0)
 
 
 def write_results(project, name, value, task="quiz|5", day=1):
@@ -129,6 +137,25 @@ def test_wandb(project):
     assert [(row["checkpoint_step"], row["quiz|5/pass@1"]) for row in rows] == CURVE
 
 
+def test_commas_slashes_and_colons_in_names(project):
+    from mlflow import MlflowClient
+
+    targets = "a.csv", "a.parquet", "tensorboard:boards", "mlflow:odd", "wandb"
+    file = write_odd_run(project.folder, "m", 1)
+    finished = project.cli("export", file, *(f"--to={target}" for target in targets))
+    assert finished.code == 0, finished.stderr
+    names = [(task, ODD_METRIC) for task in ODD_TASKS]
+    for rows in read_csv("a.csv"), pq.read_table("a.parquet").to_pylist():
+        assert [(row["task"], row["metric"]) for row in rows] == names
+    [(_, [logged])] = wandb_logs(project)
+    for name in map("/".join, names):
+        assert scalars("boards/m", f"eval/{name}") == [(0, 1)] and logged[name] == 1
+    client = MlflowClient()
+    [run] = client.search_runs([client.get_experiment_by_name("odd").experiment_id])
+    for task in "lm_eval/gsm8k:5", "lm_eval/a::b:0":
+        assert run.data.metrics[f"{task}/exact_match_strict-match"] == 1
+
+
 @pytest.mark.parametrize(
     "name, sweep, step",
     [
@@ -172,6 +199,30 @@ def test_bad_input_exports_nothing(project, monkeypatch, source, target, cause):
     refused = project.cli("export", source, "--to=a.csv", "--to", target)
     assert refused.code == 2 and cause in refused.stderr and "hunter2" not in refused.stderr
     assert not project.files("*.csv")
+
+
+@pytest.mark.parametrize("target", ["rows.jsonl/b.csv", "tensorboard:rows.jsonl"])
+def test_a_file_that_cannot_be_written_is_bad_input(project, target):
+    failed = project.cli("export", write_results(project, "m", 1), f"--to={target}", "--to=a.csv")
+    assert failed.code == 2 and "rows.jsonl" in failed.stderr and read_csv("a.csv")
+
+
+def test_a_sweeps_table_reads_each_results_file_once(project, server, monkeypatch):
+    [model] = project.manifest["models"]
+    project.manifest["models"] = [model | {"name": f"step-{step}"} for step in range(3)]
+    project.manifest["exports"] = ["a.csv"]
+    urls, read = [], Results.read
+    monkeypatch.setattr(Results, "read", lambda url: urls.append(url) or read(url))
+    assert [own["results_url"] for own in project.run().models] == urls
+    assert {row["step"] for row in read_csv("a.csv")} == {"0", "1", "2"}
+
+    # A merge that rewrites the files leaves no score of before in the table.
+    for file in project.files("outputs/results/**/*.json"):
+        content = json.loads(file.read_text())
+        content["results"]["say|0"]["em"] = 7
+        file.write_text(json.dumps(content))
+    assert project.run(command="merge").code == 0
+    assert {row["value"] for row in read_csv("a.csv")} == {"0"}
 
 
 def test_a_failure_names_no_address_or_key(project, monkeypatch):

@@ -1,5 +1,6 @@
 """Finds the results that a file's or a folder's name stands for."""
 
+from collections.abc import Callable
 from itertools import chain, groupby
 
 from lighteval_batch.analysis.results import RESULTS_FILE, Results, reading
@@ -9,20 +10,21 @@ from lighteval_batch.errors import InputError, some
 from lighteval_batch.storage import Folder, in_parallel, safe_path
 
 _MILLISECOND = len("2025-01-01T00-00-00.000")
+Read = Callable[[str], Results]
 
 
-def find_results(location: str) -> list[Results]:
+def find_results(location: str, read: Read = Results.read) -> list[Results]:
     """A file, or the latest of each model below a folder, step-2 before step-10."""
     refuse_secret("RESULTS", location)
     folder = Folder(absolute(location))
     with reading(folder.url):
         if folder.url.endswith(".json") or folder.is_file():
-            return [Results.read(folder.url)]
+            return [read(folder.url)]
         below = folder / "results" if folder.exists("results") else folder
         paths = [path for path in below.walk() if RESULTS_FILE.fullmatch(path.rpartition("/")[2])]
     by_folder = [list(own) for _, own in groupby(sorted(paths), lambda p: p.rpartition("/")[0])]
-    read = in_parallel(lambda own: _read_newest(list(map(below.url_of, own))), by_folder)
-    found = sorted(chain(*read), key=lambda results: results.date)
+    newest = in_parallel(lambda own: _read_newest(list(map(below.url_of, own)), read), by_folder)
+    found = sorted(chain(*newest), key=lambda results: results.date)
     if not found:
         raise InputError(f"{folder.url} is no results file, and no folder that holds any.")
     # Models of one name in one manifest have dates a microsecond apart.
@@ -46,9 +48,9 @@ def one_models_results(location: str) -> Results:
     return found[0]
 
 
-def _read_newest(urls: list[str]) -> list[Results]:
+def _read_newest(urls: list[str], read: Read) -> list[Results]:
     """Of one folder. Years of a model's nightly results are not all read, if it is the model's."""
-    newest = Results.read(urls[-1])
+    newest = read(urls[-1])
     is_own = newest.url.rpartition("/")[0].endswith(f"/{safe_path(newest.model_name)}")
     others = [url for url in urls[:-1] if not is_own or newest.date[:_MILLISECOND] in url]
-    return [newest, *map(Results.read, others)]
+    return [newest, *map(read, others)]

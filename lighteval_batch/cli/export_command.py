@@ -23,11 +23,11 @@ def main(options: Namespace) -> int:
                 export(found, target)
             exported.append(str(target))
         except Exception as error:
-            errors.append(str(failure(target, error)))
+            errors.append(failure(target, error))
             logger.error("%s", errors[-1])
     if options.json:
-        urls = [results.url for results in found]
-        print(json.dumps({"results": urls, "exported": exported, "errors": errors}, indent=2))
+        urls, messages = [results.url for results in found], list(map(str, errors))
+        print(json.dumps({"results": urls, "exported": exported, "errors": messages}, indent=2))
     elif exported:
         print("\n".join(exported))
-    return 1 if errors else 0
+    return min((error.exit_code for error in errors), default=0)

@@ -6,9 +6,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Protocol
 
-from lighteval_batch.analysis.finding import find_results
+from lighteval_batch.analysis.finding import Read, find_results
 from lighteval_batch.analysis.results import Results
-from lighteval_batch.config.export_targets import TABLES, Target
+from lighteval_batch.config.export_targets import SERVICES, TABLES, Target
 from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.errors import EvaluationError, InputError, describe
 from lighteval_batch.storage import Folder
@@ -41,15 +41,30 @@ def export(results: Sequence[Results], target: Target, prefix: str = "eval") -> 
 
 def failure(target: Target, error: Exception) -> EvaluationError:
     """Without the cause attached, which may spell out a key."""
-    return EvaluationError(f"The export to {target} failed: {redacted(describe(error))}")
+    is_bad_path = (
+        isinstance(error, OSError) and target.kind not in SERVICES and Folder(target.place).is_local
+    )
+    message = f"The export to {target} failed: {redacted(describe(error))}"
+    return InputError(message) if is_bad_path else EvaluationError(message)
 
 
-def export_merged(outputs: Outputs, results_url: str) -> list[EvaluationError]:
-    """Tries every target with results that are saved, and returns the failures."""
+def export_merged(
+    outputs: Outputs, results_url: str, known: dict[str, Results] | None = None
+) -> list[EvaluationError]:
+    """Tries every target with results that are saved, and returns the failures.
+
+    A table holds every model, so a sweep's merges share in `known` the files that they have read.
+    """
+    known = {} if known is None else known
+    known.pop(results_url, None)  # a second merge of an attempt rewrites its file
+
+    def read(url: str) -> Results:
+        return known.get(url) or known.setdefault(url, Results.read(url))
+
     errors = []
     for target in map(Target.parse, outputs.exports):
         try:
-            results = _latest(outputs) if target.kind in TABLES else [Results.read(results_url)]
+            results = _latest(outputs, read) if target.kind in TABLES else [read(results_url)]
             export(results, target, outputs.tensorboard_metric_prefix)
             logger.info("Exported to %s.", target)
         except Exception as error:
@@ -59,7 +74,7 @@ def export_merged(outputs: Outputs, results_url: str) -> list[EvaluationError]:
     return errors
 
 
-def _latest(outputs: Outputs) -> list[Results]:
+def _latest(outputs: Outputs, read: Read) -> list[Results]:
     template = outputs.results_path_template or "{output_dir}/results/"
     fixed = f"{template.removeprefix('{output_dir}')}/".partition("{")[0].rpartition("/")[0]
-    return find_results(Folder(outputs.output_dir).url + fixed)
+    return find_results(Folder(outputs.output_dir).url + fixed, read)
