@@ -29,7 +29,7 @@ def show_outcome(outcome: Outcome, *, as_json: bool) -> int:
             print_comparison(comparison)
     for error in outcome.errors:
         logger.error("%s", error)
-    return min((error.exit_code for error in outcome.errors), default=0)
+    return outcome.exit_code
 
 
 def show_plans(attempts: list[Attempt], *, as_json: bool) -> None:

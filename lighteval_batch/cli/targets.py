@@ -33,24 +33,14 @@ def is_run(target: str) -> bool:
 
 
 def target_manifest(options: Namespace) -> Manifest:
-    if not is_run(options.target):
-        return load_manifest(Path(options.target), options.set)
-    planned = latest(options)
-    assert planned
-    return planned.attempts[0].manifest
+    if is_run(options.target):
+        return named_run(options).attempts[0].manifest
+    return load_manifest(Path(options.target), options.set)
 
 
-def latest(options: Namespace, *, as_is: bool = True) -> "Planned | None":
-    manifest = None if is_run(options.target) else load_manifest(Path(options.target), options.set)
-    from lighteval_batch.stages.attempt import Attempt, Planned, latest_attempts
+def named_run(options: Namespace, *, as_is: bool = True) -> "Planned":
+    from lighteval_batch.stages.attempt import Attempt, Planned
 
-    if manifest:
-        planned = latest_attempts(manifest, as_is=as_is)
-        if planned and as_is:
-            refuse_stored_code(manifest)
-            for attempt in planned.attempts:
-                refuse_more_code(attempt.manifest, manifest)
-        return planned
     if options.set:
         raise InputError("--set changes a manifest, not a run. Use the run's manifest.yaml.")
     refuse_secret("MANIFEST", options.target)
@@ -59,6 +49,20 @@ def latest(options: Namespace, *, as_is: bool = True) -> "Planned | None":
         # By where the run really is: its record could name any output_dir.
         refuse_stored_code(attempt.manifest, re.sub(r"/runs/[^/]+$", "", attempt.run.url))
     return Planned([attempt])
+
+
+def latest(options: Namespace, *, as_is: bool = True) -> "Planned | None":
+    if is_run(options.target):
+        return named_run(options, as_is=as_is)
+    manifest = target_manifest(options)
+    from lighteval_batch.stages.attempt import latest_attempts
+
+    planned = latest_attempts(manifest, as_is=as_is)
+    if planned and as_is:
+        refuse_stored_code(manifest)
+        for attempt in planned.attempts:
+            refuse_more_code(attempt.manifest, manifest)
+    return planned
 
 
 def launched(options: Namespace) -> "list[Attempt]":

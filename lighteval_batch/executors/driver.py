@@ -1,29 +1,21 @@
 """Plan, work and merge, on the manifest's executor."""
 
-import contextlib
 import logging
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from lighteval_batch.analysis.results import Results
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.stored_code import refuse_more_code
 from lighteval_batch.errors import EvaluationError, GateError, IncompleteError, InputError, describe
-from lighteval_batch.executors.cluster import (
-    EDITED_WHILE_LIVE,
-    Cluster,
-    JobState,
-    SchedulerError,
-    open_cluster,
-)
+from lighteval_batch.executors.cluster import EDITED_WHILE_LIVE, Cluster, open_cluster
 from lighteval_batch.executors.local import work_locally
-from lighteval_batch.executors.progress import watch
+from lighteval_batch.executors.waiting import scheduler_blamed, wait_for_each
 from lighteval_batch.stages.attempt import Attempt, Planned, latest_attempts
 from lighteval_batch.stages.baseline import gate
 from lighteval_batch.stages.judging import JudgingNeededError
 from lighteval_batch.stages.merge import Merged, merge, stored_results
-from lighteval_batch.stages.outages import MAX_OUTAGE_SECONDS
 from lighteval_batch.stages.plan import plan
 from lighteval_batch.tasks.task import Task
 from lighteval_batch.tracking.exports.exporters import check_installed, export_merged
@@ -32,15 +24,16 @@ from lighteval_batch.tracking.tracker import EvaluationTracker
 
 logger = logging.getLogger(__name__)
 
-# Polls start often and slow down, so that a long run is little load on the scheduler.
-MIN_POLL_SECONDS, MAX_POLL_SECONDS = 1, 30
-
 
 @dataclass
 class Outcome:
     merged: list[Merged] = field(default_factory=list)
     errors: list[EvaluationError] = field(default_factory=list)
     comparisons: list[dict[str, Any]] = field(default_factory=list)  # with the baseline
+
+    @property
+    def exit_code(self) -> int:
+        return min((error.exit_code for error in self.errors), default=0)
 
 
 def run(
@@ -59,7 +52,7 @@ def run(
     pending = planned.pending
     held_back = cluster.submit(pending)
     if not detach:
-        return merge_each(_wait_for_each(planned, held_back, cluster), planned, cluster, tracker)
+        return merge_each(wait_for_each(planned, held_back, cluster), planned, cluster, tracker)
     if held_back:
         logger.warning("%d models wait for room in the queue. Run this again.", len(held_back))
     return merge_each([a for a in planned.attempts if a not in pending], planned, cluster)
@@ -73,13 +66,15 @@ def merge_each(
 ) -> Outcome:
     """One model's error withholds no other's results."""
     outcome = Outcome(errors=[IncompleteError(reason) for reason in planned.skipped])
+    exported: dict[str, Results] = {}
     for attempt in (attempt for attempt in attempts if not attempt.record.is_judging):
         try:
-            with _scheduler_blamed(attempt, cluster):
+            with scheduler_blamed(attempt, cluster):
                 stored = stored_results(attempt) if cluster and not tracker else None
                 outcome.merged.append(stored or _judge_and_merge(attempt, planned.tasks, tracker))
             if not tracker:
-                outcome.errors += export_merged(attempt.manifest, outcome.merged[-1].results_url)
+                url = outcome.merged[-1].results_url
+                outcome.errors += export_merged(attempt.manifest, url, exported)
             if attempt.manifest.baseline:
                 _gate(attempt, outcome)
             if attempt.manifest.push_to_hub and not tracker:
@@ -115,26 +110,11 @@ def _judge_and_merge(
         judging = error.judging
     planned = Planned([judging])
     if cluster := open_cluster(judging.manifest):
-        list(_wait_for_each(planned, cluster.submit([judging]), cluster))
+        list(wait_for_each(planned, cluster.submit([judging]), cluster))
     else:
         list(work_locally(planned))
-    with _scheduler_blamed(judging, cluster):
+    with scheduler_blamed(judging, cluster):
         return merge(attempt, tasks, tracker)
-
-
-@contextlib.contextmanager
-def _scheduler_blamed(attempt: Attempt, cluster: Cluster | None) -> Iterator[None]:
-    """Missing answers are explained by what the scheduler says of the jobs."""
-    try:
-        yield
-    except IncompleteError as error:
-        if cluster is None:
-            raise
-        failed = [job for job in cluster.states(attempt) if job.state == "failed"]
-        if any(job.is_stuck for job in failed):
-            cluster.cancel(attempt)
-        reasons = [f"The scheduler on {job.label}: {job.reason}" for job in failed[:5]]
-        raise IncompleteError("\n".join([str(error), *reasons])) from error
 
 
 def _attach(manifest: Manifest, cluster: Cluster) -> Planned | None:
@@ -151,45 +131,3 @@ def _attach(manifest: Manifest, cluster: Cluster) -> Planned | None:
             "They keep the executor settings that they have. Cancel them to change those."
         )
     return planned
-
-
-def _wait_for_each(
-    planned: Planned, held_back: list[Attempt], cluster: Cluster
-) -> Iterator[Attempt]:
-    for attempt in planned.attempts:
-        if attempt.record.pending_units:
-            with watch(attempt):
-                _wait(attempt, planned, held_back, cluster)
-        yield attempt
-
-
-def _wait(attempt: Attempt, planned: Planned, held_back: list[Attempt], cluster: Cluster) -> None:
-    start = reached_at = time.monotonic()
-    told: set[str] = set()
-    while True:
-        try:
-            if held_back:
-                held_back[:] = cluster.submit(planned.pending)
-            jobs = cluster.states(attempt)
-            if attempt not in held_back and not any(job.is_live for job in jobs):
-                return
-            if attempt.work_is_over() and cluster.tidy(attempt):
-                return
-            _tell_news(attempt, jobs, told)
-            reached_at = time.monotonic()
-        except Exception as error:
-            is_lasting = isinstance(error, EvaluationError) and not isinstance(
-                error, SchedulerError
-            )
-            if is_lasting or time.monotonic() - reached_at > MAX_OUTAGE_SECONDS:
-                raise
-            logger.warning("Still waiting: %s", describe(error))
-        elapsed = time.monotonic() - start
-        time.sleep(min(max(elapsed / 20, MIN_POLL_SECONDS), MAX_POLL_SECONDS))
-
-
-def _tell_news(attempt: Attempt, jobs: list[JobState], told: set[str]) -> None:
-    for job in jobs:
-        if job.reason and job.shard is not None and job.reason not in told:
-            told.add(job.reason)
-            logger.info("%s: %s is %s: %s", attempt.model.name, job.label, job.state, job.reason)

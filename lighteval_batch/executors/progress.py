@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from rich import progress
 from rich.console import Console
 
+from lighteval_batch.errors import EvaluationError
 from lighteval_batch.stages.attempt import Attempt
 
 logger = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ def watch(attempt: Attempt) -> Iterator[None]:
     def poll(show: Show) -> None:
         while True:
             is_last = finished.wait(BAR_SECONDS if on_terminal else LINE_SECONDS)
-            with contextlib.suppress(Exception):  # storage may be out of reach for a while
+            with contextlib.suppress(OSError, EvaluationError):  # an outage, or a damaged report
                 show(min(sum(status.answered for status in attempt.statuses()), total))
             if is_last:
                 return

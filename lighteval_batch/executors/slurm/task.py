@@ -4,12 +4,15 @@ import logging
 import os
 import signal
 import uuid
+from collections.abc import Callable
 
 from lighteval_batch.config.executors import DEFAULT_RETRIES
 from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.executors.driver import Outcome, merge_each
 from lighteval_batch.executors.local import try_work
 from lighteval_batch.executors.slurm.submissions import Array, Submission
 from lighteval_batch.stages.attempt import Attempt, Planned
+from lighteval_batch.stages.merge import stored_results
 from lighteval_batch.stages.plan import plan_once
 
 logger = logging.getLogger(__name__)
@@ -29,8 +32,30 @@ def _array_step() -> int:
     return max(int(os.environ.get("SLURM_ARRAY_TASK_STEP", 1)), 1)
 
 
-def plan_for_array(manifest: Manifest) -> Planned:
-    """Under plain sbatch every task may plan, and all then use the plan that was ready first."""
+def work(planned: Planned, shard: int, shards: int) -> int:
+    return _exit_code(planned, [work_until_warned(a, shard, shards) for a in planned.attempts])
+
+
+def run_alone(
+    manifest: Manifest, shard: int, shards: int, show: Callable[[Outcome], object]
+) -> int:
+    """Plain sbatch has no launcher and no merge job, so the tasks do those parts too."""
+    planned, codes = _plan_for_array(manifest), []
+    for attempt in planned.attempts:
+        codes.append(work_until_warned(attempt, shard, shards))
+        if attempt.work_is_over() and not stored_results(attempt):
+            # At once, since the next model's work may end in a requeue.
+            show(outcome := merge_each([attempt], planned))
+            codes.append(outcome.exit_code)
+    return _exit_code(planned, codes)
+
+
+def _exit_code(planned: Planned, codes: list[int]) -> int:
+    return max(codes) or (COMPLETE if all(a.work_is_over() for a in planned.attempts) else 0)
+
+
+def _plan_for_array(manifest: Manifest) -> Planned:
+    """Every task may plan, and all then use the plan that was ready first."""
     job_id = os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ.get("SLURM_JOB_ID", "")
     count = array_position()[1]
     planned = plan_once(manifest.model_copy(update={"shards": count}), job_id or uuid.uuid4().hex)
