@@ -28,7 +28,6 @@ def server(project, monkeypatch):
         model = {"backend": "endpoint", "model_args": model_args}
         project.manifest |= {"models": [model], "tasks": ["say"]}
         yield server
-        server.shutdown()
 
 
 def plan(project, *overrides):

@@ -17,7 +17,6 @@ def endpoint():
         server.reply = model.reply
         server.handle_error = lambda *_: None  # killed commands leave broken connections
         yield server
-        server.shutdown()
 
 
 @pytest.fixture(scope="session")
