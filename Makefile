@@ -35,7 +35,7 @@ test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal $(ARGS)
 
 test-install: install
-	$(BIN)/pytest -m install $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m install --numprocesses=2 --dist=loadgroup tests/test_install.py $(ARGS)
 
 test-browser: install
 	$(BIN)/pytest -m browser tests/test_report_browser.py $(ARGS)
@@ -89,3 +89,4 @@ lock:
 
 schema: install
 	$(BIN)/lighteval-batch schema > schema/manifest.json
+	$(BIN)/python schema/reference.py < schema/manifest.json > docs/reference.md
