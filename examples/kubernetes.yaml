@@ -1,4 +1,5 @@
 # yaml-language-server: $schema=../schema/manifest.json
+# Put in your bucket, images and Secret, and leave out `queue` without Kueue: docs/kubernetes.md
 models:
   - model_args: model_name=Qwen/Qwen3-8B,dtype=bfloat16,tp_size=2,dp_size=2
 tasks: [mmlu_mcf|5, gsm8k|5]

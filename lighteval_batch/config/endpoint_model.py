@@ -35,27 +35,32 @@ class EndpointModelConfig(ModelConfig):
     max_length: Annotated[int, Field(ge=16)] | None = Field(
         None, validation_alias=AliasChoices("max_length", "max_model_length")
     )
-    """The server's window in tokens. Default: what the config beside `tokenizer` says."""
+    """The server's window in tokens, of which prompts leave 8 spare. It needs `tokenizer`. Also
+    `max_model_length`. Default: from the tokenizer's `config.json`."""
     base_url: str
-    """Such as `http://localhost:8000/v1`."""
+    """Such as `http://localhost:8000/v1`. With `model_name` and `revision`, it identifies the model
+    in the cache."""
     api: Literal["chat", "completions"] = "chat"
     """Log-likelihoods need `completions`, on a server that echoes log-probabilities."""
     api_key_env: str | None = None
-    """The name of the environment variable that holds the key. Default: no key."""
+    """The name of the environment variable that holds the key. No other, such as `OPENAI_API_KEY`,
+    is read. Default: no key."""
     concurrency: Annotated[int, Field(ge=1, le=4096)] = Field(
         32, validation_alias=AliasChoices("concurrency", "concurrent_requests")
     )
-    """The most requests that one replica has open."""
+    """The most requests that one replica has open. Also `concurrent_requests`."""
     max_retries: NonNegativeInt = 6
-    """Further tries after a lost connection, a time-out, 408, 409, 429 or 5xx."""
+    """Further tries after a lost connection, a time-out, 408, 409, 429 or 5xx. They follow
+    `Retry-After`, up to the `openai` client's limit of a minute or two."""
     timeout: PositiveFloat = 1800
     """Seconds to wait for one reply."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     """OpenAI's reasoning models need `max_completion_tokens`."""
     score_refusals: bool = False
-    """Count a generation that the server filters, or refuses with 400, as an empty answer."""
+    """Count a generation that the server filters, or refuses with 400, as an empty answer, and
+    cache that."""
     extra_body: Passthrough = {}
-    """Added to every request, such as `reasoning_effort`."""
+    """Added to every request, such as `{reasoning_effort: low}`."""
 
     @field_validator("base_url")
     @classmethod
@@ -99,6 +104,10 @@ class EndpointModelConfig(ModelConfig):
     @property
     def is_sweep(self) -> bool:
         return False
+
+    @property
+    def asks_for_chat(self) -> bool:
+        return self.api == "chat" or super().asks_for_chat
 
     @property
     def has_tokenizer(self) -> bool:

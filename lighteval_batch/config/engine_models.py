@@ -43,23 +43,27 @@ class EngineModelConfig(ModelConfig):
             "max_length", "max_model_length", "max_model_len", "context_length"
         ),
     )
-    """The window in tokens. Default: the model's own."""
+    """The window in tokens. Also `max_model_length`, `max_model_len` or `context_length`. Default:
+    the model's own."""
     batch_size: PositiveInt | None = Field(
         None, validation_alias=AliasChoices("batch_size", "max_num_seqs", "max_running_requests")
     )
-    """The most sequences that the engine runs at once. Default: 256."""
+    """The most sequences that the engine runs at once. Also `max_num_seqs` or
+    `max_running_requests`. Default: 256."""
     pp_size: PositiveInt = Field(
         1, validation_alias=AliasChoices("pp_size", "pipeline_parallel_size")
     )
-    """Pipeline stages of one copy of the model, each on `tp_size` GPUs."""
+    """Pipeline stages of one copy of the model, each on `tp_size` GPUs. Also
+    `pipeline_parallel_size`."""
     lora_path: Annotated[Source | None, BeforeValidator(_only_item)] = Field(
         None, validation_alias=AliasChoices("lora_path", "lora_paths", "lora_local_path")
     )
-    """A LoRA adapter for every request: a Hub id, a folder or an fsspec URL."""
+    """One LoRA adapter for every request: a Hub id, a folder or an fsspec URL. Its content is in
+    the model hash. Also `lora_paths` or `lora_local_path`."""
     lora_revision: str = "main"
     """The Hub revision of `lora_path`."""
     seed: NonNegativeInt | None = Field(None, validation_alias=AliasChoices("seed", "random_seed"))
-    """The default of `generation_parameters.seed`."""
+    """The default of `generation_parameters.seed`. Also `random_seed`."""
     start_timeout: PositiveFloat = 1800
     """Seconds that the engine may take to start."""
     stall_timeout: PositiveFloat = 300

@@ -52,7 +52,7 @@ Names = Annotated[list[str], OneOrMany]
 
 class BaseExecutorConfig(Config):
     gpus: NonNegativeInt | None = None
-    """GPUs for one shard. Default: `tp_size` × `dp_size`. 0 runs on CPUs."""
+    """GPUs for one shard. 0 runs on CPUs. Default: `tp_size` × `pp_size` × `dp_size`."""
 
 
 class LocalExecutorConfig(BaseExecutorConfig):
@@ -62,43 +62,52 @@ class LocalExecutorConfig(BaseExecutorConfig):
 
 class ClusterExecutorConfig(BaseExecutorConfig):
     gpus_per_node: PositiveInt | None = None
-    """A larger shard is refused when planning."""
+    """A larger shard is refused when planning, with a `dp_size` and `shards` that fit."""
     max_running: PositiveInt | None = None
     """The most shards at once: of the whole run on Slurm, of each model on Kubernetes."""
     retries: NonNegativeInt = DEFAULT_RETRIES
-    """Restarts of a shard that failed (Kubernetes) or ran out of time saving nothing (Slurm)."""
+    """Restarts of a shard. On Slurm, of one that ran out of time and saved nothing. On Kubernetes,
+    of one that failed: evictions do not count, and exit code 2 is not retried."""
     image: Line | None = None
-    """The container image of the shards. A model can name its own."""
+    """The container image of the shards, which Kubernetes needs. A model can name its own."""
     python: Line | None = None
-    """The shards' Python. Default: this one, or `python3` in an image. A model can name its own."""
+    """The jobs' Python. A model can name its own. Default: the launcher's, or `python3` in an
+    image."""
 
 
 class SlurmResources(Config):
     partition: Line | None = None
+    """sbatch's `--partition`."""
     time: Minutes | None = None
     """The time limit, in any of Slurm's forms. Default: the partition's."""
     memory: Line | None = None
-    """For one task, such as `64G`."""
+    """Memory for one task, such as `64G`."""
     cpus: PositiveInt | None = None
-    """For one task."""
+    """CPUs for one task."""
     qos: Line | None = None
+    """sbatch's `--qos`."""
     constraint: Line | None = None
+    """sbatch's `--constraint`."""
     sbatch: SbatchOptions = {}
-    """Any other sbatch options, without their dashes. `true` is a flag."""
+    """Other sbatch options, without their dashes, such as `{exclude: node7, exclusive: true}`. Not
+    `job-name`, `array`, `output`, `clusters` or `wrap`."""
 
 
 class SlurmExecutorConfig(ClusterExecutorConfig, SlurmResources):
     kind: Literal["slurm"]
     """An array for each model, then a merge job."""
     account: Line | None = None
+    """sbatch's `--account`."""
     gpu_type: Line | None = None
-    """Such as `h100`."""
+    """The type in `--gres`, such as `h100`."""
     setup: Names = []
-    """Shell lines that run first in every job, such as `module load cuda`."""
+    """Shell lines that run first in every job, such as `module load cuda`. They are the only text
+    that a shell reads."""
     max_queued: Annotated[int, Field(ge=2)] | None = None
-    """The most tasks and merge jobs of the run that are queued or running."""
+    """The most tasks and merge jobs of the run that are queued or running. `run` submits the other
+    models as room frees; after `--detach`, run the command again."""
     max_array_size: PositiveInt | None = None
-    """Default: the cluster's MaxArraySize."""
+    """Larger arrays are split. Default: the cluster's `MaxArraySize`, or 1001 in `render`."""
     container: Literal["apptainer", "pyxis"] = "apptainer"
     """What runs `image`."""
     container_options: Names = []
@@ -106,36 +115,43 @@ class SlurmExecutorConfig(ClusterExecutorConfig, SlurmResources):
     log_dir: Annotated[Location, AfterValidator(_one_line)] = Field(
         "~/.cache/lighteval-batch/slurm", validate_default=True
     )
-    """A folder on every node, for scripts and logs."""
+    """A folder on a shared disk, for scripts and logs. It is created private."""
     plan: SlurmResources | None = None
-    """Plan in a CPU job with these resources. Default: plan where the command runs."""
+    """Plan in a CPU job with these resources, which `run` waits for before it submits. Default:
+    plan where the command runs."""
     merge: SlurmResources = Field(default_factory=SlurmResources)
-    """The merge job's resources. Its partition and QOS default to the shards'."""
+    """The merge job's resources. Without a partition, it takes the shards' partition and QOS."""
 
 
 class KubernetesExecutorConfig(ClusterExecutorConfig):
     kind: Literal["kubernetes"]
     """An Indexed Job for each model."""
     namespace: Annotated[str, Field(pattern=r"^[a-z0-9-]{1,63}$")] | None = None
-    """Default: that of the current context or pod."""
+    """Where the Jobs are created. Default: that of the current context or pod."""
     driver_image: str | None = None
     """The image that plans and merges under `run --detach`. Default: `image`."""
     pull_secrets: Names = []
+    """Secrets for pulling the images."""
     gpu_resource: str = "nvidia.com/gpu"
+    """The resource under which a pod asks for its GPUs."""
     cpus: str | None = None
-    """Requested for one shard."""
+    """CPUs requested for one shard."""
     memory: str | None = None
-    """Request and limit for one shard, such as `64Gi`."""
+    """Memory request and limit for one shard, such as `64Gi`."""
     shm_size: str = "16Gi"
-    """The limit of the memory-backed /dev/shm."""
+    """The limit of `/dev/shm`, which is in memory."""
     node_selector: dict[str, str] = {}
+    """Labels that a shard's node must have."""
     tolerations: list[Passthrough] = []
+    """As in a pod."""
     priority_class: str | None = None
+    """The pods' `priorityClassName`."""
     queue: str | None = None
     """A Kueue local queue."""
     secrets: Names = []
-    """Secrets whose keys become environment variables."""
+    """Secrets whose keys become environment variables, such as `HF_TOKEN`."""
     env: dict[str, str | int] = {}
+    """Variables that are no secret, such as `AWS_ENDPOINT_URL`."""
     volumes: list[Passthrough] = []
     """As in a pod. One named `scratch` replaces the emptyDir that holds downloaded weights."""
     volume_mounts: list[Passthrough] = []
@@ -147,9 +163,11 @@ class KubernetesExecutorConfig(ClusterExecutorConfig):
     ttl_seconds: NonNegativeInt = 86_400
     """How long a finished Job and its logs are kept."""
     deadline: Minutes | None = None
-    """The Jobs are stopped this long after they start, in minutes or hours:minutes:seconds."""
+    """Each Job, a detached driver's too, is stopped this long after it starts: minutes, or
+    `6:00:00`."""
     pod_spec: Passthrough = {}
-    """Merged into the shards' pod spec. Items of a list are matched by `name`."""
+    """Merged into the shards' pod spec. Items of a list are matched by `name`; the container is
+    `main`."""
 
 
 def _kind(executor: Any) -> str:

@@ -12,11 +12,11 @@ Stops = Annotated[list[Annotated[str, Field(min_length=1)]] | None, OneOrMany]
 
 class Sampling(Config):
     max_new_tokens: PositiveInt | None = None
-    """The most tokens to generate."""
+    """The most tokens to generate. Default: the task's, else the rest of the window."""
     min_new_tokens: NonNegativeInt | None = None
     """The end-of-sequence token is not generated before this many tokens."""
     temperature: NonNegativeFloat | None = None
-    """0, the default, is greedy."""
+    """0 is greedy. Default: the task's, else 0."""
     top_k: Annotated[int, Field(ge=-1)] | None = None
     """Sample from this many likeliest tokens. 0 and -1 turn it off."""
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -30,7 +30,7 @@ class Sampling(Config):
     presence_penalty: float | None = None
     """Subtracted from the logit of a token that was generated."""
     seed: NonNegativeInt | None = None
-    """Mixed with each prompt and its repeat number into that request's seed."""
+    """Mixed with each prompt and its repeat number into that request's seed. Default: 0."""
 
     def chosen(self) -> dict[str, Any]:
         """The settings that are set."""
@@ -39,7 +39,7 @@ class Sampling(Config):
 
 class GenerationParameters(Sampling):
     stop_tokens: Stops = None
-    """Strings that end a generation, in place of the task's."""
+    """Strings that end a generation. Default: the task's."""
     num_blocks: int | None = Field(None, exclude=True)
     """Accepted from lighteval's configs; has no effect."""
     block_size: int | None = Field(None, exclude=True)
@@ -57,9 +57,10 @@ class GenerationParameters(Sampling):
 
 class TaskSampling(Sampling):
     stop: Stops = None
-    """Strings that end a generation. They apply under a chat template too."""
+    """Strings that end a generation. They apply under a chat template too. Default: the task's."""
     num_samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES_PER_PROMPT)] | None = None
-    """Answers to draw for each row. More than one needs a temperature above 0."""
+    """Answers to draw for each row. More than one needs a temperature above 0. Default: what the
+    metrics need, else 1."""
 
     def chosen(self) -> dict[str, Any]:
         own = self.model_dump(include={"stop", "num_samples"}, exclude_none=True)

@@ -127,13 +127,13 @@ class Manifest(Outputs):
     custom_tasks: Annotated[list[Location], OneOrMany] = []
     """YAML or Python files that define tasks, or folders of them."""
     datasets_dir: Location | None = None
-    """A mirror: `<datasets_dir>/<hub id>` is used in place of the Hub."""
+    """A local mirror: `<datasets_dir>/<hub id>` is used where it exists, else the Hub."""
     cache_dir: Location | None = None
     """A folder or fsspec URL for answers. Default: `~/.cache/huggingface/lighteval/predictions`."""
     shards: Annotated[int, Field(ge=1, le=MAX_SHARDS)] = 1
     """The most jobs for each model."""
     executor: ExecutorConfig = Field(default_factory=LocalExecutorConfig)
-    """Where the shards run."""
+    """Where the shards run. Default: local."""
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

@@ -59,27 +59,29 @@ class ModelConfig(Config):
     model_name: Source
     """A Hub id, a folder or an fsspec URL. With `*` or `?`, one model for each match."""
     revision: str = "main"
-    """A Hub branch, tag or commit."""
+    """A Hub branch, tag or commit. Planning pins it to a commit."""
     subfolder: str | None = None
     """The folder inside the repository that holds the model."""
     tokenizer: Source | None = None
-    """Where the tokenizer is, if not with the weights."""
+    """Where the tokenizer is. Default: with the weights."""
     tokenizer_revision: str = "main"
     """The Hub revision of `tokenizer`."""
     dtype: Annotated[Dtype, BeforeValidator(_spelt_out)] = "auto"
-    """`auto` is the checkpoint's dtype on a GPU and float32 on a CPU."""
+    """`auto` is float32 on a CPU, where half precision can be ten times slower. On a GPU it is the
+    checkpoint's with transformers, and bfloat16 with vLLM and SGLang, though SGLang keeps a
+    checkpoint's float16."""
     device: Literal["cuda", "cpu", "auto"] = "auto"
     """`cpu` leaves GPUs unused. `auto` and `cuda` use them where there are any."""
     max_length: Annotated[int, Field(ge=2)] | None = Field(
         None, validation_alias=AliasChoices("max_length", "max_model_length")
     )
-    """The window in tokens. Default: the model's own."""
+    """The window in tokens. Also `max_model_length`. Default: the model's own, else 2048."""
     system_prompt: str | None = None
     """Opens every prompt."""
     override_chat_template: bool | None = None
     """Whether to use the chat template. Default: when the tokenizer has one."""
     chat_template_kwargs: Passthrough = {}
-    """Variables for the chat template, such as `enable_thinking`."""
+    """Variables for the chat template, such as `{enable_thinking: false}`."""
     reasoning_tags: tuple[Tag, Tag] = ("<think>", "</think>")
     """The tags around thoughts, which are left out of scoring."""
     remove_reasoning_tags: bool = True
@@ -95,9 +97,11 @@ class ModelConfig(Config):
     tp_size: PositiveInt = Field(
         1, validation_alias=AliasChoices("tp_size", "tensor_parallel_size")
     )
-    """GPUs for one copy of the model."""
+    """GPUs for one copy of the model. transformers spreads its layers over them; with vLLM and
+    SGLang it must divide the attention heads. Also `tensor_parallel_size`."""
     dp_size: PositiveInt = Field(1, validation_alias=AliasChoices("dp_size", "data_parallel_size"))
-    """Copies of the model in one shard."""
+    """Copies of the model in one shard: workers, each with its own engine and GPUs. Also
+    `data_parallel_size`."""
     batch_size: PositiveInt | None = None
     """The most sequences generated at once. Default: what fits."""
     cache_dir: Location | None = None
@@ -122,6 +126,11 @@ class ModelConfig(Config):
     @property
     def is_sweep(self) -> bool:
         return is_glob(self.model_name)
+
+    @property
+    def asks_for_chat(self) -> bool:
+        """And does not merely have a chat template."""
+        return bool(self.override_chat_template)
 
     @property
     def has_tokenizer(self) -> bool:

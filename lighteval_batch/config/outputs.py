@@ -11,13 +11,16 @@ from lighteval_batch.config.fields import Config, Location, OneOrMany
 
 class Outputs(Config):
     output_dir: Location = Field("outputs", validate_default=True)
-    """A folder or fsspec URL for results, details and runs."""
+    """A folder or fsspec URL for results, details and runs. `s3://` needs the extra `[s3]`.
+    Default: `outputs`, beside the manifest."""
     results_path_template: str | None = None
-    """The folder of a model's results, such as `{output_dir}/scores/{org}_{model}`."""
+    """The folder of a model's results, from `{output_dir}/` on, such as
+    `{output_dir}/scores/{org}_{model}`."""
     save_details: bool = True
     """Write each sample's prompt, answer and scores. `push_to_hub` turns it on."""
     details_columns: Literal["dunder", "bare"] = "dunder"
-    """`bare` names the details' columns `doc`, `model_response` and `metric`."""
+    """`bare` names the details' columns `doc`, `model_response` and `metric`, as lighteval 0.13
+    does."""
     push_to_hub: bool = False
     """Also put results and details in a dataset on the Hugging Face Hub."""
     hub_results_org: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] | None = None
