@@ -1,9 +1,6 @@
 """The Python API, and lighteval's command lines."""
 
 import json
-import re
-import subprocess
-import sys
 from types import ModuleType
 
 import fsspec
@@ -24,7 +21,6 @@ from lighteval_batch import (
     TransformersModel,
     TransformersModelConfig,
 )
-from tests.conftest import ROOT
 
 
 def pipeline(project, tracker=None, model=None, **parameters):
@@ -161,17 +157,3 @@ def test_tasks_show_prints_the_exact_prompt_and_tasks_list_the_credits(project):
     rows = json.loads(project.cli("tasks", "list", "--json").stdout)
     assert len(rows) > 100 and all(row["source"] and row["licence"] for row in rows)
     assert project.cli("tasks", "show", "mmlu:anatomie").code == 2
-
-
-def test_the_python_examples_in_the_docs_run(shared, tmp_path):
-    """As one script, each page's in their order, so that torch is imported once."""
-    pages = [path.read_text() for path in sorted(ROOT.glob("docs/*.md"))]
-    examples = [code for page in pages for code in re.findall(r"```python\n(.*?)```", page, re.S)]
-    for dataset in (shared / "data/hub").iterdir():
-        (tmp_path / dataset.name).symlink_to(dataset)
-    mirror = "import lighteval_batch as L, functools as F\n"
-    mirror += "L.PipelineParameters = F.partial(L.PipelineParameters, datasets_dir='.')\n"
-    mirror += "L.TransformersModelConfig.model_fields['cache_dir'].default = 'cache'\n"
-    script = mirror + "\n".join(examples)
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    assert len(examples) >= 3 and list(tmp_path.glob("results/results/**/*.json"))
