@@ -8,6 +8,7 @@ import numpy as np
 from benchmarks.table import Row
 from lighteval_batch.analysis import paired
 from lighteval_batch.analysis.compare import Change, averages, with_corrected_p
+from lighteval_batch.analysis.groups import weights_in_groups
 
 SECTION = "Gate (simulated)"
 TASKS, CONFIDENCE = 57, 0.95
@@ -39,14 +40,16 @@ def corpus(draws: np.random.Generator, samples: int, gain: float) -> paired.Diff
 def false_alarms(simulation: Simulation, runs: int) -> float:
     """The share of runs with any significant drop, in a task or an average."""
     draws, alarms = np.random.default_rng(0), 0
+    tasks = {f"mmlu:{number}|5": {} for number in range(TASKS)}
+    weights = weights_in_groups(tasks)
     for _ in range(runs):
         changes = [
-            Change(f"mmlu:{task}|5", "acc", True, size, 0, 0, None, simulation(draws, size, 0))
-            for task, size in enumerate(draws.integers(100, 400, TASKS).tolist())
+            Change(task, "acc", True, size, 0, 0, None, simulation(draws, size, 0))
+            for task, size in zip(tasks, draws.integers(100, 400, TASKS).tolist(), strict=True)
         ]
         alarms += any(
             change.corrected_p < 1 - CONFIDENCE and change.difference.value < 0
-            for change in with_corrected_p([*changes, *averages(changes)])
+            for change in with_corrected_p([*changes, *averages(changes, weights)])
         )
     return alarms / runs
 

@@ -17,7 +17,7 @@ from benchmarks.table import Row
 from benchmarks.workloads import LIGHTEVAL, WORKLOADS, Workload
 from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.stages.attempt import latest_attempts
-from lighteval_batch.tasks.task import load_tasks
+from lighteval_batch.tasks.loading import load_tasks
 
 SECTION = "Speed-up"
 MANIFEST = "bench.yaml"

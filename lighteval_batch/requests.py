@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Tokens = NDArray[np.int32]
+Turns = list[dict[str, str]]  # a conversation: each turn has a role and content
 
 
 @dataclass(frozen=True, slots=True)

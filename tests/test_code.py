@@ -17,8 +17,8 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.metrics import sandbox_syscalls
 from lighteval_batch.metrics.code import PassesTests
 from lighteval_batch.metrics.sandbox import Outcome, Sandbox
+from lighteval_batch.tasks.loading import load_tasks
 from lighteval_batch.tasks.prompts import plain_prompt
-from lighteval_batch.tasks.task import load_tasks
 from tests.conftest import ROOT
 from tests.mock_server import MockServer, chat, completion
 

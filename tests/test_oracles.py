@@ -8,7 +8,7 @@ import pytest
 
 from lighteval_batch import ModelResponse
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.tasks.task import load_tasks
+from lighteval_batch.tasks.loading import load_tasks
 from tests.mock_server import MockServer, completion
 
 BBH_GROUPS = {"direct": "bbh", "cot": "bbh_cot"}

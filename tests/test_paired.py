@@ -44,8 +44,8 @@ def test_three_samples_that_move_alike_prove_nothing():
 
 def test_the_errors_of_tasks_with_the_same_samples_do_not_cancel():
     task = flipped(10, 2, 100)
-    assert paired.of_average([[task, task]]).error == pytest.approx(task.error)
-    assert paired.of_average([[task], [task]]).error == pytest.approx(task.error / 2**0.5)
+    assert paired.of_average([[(task, 1), (task, 1)]]).error == pytest.approx(task.error)
+    assert paired.of_average([[(task, 1)], [(task, 1)]]).error == pytest.approx(task.error / 2**0.5)
 
 
 def test_holms_correction():

@@ -8,8 +8,8 @@ import pytest
 
 from lighteval_batch import ModelResponse, SamplingMethod
 from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.tasks.loading import load_tasks
 from lighteval_batch.tasks.prompts import chat_prompt, plain_prompt
-from lighteval_batch.tasks.task import load_tasks
 from tests import task_description
 from tests.catalogue_support import build_mirror, mirrored_tasks, split_files
 from tests.task_description import SAMPLES, SHOTS, describe, keys_of

@@ -12,8 +12,8 @@ import pytest
 from lighteval_batch import Doc, InputError
 from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.tasks.few_shot import ShotPicker
+from lighteval_batch.tasks.loading import load_tasks
 from lighteval_batch.tasks.prompts import chat_prompt, plain_prompt
-from lighteval_batch.tasks.task import load_tasks
 
 SELECTIONS = ["balanced", "sequential", "random", "random_sampling", "random_sampling_from_train"]
 CLEAN = {"Why, though?": "007", "b": "1.50", "c": "NA", "d": "true"}

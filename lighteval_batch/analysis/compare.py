@@ -8,10 +8,11 @@ from statistics import fmean
 import numpy as np
 
 from lighteval_batch.analysis import paired
+from lighteval_batch.analysis.groups import Weights, weights_in_groups
 from lighteval_batch.analysis.paired import Difference
 from lighteval_batch.analysis.pairing import Pairs, Samples, pair
 from lighteval_batch.analysis.rescoring import corpus_scorer, is_mean
-from lighteval_batch.analysis.results import Results, Score, group_of
+from lighteval_batch.analysis.results import Results, Score
 from lighteval_batch.config.baseline import ComparisonRules
 from lighteval_batch.errors import InputError, some, suggestion
 
@@ -78,18 +79,19 @@ def compare(baseline: Results, candidate: Results, rules: ComparisonRules) -> Co
             "their prompts, use --common-samples or baseline.common_samples."
         )
     comparison.notes = differences
-    comparison.changes = with_corrected_p([*changes, *averages(changes)])
+    weights = weights_in_groups(baseline.tasks)
+    comparison.changes = with_corrected_p([*changes, *averages(changes, weights)])
     return comparison
 
 
-def averages(changes: list[Change]) -> list[Change]:
+def averages(changes: list[Change], weights: Weights) -> list[Change]:
     """Each group's, then that of all tasks, as in the results file."""
-    groups: defaultdict[tuple[str, str, bool], list[Change]] = defaultdict(list)
-    for name_of in group_of, lambda _: "all":
-        for change in changes:
-            if change.difference:
-                groups[name_of(change.task), change.metric, change.higher_is_better].append(change)
-    return [_average(*key, members) for key, members in groups.items() if len(members) > 1]
+    groups: defaultdict[tuple[str, str, bool], list[tuple[Change, int]]] = defaultdict(list)
+    for change in (change for change in changes if change.difference):
+        for group, weight in weights(change.task, change.metric).items():
+            groups[group, change.metric, change.higher_is_better].append((change, weight))
+    keys = sorted(groups, key=lambda key: key[0] == "all")
+    return [_average(*key, groups[key]) for key in keys if len(groups[key]) > 1]
 
 
 def with_corrected_p(changes: list[Change]) -> list[Change]:
@@ -97,19 +99,22 @@ def with_corrected_p(changes: list[Change]) -> list[Change]:
     return [replace(c, corrected_p=next(p_values)) if c.difference else c for c in changes]
 
 
-def _average(group: str, metric: str, higher_is_better: bool, members: list[Change]) -> Change:
-    families: defaultdict[str, list[Difference]] = defaultdict(list)
-    for member in members:
+def _average(
+    group: str, metric: str, higher_is_better: bool, weighted: list[tuple[Change, int]]
+) -> Change:
+    families: defaultdict[str, list[tuple[Difference, int]]] = defaultdict(list)
+    for member, weight in weighted:
         assert member.difference
-        families[member.task.rpartition("|")[0]].append(member.difference)
+        families[member.task.rpartition("|")[0]].append((member.difference, weight))
+    members, weights = zip(*weighted, strict=True)
     moved = [member.moved for member in members if member.moved]
     return Change(
         group,
         metric,
         higher_is_better,
         sum(member.samples for member in members),
-        fmean(member.baseline or 0 for member in members),
-        fmean(member.candidate or 0 for member in members),
+        fmean([member.baseline or 0 for member in members], weights),
+        fmean([member.candidate or 0 for member in members], weights),
         (sum(worse for worse, _ in moved), sum(better for _, better in moved)) if moved else None,
         paired.of_average(list(families.values())),
     )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -82,16 +83,19 @@ def of_corpus(change: Callable[[np.ndarray], float], count: int, differing: int)
     return Difference(change(np.ones(count)), error, count - 1, count, differing)
 
 
-def of_average(families: Sequence[Sequence[Difference]]) -> Difference:
-    """Tasks weigh alike. Those of a family share their samples, so their errors may not cancel."""
-    members = [member for family in families for member in family]
-    errors = [(sum(m.error for m in own), min(m.freedom for m in own)) for own in families]
+def of_average(families: Sequence[Sequence[tuple[Difference, int]]]) -> Difference:
+    """Each has a weight. Those of a family share their samples, so their errors may not cancel."""
+    members, weights = zip(*chain(*families), strict=True)
+    errors = [
+        (sum(m.error * weight for m, weight in own), min(m.freedom for m, _ in own))
+        for own in families
+    ]
     error = math.hypot(*(own for own, _ in errors))
     # Satterthwaite's degrees of freedom.
     shares = sum((own / error) ** 4 / freedom for own, freedom in errors) if error else 1
     return Difference(
-        fmean(member.value for member in members),
-        error / len(members),
+        fmean([member.value for member in members], weights),
+        error / sum(weights),
         1 / shares,
         sum(member.clusters for member in members),
         sum(member.differing for member in members),

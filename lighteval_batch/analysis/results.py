@@ -151,11 +151,6 @@ def details_name(task_name: str, date: str) -> str:
     return f"details_{safe_name(task_name)}_{date}.parquet"
 
 
-def group_of(task: str) -> str:
-    name, _, shots = task.rpartition("|")
-    return f"{name.partition(':')[0]}:_average|{shots}"
-
-
 @contextlib.contextmanager
 def reading(url: str) -> Iterator[None]:
     try:

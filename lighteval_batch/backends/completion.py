@@ -18,12 +18,19 @@ class StopRules:
     def __init__(self, tokenizer: Any, end_tokens: set[int], config: ModelConfig) -> None:
         self._tokenizer, self.tags = tokenizer, config.reasoning_tags
         self.end_tokens = end_tokens
-        special = {
-            token_id
+        self._special = {
+            token.content: token_id
             for token_id, token in tokenizer.added_tokens_decoder.items()
             if token.special and token.content not in self.tags
         }
-        self._hidden = end_tokens | (special if config.skip_special_tokens else set())
+        self._hidden = end_tokens.union(
+            self._special.values() if config.skip_special_tokens else ()
+        )
+
+    def ending(self, decoding: Decoding) -> set[int]:
+        """A stop that is a special token may be hidden from the text, where stops are sought."""
+        named = {self._special.get(stop) for stop in decoding.stop}
+        return self.end_tokens | (self._hidden & named)
 
     def replay(self, tokens: list[int], decoding: Decoding, *, ended: bool) -> Answer:
         """The answer in a whole generation, which may have run past its end."""
@@ -40,12 +47,13 @@ class Completion:
     def __init__(self, rules: StopRules, decoding: Decoding) -> None:
         self._rules, self._decoding = rules, decoding
         self._awaited = decoding.stop  # inside a thought, only its closing tag matters
+        self._end_tokens = rules.ending(decoding)
         self.tokens: list[int] = []
 
     def add(self, token: int) -> Answer | None:
         """The answer, if this token ends the generation. It has no log-probabilities."""
         self.tokens.append(token)
-        ended = token in self._rules.end_tokens
+        ended = token in self._end_tokens
         if ended or len(self.tokens) >= self._decoding.max_new_tokens:
             return self.end(ended=ended)
         if not self._sees_awaited():

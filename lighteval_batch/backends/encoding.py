@@ -8,15 +8,17 @@ import numpy as np
 from lighteval_batch.backends.tokenizing import BatchTokenizer
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.errors import InputError, describe
-from lighteval_batch.requests import Request, Tokens
+from lighteval_batch.requests import Request, Tokens, Turns
 
 
 class Encoder(Protocol):
     uses_chat: bool
 
-    def render_chat(self, conversations: list[list[dict[str, str]]]) -> list[str]: ...
+    def render_chat(self, conversations: list[Turns], *, continued: bool = False) -> list[str]: ...
 
-    def scoring(self, prompts: list[str], choices: list[list[str]]) -> list[list[Request]]: ...
+    def scoring(
+        self, prompts: list[str], choices: list[list[str]], *, joint: bool = False
+    ) -> list[list[Request]]: ...
 
     def rolling(self, texts: list[str]) -> list[list[Request]]: ...
 
@@ -32,34 +34,40 @@ def split_at_whitespace(prompt: str, choices: list[str]) -> tuple[str, list[str]
 class PromptEncoder:
     def __init__(self, tokenizer: Any, window: int, config: ModelConfig) -> None:
         self._tokenizer, self._window, self._config = tokenizer, window, config
-        self._encode = BatchTokenizer(tokenizer).encode
+        self._batches = BatchTokenizer(tokenizer)
+        self._encode = self._batches.encode
         self._bos, self._eos = tokenizer.bos_token_id, tokenizer.eos_token_id
         has_template = tokenizer.chat_template is not None
         if config.override_chat_template and not has_template:
             raise InputError("override_chat_template is true, but the tokenizer has no template.")
         self.uses_chat = has_template and config.override_chat_template is not False
 
-    def render_chat(self, conversations: list[list[dict[str, str]]]) -> list[str]:
+    def render_chat(self, conversations: list[Turns], *, continued: bool = False) -> list[str]:
+        """`continued`: the model goes on with the last turn, and does not start its own."""
         try:
             return self._tokenizer.apply_chat_template(
                 conversations,
                 tokenize=False,
-                add_generation_prompt=True,
+                add_generation_prompt=not continued,
+                continue_final_message=continued,
                 **self._config.chat_template_kwargs,
             )
         except Exception as error:
             raise InputError(f"The chat template refuses a prompt: {describe(error)}") from error
 
-    def scoring(self, prompts: list[str], choices: list[list[str]]) -> list[list[Request]]:
-        """Each side is tokenized alone."""
-        contexts, endings = zip(*map(split_at_whitespace, prompts, choices), strict=True)
-        distinct = list({ending for options in endings for ending in options})
-        encoded = dict(zip(distinct, self._encode(distinct, special=False), strict=True))
+    def scoring(
+        self, prompts: list[str], choices: list[list[str]], *, joint: bool = False
+    ) -> list[list[Request]]:
+        """Each side is tokenized alone. With `joint`, a choice has its tokens in the whole text."""
+        texts, endings = zip(*map(split_at_whitespace, prompts, choices), strict=True)
+        tails = [self._batches.tail(text) if joint else "" for text in texts]
+        pairs = [[(tail, end) for end in own] for tail, own in zip(tails, endings, strict=True)]
+        encoded = self._continuations({pair for own in pairs for pair in own})
         requests = []
-        for context, options in zip(self._contexts(contexts), endings, strict=True):
+        for context, own in zip(self._contexts(texts), pairs, strict=True):
             if len(context) > 1 and context[-1] == self._eos:
                 context = context[:-1]
-            requests.append(self._fit_choices(context, [encoded[option] for option in options]))
+            requests.append(self._fit_choices(context, [encoded[pair] for pair in own]))
         return requests
 
     def rolling(self, texts: list[str]) -> list[list[Request]]:
@@ -88,6 +96,17 @@ class PromptEncoder:
             request = self._cut(context, room, [])
             fitted.append((request, min(wanted or window, window - len(request.context))))
         return fitted
+
+    def _continuations(self, pairs: set[tuple[str, str]]) -> dict[tuple[str, str], Tokens]:
+        """The tokens of each ending after its tail, or alone where a token spans the join."""
+        texts = list({text for tail, end in pairs for text in (tail, tail + end, end)})
+        tokens = dict(zip(texts, self._encode(texts, special=False), strict=True))
+        found = {}
+        for tail, end in pairs:
+            before, whole = tokens[tail], tokens[tail + end]
+            is_cut = not tail or np.array_equal(whole[: len(before)], before)
+            found[tail, end] = whole[len(before) :] if is_cut else tokens[end]
+        return found
 
     def _fit_choices(self, context: Tokens, choices: list[Tokens]) -> list[Request]:
         lengths = [len(choice) for choice in choices]

@@ -44,6 +44,11 @@ class BatchTokenizer:
                 return encoded
         return [first, *self._by_rust(texts[1:], special)]
 
+    def tail(self, text: str) -> str:
+        """As much of its end as may change the tokens of what follows it."""
+        start = _UP_TO_LAST_WORD_END.match(text) if self.shares_prefixes else None
+        return text[start.end() :] if start else text
+
     def _with_prefix_once(self, prefix: str, texts: Sequence[str], special: bool) -> list[Tokens]:
         [shared] = self._by_rust([prefix], special=False)
         rests = self._by_rust([text[len(prefix) :] for text in texts], special)

@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.pipeline_parameters import tasks_location
 from lighteval_batch.config.text import absolute
+from lighteval_batch.samples import as_list
 from lighteval_batch.tasks import preview
 from lighteval_batch.tracking.score_table import print_table
 
@@ -18,7 +19,7 @@ def list_tasks(options: Namespace) -> int:
     if options.json:
         print(json.dumps(rows, indent=2))
     elif rows:
-        cells = ((row | {"metrics": ", ".join(row["metrics"])}).values() for row in rows)
+        cells = ([", ".join(map(str, as_list(cell))) for cell in row.values()] for row in rows)
         print_table([key.title() for key in rows[0]], cells)
     return 0
 

@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.config.task_entries import IMPORTED
+from lighteval_batch.config.task_entries import IMPORTED, LM_EVAL
+from lighteval_batch.config.task_files import lm_eval_files
 from lighteval_batch.config.text import is_url
 from lighteval_batch.errors import InputError
 
@@ -44,6 +45,8 @@ def _code_of(manifest: Manifest) -> Iterator[str]:
         if not location.startswith(IMPORTED):
             files = Path(location).glob("*") if os.path.isdir(location) else [Path(location)]
             yield from (str(file) for file in files if file.suffix.lower() == ".py")
+    if any(entry.name.startswith(LM_EVAL) for entry in manifest.tasks):
+        yield from map(str, lm_eval_files(manifest.custom_tasks))  # they can name functions
     yield from (source for source in _trusted_sources(manifest) if _is_place(source))
 
 

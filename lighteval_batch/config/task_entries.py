@@ -12,6 +12,7 @@ from lighteval_batch.config.text import Text, absolute, base_of, located, read_t
 from lighteval_batch.errors import InputError
 
 IMPORTED = "module://"  # among custom_tasks, a module that this process has imported
+LIGHTEVAL, LM_EVAL = "lighteval/", "lm_eval/"  # start the names of those packages' tasks
 FewShotSelection = Literal[
     "balanced", "sequential", "random", "random_sampling", "random_sampling_from_train"
 ]
@@ -27,12 +28,15 @@ def normalize_spec(spec: str) -> str:
     if not match or ("|" in spec and match[2] is None) or _UNUSABLE.search(spec):
         message = f"Malformed task {spec!r}. Write its name and number of shots, like 'mmlu|5'."
         raise InputError(located(spec, message))
+    if match[1].startswith(LM_EVAL) and match[2] is None:
+        return match[1]  # it has a number of its own
     return f"{match[1]}|{int(match[2] or 0)}"
 
 
 class TaskEntry(TaskSampling):
     task: str
-    """`name|shots`. The name of a group, such as `mmlu`, stands for all its tasks."""
+    """`name|shots`. The name of a group, such as `mmlu`, stands for all its tasks.
+    `lighteval/name` and `lm_eval/name` are those packages' tasks."""
     few_shots_select: FewShotSelection | None = None
     """How shots are picked. Default: the task's way."""
     metrics: MetricNames | None = None
@@ -45,6 +49,8 @@ class TaskEntry(TaskSampling):
     """The Hub revision of the task's dataset."""
     few_shots_revision: str | None = None
     """The Hub revision of the task's `few_shots_dataset`."""
+    group: str | None = None
+    """The spec of the lm-eval group whose settings and averages apply. A plan sets it."""
 
     _normalize = field_validator("task")(normalize_spec)
 
@@ -54,7 +60,7 @@ class TaskEntry(TaskSampling):
 
     @property
     def shots(self) -> int:
-        return int(self.task.partition("|")[2])
+        return int(self.task.partition("|")[2] or 0)
 
 
 def expand_task_entries(tasks: Any) -> Any:

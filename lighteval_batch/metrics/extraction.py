@@ -1,6 +1,7 @@
 """Finds the number, formula or letter that a text gives as its answer, and compares two."""
 
 import re
+import time
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -75,7 +76,6 @@ def find_maths(
     text: str, targets: tuple[ExtractionTarget, ...], fallback: str, mode: str, seconds: int
 ) -> Found:
     import math_verify
-    from math_verify.errors import TimeoutException
 
     configs = [
         getattr(math_verify, kind.__name__)(**vars(target))
@@ -83,14 +83,9 @@ def find_maths(
         for target in targets
         if isinstance(target, kind)
     ]
-    try:
-        return Found(tuple(math_verify.parse(text, configs, fallback, mode, seconds, True)))
-    except TimeoutException:
-        return Found(timed_out=True)
-    except Exception as error:  # sympy raises anything on malformed input
-        if "threaded environment" in str(error):
-            raise
-        return Found()
+    start = time.monotonic()
+    values = math_verify.parse(text, configs, fallback, mode, seconds)
+    return Found(timed_out=True) if _is_late(start, seconds) else Found(tuple(values))
 
 
 def find_label(text: str, labels: tuple[str, ...], *, anywhere: bool) -> Found:
@@ -123,19 +118,21 @@ def find_statement(text: str) -> str:
 @lru_cache(maxsize=1024)
 def equal(gold: Found, answer: Found, decimals: int, seconds: int) -> bool | None:
     from math_verify import verify
-    from math_verify.errors import TimeoutException
 
     if gold is answer:
         return True
     for pair in product(gold.values, answer.values):
-        try:
-            if verify(*pair, decimals, timeout_seconds=seconds, raise_on_error=True):
-                return True
-        except TimeoutException:
+        start = time.monotonic()
+        if verify(*pair, decimals, timeout_seconds=seconds):
+            return True
+        if _is_late(start, seconds):
             return None
-        except Exception:  # sympy cannot compare them; their texts may still be equal
-            continue
     return False
+
+
+def _is_late(start: float, seconds: int) -> bool:
+    """math-verify reports a time-out as it does a miss."""
+    return 0 < seconds <= time.monotonic() - start
 
 
 def canonical(value: Any, decimals: int) -> Hashable:

@@ -123,15 +123,16 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
 
     def vote(self, doc: Doc, text: str) -> Hashable:
         """The same for every spelling of a number, and None for no answer."""
-        from math_verify.errors import TimeoutException
-        from math_verify.utils import timeout
+        from math_verify import utils
 
         answer = self._read_answer(doc, text)
         if not answer.values:
             return None
+        limited = utils.timeout(self.timeout_seconds)(canonical)
         try:
-            return timeout(self.timeout_seconds)(canonical)(answer.values[0], self._decimals(doc))
-        except (Exception, TimeoutException):
+            return limited(answer.values[0], self._decimals(doc))
+        # The math-verify that installs beside lighteval has no time-out class of its own.
+        except (Exception, getattr(utils, "TimeoutException", TimeoutError)):
             return answer.written
 
     def _has_labels(self) -> bool:

@@ -43,6 +43,8 @@ class SampleLevelComputation:
 class CorpusLevelComputation:
     """A metric's function of all samples' values. A plain function can stand in its place."""
 
+    most_draws: int | None = None  # for the bootstrap, if it is slow
+
     def compute_corpus(self, items: list[Any]) -> float:
         raise NotImplementedError
 
@@ -99,12 +101,14 @@ class Metric:
         functions = {name: _of(self.corpus_level_fn, name) for name in self.names}
         return {name: getattr(f, "compute_corpus", f) for name, f in functions.items()}
 
+    def pick(self, responses: dict[str, ModelResponse]) -> Any:
+        """What `compute_batch` gets of a sample's responses, one for each sampling method."""
+        return responses[self.category]
+
     def compute_sample(self, doc: Doc, model_response: ModelResponse) -> dict[str, Any]:
         return self._by_name(self.computation.compute(doc=doc, model_response=model_response))
 
-    def compute_batch(
-        self, docs: Sequence[Doc], responses: Sequence[ModelResponse]
-    ) -> list[dict[str, Any]]:
+    def compute_batch(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
         compute: Callable[..., Any] = self.computation.compute
         values = compute(responses=list(responses), docs=list(docs))
         return [self._by_name(value) for value, _ in zip(values, docs, strict=True)]

@@ -49,6 +49,8 @@ def _of_one_run(
     aggregation: Callable[[list[Any]], float], values: list[Any], draws: int
 ) -> tuple[float, Any]:
     count, owner = len(values), getattr(aggregation, "__self__", None)
+    if (most := getattr(owner, "most_draws", None)) is not None:
+        draws = min(draws, most)
     # A subclass with a compute_corpus of its own is a function like any other.
     if owner and getattr(aggregation, "__func__", None) is CountedComputation.compute_corpus:
         scorer = owner.scorer(values)
@@ -85,6 +87,6 @@ def _spread(
         return None
 
 
-def error_of_average(errors: Sequence[float]) -> float:
-    """For an unweighted average of independent scores."""
-    return math.hypot(*errors) / len(errors)
+def error_of_average(errors: Sequence[float], weights: Sequence[float]) -> float:
+    """For an average of independent scores."""
+    return math.hypot(*np.multiply(errors, weights)) / sum(weights)

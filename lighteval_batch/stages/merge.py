@@ -18,7 +18,8 @@ from lighteval_batch.stages.responses import joined
 from lighteval_batch.stages.scoring import Sample, score
 from lighteval_batch.stages.usage import Usage
 from lighteval_batch.storage import Folder
-from lighteval_batch.tasks.task import Task, load_tasks
+from lighteval_batch.tasks.loading import load_tasks
+from lighteval_batch.tasks.task import Task
 from lighteval_batch.tracking.paths import results_path
 from lighteval_batch.tracking.tracker import EvaluationTracker
 
@@ -57,7 +58,7 @@ def merge(
         _score_task(task, _with_replies(task, answers.samples(task), replies), tracker, usage)
         tracker.details_logger.log_requests(task.name, **answers.counts[task.name])
         tracker.task_config_logger.log(task, attempt.plan.tasks[task.name].generation)
-        tracker.versions_logger.log(task.name, task.config.version)
+        tracker.versions_logger.log(task)
     general = tracker.general_config_logger
     general.log_model_info(attempt.model, record.pins, record.model_hash)
     general.log_engines(answers.engines)

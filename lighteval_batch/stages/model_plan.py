@@ -53,10 +53,10 @@ def _copy_plan(source: Folder, run: Folder) -> None:
 def task_digest(task: Task, config: ModelConfig) -> str:
     """Covers all of a task that its requests depend on. It needs no tokenizer."""
     if SamplingMethod.GENERATIVE not in task.methods:
-        return task.prompts_digest
+        return task.digest(config)
     parameters = config.generation_parameters
     settings = [task.generation_settings(parameters, chat=chat) for chat in (False, True)]
-    return short_hash([task.prompts_digest, settings])
+    return short_hash([task.digest(config), settings])
 
 
 def _write_plan(

@@ -34,7 +34,8 @@ from lighteval_batch.stages.placement import check_placement
 from lighteval_batch.stages.records import AttemptRecord
 from lighteval_batch.stages.units import UnitReader, finish_importing_arrow
 from lighteval_batch.storage import Folder, in_parallel
-from lighteval_batch.tasks.task import Task, load_tasks
+from lighteval_batch.tasks.loading import load_tasks
+from lighteval_batch.tasks.task import Task
 from lighteval_batch.tracking.exports.exporters import check_installed
 
 logger = logging.getLogger(__name__)

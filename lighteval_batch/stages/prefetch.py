@@ -6,7 +6,7 @@ from lighteval_batch.backends.checkpoints import HubCheckpoint, open_checkpoint
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.errors import IncompleteError, InputError
-from lighteval_batch.tasks.task import load_tasks
+from lighteval_batch.tasks.loading import load_tasks
 
 
 def prefetch(manifest: Manifest) -> list[str]:

@@ -11,8 +11,8 @@ from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.requests import Answer
 from lighteval_batch.samples import ModelResponse, SamplingMethod
 from lighteval_batch.stages.scoring import Sample
-from lighteval_batch.stages.task_requests import UNCONDITIONED
 from lighteval_batch.stages.units import PlannedRequest
+from lighteval_batch.tasks.prompts import UNCONDITIONED
 from lighteval_batch.tasks.task import Task
 
 _DOC_SETTINGS = {

@@ -75,7 +75,7 @@ def _read_verdicts(sample: Sample, metric: Metric, judge: JudgeLLM) -> None:
 
 
 def _score_together(samples: Sequence[Sample], metric: Metric) -> None:
-    docs, responses = [s.doc for s in samples], [s.responses[metric.category] for s in samples]
+    docs, responses = [s.doc for s in samples], [metric.pick(s.responses) for s in samples]
     with blaming(metric, docs[0].task_name):
         for sample, scores in zip(samples, metric.compute_batch(docs, responses), strict=True):
             sample.scores |= scores

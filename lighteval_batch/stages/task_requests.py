@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 from lighteval_batch.backends.encoding import Encoder
@@ -11,9 +12,9 @@ from lighteval_batch.cache.keys import request_key, request_seed
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.errors import InputError
 from lighteval_batch.requests import Decoding, Request
-from lighteval_batch.samples import Doc, SamplingMethod
+from lighteval_batch.samples import SamplingMethod
 from lighteval_batch.stages.units import PlannedRequest
-from lighteval_batch.tasks.prompts import chat_prompt, plain_prompt
+from lighteval_batch.tasks.prompts import UNCONDITIONED, Prompt
 from lighteval_batch.tasks.task import Task
 
 logger = logging.getLogger(__name__)
@@ -22,13 +23,13 @@ SAMPLES_AT_ONCE = 512
 # Plan and merge hold one block at a time. Requests of different blocks are not sorted together.
 BLOCK_TOKENS = 16_000_000
 REQUEST_OVERHEAD_TOKENS = 200  # take as much memory as a request's own objects
-UNCONDITIONED = "UNCONDITIONED"  # beside the sampling methods: the choices without their question
 _ONLY_WHEN_SAMPLING = ("top_k", "top_p", "min_p", "seed")
 
 
 class TaskRequests:
     def __init__(self, task: Task, encoder: Encoder, config: ModelConfig) -> None:
         self._task, self._encoder, self._config = task, encoder, config
+        self._style = task.style(config, uses_chat=encoder.uses_chat)
         self._decodings: dict[tuple[int, bool], Decoding] = {}
         self._cut = self._short = 0  # samples
         self.generation: dict[str, Any] | None = None
@@ -57,34 +58,45 @@ class TaskRequests:
         yield block
 
     def _planned(self, start: int, method: str) -> Iterator[PlannedRequest]:
-        docs = self._task.docs[start : start + SAMPLES_AT_ONCE]
-        prompts = self._prompts(docs, method)
-        for index, requests in enumerate(self._requests(docs, prompts, method)):
-            for order, request in enumerate(requests):
-                prompt = None if order else prompts[index]
-                labels = start + index, docs[index].id, str(method), order, prompt
+        samples = slice(start, start + SAMPLES_AT_ONCE)
+        asked = self._task.prompts(samples, method, self._style)
+        if not (prompts := list(chain(*asked))):
+            return
+        texts = self._texts(prompts)
+        built = zip(texts, self._requests(texts, prompts, method), strict=True)
+        for index, (doc, own) in enumerate(zip(self._task.docs[samples], asked, strict=True)):
+            requests = ((text, r) for text, several in islice(built, len(own)) for r in several)
+            for order, (text, request) in enumerate(requests):
+                labels = start + index, doc.id, str(method), order, None if order else text
                 yield PlannedRequest(request_key(request), *labels, request)
 
-    def _prompts(self, docs: list[Doc], method: str) -> list[str]:
-        system_prompt = self._config.system_prompt
-        if method == SamplingMethod.PERPLEXITY:
-            return [doc.query for doc in docs]
-        if method == UNCONDITIONED:
-            return [doc.unconditioned_query or "" for doc in docs]
-        if self._encoder.uses_chat:
-            return self._encoder.render_chat([chat_prompt(doc, system_prompt) for doc in docs])
-        return [plain_prompt(doc, system_prompt) for doc in docs]
+    def _texts(self, prompts: list[Prompt]) -> list[str]:
+        texts: list[Any] = [prompt.content for prompt in prompts]
+        for continued in False, True:
+            chats = [
+                index
+                for index, prompt in enumerate(prompts)
+                if prompt.continued == continued and not isinstance(prompt.content, str)
+            ]
+            if chats:
+                rendered = self._encoder.render_chat([texts[i] for i in chats], continued=continued)
+                for index, text in zip(chats, rendered, strict=True):
+                    texts[index] = text
+        return texts
 
-    def _requests(self, docs: list[Doc], prompts: list[str], method: str) -> list[list[Request]]:
+    def _requests(
+        self, texts: list[str], prompts: list[Prompt], method: str
+    ) -> list[list[Request]]:
         if method == SamplingMethod.PERPLEXITY:
-            return self._encoder.rolling(prompts)
+            return self._encoder.rolling(texts)
         if method in (SamplingMethod.LOGPROBS, UNCONDITIONED):
-            return self._encoder.scoring(prompts, [doc.choices or [] for doc in docs])
+            choices = [list(prompt.choices) for prompt in prompts]
+            return self._encoder.scoring(texts, choices, joint=self._task.tokenizes_jointly)
         assert self.generation
-        fitted = self._encoder.generation(prompts, self.generation["max_new_tokens"])
+        fitted = self._encoder.generation(texts, self.generation["max_new_tokens"])
         return [
             self._repeats(request, budget, prompt, self.generation)
-            for (request, budget), prompt in zip(fitted, prompts, strict=True)
+            for (request, budget), prompt in zip(fitted, texts, strict=True)
         ]
 
     def _repeats(

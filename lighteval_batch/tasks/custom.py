@@ -6,26 +6,26 @@ import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import xxhash
 
 from lighteval_batch.config.task_entries import IMPORTED, FewShotSelection
+from lighteval_batch.config.task_files import task_files
 from lighteval_batch.config.text import Text, absolute
 from lighteval_batch.errors import InputError, describe, suggestion
 from lighteval_batch.metrics.metric import Metric
+from lighteval_batch.tasks.bridges import require
 from lighteval_batch.tasks.data_files import is_data_file
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 from lighteval_batch.tasks.yaml_task import load_yaml_tasks
-
-_SUFFIXES = (".py", ".yaml", ".yml")
 
 
 def load_custom_tasks(locations: Sequence[str]) -> dict[str, LightevalTaskConfig]:
     tasks: dict[str, LightevalTaskConfig] = {}
     origins: dict[str, Path] = {}
     for file, configs in _tables(locations):
-        for config in configs:
+        for config in map(_own_kind, configs):
             _check(config, file)
             if other := origins.get(config.name):
                 raise InputError(
@@ -50,20 +50,6 @@ def _tables(locations: Sequence[str]) -> Iterator[tuple[Path, list[LightevalTask
         yield Path(getattr(module, "__file__", None) or name).absolute(), list(module.TASKS_TABLE)
 
 
-def task_files(location: Path) -> list[Path]:
-    if location.is_dir():
-        return sorted(
-            file
-            for file in location.iterdir()
-            if file.suffix.lower() in _SUFFIXES and not file.name.startswith((".", "_"))
-        )
-    if not location.exists():
-        raise InputError(f"custom_tasks: {location} does not exist. Check the path.")
-    if location.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"custom_tasks: {location} must be a YAML or Python file, or a folder.")
-    return [location]
-
-
 def _load_python(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
     name = f"custom_tasks_{xxhash.xxh32_hexdigest(bytes(file))}"
     spec = importlib.util.spec_from_file_location(name, file)
@@ -75,6 +61,8 @@ def _load_python(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
         # Not from bytecode, which misses an edit made within the same second.
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
     except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "lighteval":
+            require("lighteval", f"{file}")
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
         raise InputError(f"{file}{''.join(lines[-1:])}: {describe(error)}") from error
@@ -83,12 +71,22 @@ def _load_python(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
     return list(getattr(module, "TASKS_TABLE", []))
 
 
+def _own_kind(config: Any) -> Any:
+    if not any(kind.__module__.startswith("lighteval.") for kind in type(config).__mro__):
+        return config
+    from lighteval_batch.tasks.bridges.lighteval_task import converted
+
+    return converted(config, config.name)
+
+
 def _check(config: object, file: Path) -> None:
     if not isinstance(config, LightevalTaskConfig):
         raise InputError(f"{file}: TASKS_TABLE must list lighteval_batch.LightevalTaskConfig.")
     where = f"{file}: The task {config.name!r}"
     if not config.name.strip() or any(character in config.name for character in "|,"):
         raise InputError(f"{where} needs a name without '|' or ','.")
+    if config.refusal:
+        return
     if not config.metrics or not all(isinstance(metric, Metric) for metric in config.metrics):
         raise InputError(f"{where} needs metrics, such as [Metrics.exact_match].")
     for name in ("generation_grammar", "must_remove_duplicate_docs"):

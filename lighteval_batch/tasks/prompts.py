@@ -1,6 +1,25 @@
 """A sample and its shots as plain text or as a conversation."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lighteval_batch.requests import Turns
 from lighteval_batch.samples import Doc
+
+UNCONDITIONED = "UNCONDITIONED"  # beside the sampling methods: the choices without their question
+
+
+class Style(NamedTuple):
+    """All of a model that its prompts depend on."""
+
+    system_prompt: str | None = None
+    chat: bool = False
+
+
+class Prompt(NamedTuple):
+    content: str | Turns  # a conversation goes through the chat template
+    choices: Sequence[str] = ()
+    continued: bool = False  # the conversation ends within the model's own turn
 
 
 def plain_prompt(doc: Doc, system_prompt: str | None) -> str:
@@ -14,14 +33,14 @@ def plain_prompt(doc: Doc, system_prompt: str | None) -> str:
     return "\n\n".join([*opening, *shots, _question(doc)])
 
 
-def chat_prompt(doc: Doc, system_prompt: str | None) -> list[dict[str, str]]:
+def chat_prompt(doc: Doc, system_prompt: str | None) -> Turns:
     turns = doc.messages or _turns(doc)
     if system_prompt is None or turns[0]["role"] == "system":
         return turns
     return [{"role": "system", "content": system_prompt}, *turns]
 
 
-def _turns(doc: Doc) -> list[dict[str, str]]:
+def _turns(doc: Doc) -> Turns:
     turns = []
     for shot in doc.fewshot_samples:
         turns.append({"role": "user", "content": _question(shot)})

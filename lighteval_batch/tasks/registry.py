@@ -1,46 +1,91 @@
 """Finds the definitions that a manifest's task entries name."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, TypeAlias
 
-from lighteval_batch.config.task_entries import TaskEntry
+from lighteval_batch.config.task_entries import LIGHTEVAL, LM_EVAL, TaskEntry
+from lighteval_batch.config.task_files import lm_eval_files
 from lighteval_batch.errors import InputError, suggestion
 from lighteval_batch.metrics.builtin import find_metrics
+from lighteval_batch.metrics.sampling import SamplingMetric
+from lighteval_batch.tasks.bridges import require
 from lighteval_batch.tasks.custom import load_custom_tasks
 from lighteval_batch.tasks.library import built_in_tasks
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
+if TYPE_CHECKING:
+    from lighteval_batch.tasks.bridges.lm_eval_groups import Catalogue
+    from lighteval_batch.tasks.bridges.lm_eval_recipe import Recipe
+
+Definition: TypeAlias = "LightevalTaskConfig | Recipe"
+Known = dict[str, LightevalTaskConfig]
+
 
 def select_tasks(
     entries: Sequence[TaskEntry], custom_tasks: Sequence[str]
-) -> list[tuple[TaskEntry, LightevalTaskConfig]]:
+) -> list[tuple[TaskEntry, Definition]]:
     """One entry for each task, with groups expanded and the entry's choices applied."""
-    custom, names = load_custom_tasks(custom_tasks), {e.name.removesuffix(":*") for e in entries}
-    known = built_in_tasks(names) | custom
-    if not names <= known.keys() | _groups(known).keys():
-        known = built_in_tasks() | known
+    names = {entry.name.removesuffix(":*") for entry in entries}
+    in_lm_eval = sorted(name for name in names if name.startswith(LM_EVAL))
+    known = _known(names.difference(in_lm_eval), custom_tasks)
+    catalogue = lm_eval_catalogue(in_lm_eval[0], custom_tasks) if in_lm_eval else None
     groups = _groups(known)
-    selected: dict[str, tuple[TaskEntry, LightevalTaskConfig]] = {}
+    selected: dict[str, tuple[TaskEntry, Definition]] = {}
     for entry in entries:
-        name = entry.name.removesuffix(":*")
-        if name not in known and name not in groups:
-            raise InputError(
-                f"Unknown task {name!r}. {suggestion(name, [*known, *groups])} "
-                "Tasks of your own are loaded by custom_tasks."
-            )
-        for member in [entry.name] if entry.name in known else groups.get(name, [name]):
-            single = entry.model_copy(update={"task": f"{member}|{entry.shots}"})
+        members: Iterable[tuple[TaskEntry, Definition]] = (
+            catalogue.select(entry)
+            if catalogue and entry.name.startswith(LM_EVAL)
+            else _members(entry, known, groups)
+        )
+        for single, definition in members:
             if single.task in selected and selected[single.task][0] != single:
                 raise InputError(
                     f"The task {single.task} is listed twice with different settings, "
                     "and its results have one key. Put one of them in another manifest."
                 )
-            selected[single.task] = single, _configure(known[member], single)
+            selected[single.task] = single, definition
     return list(selected.values())
 
 
-def _groups(known: dict[str, LightevalTaskConfig]) -> dict[str, list[str]]:
+def lm_eval_catalogue(wanted: str, custom_tasks: Sequence[str]) -> "Catalogue":
+    require("lm_eval", wanted)
+    from lighteval_batch.tasks.bridges.lm_eval_groups import Catalogue
+
+    return Catalogue(lm_eval_files(custom_tasks))
+
+
+def _known(names: set[str], custom_tasks: Sequence[str]) -> Known:
+    known = load_custom_tasks(custom_tasks)
+    if bridged := sorted(name for name in names - known.keys() if name.startswith(LIGHTEVAL)):
+        require("lighteval", bridged[0])
+        from lighteval_batch.tasks.bridges.lighteval_index import lighteval_tasks
+
+        known = lighteval_tasks(bridged) | known
+    if own := names.difference(bridged):
+        known = built_in_tasks(own) | known
+    if not own <= known.keys() | _groups(known).keys():
+        known = built_in_tasks() | known
+    return known
+
+
+def _members(
+    entry: TaskEntry, known: Known, groups: dict[str, list[str]]
+) -> Iterator[tuple[TaskEntry, LightevalTaskConfig]]:
+    name = entry.name.removesuffix(":*")
+    if name not in known and name not in groups:
+        raise InputError(
+            f"Unknown task {name!r}. {suggestion(name, [*known, *groups])} "
+            "Tasks of your own are loaded by custom_tasks. Write those of lighteval's catalogue "
+            f"as {LIGHTEVAL}NAME, and those of lm-eval or its YAML as {LM_EVAL}NAME."
+        )
+    for member in [entry.name] if entry.name in known else groups.get(name, [name]):
+        single = entry.model_copy(update={"task": f"{member}|{entry.shots}"})
+        yield single, _configure(known[member], single)
+
+
+def _groups(known: Known) -> dict[str, list[str]]:
     groups = defaultdict(list)
     for name in known:
         if ":" in name:
@@ -50,6 +95,11 @@ def _groups(known: dict[str, LightevalTaskConfig]) -> dict[str, list[str]]:
 
 def _configure(config: LightevalTaskConfig, entry: TaskEntry) -> LightevalTaskConfig:
     named = find_metrics(entry.metrics or (), config.metrics, config.optional_metrics)
+    if config.packages and any(isinstance(own.computation, SamplingMetric) for own in named):
+        raise InputError(
+            f"{entry.task}: pass@k, maj@n and avg@n cannot judge answers by the rule of a task "
+            "written for lighteval. Use a built-in task, or one that has such a metric."
+        )
     return replace(
         config,
         metrics=named or config.metrics,

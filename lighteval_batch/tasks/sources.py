@@ -53,6 +53,11 @@ class Repository:
             return self._load_with_datasets(subset, split)
         return (row for file in files for row in read_rows(str(file)))
 
+    @property
+    def path(self) -> str:
+        """As `datasets` takes it, with `commit` as the revision."""
+        return self._name if self._snapshot else str(self._folder)
+
     @cached_property
     def _configs(self) -> dict[str, dict[str, Any]]:
         card = self._folder / "README.md"
@@ -113,10 +118,9 @@ class Repository:
     def _load_with_datasets(self, subset: str | None, split: str) -> list[Row]:
         import datasets
 
-        source = self._name if self._snapshot else str(self._folder)
         try:
             return datasets.load_dataset(
-                source, subset or None, split=split, revision=self.commit
+                self.path, subset or None, split=split, revision=self.commit
             ).to_list()
         except Exception as error:
             raise InputError(f"Cannot load the dataset {self._name}: {describe(error)}") from error

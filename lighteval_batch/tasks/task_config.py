@@ -6,7 +6,7 @@ from typing import Any
 
 from lighteval_batch.config.generation import TaskSampling
 from lighteval_batch.metrics.metric import Metric
-from lighteval_batch.samples import Doc, as_list
+from lighteval_batch.samples import Doc, SamplingMethod, as_list
 
 Row = dict[str, Any]
 
@@ -30,7 +30,9 @@ class LightevalTaskConfig:
     num_samples: int | Sequence[int] | None = None
     sampling: TaskSampling = field(default_factory=TaskSampling)
     cells_as_typed: bool = False  # in a folder, and not with the types that `datasets` guesses
-    version: int = 0
+    version: int | float | str = 0
+    packages: dict[str, str] = field(default_factory=dict)  # that define it, with their versions
+    refusal: str = ""  # why it cannot run, which matters only if a manifest names it
     source: str = ""  # the benchmark's authors and year
     licence: str = ""  # of its data
     optional_metrics: Sequence[Metric] = ()  # scored only if a task entry names them
@@ -50,6 +52,10 @@ class LightevalTaskConfig:
         self.optional_metrics = tuple(as_list(self.optional_metrics))
         self.evaluation_splits = tuple(as_list(self.evaluation_splits))
         self.stop_sequence = tuple(as_list(self.stop_sequence))
+
+    @property
+    def methods(self) -> list[SamplingMethod]:
+        return sorted({SamplingMethod(metric.category) for metric in self.metrics})
 
     def shots_split(self) -> str | None:
         """Where shots come from. None means the evaluated rows themselves."""

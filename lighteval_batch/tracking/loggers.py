@@ -122,10 +122,10 @@ def _hash(text: str) -> str:
 
 class VersionsLogger:
     def __init__(self) -> None:
-        self.versions: dict[str, int] = {}
+        self.versions: dict[str, int | float | str] = {}
 
-    def log(self, task_name: str, task_version: int) -> None:
-        self.versions[task_name] = task_version
+    def log(self, task: Task) -> None:
+        self.versions |= {task.name: task.config.version} | task.config.packages
 
 
 class TaskConfigLogger:
@@ -158,6 +158,8 @@ class TaskConfigLogger:
             "effective_num_docs": len(task.docs) // task.seeds,
             "version": config.version,
         }
+        if (groups := task.groups()) is not None:
+            self.tasks_configs[task.name]["groups"] = groups
 
 
 def _describe_metric(metric: Metric) -> dict[str, Any]:

@@ -5,11 +5,12 @@ from collections import defaultdict
 from statistics import fmean
 from typing import Any
 
-from lighteval_batch.analysis.results import group_of
+from lighteval_batch.analysis.groups import weights_in_groups
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.metrics.metric import Aggregation, Metric, MetricGrouping
 from lighteval_batch.metrics.statistics import BOOTSTRAP_DRAWS, error_of_average, score_and_error
 from lighteval_batch.tasks.task import Task
+from lighteval_batch.tracking.loggers import TaskConfigLogger
 
 
 class MetricsLogger:
@@ -23,14 +24,20 @@ class MetricsLogger:
         for name, value in metrics.items():
             self.metrics_values[task_name][name].append(value)
 
-    def aggregate(self, scored: dict[str, Task]) -> dict[str, dict[str, float]]:
-        """Each task, each group of tasks, and all. Averages weigh tasks alike."""
-        tasks = {name: self._task_scores(scored[name]) for name in self.metrics_values}
-        groups = defaultdict(list)
+    def aggregate(self, scored: TaskConfigLogger) -> dict[str, dict[str, float]]:
+        """Each task, each group of tasks, and all."""
+        tasks = {name: self._task_scores(scored.tasks[name]) for name in self.metrics_values}
+        members: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+        weights = weights_in_groups(scored.tasks_configs)
         for name, scores in tasks.items():
-            groups[group_of(name)].append(scores)
-        averages = {name: _average(group) for name, group in groups.items() if len(group) > 1}
-        return tasks | averages | {"all": _average(list(tasks.values()))}
+            for metric in (key for key in scores if not key.endswith("_stderr")):
+                for group, weight in weights(name, metric).items():
+                    members[group, metric][name] = weight
+        averages: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        for group, metric in sorted(members, key=lambda key: key[0] == "all"):
+            own = members[group, metric]
+            averages[group] |= _average([tasks[name] for name in own], metric, [*own.values()])
+        return tasks | averages
 
     def _task_scores(self, task: Task) -> dict[str, float]:
         scores: dict[str, float] = {}
@@ -58,12 +65,8 @@ class MetricsLogger:
         return {name: score} | ({} if error is None else {f"{name}_stderr": error})
 
 
-def _average(tasks: list[dict[str, float]]) -> dict[str, float]:
-    average = {}
-    for name in dict.fromkeys(key for task in tasks for key in task if not key.endswith("_stderr")):
-        members = [task for task in tasks if name in task]
-        average[name] = fmean(task[name] for task in members)
-        if all(f"{name}_stderr" in task for task in members):
-            errors = [task[f"{name}_stderr"] for task in members]
-            average[f"{name}_stderr"] = error_of_average(errors)
+def _average(tasks: list[dict[str, float]], metric: str, weights: list[int]) -> dict[str, float]:
+    average, error = {metric: fmean([task[metric] for task in tasks], weights)}, f"{metric}_stderr"
+    if all(error in task for task in tasks):
+        average[error] = error_of_average([task[error] for task in tasks], weights)
     return average

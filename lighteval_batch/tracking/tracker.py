@@ -102,7 +102,7 @@ class EvaluationTracker:
         general = self.general_config_logger.section()
         results = {
             "config_general": {"format_version": FORMAT_VERSION} | general,
-            "results": self.metrics_logger.aggregate(self.task_config_logger.tasks),
+            "results": self.metrics_logger.aggregate(self.task_config_logger),
             "versions": self.versions_logger.versions,
             "config_tasks": self.task_config_logger.tasks_configs,
             "summary_tasks": summary_tasks,

@@ -4,7 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from lighteval_batch.analysis.results import Results, Score, group_of
+from lighteval_batch.analysis.groups import groups_of
+from lighteval_batch.analysis.results import Results, Score
 from lighteval_batch.analysis.sweeps import sweep_name
 
 
@@ -47,8 +48,8 @@ def _samples_of(run: Results, row: str) -> frozenset[tuple[str, str | None]]:
     summaries = run.data.get("summary_tasks", {})
     return frozenset(
         (task, summaries.get(task, {}).get("hashes", {}).get("hash_examples"))
-        for task in run.tasks
-        if row in (task, "all", group_of(task))
+        for task, config in run.tasks.items()
+        if row in (task, "all", *groups_of(task, config))
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from lighteval_batch.backends.encoding import split_at_whitespace
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.errors import InputError
-from lighteval_batch.requests import Request, Tokens
+from lighteval_batch.requests import Request, Tokens, Turns
 
 
 def as_text(tokens: Tokens) -> str:
@@ -22,10 +22,12 @@ class TextEncoder:
     def __init__(self, config: EndpointModelConfig) -> None:
         self.uses_chat = config.api == "chat"
 
-    def render_chat(self, conversations: list[list[dict[str, str]]]) -> list[str]:
+    def render_chat(self, conversations: list[Turns], *, continued: bool = False) -> list[str]:
         return [json.dumps(messages, ensure_ascii=False) for messages in conversations]
 
-    def scoring(self, prompts: list[str], choices: list[list[str]]) -> list[list[Request]]:
+    def scoring(
+        self, prompts: list[str], choices: list[list[str]], *, joint: bool = False
+    ) -> list[list[Request]]:
         if self.uses_chat:
             raise InputError(
                 "The chat API gives no log-likelihoods. Set api=completions in model_args, with "

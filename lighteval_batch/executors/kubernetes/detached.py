@@ -2,18 +2,21 @@
 
 import base64
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.export_targets import SERVICES, Target
 from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.task_entries import LIGHTEVAL, LM_EVAL
+from lighteval_batch.config.task_files import lm_eval_files, task_files
 from lighteval_batch.config.text import is_url
 from lighteval_batch.errors import InputError
 from lighteval_batch.executors.kubernetes import objects
 from lighteval_batch.executors.kubernetes.objects import Object
 from lighteval_batch.stages.placement import is_mounted
-from lighteval_batch.tasks.custom import task_files
 from lighteval_batch.tasks.registry import select_tasks
+from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
 # A ConfigMap holds 1 MiB.
 MAX_BUNDLE_BYTES = 1_000_000
@@ -115,12 +118,12 @@ def _bundle(manifest: Manifest) -> dict[str, bytes]:
     config = objects.config_of(manifest)
     shipped = [path for path in manifest.custom_tasks if not is_mounted(path, config)]
     paths = {file for location in shipped for file in task_files(Path(location))}
+    if any(entry.name.startswith(LM_EVAL) for entry in manifest.tasks):
+        paths.update(lm_eval_files(shipped))
+    folders = {path.parent for path in paths}
     if len(shipped) == len(manifest.custom_tasks):  # else only the cluster can read them all
-        for _, task in select_tasks(manifest.tasks, shipped):
-            for data in filter(None, [task.hf_repo, task.few_shots_dataset]):
-                if Path(data).is_absolute() and not is_url(data) and not is_mounted(data, config):
-                    paths |= set(Path(data).rglob("*")) if Path(data).is_dir() else {Path(data)}
-    folders = {path.parent for path in paths if path.suffix == ".py"}
+        for data in (own for own in _needed(manifest) if not is_mounted(str(own), config)):
+            paths |= set(data.rglob("*")) if data.is_dir() else {data}
     imported = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
     paths |= {
         Path(file) for file in imported if isinstance(file, str) and Path(file).parent in folders
@@ -137,3 +140,15 @@ def _bundle(manifest: Manifest) -> dict[str, bytes]:
     text = manifest.model_copy(update={"custom_tasks": moved}).to_yaml()
     files = {f"files{path}": path.read_bytes() for path in sorted(paths)}
     return {"manifest.yaml": text.encode()} | files
+
+
+def _needed(manifest: Manifest) -> Iterator[Path]:
+    """The local files that the custom tasks read. A catalogue's task may not be installed here."""
+    installed = (LIGHTEVAL,) if lm_eval_files(manifest.custom_tasks) else (LIGHTEVAL, LM_EVAL)
+    entries = [entry for entry in manifest.tasks if not entry.name.startswith(installed)]
+    for _, task in select_tasks(entries, manifest.custom_tasks):
+        if isinstance(task, LightevalTaskConfig):
+            places = map(Path, filter(None, [task.hf_repo, task.few_shots_dataset]))
+            yield from filter(Path.is_absolute, places)
+        else:
+            yield from task.local_files()

@@ -1,0 +1,34 @@
+"""Tasks that lighteval and lm-eval define. A module here is imported only if a task needs it."""
+
+import contextlib
+from collections.abc import Iterator
+from importlib.util import find_spec
+
+from lighteval_batch.errors import EvaluationError, InputError, describe
+
+RUNS_CODE = (
+    "It runs the model's programs outside a sandbox. The built-in humaneval and mbpp, and tasks "
+    "written as they are, run them inside one."
+)
+HAS_TURNS = "It has several turns, and only one is supported."
+HAS_MEDIA = "It has images or sound, and only text is supported."
+
+
+def require(package: str, needed_by: str) -> None:
+    if not find_spec(package):
+        extra = package.replace("_", "-")
+        raise InputError(
+            f"{needed_by} needs the {extra} extra where the run is planned and merged: "
+            f"pip install 'lighteval-batch[{extra}]'"
+        )
+
+
+@contextlib.contextmanager
+def refusing(cause: str) -> Iterator[None]:
+    """Another package's code may raise anything."""
+    try:
+        yield
+    except EvaluationError:
+        raise
+    except Exception as error:
+        raise InputError(f"{cause}: {describe(error).strip()}") from error

@@ -1,0 +1,152 @@
+"""A task that is written for lighteval. Its prompt function and metrics run as they are."""
+
+import copy
+import dataclasses
+import functools
+import logging
+import re
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from types import MethodType
+from typing import Any
+
+import lighteval
+from lighteval.metrics import apply_metric
+from lighteval.metrics.metrics_corpus import CorpusLevelTranslationMetric as TheirTranslationMetric
+from lighteval.metrics.normalizations import LogProbPMINorm
+from lighteval.models.model_output import ModelResponse as TheirResponse
+from lighteval.tasks.requests import Doc as TheirDoc
+
+from lighteval_batch.config.task_entries import LIGHTEVAL
+from lighteval_batch.errors import InputError
+from lighteval_batch.metrics.metric import MetricGrouping, SampleLevelComputation
+from lighteval_batch.metrics.preparators import Item
+from lighteval_batch.metrics.translation import CorpusLevelTranslationMetric
+from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod, as_list
+from lighteval_batch.tasks.bridges import HAS_MEDIA, HAS_TURNS, RUNS_CODE, scoring
+from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
+
+_CONFIG_FIELDS = (
+    *("hf_repo", "hf_subset", "hf_revision", "hf_filter", "hf_avail_splits", "evaluation_splits"),
+    *("few_shots_split", "few_shots_select", "generation_size", "stop_sequence", "version"),
+)
+_DOC_FIELDS = (
+    *("instruction", "specific", "unconditioned_query", "original_query", "fewshot_sorting_class"),
+)
+_RESPONSE_FIELDS = [
+    field.name for field in dataclasses.fields(TheirResponse) if hasattr(ModelResponse, field.name)
+]
+_ADDRESS = re.compile(r"<(?:function )?(?:[\w<>]+\.)*([\w<>]+?)(?: object)? at 0x\w+>")
+
+# It would log every answer in which it finds nothing. The results count those.
+logging.getLogger("lighteval.metrics.dynamic_metrics").setLevel(logging.ERROR)
+
+
+def converted(theirs: Any, name: str) -> LightevalTaskConfig:
+    # Of two metrics with one name, lighteval reports the last.
+    metrics = {str(metric.metric_name): metric for metric in theirs.metrics}
+    return LightevalTaskConfig(
+        name,
+        _prompt_function(theirs),
+        metrics=[LightevalMetric(metric) for metric in metrics.values()],
+        packages={"lighteval": lighteval.__version__},
+        refusal=_refusal(theirs, name),
+        **{field: getattr(theirs, field) for field in _CONFIG_FIELDS},
+    )
+
+
+def _refusal(theirs: Any, name: str) -> str:
+    kinds = {type(metric.sample_level_fn).__name__ for metric in theirs.metrics}
+    if not (theirs.metrics and theirs.prompt_function):
+        return "It has only a solver and scorer for inspect-ai, whose tools and turns are not run."
+    if theirs.generation_grammar:
+        return "It constrains generation with a grammar, which is not supported."
+    if "CodegenMetric" in kinds:
+        return RUNS_CODE
+    if name == f"{LIGHTEVAL}piqa":
+        return "It scores a split that has no labels. The built-in piqa leaves that out."
+    return ""
+
+
+def _prompt_function(theirs: Any) -> Callable[[Row, str], Doc | None]:
+    @functools.wraps(getattr(theirs.prompt_function, "func", theirs.prompt_function))
+    def prompt(row: Row, _: str) -> Doc | None:
+        if not (doc := theirs.prompt_function(row, theirs.name)):
+            return None
+        if not isinstance(doc, TheirDoc):
+            raise InputError(f"Its prompt function gives a {type(doc).__name__}, and not a Doc.")
+        if doc.images:
+            raise InputError(HAS_MEDIA)
+        if "multi_turn_queries" in (doc.specific or ()):
+            raise InputError(HAS_TURNS)
+        # Tasks that have no gold put anything here.
+        has_gold = all(isinstance(index, Integral) for index in as_list(doc.gold_index))
+        own = {field: getattr(doc, field) for field in _DOC_FIELDS}
+        return Doc(doc.query, list(doc.choices or ()), doc.gold_index if has_gold else None, **own)
+
+    return prompt
+
+
+class _Needs(SampleLevelComputation):
+    """What the planner asks of a metric."""
+
+    def __init__(self, metric: "LightevalMetric") -> None:
+        self._metric, self.func = metric, metric.theirs.sample_level_fn
+        self.needs_unconditioned = any(
+            isinstance(setting, LogProbPMINorm)
+            for setting in getattr(self.func, "__dict__", {}).values()
+        )
+        self._is_checked = metric.theirs.batched_compute  # a judge, whose calls are paid for
+
+    def num_samples(self) -> int:
+        return self.func.num_samples() if hasattr(self.func, "num_samples") else 1
+
+    def check_doc(self, doc: Doc) -> None:
+        if not self._is_checked:
+            self._is_checked = True
+            response = scoring.made_up_response(len(doc.choices or ()), self.num_samples())
+            with scoring.rehearsal():
+                own = dataclasses.replace(doc, specific=copy.copy(doc.specific))
+                self._metric.scores([own], [response])
+
+
+class LightevalMetric(scoring.BridgedMetric, MetricGrouping):
+    def __init__(self, theirs: Any) -> None:
+        self.theirs = theirs
+        names = [_steady(name) for name in as_list(theirs.metric_name)]
+        category = SamplingMethod(theirs.category.value)
+        super().__init__(names, True, category, _Needs(self), batched_compute=True)
+
+    def scores(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
+        scoring.refuse_nan(responses)
+        rows = apply_metric(list(map(self._response, responses)), list(docs), [self.theirs])
+        return [{_steady(name): _stored(value) for name, value in row.items()} for row in rows]
+
+    def rule(self, name: str) -> tuple[bool, Any]:
+        functions, direction = self.theirs.get_corpus_aggregations(), self.theirs.higher_is_better
+        key = next(key for key in functions if _steady(key) == name)
+        function = functions[key]
+        owner: Any = getattr(function, "__self__", None)
+        if type(owner) is TheirTranslationMetric:
+            function = CorpusLevelTranslationMetric(owner.metric_type, owner.lang)
+        elif isinstance(function, MethodType):
+            # Some remember their first result, which would then be the next model's too.
+            function = MethodType(function.__func__, copy.copy(owner))
+        return bool(
+            direction.get(key, True) if isinstance(direction, dict) else direction
+        ), function
+
+    def _response(self, response: ModelResponse) -> Any:
+        theirs = TheirResponse(**{name: getattr(response, name) for name in _RESPONSE_FIELDS})
+        if self.computation.needs_unconditioned:
+            theirs.logprobs = response.logprobs + response.unconditioned_logprobs
+        return theirs
+
+
+def _steady(name: str) -> str:
+    """lighteval spells a function in a metric's name with its address, which each run changes."""
+    return _ADDRESS.sub(r"\1", name) if "<" in name else name
+
+
+def _stored(value: Any) -> Any:
+    return Item(vars(value)) if dataclasses.is_dataclass(value) else value

@@ -1,0 +1,102 @@
+"""Expands an lm-eval task, tag or group to its tasks, and reads no dataset to do so."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from lm_eval.config.group import GroupConfig
+from lm_eval.tasks._index import Kind
+from lm_eval.tasks._yaml_loader import load_yaml
+
+from lighteval_batch.config.task_entries import LM_EVAL, TaskEntry
+from lighteval_batch.errors import InputError, suggestion
+from lighteval_batch.tasks.bridges import refusing
+from lighteval_batch.tasks.bridges.lm_eval_index import Index
+from lighteval_batch.tasks.bridges.lm_eval_recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+Settings = dict[str, Any]
+_GROUP_KEYS = {field.name for field in fields(GroupConfig)}
+
+
+class Catalogue:
+    def __init__(self, own_files: Sequence[Path]) -> None:
+        self.index = Index(own_files)
+        self._expanded: dict[str, dict[str, Recipe]] = {}
+
+    def select(self, entry: TaskEntry) -> list[tuple[TaskEntry, Recipe]]:
+        if entry.metrics or entry.few_shots_select:
+            raise InputError(
+                f"{entry.task} has its own metrics and shots. To change them, include its YAML "
+                "in one of your own."
+            )
+        spec = entry.group or entry.task
+        if spec not in self._expanded:
+            self._expanded[spec] = self._expand(spec)
+        recipes = self._expanded[spec]
+        if entry.group and entry.task not in recipes:
+            raise InputError(f"{entry.task} is not in the group {entry.group}.")
+        return [
+            (entry.model_copy(update={"task": task, "group": spec if own.is_member else None}), own)
+            for task, own in ({entry.task: recipes[entry.task]} if entry.group else recipes).items()
+        ]
+
+    def _expand(self, spec: str) -> dict[str, Recipe]:
+        name, _, asked = spec.removeprefix(LM_EVAL).partition("|")
+        if not self.index.find(name):
+            near = (LM_EVAL + other for other in self.index.likely_names())
+            raise InputError(
+                f"lm-eval has no task or group {name!r}. {suggestion(LM_EVAL + name, near)} "
+                "YAML of your own is loaded by custom_tasks."
+            )
+        with refusing(f"{spec}: lm-eval's definition cannot be read"):
+            members = [own.with_shots(int(asked) if asked else None) for own in self.members(name)]
+        if not members:
+            raise InputError(f"{spec} holds no task.")
+        if asked and not any(own.shots == int(asked) for own in members):
+            logger.warning("%s runs with no shots, as it does in lm-eval.", spec)
+        shots = asked or "+".join(map(str, sorted({own.shots for own in members})))
+        recipes: dict[str, Recipe] = {}
+        for member in members:
+            task = f"{LM_EVAL}{member.name}|{member.shots}"
+            keyed = {f"{LM_EVAL}{g}:_average|{shots}": own for g, own in member.groups.items()}
+            # A task may be in several of a group's groups.
+            earlier = recipes[task].groups if task in recipes else {}
+            recipes[task] = replace(member, groups=earlier | keyed)
+        return recipes
+
+    def members(self, name: str, settings: Settings | None = None) -> Iterator[Recipe]:
+        entry, settings = self.index.find(name), settings or {}
+        assert entry
+        if entry.kind == Kind.TAG:
+            for task in sorted(entry.tags):
+                yield from self.members(task, settings)
+        elif entry.kind == Kind.GROUP:
+            yield from self._group(name, load_yaml(entry.yaml_path), settings, entry.yaml_path)
+        else:
+            yield Recipe(name, entry.yaml_path, entry.cfg, settings)
+
+    def _group(self, name: str, config: Settings, outer: Settings, file: Path) -> Iterator[Recipe]:
+        """Keys that are not a group's own apply to its tasks."""
+        group = GroupConfig(
+            **{k: v for k, v in config.items() if k in _GROUP_KEYS} | {"group": name}
+        )
+        shared = {key: value for key, value in config.items() if key not in _GROUP_KEYS} | outer
+        averaged = {name: group.aggregate_metric_list} if group.aggregate_metric_list else {}
+        for item in group.task or ():
+            own = {"task": item} if isinstance(item, str) else dict(item)
+            child = own.pop("group", None)
+            is_group, child = bool(child), child or own.pop("task")
+            if self.index.find(child):
+                members = self.members(child, shared | own)
+            elif is_group:
+                members = self._group(f"{name}::{child}", own, shared, file)
+            elif own:
+                members = iter([Recipe(f"{name}::{child}", file, None, shared | own)])
+            else:
+                raise InputError(f"The group {name} in {file} lists {child!r}, which is no task.")
+            for member in members:
+                yield replace(member, groups=member.groups | averaged, is_member=True)

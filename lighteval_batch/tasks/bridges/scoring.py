@@ -1,0 +1,70 @@
+"""Another package's scoring, as a metric whose names are known once it has run."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from lighteval_batch.errors import EvaluationError, InputError, describe
+from lighteval_batch.metrics.metric import Aggregation, CorpusLevelComputation, Metric
+from lighteval_batch.samples import Doc, ModelResponse
+from lighteval_batch.tasks.seeding import seeded
+
+
+class Aggregated(CorpusLevelComputation):
+    """Over the samples that have a value."""
+
+    def __init__(self, function: Aggregation, most_draws: int | None = None) -> None:
+        self.func, self.most_draws = function, most_draws
+
+    def compute_corpus(self, items: list[Any]) -> float:
+        return self.func([item for item in items if item is not None])
+
+
+class BridgedMetric(Metric):
+    def scores(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
+        raise NotImplementedError
+
+    def rule(self, name: str) -> tuple[bool, Any]:
+        """Whether higher is better, and the function over the corpus."""
+        raise NotImplementedError
+
+    def compute_batch(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
+        with seeded():
+            rows = self.scores(docs, responses)
+        self.metric_name = list(dict.fromkeys(chain(*rows)))
+        self.higher_is_better, self.corpus_level_fn = {}, {}
+        for name in self.names:
+            self.higher_is_better[name], function = self.rule(name)
+            has_gaps = any(row.get(name) is None for row in rows)
+            is_plain = not isinstance(function, CorpusLevelComputation)
+            self.corpus_level_fn[name] = Aggregated(function) if has_gaps and is_plain else function
+        return [{name: row.get(name) for name in self.names} for row in rows]
+
+
+def refuse_nan(responses: Iterable[ModelResponse]) -> None:
+    """Both packages would pick a choice all the same."""
+    if any(math.isnan(logprob) for response in responses for logprob in response.logprobs):
+        raise EvaluationError("A log-probability is NaN")
+
+
+def made_up_response(choices: int, texts: int) -> ModelResponse:
+    return ModelResponse(
+        text=["The answer is 1."] * texts,
+        logprobs=[-1.0] * choices,
+        unconditioned_logprobs=[-1.0] * choices,
+        argmax_logits_eq_gold=[False] * choices,
+        output_tokens=[[0]] * max(choices, texts),
+    )
+
+
+@contextlib.contextmanager
+def rehearsal() -> Iterator[None]:
+    """Scoring a made-up answer shows what is not installed, before any GPU is paid for."""
+    try:
+        yield
+    except Exception as error:
+        # NLTK reports missing data as a bare LookupError. Other errors may be the answer's fault.
+        if isinstance(error, ImportError | OSError) or type(error) is LookupError:
+            raise InputError(f"Its metrics cannot run here: {describe(error).strip()}") from error

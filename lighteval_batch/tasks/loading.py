@@ -1,0 +1,136 @@
+"""Reads a manifest's tasks: their rows, the samples among those, and each sample's shots."""
+
+import copy
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.stored_code import refuse_stored_code
+from lighteval_batch.config.task_entries import TaskEntry
+from lighteval_batch.errors import InputError, describe, suggestion
+from lighteval_batch.samples import Doc, SamplingMethod
+from lighteval_batch.tasks import checks
+from lighteval_batch.tasks.few_shot import ShotPicker
+from lighteval_batch.tasks.registry import select_tasks
+from lighteval_batch.tasks.seeding import seeded
+from lighteval_batch.tasks.sources import DataFile, Repository, Sources
+from lighteval_batch.tasks.task import Task, seeds_of
+from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
+
+SAMPLE_ORDER_SEED = 42
+
+
+def load_tasks(manifest: Manifest, *, to_run: bool = True) -> list[Task]:
+    refuse_stored_code(manifest)
+    selected = select_tasks(manifest.tasks, manifest.custom_tasks)
+    sources = Sources(manifest.datasets_dir)
+    tasks = []
+    for entry, definition in selected:
+        try:
+            if not isinstance(definition, LightevalTaskConfig):
+                tasks.append(definition.load(entry, sources, manifest))
+                continue
+            if definition.refusal:
+                raise InputError(definition.refusal)
+            if to_run:
+                checks.check_metrics(definition.metrics, manifest)
+                checks.check_num_samples(definition)
+            tasks.append(_load(entry, definition, sources, manifest))
+        except InputError as error:
+            raise InputError(f"{entry.task}: {error}") from error
+    return tasks
+
+
+def _load(
+    entry: TaskEntry, config: LightevalTaskConfig, sources: Sources, manifest: Manifest
+) -> Task:
+    source = sources.open(config.hf_repo, entry.revision or config.hf_revision)
+    in_order = list(_read_docs(config, source, config.evaluation_splits, shots=False))
+    if not in_order:
+        raise InputError("Its dataset has no rows to evaluate.")
+    available, draws = list(in_order), random.Random(SAMPLE_ORDER_SEED)
+    draws.shuffle(available)
+    docs, methods = available[: entry.max_samples or manifest.max_samples], config.methods
+    for doc in docs:
+        doc.task_name, doc.sampling_methods = entry.task, methods
+    checks.check_docs(docs, config.metrics)
+    if source.is_own:
+        checks.check_golds_filled(docs, config.metrics)
+    seeds = seeds_of(entry, manifest)
+    revisions = {"revision": source.commit}
+    if entry.shots:
+        if methods == [SamplingMethod.PERPLEXITY]:
+            raise InputError(f"Perplexity takes no shots. Write '{entry.name}|0'.")
+        shots_source = source
+        if config.few_shots_dataset and config.few_shots_dataset != config.hf_repo:
+            shots_source = sources.open(config.few_shots_dataset, entry.few_shots_revision)
+            revisions["few_shots_revision"] = shots_source.commit
+        pool, same_rows = _shots_pool(config, shots_source, source, in_order)
+        selection = config.few_shots_select or "balanced"
+        pickers = [
+            ShotPicker(pool, entry.shots, selection, draws, same_rows=same_rows, seed=seed)
+            for seed in range(seeds)
+        ]
+        docs += [replace(doc, fewshot_seed=seed) for seed in range(1, seeds) for doc in docs]
+        for doc in docs:
+            doc.fewshot_samples = pickers[doc.fewshot_seed].pick(doc)
+    checks.check_lengths(docs)
+    pinned = entry.model_copy(update=revisions)
+    return Task(pinned, replace(config, hf_revision=source.commit), docs, len(available), seeds)
+
+
+def _shots_pool(
+    config: LightevalTaskConfig,
+    own: DataFile | Repository,
+    source: DataFile | Repository,
+    evaluated: list[Doc],
+) -> tuple[list[Doc], bool]:
+    """The pool, and whether it is the evaluated rows themselves."""
+    split = config.shots_split() or ("train" if config.few_shots_dataset else None)
+    pool, twins = [], iter(evaluated)
+    for doc in _read_docs(config, own, [split] if split else config.evaluation_splits, shots=True):
+        # A row is often both a sample and a shot, and its texts need to be in memory only once.
+        if (twin := next(twins, None)) and (twin.query, twin.choices) == (doc.query, doc.choices):
+            doc.query, doc.choices = twin.query, copy.copy(twin.choices)
+        pool.append(doc)
+    for doc in pool:
+        checks.check_gold(doc, "few-shot row")
+    same_split = isinstance(own, DataFile) or not split or split in config.evaluation_splits
+    return pool, own is source and same_split
+
+
+def _read_docs(
+    config: LightevalTaskConfig,
+    source: DataFile | Repository,
+    splits: Sequence[str],
+    *,
+    shots: bool,
+) -> Iterator[Doc]:
+    for split in splits[:1] if isinstance(source, DataFile) else splits:
+        rows = source.rows(config.hf_subset, split, as_typed=config.cells_as_typed)
+        kept = count()  # as in lighteval, a prompt function's `__index` leaves out filtered rows
+        with seeded():
+            for index, row in enumerate(rows):
+                row["__index"], row["__few_shots"] = index, shots
+                if doc := _make_doc(config, row, index, kept):
+                    doc.id = str(index)
+                    yield doc
+
+
+def _make_doc(config: LightevalTaskConfig, row: Row, index: int, kept: Iterator[int]) -> Doc | None:
+    try:
+        if config.hf_filter and not config.hf_filter(row):
+            return None
+        row["__index"] = next(kept)
+        doc = config.prompt_function(row, config.name)
+    except Exception as error:
+        cause = describe(error)
+        if isinstance(error, KeyError):
+            columns = [column for column in row if not column.startswith("__")]
+            cause = f"There is no column {error}. {suggestion(str(error).strip(chr(39)), columns)}"
+        raise InputError(f"Row {index} (counted from 0): {cause}") from error
+    if doc and not (isinstance(doc, Doc) and isinstance(doc.query, str)):
+        raise InputError("Its prompt function must return a lighteval_batch.Doc with a text query.")
+    return doc
