@@ -11,7 +11,7 @@ IMAGES ?= driver transformers
 TAG ?= 0.1.0
 BIN := .venv/bin
 
-.PHONY: install eval test test-install test-browser test-parity test-chaos test-slurm test-kubernetes test-engines test-environments images lint bench lock schema
+.PHONY: install eval test test-install test-browser test-parity test-bridges test-chaos test-slurm test-kubernetes test-engines test-environments images lint bench lock schema
 
 install: .venv/installed
 
@@ -23,7 +23,7 @@ install: .venv/installed
 # The environments that the suites below install for themselves.
 test-environments: $(PEERS)/installed $(ENGINE_VERSIONS:%=$(ENGINES)/%/installed)
 
-$(PEERS)/installed: benchmarks/install_peers.sh
+$(PEERS)/installed: benchmarks/install_peers.sh pyproject.toml
 	PYTHON=$(PYTHON) benchmarks/install_peers.sh $(PEERS)
 
 # Through the environment, so that the shell reads no part of the path as a command.
@@ -42,6 +42,14 @@ test-browser: install
 
 test-parity: install $(PEERS)/installed
 	PEERS=$(PEERS) $(BIN)/pytest -m parity $(ARGS)
+
+# In the peers' environment, with a lighteval from which no module was removed. Its math-verify is
+# older, so the built-in maths metrics are tested there too.
+test-bridges: MATHS_TESTS = tests/test_metrics_extraction.py tests/test_metrics_sampling.py
+test-bridges: $(PEERS)/installed
+	PYTHONPATH=$(abspath $(PEERS))/aside PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 \
+		$(PEERS)/bin/pytest -m 'not parity' --numprocesses=2 --dist=loadgroup \
+		tests/test_bridge_*.py $(MATHS_TESTS) $(ARGS)
 
 test-chaos: install
 	CHAOS_SCHEDULES=$(SCHEDULES) OMP_NUM_THREADS=1 tests/clusters/with_s3.sh $(CLUSTERS) \
@@ -69,7 +77,8 @@ test-engine-%: $(ENGINES)/%/installed
 images: $(addprefix image-,$(IMAGES))
 
 image-%:
-	$(BUILDER) build --file docker/$*.Dockerfile --tag $(REGISTRY)lighteval-batch-$*:$(TAG) .
+	$(BUILDER) build --file docker/$*.Dockerfile $(if $(EXTRAS),--build-arg EXTRAS=$(EXTRAS)) \
+		--tag $(REGISTRY)lighteval-batch-$*:$(TAG) .
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,15 +7,16 @@ read, as a plan would. No other host is reached.
 
 import contextlib
 import logging
+import math
 import os
 import re
 import socket
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unittest import mock
 
 from benchmarks import peers
@@ -25,6 +26,7 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.tasks.loading import load_tasks
 
 LOADS = "loads"
+READ_OF_EACH = 40  # tasks of a dataset, evenly spaced: FLORES alone has 41,412
 
 
 class Definition(NamedTuple):
@@ -61,6 +63,16 @@ def lm_eval_definitions() -> Iterator[Definition]:
                 yield Definition(LM_EVAL + name, "", str(error))
 
 
+def mirrored(definitions: list[Definition], mirror: Path) -> Iterator[str]:
+    names = defaultdict(list)
+    for own in definitions:
+        if own.verdict == LOADS and own.dataset:
+            names[own.dataset].append(own.name)
+    for dataset, own_names in sorted(names.items()):
+        if (mirror / dataset).is_dir():
+            yield from own_names[:: math.ceil(len(own_names) / READ_OF_EACH)]
+
+
 def read(name: str, mirror: Path) -> str:
     keys = {"models": [{"model_args": "model_name=none"}], "tasks": name, "max_samples": 2}
     try:
@@ -86,15 +98,21 @@ def _kind(verdict: str) -> str:
 
 
 @contextlib.contextmanager
-def offline() -> Iterator[None]:
-    """Some definitions download files when they are imported."""
-    os.environ.update(peers.OFFLINE)
-    refusal = OSError("It needs the network")
+def offline() -> Iterator[list[str]]:
+    """Some definitions download files when imported. Yields the hosts that were refused."""
+    look_up, refused = socket.getaddrinfo, []
+
+    def loopback_only(host: str, *arguments: Any, **keywords: Any) -> Any:
+        if host != "127.0.0.1":
+            refused.append(host)
+            raise OSError("It needs the network")
+        return look_up(host, *arguments, **keywords)
+
     with (
-        mock.patch.object(socket, "getaddrinfo", side_effect=refusal),
-        mock.patch.object(socket.socket, "connect", side_effect=refusal),
+        mock.patch.dict(os.environ, peers.OFFLINE | {"no_proxy": "*"}),
+        mock.patch.object(socket, "getaddrinfo", loopback_only),
     ):
-        yield
+        yield refused
 
 
 def main(datasets_dir: str) -> None:
@@ -104,13 +122,8 @@ def main(datasets_dir: str) -> None:
         for title, found in ("lighteval", lighteval_definitions), ("lm-eval", lm_eval_definitions):
             definitions = list(found())
             print_counts(f"{title}'s definitions", {own.name: own.verdict for own in definitions})
-            mirrored = [
-                own for own in definitions if own.dataset and (mirror / own.dataset).is_dir()
-            ]
-            verdicts = {
-                own.name: read(own.name, mirror) for own in mirrored if own.verdict == LOADS
-            }
-            print_counts("Those of them that name a dataset of the mirror", verdicts)
+            verdicts = {name: read(name, mirror) for name in mirrored(definitions, mirror)}
+            print_counts("Those that were read from the mirror", verdicts)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ constraints=$project/constraints.txt
 # The peers get the torch and transformers that lighteval-batch is tested with.
 # shellcheck disable=SC2046
 "$peers/bin/pip" install --quiet $(grep -E '^(torch|transformers)==' "$constraints") \
-    --editable "${project}[transformers,endpoint,lighteval,lm-eval]" 'xxhash<4' pytest pytest-xdist
+    --editable "${project}[transformers,endpoint,lighteval,lm-eval]" 'xxhash<4' \
+    hypothesis pytest pytest-xdist
 
 # These task modules reach for the network at import, which stops lighteval from starting offline.
 for tasks in "$peers"/lib/python*/site-packages/lighteval/tasks/tasks; do

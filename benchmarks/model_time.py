@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
@@ -42,7 +43,10 @@ def rows(
         if workload.is_warm and not folder.exists():
             _measure_tools(workload, datasets_dir, folder, peers_dir, all_peers)
         ours, others = _measure_tools(workload, datasets_dir, folder, peers_dir, all_peers)
-        label = f"`{name}`, {len(workload.tasks) * workload.samples:,}"
+        results = _latest(folder / "outputs/results")
+        label = f"`{name}`, {results['summary_general']['samples']:,}"
+        if workload.is_bridged:
+            _check_same_scores(results, _latest(folder / "lm-eval-out"))
         notes = [f"ours {ours}", *(f"{tool} {result}" for tool, result in others.items())]
         if not workload.is_warm:
             floor = _operations(workload, folder) / max(rates["float32"], rates[workload.dtype])
@@ -66,7 +70,20 @@ def _measure_tools(
         tool: measure(_peer_command(tool, workload, folder, peers_dir), folder)
         for tool in list(workload.batch_sizes)[: None if all_peers else 1]
     }
-    return measure([OURS, "run", MANIFEST], folder), others
+    ours = str(peers_dir / "bin/lighteval-batch") if workload.is_bridged else OURS
+    return measure([ours, "run", MANIFEST], folder), others
+
+
+def _latest(folder: Path) -> dict[str, Any]:
+    return json.loads(max(folder.rglob("results_*.json")).read_text())
+
+
+def _check_same_scores(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+    for task, shots in ((task, theirs["n-shot"][task]) for task in theirs["configs"]):
+        own = ours["results"][f"lm_eval/{task}|{shots}"]
+        for key, score in theirs["results"][task].items():
+            if "," in key and "_stderr" not in key and own[key.removesuffix(",none")] != score:
+                raise ValueError(f"{task} {key} is {score} in lm-eval, and {own} here.")
 
 
 def _peer_command(tool: str, workload: Workload, folder: Path, peers_dir: Path) -> list[str]:
@@ -76,10 +93,11 @@ def _peer_command(tool: str, workload: Workload, folder: Path, peers_dir: Path) 
             peers_dir, model, workload.specs, workload.samples, size, dtype
         )
     peers.write_wikitext_task(peers_dir, folder)
-    tasks = load_tasks(load_manifest(folder / MANIFEST))
-    ids = [sorted(int(doc.id) for doc in task.docs) for task in tasks]
-    rows_by_task = dict(zip(workload.lm_eval_tasks, ids, strict=True))
-    return peers.lm_eval_command(peers_dir, model, rows_by_task, workload.shots, size, dtype)
+    names, rows = workload.lm_eval_tasks, workload.samples
+    if not workload.is_bridged:  # left alone it takes the first rows, which may be shorter
+        tasks = zip(names, load_tasks(load_manifest(folder / MANIFEST)), strict=True)
+        rows = {name: sorted(int(doc.id) for doc in task.docs) for name, task in tasks}
+    return peers.lm_eval_command(peers_dir, model, names, rows, workload.shots, size, dtype)
 
 
 def _operations(workload: Workload, folder: Path) -> int:

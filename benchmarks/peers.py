@@ -51,21 +51,22 @@ def lighteval_command(
 def lm_eval_command(
     peers: Path,
     model: str,
-    rows_by_task: dict[str, list[int]],
+    tasks: Sequence[str],
+    rows: dict[str, list[int]] | int,
     shots: int,
     batch_size: int,
     dtype: str = "float32",
 ) -> list[str]:
-    """With the rows named: left alone it takes the first ones, which may be shorter or longer."""
+    """`rows` names each task's, or says how many of its first ones."""
     return [
         str(peers / "bin/lm_eval"),
         "--model=hf",
         f"--model_args=pretrained={model},dtype={dtype}",
         "--device=cpu",
-        f"--tasks={','.join(rows_by_task)}",
+        f"--tasks={','.join(tasks)}",
         f"--num_fewshot={shots}",
-        f"--samples={json.dumps(rows_by_task)}",
+        f"--limit={rows}" if isinstance(rows, int) else f"--samples={json.dumps(rows)}",
         f"--batch_size={batch_size}",
         "--output_path=lm-eval-out",
-        *["--include_path=extra"] * ("wiki" in rows_by_task),
+        *["--include_path=extra"] * ("wiki" in tasks),
     ]

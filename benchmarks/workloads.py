@@ -23,6 +23,10 @@ class Workload:
     entry: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def is_bridged(self) -> bool:
+        return self.tasks[0].startswith("lm_eval/")
+
+    @property
     def specs(self) -> list[str]:
         return [f"{task}|{self.shots}" for task in self.tasks]
 
@@ -82,4 +86,18 @@ UNTUNED = {
         entry={"num_samples": 32, "temperature": 0.7, "max_new_tokens": 64, "metrics": ["maj@32"]},
     ),
 }
-WORKLOADS = FLOAT32 | STARTS | BFLOAT16 | UNTUNED
+
+
+def _bridged(tasks: tuple[str, ...], shots: int, samples: int, batch_size: int) -> Workload:
+    own = tuple(f"lm_eval/{task}" for task in tasks)
+    return Workload(own, shots, samples, 2, {LM_EVAL: batch_size}, tasks)
+
+
+# lm-eval's own tasks, so both tools get the same requests.
+BRIDGED = {
+    "lm_eval/mmlu": _bridged(("mmlu",), 5, 5, 8),
+    "lm_eval/mmlu_subjects": _bridged(_mmlu("mmlu_"), 5, 50, 8),
+    "lm_eval/hellaswag": _bridged(("hellaswag",), 0, 200, 32),
+    "lm_eval/gsm8k": _bridged(("gsm8k",), 5, 32, 16),
+}
+WORKLOADS = FLOAT32 | STARTS | BRIDGED | BFLOAT16 | UNTUNED

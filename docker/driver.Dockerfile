@@ -3,5 +3,8 @@ FROM python:3.11-slim
 ARG PIP_FIND_LINKS
 COPY . /source
 RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[endpoint,s3]"
+# The bridges, such as lm-eval. Without the constraints, since lighteval pins other versions.
+ARG EXTRAS
+RUN test -z "$EXTRAS" || pip install --no-cache-dir "/source[endpoint,s3,$EXTRAS]"
 USER 65532
 ENTRYPOINT ["lighteval-batch"]

@@ -10,6 +10,8 @@ import pytest
 import yaml
 from hypothesis import settings
 
+from lighteval_batch.storage import safe_name
+
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "DO_NOT_TRACK": "1", "VLLM_NO_USAGE_STATS": "1"}
 os.environ |= {"VLLM_HOST_IP": "127.0.0.1", "SGLANG_HOST_IP": "127.0.0.1"}
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -63,7 +65,7 @@ class Finished:
     def details_file(self, task):
         output, _, rest = self.models[0]["results_url"].rpartition("/results/")
         model, _, date = rest.removesuffix(".json").rpartition("/results_")
-        return Path(f"{output}/details/{model}/{date}/details_{task}_{date}.parquet")
+        return Path(f"{output}/details/{model}/{date}/details_{safe_name(task)}_{date}.parquet")
 
     def details(self, task):
         rows = pq.ParquetFile(self.details_file(task)).read().to_pylist()

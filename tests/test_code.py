@@ -192,7 +192,6 @@ def test_pass_at_k_runs_each_program_once(project, shared, monkeypatch, api):
         project.manifest["tasks"] = [entry | {"metrics": ["pass@1", "pass@2", "pass@4"]}]
         assert "allow_code_execution" in project.run().stderr and not server.requests
         finished = project.run("allow_code_execution=true")
-        server.shutdown()
     assert finished.scores["humaneval|0"] == pytest.approx(
         {"pass@1": 0.4, "pass@2": 0.7, "pass@4": 1}
     )

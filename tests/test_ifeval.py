@@ -117,7 +117,6 @@ def test_gpt4s_published_scores(project, shared):
             "datasets_dir": str(shared / "data/hub"),
         }
         scores = project.run().scores["ifeval|0"]
-        server.shutdown()
     published = json.loads((oracle / "expected.json").read_text())["published"]
     for name in ifeval_metrics.names:
         expected = published[name.replace("inst", "instruction").removesuffix("_acc")]

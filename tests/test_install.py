@@ -60,10 +60,7 @@ class Environment:
     def evaluate(self, command, name, code=0):
         folders = [f"--set={key}_dir={name}/{key}" for key in ("cache", "output")]
         arguments = command, "examples/quickstart.yaml", "--json", *folders
-        # PyPI's pyarrow would load the system's libstdc++, which is too old for conda's torch.
-        libraries = f"LD_LIBRARY_PATH={self.folder}/env/lib"
-        program = "env", libraries, "env/bin/lighteval-batch"
-        return run(*program, *arguments, cwd=self.folder, code=code)
+        return run("env/bin/lighteval-batch", *arguments, cwd=self.folder, code=code)
 
     def _conda(self, verb, *packages):
         place = f"--root-prefix={self.folder / 'conda'}", f"--prefix={self.folder / 'env'}"

@@ -31,9 +31,8 @@ def aggregate(values_by_task):
         for value in values:
             logger.log(task, {"em": value})
     config = SimpleNamespace(metrics=[Metrics.exact_match])
-    return logger.aggregate(
-        {name: SimpleNamespace(name=name, config=config, seeds=1) for name in values_by_task}
-    )
+    tasks = {name: SimpleNamespace(name=name, config=config, seeds=1) for name in values_by_task}
+    return logger.aggregate(SimpleNamespace(tasks=tasks, tasks_configs={n: {} for n in tasks}))
 
 
 @pytest.mark.parametrize(

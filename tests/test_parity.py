@@ -104,7 +104,10 @@ def test_tasks_that_lighteval_cannot_run_equal_lm_evals(
     [spec] = finished.file["config_tasks"]
     rows = {their_task: sorted(int(row["doc"]["id"]) for row in finished.details(spec))}
     peers.write_wikitext_task(PEERS, project.folder)
-    run_peer(peers.lm_eval_command(PEERS, GPT2, rows, shots=0, batch_size=1), project.folder)
+    run_peer(
+        peers.lm_eval_command(PEERS, GPT2, [their_task], rows, shots=0, batch_size=1),
+        project.folder,
+    )
     [file] = project.files("lm-eval-out/**/results_*.json")
     theirs = json.loads(file.read_text())["results"][their_task]
     for metric in metrics:

@@ -107,7 +107,6 @@ def test_a_judge_is_asked_once_and_a_failure_of_its_is_never_a_score(project):
         server.reply = grade
         results = project.run().file
         assert project.run().scores == results["results"] and len(server.requests) == 20 + 2
-        server.shutdown()
     assert results["results"]["say|0"]["judge"] == 0.2
     assert results["summary_general"]["no_verdict"] == 14
     assert results["config_general"]["judge"]["model_name"] == "grader"

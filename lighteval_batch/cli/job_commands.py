@@ -14,7 +14,10 @@ def status(options: Namespace) -> int:
     attempts = [own for attempt in launched(options) for own in attempt.with_judging()]
     from lighteval_batch.cli import output
     from lighteval_batch.executors.status import statuses
+    from lighteval_batch.stages.attempt import latest_attempts
 
+    if not (is_run(options.target) or latest_attempts(target_manifest(options))):
+        logger.warning("This is the latest run that was planned. Its manifest had other settings.")
     output.show_progress([row for a in attempts for row in statuses(a)], as_json=options.json)
     return 0
 

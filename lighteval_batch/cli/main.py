@@ -18,6 +18,7 @@ from lighteval_batch.stages.garbage import collecting_rarely
 logger = logging.getLogger("lighteval_batch")
 
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR2  # the last is Slurm's warning
+_ONLY_PRINTING = "logs", "render", "schema", "tasks"
 _LIBRARY_SWITCHES = (
     "HF_DATASETS_DISABLE_PROGRESS_BARS",
     "HF_HUB_DISABLE_PROGRESS_BARS",
@@ -75,5 +76,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         logger.error("Interrupted. Saved answers are kept: the same command resumes.")
         return 128 + signal.SIGINT
     except Exception as error:
+        if isinstance(error, BrokenPipeError) and options.command in _ONLY_PRINTING:
+            sys.stdout = None  # as with `| head`; or Python would flush it again as it ends
+            return 128 + signal.SIGPIPE
         logger.error("%s", describe(error), exc_info=options.debug)
         return exit_code(error)

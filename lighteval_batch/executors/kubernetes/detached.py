@@ -10,7 +10,7 @@ from lighteval_batch.config.export_targets import SERVICES, Target
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.task_entries import LIGHTEVAL, LM_EVAL
 from lighteval_batch.config.task_files import lm_eval_files, task_files
-from lighteval_batch.config.text import is_url
+from lighteval_batch.config.text import is_url, public_url
 from lighteval_batch.errors import InputError
 from lighteval_batch.executors.kubernetes import objects
 from lighteval_batch.executors.kubernetes.objects import Object
@@ -148,7 +148,12 @@ def _needed(manifest: Manifest) -> Iterator[Path]:
     entries = [entry for entry in manifest.tasks if not entry.name.startswith(installed)]
     for _, task in select_tasks(entries, manifest.custom_tasks):
         if isinstance(task, LightevalTaskConfig):
-            places = map(Path, filter(None, [task.hf_repo, task.few_shots_dataset]))
-            yield from filter(Path.is_absolute, places)
+            places = list(filter(None, [task.hf_repo, task.few_shots_dataset]))
+            if any(place != public_url(place) for place in places):
+                raise InputError(
+                    f"The data of {task.name} has a URL with a query or password, which a "
+                    "ConfigMap would show. Put the task's file on a volume."
+                )
+            yield from filter(Path.is_absolute, map(Path, places))
         else:
             yield from task.local_files()

@@ -106,6 +106,11 @@ class SlurmCluster:
                 return waiting[position:]
             try:
                 self._send(own, attempt.model, attempt.folder.url, lanes, size, Script.send)
+            except EvaluationError as error:
+                if not own.job_ids:
+                    raise
+                advice = "are queued. Run this again to submit the rest, or cancel them."
+                raise type(error)(f"{error}\nThe jobs {', '.join(own.job_ids)} {advice}") from error
             finally:
                 own.save(attempt)  # also half of it, so that nothing is sent twice
             logger.info("%s: submitted Slurm jobs %s", attempt.model.name, ", ".join(own.job_ids))

@@ -30,5 +30,7 @@ def refusing(cause: str) -> Iterator[None]:
         yield
     except EvaluationError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SystemExit) and isinstance(error.code, int) and error.code > 1:
+            raise  # a signal's, where a module that lacks a program exits with 1
         raise InputError(f"{cause}: {describe(error).strip()}") from error

@@ -18,11 +18,11 @@ from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
 logger = logging.getLogger(__name__)
 
-DOWNLOADING = {"ifbench", "ifeval", "mix_eval", "mt_bench", "tiny_benchmarks"}
+DOWNLOADING = {"french", "ifbench", "ifeval", "mix_eval", "mt_bench", "tiny_benchmarks"}
 _REFUSED = {"mmmu_pro": HAS_MEDIA, "mt_bench": HAS_TURNS}  # before anything is downloaded
 _MODULES = "tasks/tasks/*.py", "tasks/tasks/*/main.py", "tasks/multilingual/tasks/*.py"
-_NAMING = re.compile(r"\b(?:task_)?name ?=(?!=).*")
-_LITERAL = re.compile(r'"([^"]+)"( \+)?')
+_NAMING = re.compile(r'\b(?:task_)?name ?= ?(f?"[^,\n]*)')
+_LITERAL = re.compile(r'"([^"\n]*)"( \+)?')
 _FIELD = re.compile(r"\{[^}]*\}")
 
 

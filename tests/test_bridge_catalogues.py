@@ -1,0 +1,279 @@
+"""What the bridges find, what they refuse, and what they leave alone."""
+
+import json
+import os
+import subprocess
+import sys
+from unittest import mock
+
+import pytest
+
+from benchmarks import catalogues, peers
+from lighteval_batch.config.manifest import load_manifest
+from lighteval_batch.errors import InputError
+from lighteval_batch.executors.kubernetes.detached import _bundle
+from lighteval_batch.tasks.loading import load_tasks
+from tests.conftest import COMMAND
+from tests.mock_server import MockServer, chat
+
+pytestmark = pytest.mark.bridges
+
+QUIZ = {
+    "task": "quiz",
+    "dataset_path": "json",
+    "dataset_kwargs": {"data_files": {"test": "rows.jsonl"}},
+    "test_split": "test",
+    "doc_to_text": "question",
+    "doc_to_target": "answer",
+    "generation_kwargs": {"until": ["\n"], "max_gen_toks": 4},
+    "metric_list": [{"metric": "exact_match"}],
+}
+CHOICE = {"output_type": "multiple_choice", "doc_to_choice": "options", "generation_kwargs": None}
+CHOICE["metric_list"] = [{"metric": "acc"}]
+GROUP = "lm_eval/both:_average|1"
+STEP = int(os.environ.get("BRIDGE_STEP", "25"))  # 1 checks every group and tag
+TRANSLATE = """
+import lighteval_batch as ours
+from lighteval.metrics.metrics import Metrics
+from lighteval.tasks.lighteval_task import LightevalTaskConfig
+from lighteval.tasks.requests import Doc
+
+TASKS_TABLE = [
+    config(
+        name, lambda row, _, doc=doc: doc(row["question"], ["a b c d e"], 0), "rows.jsonl", "",
+        [metrics.chrf, metrics.ter], generation_size=12,
+    )
+    for name, config, doc, metrics in [
+        ("theirs", LightevalTaskConfig, Doc, Metrics),
+        ("ours", ours.LightevalTaskConfig, ours.Doc, ours.Metrics),
+    ]
+]
+"""
+
+
+@pytest.fixture(autouse=True)
+def hosts_asked_for():
+    with catalogues.offline() as refused:
+        yield refused
+
+
+def with_quiz(project, spec="lm_eval/quiz", **keys):
+    project.write("quiz.yaml", json.dumps(QUIZ | keys))
+    project.manifest |= {"tasks": [spec], "custom_tasks": ["quiz.yaml"]}
+
+
+def test_every_name_of_lightevals_leads_to_its_module_and_to_none_that_downloads(hosts_asked_for):
+    from lighteval_batch.tasks.bridges import lighteval_index as index
+
+    for module in index.name_patterns():
+        if index.DOWNLOADING.intersection(module.split(".")):
+            continue
+        try:
+            names = list(index.module_tasks(module))
+        except InputError:  # it needs a package that is not installed
+            continue
+        for name in names[:: len(names) // 20 + 1]:
+            for spelling in name, name.partition(":")[0]:
+                found = index._modules_of(spelling)
+                assert module in found, spelling
+                assert not index.DOWNLOADING.intersection(".".join(found).split(".")), spelling
+    assert len(index.listed_tasks()) > 50_000 and not hosts_asked_for
+
+
+def test_groups_and_tags_have_the_members_that_lm_eval_gives_them(monkeypatch):
+    from lm_eval.tasks import TaskManager, _factory
+
+    from lighteval_batch.tasks.bridges.lm_eval_groups import Catalogue
+
+    class Unloaded(_factory.ConfigurableTask):
+        def __init__(self, config):
+            self._config = mock.Mock(task=config["task"])
+
+    def unloaded(factory, entry, overrides):
+        return Unloaded(entry.cfg | (overrides or {}))
+
+    monkeypatch.setattr(_factory.TaskFactory, "_build_task", unloaded)
+    monkeypatch.setattr(_factory, "ConfigurableTask", Unloaded)
+    catalogue, manager = Catalogue([]), TaskManager()
+    for name in manager.all_subtasks[::STEP]:
+        assert catalogue.index.find(name).yaml_path == manager.task_index[name].yaml_path
+    differing = {}
+    for name in [*manager.all_groups[::STEP], *manager.all_tags[::STEP], "mmlu", "leaderboard"]:
+        try:
+            theirs = set(manager.load([name])["tasks"])
+        except ValueError:  # lm-eval cannot read a few of its own
+            continue
+        try:
+            ours = {own.name for own in catalogue.members(name)}
+        except InputError as error:
+            ours = str(error)
+        if ours != theirs:
+            differing[name] = str(ours)[:150], str(theirs)[:150]
+    assert not differing
+
+
+@pytest.mark.parametrize(
+    ("task", "reason"),
+    [
+        ("lighteval/mmmu_pro", "images"),
+        ("lighteval/mt_bench", "several turns"),
+        ("lighteval/lcb:codegeneration", "outside a sandbox"),
+        ("lighteval/emotion_classification", "grammar"),
+        ("lighteval/piqa", "no labels"),
+        ("lighteval/gsm8", "Did you mean 'lighteval/gsm8k'"),
+        ("lighteval/xquad_eng", "lighteval[multilingual]"),
+        ({"task": "lighteval/gsm8k", "metrics": "maj@4"}, "cannot judge"),
+        ("lm_eval/mmmu_val_art", "images"),
+        ("lm_eval/humaneval", "outside a sandbox"),
+        ("lm_eval/ifeval", "immutabledict"),
+        ("lm_eval/slr_bench_all", "SWI-Prolog"),
+        ("lm_eval/helaswag", "Did you mean 'lm_eval/hellaswag'"),
+        ("lm_eval/piqa", "Cannot find the dataset 'baber/piqa'"),
+        ({"task": "lm_eval/gsm8k", "metrics": "em"}, "its own metrics"),
+    ],
+)
+def test_a_task_that_cannot_run_is_refused_when_planned(project, task, reason):
+    project.manifest["tasks"] = [task]
+    finished = project.run(command="plan")
+    assert finished.code == 2 and reason in finished.stderr, finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        ({"generation_kwargs": {"num_beams": 4}}, "beam search"),
+        ({"generation_kwargs": {"no_repeat_ngram_size": 2}}, "no_repeat_ngram_size"),
+        ({"doc_to_text": "{{ querstion }}"}, "'querstion' is undefined"),
+        ({"doc_to_txt": "question"}, "doc_to_txt"),
+        ({"num_fewshot": 10}, "shots"),
+        ({"metric_list": [{"metric": "bypass"}]}, "no metric"),
+        ({"dataset_kwargs": {"data_files": "absent.jsonl"}}, "absent.jsonl"),
+        ({"include": "absent.yaml"}, "absent.yaml"),
+    ],
+)
+def test_a_fault_in_a_users_yaml_is_named(project, keys, reason):
+    with_quiz(project, **keys)
+    finished = project.run(command="plan")
+    assert finished.code == 2 and reason in finished.stderr, finished.stderr
+
+
+def test_a_package_that_only_scoring_imports_is_missed_when_planned(project):
+    project.write("rules.py", "def score(doc, results):\n    import not_installed")
+    with_quiz(project)
+    project.write(
+        "own.yaml", "include: quiz.yaml\ntask: own\nprocess_results: !function rules.score"
+    )
+    project.manifest |= {"tasks": "lm_eval/own", "custom_tasks": "own.yaml"}
+    finished = project.run(command="plan")
+    assert finished.code == 2 and "not_installed" in finished.stderr
+
+
+def test_a_sample_is_never_its_own_shot_and_each_seed_has_other_shots(project):
+    with_quiz(project, "lm_eval/quiz|6")
+    project.manifest["num_fewshot_seeds"] = 2
+    finished = project.run()
+    rows = finished.details("lm_eval/quiz|6")
+    assert all(row["model_response"]["input"].count(row["doc"]["query"]) == 1 for row in rows)
+    assert len({row["model_response"]["input"] for row in rows}) == len(rows) == 20
+
+
+def test_yaml_in_the_output_folder_is_not_run(project):
+    with_quiz(project)
+    project.write("outputs/runs/planted.yaml", json.dumps(QUIZ | {"task": "other"}))
+    finished = project.run("custom_tasks=[" + str(project.folder) + "]")
+    assert finished.code == 2 and "planted.yaml would be run as code" in finished.stderr
+
+
+def test_the_stages_run_apart_and_a_worker_imports_neither_package(project, shared):
+    with_quiz(project, **CHOICE)
+    group = {"group": "both", "task": ["quiz", "arc_easy"], "num_fewshot": 1}
+    project.write("both.yaml", json.dumps(group | {"aggregate_metric_list": [{"metric": "acc"}]}))
+    project.manifest |= {"tasks": ["lm_eval/both", "lighteval/winogrande"], "max_samples": 12}
+    project.manifest["custom_tasks"] += ["both.yaml"]
+    project.manifest["datasets_dir"] = str(shared / "data/hub")
+    assert project.run(command="plan").code == 0
+    work = [sys.executable, "-X", "importtime", *COMMAND[1:], "work", project.save()]
+    imports = subprocess.run(work, capture_output=True, text=True, check=True).stderr
+    packages = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "torch" in packages and not packages & {"lighteval", "lm_eval", "datasets"}
+
+    merged = project.run(command="merge")
+    quiz, arc = (merged.scores[f"lm_eval/{name}|1"]["acc"] for name in ("quiz", "arc_easy"))
+    assert merged.scores[GROUP]["acc"] == pytest.approx((10 * quiz + 12 * arc) / 22)
+    again = project.run()
+    assert again.computed == 0 and again.scores == merged.scores
+
+    urls = (finished.models[0]["results_url"] for finished in (merged, again))
+    changes = json.loads(project.cli("compare", *urls, "--json").stdout)["changes"]
+    [group] = [change for change in changes if change["task"] == GROUP]
+    assert group["baseline"] == pytest.approx(merged.scores[GROUP]["acc"])
+
+
+def test_an_edited_prompt_is_planned_again_and_an_edited_metric_is_not(project):
+    with_quiz(project)
+    assert project.run().computed == 10
+    with_quiz(project, metric_list=[{"metric": "chrf"}])
+    finished = project.run()
+    assert finished.computed == 0 and "chrf_stderr" in finished.scores["lm_eval/quiz|0"]
+    with_quiz(project, description="Add.\n")
+    assert "have changed" in project.run(command="merge").stderr
+    assert project.run().computed == 10
+
+
+def test_repeats_are_sampled_and_a_chat_server_gets_turns(project):
+    sampled = {"until": ["\n"], "do_sample": True, "temperature": 0.5}
+    votes = [
+        {"name": "vote", "filter": [{"function": "majority_vote"}, {"function": "take_first"}]}
+    ]
+    with_quiz(project, "lm_eval/quiz|1", repeats=3, generation_kwargs=sampled, filter_list=votes)
+    with MockServer() as server:
+        server.reply = lambda body: chat(" 4")
+        model_args = {"model_name": "m", "base_url": server.url}
+        project.manifest["models"] = [{"backend": "endpoint", "model_args": model_args}]
+        scores = project.run().scores
+    assert scores["lm_eval/quiz|1"]["exact_match,vote"] == 0.1
+    assert len({body["seed"] for body in server.bodies}) == 30
+    assert [turn["role"] for turn in server.bodies[0]["messages"]] == ["user", "assistant", "user"]
+
+
+def test_a_users_files_travel_with_a_detached_driver(project):
+    project.write("tasks/base_yaml", json.dumps(QUIZ))
+    project.write("tasks/rules.py", "text = lambda row: row['question']")
+    project.write("tasks/own.yaml", "include: base_yaml\ndoc_to_text: !function rules.text")
+    (project.folder / "rows.jsonl").rename(project.folder / "tasks/rows.jsonl")
+    project.manifest |= {"tasks": ["lm_eval/quiz", "lighteval/gsm8k"], "custom_tasks": "tasks"}
+    project.manifest["executor"] = {"kind": "kubernetes", "image": "image"}
+    names = {path.rpartition("/")[2] for path in _bundle(load_manifest(project.save()))}
+    assert names == {"manifest.yaml", "own.yaml", "base_yaml", "rules.py", "rows.jsonl"}
+
+
+def test_lightevals_pmi_and_translation_scores_are_the_right_ones(project, shared):
+    """lighteval fails on the first, and misreads the references of the second."""
+    peers.link_datasets(shared / "data/hub", project.folder / "hub")
+    pmi = "cmmlu_zho_cf:anatomy|0"
+    project.manifest |= {"datasets_dir": "hub", "max_samples": 8}
+    project.write("translate.py", TRANSLATE)
+    project.manifest |= {"custom_tasks": "translate.py"}
+    project.manifest["tasks"] = [f"lighteval/{pmi}", pmi, "theirs", "ours"]
+    scores = project.run().scores
+    assert scores["theirs|0"] == scores["ours|0"] and scores["ours|0"]["ter"] > 0
+    assert scores[f"lighteval/{pmi}"] == scores[pmi]
+
+
+def test_lightevals_rolling_perplexity_equals_the_built_in_one(project, shared):
+    """lighteval crashes on it. The parity suite compares the built-in one with lm-eval's."""
+    name = "wikitext:103:document_level|0"
+    project.manifest |= {"tasks": [name, f"lighteval/{name}"], "max_samples": 2}
+    scores = project.run(f"datasets_dir={shared / 'data/hub'}").scores
+    assert scores[f"lighteval/{name}"] == pytest.approx(scores[name], rel=1e-6)
+
+
+def test_tasks_are_listed_and_shown(project, shared):
+    mirror = f"--datasets-dir={shared / 'data/hub'}"
+    shown = project.cli("tasks", "show", "lm_eval/winogrande|0", mirror, "--json")
+    first, second = json.loads(shown.stdout)
+    assert first["prompt"] != second["prompt"] and first["choices"] == second["choices"]
+    assert "lighteval/arc:easy" in project.cli("tasks", "list", "lighteval/arc").stdout
+    project.manifest |= {"tasks": "lm_eval/gsm8k", "datasets_dir": str(shared / "data/hub")}
+    project.manifest["max_samples"] = 1
+    assert [task.name for task in load_tasks(load_manifest(project.save()))] == ["lm_eval/gsm8k|5"]
