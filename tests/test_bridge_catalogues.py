@@ -1,5 +1,6 @@
 """What the bridges find, what they refuse, and what they leave alone."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -49,6 +50,25 @@ TASKS_TABLE = [
     ]
 ]
 """
+AGGREGATED = "metric_list: [{metric: exact_match, aggregation: !function rules.lacking}]"
+SHUFFLING = """
+import random
+generator = random.Random(42)
+
+def shuffled(rows):
+    def shuffle(row):
+        return {"options": generator.sample([*row["options"], " a", " b"], 4)}
+    return rows.map(shuffle)
+"""
+SAMPLED = """
+from lighteval.metrics.metrics import Metrics
+from lighteval.tasks.lighteval_task import LightevalTaskConfig
+from lighteval.tasks.requests import Doc
+
+metrics = [Metrics.pass_at_k_math({"k": 1}), Metrics.avg_at_n_math({"n": 4})]
+prompt = lambda row, _: Doc(row["question"], ["4"], 0)
+TASKS_TABLE = [LightevalTaskConfig("sums", prompt, "one.jsonl", "", metrics)]
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -97,11 +117,12 @@ def test_groups_and_tags_have_the_members_that_lm_eval_gives_them(monkeypatch):
     catalogue, manager = Catalogue([]), TaskManager()
     for name in manager.all_subtasks[::STEP]:
         assert catalogue.index.find(name).yaml_path == manager.task_index[name].yaml_path
-    differing = {}
+    differing, unread = {}, []
     for name in [*manager.all_groups[::STEP], *manager.all_tags[::STEP], "mmlu", "leaderboard"]:
         try:
             theirs = set(manager.load([name])["tasks"])
-        except ValueError:  # lm-eval cannot read a few of its own
+        except (TypeError, ValueError):  # lm-eval cannot read a few of its own
+            unread.append(name)
             continue
         try:
             ours = {own.name for own in catalogue.members(name)}
@@ -109,7 +130,9 @@ def test_groups_and_tags_have_the_members_that_lm_eval_gives_them(monkeypatch):
             ours = str(error)
         if ours != theirs:
             differing[name] = str(ours)[:150], str(theirs)[:150]
-    assert not differing
+    # lm-eval gives all the tasks of its `mmlu` and `truthfulqa` one name, and keeps only the last.
+    differing.pop("openllm", None)
+    assert not differing and len(unread) < 10
 
 
 @pytest.mark.parametrize(
@@ -130,6 +153,7 @@ def test_groups_and_tags_have_the_members_that_lm_eval_gives_them(monkeypatch):
         ("lm_eval/helaswag", "Did you mean 'lm_eval/hellaswag'"),
         ("lm_eval/piqa", "Cannot find the dataset 'baber/piqa'"),
         ({"task": "lm_eval/gsm8k", "metrics": "em"}, "its own metrics"),
+        ({"task": "lm_eval/gsm8k", "num_samples": 4, "temperature": 1}, "repeats"),
     ],
 )
 def test_a_task_that_cannot_run_is_refused_when_planned(project, task, reason):
@@ -157,15 +181,64 @@ def test_a_fault_in_a_users_yaml_is_named(project, keys, reason):
     assert finished.code == 2 and reason in finished.stderr, finished.stderr
 
 
-def test_a_package_that_only_scoring_imports_is_missed_when_planned(project):
-    project.write("rules.py", "def score(doc, results):\n    import not_installed")
+@pytest.mark.parametrize("step", ["process_results: !function rules.lacking", AGGREGATED])
+def test_a_package_that_only_scoring_imports_is_missed_when_planned(project, step):
+    project.write("rules.py", "def lacking(*values):\n    import not_installed")
     with_quiz(project)
-    project.write(
-        "own.yaml", "include: quiz.yaml\ntask: own\nprocess_results: !function rules.score"
-    )
+    project.write("own.yaml", f"include: quiz.yaml\ntask: own\n{step}")
     project.manifest |= {"tasks": "lm_eval/own", "custom_tasks": "own.yaml"}
     finished = project.run(command="plan")
     assert finished.code == 2 and "not_installed" in finished.stderr
+
+
+def test_a_modules_own_generator_shuffles_alike_with_a_cold_and_a_warm_cache(project):
+    project.write("rules.py", SHUFFLING)
+    with_quiz(project, **CHOICE, fewshot_split="test")
+    project.write(
+        "own.yaml", "include: quiz.yaml\ntask: own\nprocess_docs: !function rules.shuffled"
+    )
+    project.manifest |= {"tasks": "lm_eval/own|9", "custom_tasks": "own.yaml"}
+    cold, warm = project.run(), project.run()
+    assert (cold.computed, warm.computed) == (10, 0)
+    for row in cold.details("lm_eval/own|9"):
+        assert row["model_response"]["input"].count(row["doc"]["query"]) == 1
+
+
+def test_data_is_found_above_the_yaml_and_a_repositorys_files_stay_its_own(project, monkeypatch):
+    project.write("tasks/quiz.yaml", json.dumps(QUIZ))
+    project.write("hub/org/rows/rows.jsonl", '{"question": "In the mirror?", "answer": "Yes"}')
+    project.write(
+        "tasks/other.yaml", json.dumps(QUIZ | {"task": "other", "dataset_path": "org/rows"})
+    )
+    project.manifest |= {"tasks": "lm_eval/quiz,lm_eval/other", "custom_tasks": "tasks"}
+    project.manifest["datasets_dir"] = "hub"
+    monkeypatch.chdir("/")
+    assert [len(task.docs) for task in load_tasks(load_manifest(project.save()))] == [10, 1]
+
+
+def test_lightevals_sampled_metrics_see_every_answer_and_no_thought(project):
+    project.write("sampled.py", SAMPLED)
+    replies = itertools.cycle(["<think>4", "<think>4</think>4", "no", "no"])
+    project.write("one.jsonl", '{"question": "2 and 2?"}')
+    with MockServer() as server:
+        server.reply = lambda body: chat(next(replies))
+        model_args = {"model_name": "m", "base_url": server.url}
+        project.manifest["models"] = [{"backend": "endpoint", "model_args": model_args}]
+        project.manifest |= {"tasks": [{"task": "sums", "temperature": 1}]}
+        scores = project.run("custom_tasks=" + str(project.folder / "sampled.py")).scores
+    assert scores["sums|0"] == {"pass@k:k=1": 0.25, "avg@n:n=4": 0.25}
+
+
+def test_lightevals_question_template_keeps_the_order_of_the_golds():
+    from lighteval.tasks.templates.qa import get_qa_prompt_function
+    from lighteval.utils.language import Language
+
+    from lighteval_batch.tasks.bridges import lighteval_task  # noqa: F401
+
+    golds = [str(number) for number in range(20)]
+    prompt = get_qa_prompt_function(Language.ENGLISH, lambda row: row)
+    doc = prompt({"question": "Which?", "choices": golds}, "task")
+    assert [choice.strip() for choice in doc.choices] == golds
 
 
 def test_a_sample_is_never_its_own_shot_and_each_seed_has_other_shots(project):

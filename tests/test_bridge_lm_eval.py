@@ -232,9 +232,6 @@ def test_a_users_yaml_with_lm_evals_features_equals_its_run(tmp_path, shared, ch
         *["--apply_chat_template"] * chat,
     ]
     theirs, logs = run_lm_eval(tmp_path, model, ["everything"], *flags, samples=8)
-    for name in data:  # from beside the YAML, where lm-eval would not look
-        (tmp_path / "own/own").mkdir(exist_ok=True)
-        (tmp_path / "own" / name).rename(tmp_path / "own/own" / name)
 
     model_args = {"model_name": str(model), "system_prompt": "Be brief"}
     manifest = {

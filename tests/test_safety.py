@@ -6,6 +6,9 @@ import shutil
 import pyarrow.parquet as pq
 import pytest
 
+from lighteval_batch.config.manifest import load_manifest
+from lighteval_batch.errors import InputError
+from lighteval_batch.executors.kubernetes.detached import driver_objects
 from tests.mock_server import chat, serving
 
 HUB_TOKEN = "hf_" + "aB3" * 11 + "c"
@@ -200,3 +203,12 @@ def test_trusted_checkpoints_under_a_glob_are_merged(project, tiny_model, patter
     project.model_args.update(model_name=pattern, trust_remote_code=True)
     assert project.run(command="plan").code == 0
     assert project.run(command="merge").code == 3  # nothing was answered, and nothing refused
+
+
+@pytest.mark.parametrize("url", ["https://h/d.csv?sv=1&sig=x", "https://me:word@h/d.csv"])
+def test_a_signed_url_does_not_travel_in_a_config_map(project, url):
+    project.manifest["executor"] = {"kind": "kubernetes", "image": "image"}
+    assert driver_objects(load_manifest(project.save()))
+    project.say["dataset"] = url
+    with pytest.raises(InputError, match=r"tasks\.yaml seems to hold"):
+        driver_objects(load_manifest(project.save()))

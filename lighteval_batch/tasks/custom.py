@@ -15,7 +15,7 @@ from lighteval_batch.config.task_files import task_files
 from lighteval_batch.config.text import Text, absolute
 from lighteval_batch.errors import InputError, describe, suggestion
 from lighteval_batch.metrics.metric import Metric
-from lighteval_batch.tasks.bridges import require
+from lighteval_batch.tasks.bridges import found_above, require
 from lighteval_batch.tasks.data_files import is_data_file
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 from lighteval_batch.tasks.yaml_task import load_yaml_tasks
@@ -33,7 +33,10 @@ def load_custom_tasks(locations: Sequence[str]) -> dict[str, LightevalTaskConfig
                 )
             origins[config.name] = file
             shots = config.few_shots_dataset and _locate(config.few_shots_dataset, file)
-            dataset = _locate(config.hf_repo, file)
+            is_path = config.packages and "/" in config.hf_repo
+            dataset = (is_path and found_above(config.hf_repo, file)) or _locate(
+                config.hf_repo, file
+            )
             tasks[config.name] = replace(config, hf_repo=dataset, few_shots_dataset=shots)
     return tasks
 

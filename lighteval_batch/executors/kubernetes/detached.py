@@ -1,6 +1,7 @@
 """The driver as a small CPU Job, for `run --detach`. It takes the custom tasks along."""
 
 import base64
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +11,7 @@ from lighteval_batch.config.export_targets import SERVICES, Target
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.task_entries import LIGHTEVAL, LM_EVAL
 from lighteval_batch.config.task_files import lm_eval_files, task_files
-from lighteval_batch.config.text import is_url, public_url
+from lighteval_batch.config.text import is_url
 from lighteval_batch.errors import InputError
 from lighteval_batch.executors.kubernetes import objects
 from lighteval_batch.executors.kubernetes.objects import Object
@@ -22,6 +23,11 @@ from lighteval_batch.tasks.task_config import LightevalTaskConfig
 MAX_BUNDLE_BYTES = 1_000_000
 DRIVER_RETRIES = 6
 _RESOURCES = {"requests": {"cpu": "250m", "memory": "1Gi"}}
+_DATA_SUFFIXES = ".csv", ".json", ".jsonl", ".ndjson", ".parquet", ".tsv", ".txt"
+# A URL's password, the signature of S3, Azure or Google, or a Hub token.
+_CREDENTIAL = re.compile(
+    rb"(?i)://[^/\s:]+:[^/\s]+@|[?&][\w-]*(sig|signature|token)=|\bhf_[a-z0-9]{30}"
+)
 _MOUNT = "/manifest"
 _RULES = [
     {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["create", "get", "delete"]},
@@ -136,6 +142,12 @@ def _bundle(manifest: Manifest) -> dict[str, bytes]:
             f"The custom tasks and their data exceed the {MAX_BUNDLE_BYTES:,} bytes that can "
             "travel with the driver. Put the data on the object store or a volume."
         )
+    for path in (path for path in paths if path.suffix.lower() not in _DATA_SUFFIXES):
+        if _CREDENTIAL.search(path.read_bytes()):
+            raise InputError(
+                f"{path} seems to hold a token or a signed URL, which a ConfigMap would show. "
+                "Put the file on a volume in executor.volume_mounts."
+            )
     moved = [f"{_MOUNT}/files{path}" if path in shipped else path for path in manifest.custom_tasks]
     text = manifest.model_copy(update={"custom_tasks": moved}).to_yaml()
     files = {f"files{path}": path.read_bytes() for path in sorted(paths)}
@@ -149,11 +161,6 @@ def _needed(manifest: Manifest) -> Iterator[Path]:
     for _, task in select_tasks(entries, manifest.custom_tasks):
         if isinstance(task, LightevalTaskConfig):
             places = list(filter(None, [task.hf_repo, task.few_shots_dataset]))
-            if any(place != public_url(place) for place in places):
-                raise InputError(
-                    f"The data of {task.name} has a URL with a query or password, which a "
-                    "ConfigMap would show. Put the task's file on a volume."
-                )
             yield from filter(Path.is_absolute, map(Path, places))
         else:
             yield from task.local_files()

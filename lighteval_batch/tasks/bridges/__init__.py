@@ -1,8 +1,11 @@
 """Tasks that lighteval and lm-eval define. A module here is imported only if a task needs it."""
 
 import contextlib
+import glob
+import os
 from collections.abc import Iterator
 from importlib.util import find_spec
+from pathlib import Path
 
 from lighteval_batch.errors import EvaluationError, InputError, describe
 
@@ -21,6 +24,15 @@ def require(package: str, needed_by: str) -> None:
             f"{needed_by} needs the {extra} extra where the run is planned and merged: "
             f"pip install 'lighteval-batch[{extra}]'"
         )
+
+
+def found_above(path: str, file: Path) -> str | None:
+    """Both packages start a path at the working directory, which a merge job may not share.
+
+    That is usually a folder above the task's file.
+    """
+    candidates = (folder / os.path.expanduser(path) for folder in file.parents)
+    return next((os.path.normpath(own) for own in candidates if glob.glob(str(own))), None)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,6 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from numbers import Integral
-from types import MethodType
 from typing import Any
 
 import lighteval
@@ -16,6 +15,7 @@ from lighteval.metrics.metrics_corpus import CorpusLevelTranslationMetric as The
 from lighteval.metrics.normalizations import LogProbPMINorm
 from lighteval.models.model_output import ModelResponse as TheirResponse
 from lighteval.tasks.requests import Doc as TheirDoc
+from lighteval.tasks.templates import qa
 
 from lighteval_batch.config.task_entries import LIGHTEVAL
 from lighteval_batch.errors import InputError
@@ -40,6 +40,8 @@ _ADDRESS = re.compile(r"<(?:function )?(?:[\w<>]+\.)*([\w<>]+?)(?: object)? at 0
 
 # It would log every answer in which it finds nothing. The results count those.
 logging.getLogger("lighteval.metrics.dynamic_metrics").setLevel(logging.ERROR)
+# This template lists golds in a set's order, so a shot's answer would differ in each process.
+qa.set = dict.fromkeys
 
 
 def converted(theirs: Any, name: str) -> LightevalTaskConfig:
@@ -61,6 +63,8 @@ def _refusal(theirs: Any, name: str) -> str:
         return "It has only a solver and scorer for inspect-ai, whose tools and turns are not run."
     if theirs.generation_grammar:
         return "It constrains generation with a grammar, which is not supported."
+    if any(own.batched_compute and isinstance(own.metric_name, list) for own in theirs.metrics):
+        return "It has a batched grouping of metrics, which lighteval itself cannot score."
     if "CodegenMetric" in kinds:
         return RUNS_CODE
     if name == f"{LIGHTEVAL}piqa":
@@ -105,39 +109,44 @@ class _Needs(SampleLevelComputation):
         if not self._is_checked:
             self._is_checked = True
             response = scoring.made_up_response(len(doc.choices or ()), self.num_samples())
-            with scoring.rehearsal():
-                own = dataclasses.replace(doc, specific=copy.copy(doc.specific))
-                self._metric.scores([own], [response])
+            self._metric.rehearse(doc, response)
+
+
+class _Response(TheirResponse):
+    def __getitem__(self, index: int) -> Any:
+        """lighteval's own forgets that the thoughts were removed, and avg@n would score them."""
+        one = super().__getitem__(index)
+        one.text_post_processed = [self.final_text[index]]
+        return one
 
 
 class LightevalMetric(scoring.BridgedMetric, MetricGrouping):
     def __init__(self, theirs: Any) -> None:
-        self.theirs = theirs
+        self.theirs = self._running = theirs
         names = [_steady(name) for name in as_list(theirs.metric_name)]
         category = SamplingMethod(theirs.category.value)
         super().__init__(names, True, category, _Needs(self), batched_compute=True)
 
     def scores(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
         scoring.refuse_nan(responses)
-        rows = apply_metric(list(map(self._response, responses)), list(docs), [self.theirs])
+        # A copy, since some remember what they saw first, which may be another model's.
+        self._running = copy.deepcopy(self.theirs)
+        rows = apply_metric(list(map(self._response, responses)), list(docs), [self._running])
         return [{_steady(name): _stored(value) for name, value in row.items()} for row in rows]
 
     def rule(self, name: str) -> tuple[bool, Any]:
-        functions, direction = self.theirs.get_corpus_aggregations(), self.theirs.higher_is_better
+        functions, direction = self._running.get_corpus_aggregations(), self.theirs.higher_is_better
         key = next(key for key in functions if _steady(key) == name)
         function = functions[key]
         owner: Any = getattr(function, "__self__", None)
         if type(owner) is TheirTranslationMetric:
             function = CorpusLevelTranslationMetric(owner.metric_type, owner.lang)
-        elif isinstance(function, MethodType):
-            # Some remember their first result, which would then be the next model's too.
-            function = MethodType(function.__func__, copy.copy(owner))
         return bool(
             direction.get(key, True) if isinstance(direction, dict) else direction
         ), function
 
     def _response(self, response: ModelResponse) -> Any:
-        theirs = TheirResponse(**{name: getattr(response, name) for name in _RESPONSE_FIELDS})
+        theirs = _Response(**{name: getattr(response, name) for name in _RESPONSE_FIELDS})
         if self.computation.needs_unconditioned:
             theirs.logprobs = response.logprobs + response.unconditioned_logprobs
         return theirs

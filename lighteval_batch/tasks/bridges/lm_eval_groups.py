@@ -28,10 +28,10 @@ class Catalogue:
         self._expanded: dict[str, dict[str, Recipe]] = {}
 
     def select(self, entry: TaskEntry) -> list[tuple[TaskEntry, Recipe]]:
-        if entry.metrics or entry.few_shots_select:
+        if entry.metrics or entry.few_shots_select or entry.num_samples:
             raise InputError(
-                f"{entry.task} has its own metrics and shots. To change them, include its YAML "
-                "in one of your own."
+                f"{entry.task} has its own metrics, shots and repeats. To change them, include "
+                "its YAML in one of your own."
             )
         spec = entry.group or entry.task
         if spec not in self._expanded:

@@ -37,13 +37,10 @@ class LmEvalMetric(scoring.BridgedMetric):
     def pick(self, responses: Responses) -> Responses:
         return responses
 
-    def rehearse(self, doc: Doc) -> None:
+    def made_up_responses(self) -> Responses:
         counts = Counter(METHODS[own.request_type] for own in self._instances[0])
-        response = scoring.made_up_response(
-            max(counts[SamplingMethod.LOGPROBS], 1), counts[SamplingMethod.GENERATIVE]
-        )
-        with scoring.rehearsal():
-            self.scores([replace(doc)], [dict.fromkeys(SamplingMethod, response)])
+        choices, texts = counts[SamplingMethod.LOGPROBS], counts[SamplingMethod.GENERATIVE]
+        return dict.fromkeys(SamplingMethod, scoring.made_up_response(max(choices, 1), texts))
 
     def scores(self, docs: Sequence[Doc], responses: Sequence[Responses]) -> list[dict[str, Any]]:
         scoring.refuse_nan(response for own in responses for response in own.values())

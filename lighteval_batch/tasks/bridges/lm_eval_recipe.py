@@ -3,7 +3,8 @@
 import functools
 import glob
 import os
-from collections.abc import Iterator
+import random
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -17,12 +18,13 @@ from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.config.text import is_url
 from lighteval_batch.errors import InputError
 from lighteval_batch.samples import as_list
-from lighteval_batch.tasks.bridges import HAS_MEDIA, RUNS_CODE, refusing
+from lighteval_batch.tasks.bridges import HAS_MEDIA, RUNS_CODE, found_above, refusing
 from lighteval_batch.tasks.sources import Repository, Sources
 
 if TYPE_CHECKING:
     from lighteval_batch.tasks.task import Task
 
+_INSTALLED = Path(utils.__file__).parent
 _FILE_FORMATS = "json", "csv", "parquet", "text", "arrow"  # in place of a dataset's id
 
 # lm-eval compiles a template again for every row and shot, which is most of its planning time.
@@ -39,6 +41,10 @@ class Recipe:
     is_member: bool = False
     shots: int = 0
 
+    @property
+    def is_own(self) -> bool:
+        return not self.file.is_relative_to(_INSTALLED)
+
     def with_shots(self, asked: int | None) -> Self:
         """lm-eval gives none to a task that is written for none."""
         config = (self.written or {}) | self.settings
@@ -52,13 +58,11 @@ class Recipe:
         with refusing("Its functions cannot be imported"):
             config = (load_yaml(self.file) if self.written else {}) | self.settings
         config = {k: v for k, v in config.items() if k not in ("tag", "group", "task_list")}
-        metadata, arguments = config.get("metadata"), dict(config.get("dataset_kwargs") or {})
-        if "data_files" in arguments:
-            config["dataset_kwargs"] = arguments | {
-                "data_files": self._beside(arguments["data_files"])
-            }
-        if path := config.get("dataset_path"):
-            config["dataset_path"] = path if path in _FILE_FORMATS else self._beside(path)
+        if self.is_own:
+            config |= self._located_data(config)
+        if config.get("process_docs"):
+            config["process_docs"] = _repeatable(config["process_docs"])
+        metadata = config.get("metadata")
         metadata = metadata if isinstance(metadata, dict) else {}
         return config | {"task": self.name, "num_fewshot": self.shots, "metadata": metadata}
 
@@ -98,7 +102,7 @@ class Recipe:
         for file in files:
             own = load_yaml(file, resolve_func=False, recursive=False)
             files += [Path(os.path.normpath(file.parent / f)) for f in as_list(own.get("include"))]
-        yield from (file for file in files if not file.is_relative_to(Path(utils.__file__).parent))
+        yield from (file for file in files if not file.is_relative_to(_INSTALLED))
         data = config.get("dataset_kwargs", {}).get("data_files")
         places = [
             config.get("dataset_path"),
@@ -107,14 +111,23 @@ class Recipe:
         for place in (own for several in places for own in as_list(several) if os.path.isabs(own)):
             yield from map(Path, glob.glob(place))
 
-    def _beside(self, place: Any) -> Any:
-        """A path beside the YAML, else in the working directory, where lm-eval looks."""
-        if isinstance(place, dict):
-            return {split: self._beside(own) for split, own in place.items()}
-        if isinstance(place, list):
-            return list(map(self._beside, place))
-        paths = [] if is_url(place) else [self.file.parent / place, Path(place).absolute()]
-        return next((os.path.normpath(path) for path in paths if glob.glob(str(path))), place)
+    def _located_data(self, config: dict[str, Any]) -> dict[str, Any]:
+        path, arguments = config.get("dataset_path") or "", config.get("dataset_kwargs") or {}
+        if path in _FILE_FORMATS and "data_files" in arguments:
+            return {
+                "dataset_kwargs": arguments | {"data_files": self._located(arguments["data_files"])}
+            }
+        # A bare name is an old Hub id, also where a folder of tasks is named after it.
+        return {"dataset_path": found_above(path, self.file) or path} if "/" in path else {}
+
+    def _located(self, files: Any) -> Any:
+        if isinstance(files, dict):
+            return {split: self._located(own) for split, own in files.items()}
+        if isinstance(files, list):
+            return list(map(self._located, files))
+        if found := files if is_url(files) else found_above(files, self.file):
+            return found
+        raise InputError(f"The data file {files} is neither beside {self.file} nor above it.")
 
     @staticmethod
     def _refuse(config: dict[str, Any]) -> None:
@@ -125,3 +138,17 @@ class Recipe:
         metrics = {str(own.get("metric")) for own in config.get("metric_list") or ()}
         if metrics == {"bypass"}:
             raise InputError("It has no metric: lm-eval only writes its answers out.")
+
+
+def _repeatable(process_docs: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """GPQA's shuffles with a generator of its module, which only a cold `datasets` cache moves."""
+
+    def process(rows: Any) -> Any:
+        values = getattr(process_docs, "__globals__", {}).values()
+        states = {own: own.getstate() for own in values if isinstance(own, random.Random)}
+        processed = process_docs(rows)
+        for generator, state in states.items():
+            generator.setstate(state)
+        return processed
+
+    return process

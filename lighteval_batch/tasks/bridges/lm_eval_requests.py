@@ -98,10 +98,10 @@ def sampling_of(instances: Sequence[Any]) -> TaskSampling:
     first = generative[0]
     if any(own.args[1] != first.args[1] for own in generative):
         raise InputError("Its generation settings differ from row to row.")
-    return sampling_from(first.args[1], first.repeats)
+    return sampling_from(first.args[1])
 
 
-def sampling_from(generation_kwargs: dict[str, Any], repeats: int = 1) -> TaskSampling:
+def sampling_from(generation_kwargs: dict[str, Any]) -> TaskSampling:
     settings = dict(normalize_gen_kwargs(generation_kwargs))
     settings["max_new_tokens"] = settings.pop("max_gen_toks")
     stops = [stop for stop in settings.pop("until") if stop]
@@ -111,6 +111,4 @@ def sampling_from(generation_kwargs: dict[str, Any], repeats: int = 1) -> TaskSa
         settings["temperature"] = 0.0
     if unknown := sorted(settings.keys() - Sampling.model_fields.keys()):
         raise InputError(f"Its generation setting {unknown[0]} is not supported.")
-    # Greedy repeats are all the same, so one is computed.
-    repeats = repeats if settings.get("temperature") else 1
-    return TaskSampling.parse(settings | {"stop": stops, "num_samples": repeats}, "Its YAML")
+    return TaskSampling.parse(settings | {"stop": stops}, "Its YAML")

@@ -7,6 +7,7 @@ from typing import Any
 import lm_eval
 import xxhash
 
+from lighteval_batch.config.generation import GenerationParameters
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.config.task_entries import TaskEntry
@@ -82,6 +83,12 @@ class LmEvalTask(Task):
     def prompts(self, samples: slice, method: str, style: Style) -> list[list[Prompt]]:
         return [prompts_of(own, method, style) for own in self.source.instances(style)[samples]]
 
+    def generation_settings(self, model: GenerationParameters, *, chat: bool) -> dict[str, Any]:
+        """Its filters expect `repeats` answers. Greedy ones are alike, so one is computed."""
+        settings = super().generation_settings(model, chat=chat)
+        repeats = self.source.task.config.repeats
+        return settings | {"num_samples": repeats if settings["temperature"] else 1}
+
     def digest(self, model: ModelConfig) -> str:
         digest = xxhash.xxh3_128()
         try:
@@ -104,7 +111,7 @@ def load_task(recipe: Recipe, entry: TaskEntry, sources: Sources, manifest: Mani
     docs = [_doc(task, own, entry.task, methods) for own in samples]
     checks.check_lengths(docs)
     metric = LmEvalMetric(task, rows, samples)
-    metric.rehearse(docs[0])
+    metric.rehearse(docs[0], metric.made_up_responses())
     docs += [replace(doc, fewshot_seed=seed) for seed in range(1, source.seeds) for doc in docs]
     config = _config(task, entry.name, commit, metric)
     config.sampling = sampling_of(list(chain(*samples)))

@@ -1,8 +1,9 @@
 """Another package's scoring, as a metric whose names are known once it has run."""
 
-import contextlib
+import copy
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -29,6 +30,20 @@ class BridgedMetric(Metric):
     def rule(self, name: str) -> tuple[bool, Any]:
         """Whether higher is better, and the function over the corpus."""
         raise NotImplementedError
+
+    def rehearse(self, doc: Doc, response: Any) -> None:
+        """Scoring a made-up answer shows what is not installed, before any GPU is paid for."""
+        try:
+            [scores] = self.scores([replace(doc, specific=copy.copy(doc.specific))], [response])
+            for name, value in scores.items():
+                function = self.rule(name)[1]
+                getattr(function, "compute_corpus", function)([value])
+        except Exception as error:
+            # NLTK reports missing data as a bare LookupError. Others may be the answer's fault.
+            if isinstance(error, ImportError | OSError) or type(error) is LookupError:
+                raise InputError(
+                    f"Its metrics cannot run here: {describe(error).strip()}"
+                ) from error
 
     def compute_batch(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
         with seeded():
@@ -57,14 +72,3 @@ def made_up_response(choices: int, texts: int) -> ModelResponse:
         argmax_logits_eq_gold=[False] * choices,
         output_tokens=[[0]] * max(choices, texts),
     )
-
-
-@contextlib.contextmanager
-def rehearsal() -> Iterator[None]:
-    """Scoring a made-up answer shows what is not installed, before any GPU is paid for."""
-    try:
-        yield
-    except Exception as error:
-        # NLTK reports missing data as a bare LookupError. Other errors may be the answer's fault.
-        if isinstance(error, ImportError | OSError) or type(error) is LookupError:
-            raise InputError(f"Its metrics cannot run here: {describe(error).strip()}") from error
