@@ -26,7 +26,7 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.tasks.loading import load_tasks
 
 LOADS = "loads"
-READ_OF_EACH = 40  # tasks of a dataset, evenly spaced: FLORES alone has 41,412
+READ_OF_EACH = 40  # tasks of a dataset, evenly spaced: FLORES alone has 38,612
 
 
 class Definition(NamedTuple):

@@ -172,6 +172,7 @@ def test_a_task_that_cannot_run_is_refused_when_planned(project, task, reason):
         ({"num_fewshot": 10}, "shots"),
         ({"metric_list": [{"metric": "bypass"}]}, "no metric"),
         ({"dataset_kwargs": {"data_files": "absent.jsonl"}}, "absent.jsonl"),
+        ({"task": None}, "needs a name"),
         ({"include": "absent.yaml"}, "absent.yaml"),
     ],
 )

@@ -13,6 +13,7 @@ import lm_eval.tasks
 from lm_eval.tasks._index import Entry, TaskIndex
 from lm_eval.tasks._yaml_loader import load_yaml
 
+from lighteval_batch.errors import InputError
 from lighteval_batch.tasks.bridges import refusing
 
 # One of these keys, with its value and the lines indented below it.
@@ -28,8 +29,11 @@ class Index:
         for file in own_files:
             with refusing(f"Cannot read {file}"):
                 config = load_yaml(file, resolve_func=False)
-                if config.keys() & {"task", "group"}:  # else it is a template for others
-                    TaskIndex.process_cfg(config, file, self.own)
+                if not config.keys() & {"task", "group"}:
+                    continue  # a template for others
+                if not isinstance(config.get("group", config.get("task")), str):
+                    raise InputError(f"{file}: Its task or group needs a name that is text.")
+                TaskIndex.process_cfg(config, file, self.own)
 
     def find(self, name: str) -> Entry | None:
         return self.own.get(name) or _installed().find(name)
