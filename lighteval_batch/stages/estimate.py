@@ -13,7 +13,8 @@ from lighteval_batch.stages.plan import preview
 from lighteval_batch.stages.rates import Pricing, Rates
 from lighteval_batch.stages.schedule import deal_units
 from lighteval_batch.stages.token_count import TokenCount
-from lighteval_batch.stages.units import LONG_GENERATION, UnitReader
+from lighteval_batch.stages.unit_costs import LONG_GENERATION
+from lighteval_batch.stages.units import UnitReader
 
 Range = tuple[float, float]
 

@@ -13,7 +13,8 @@ from lighteval_batch.stages.pinning import PinnedModel
 from lighteval_batch.stages.records import Plan, PlannedTask
 from lighteval_batch.stages.task_requests import TaskRequests
 from lighteval_batch.stages.token_count import CHARACTERS_PER_TOKEN
-from lighteval_batch.stages.units import REQUESTS_FILE, UnitWriter, cut_into_units, generation_cost
+from lighteval_batch.stages.unit_costs import cut_into_units, generation_cost
+from lighteval_batch.stages.units import REQUESTS_FILE, UnitWriter
 from lighteval_batch.storage import Folder
 from lighteval_batch.tasks.task import Task
 

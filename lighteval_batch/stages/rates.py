@@ -10,7 +10,7 @@ from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.errors import EvaluationError
 from lighteval_batch.stages.attempt import Attempt
 from lighteval_batch.stages.records import Record, WorkerStatus
-from lighteval_batch.stages.units import GENERATED_TOKEN_COST
+from lighteval_batch.stages.unit_costs import GENERATED_TOKEN_COST
 from lighteval_batch.storage import Folder
 
 ATTEMPTS_KEPT = 20

@@ -1,4 +1,4 @@
-"""Cuts a task's requests into units, and keeps them in one Parquet file, a row group each."""
+"""Keeps a plan's requests in one Parquet file, with a row group for each unit."""
 
 import contextlib
 import json
@@ -15,14 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lighteval_batch.errors import EvaluationError
-from lighteval_batch.requests import Decoding, Request, Tokens, shared_length
+from lighteval_batch.requests import Decoding, Request, Tokens
 from lighteval_batch.stages.records import Unit
 from lighteval_batch.storage import Folder
 
 REQUESTS_FILE = "requests.parquet"
-# Few generations run longer, whatever they are allowed.
-LONG_GENERATION = 4096
-GENERATED_TOKEN_COST = 4  # in prompt tokens
 _SCHEMA = pa.schema(
     {
         "key": pa.string(),
@@ -58,33 +55,6 @@ def finish_importing_arrow() -> None:
     """
     with ThreadPoolExecutor(1) as pool:
         pool.submit(lambda: pa.array([0]).to_numpy()).result()
-
-
-def generation_cost(max_new_tokens: int | None) -> int:
-    """About half the budget is used."""
-    return GENERATED_TOKEN_COST * min(max_new_tokens or LONG_GENERATION, LONG_GENERATION) // 2
-
-
-def cut_into_units(
-    planned: list[PlannedRequest], target_cost: int
-) -> Iterator[tuple[list[PlannedRequest], int]]:
-    """Sorting makes neighbours of requests that share a prefix, which then costs only once."""
-    planned.sort(key=lambda item: (item.method, item.request.context.tobytes(), item.order))
-    unit: list[PlannedRequest] = []
-    cost, previous = 0, np.empty(0, np.int32)
-    for item in planned:
-        request = item.request
-        shared = shared_length(previous, request.context)
-        # Another worker would read the shared prefix again, so a unit must outweigh it.
-        if cost >= max(target_cost, 2 * shared) and item.key != unit[-1].key:
-            yield unit, cost
-            unit, cost = [], 0
-        unit.append(item)
-        cost += request.prompt_tokens - shared
-        cost += generation_cost(request.decoding.max_new_tokens) if request.decoding else 0
-        previous = request.context
-    if unit:
-        yield unit, cost
 
 
 class UnitWriter:

@@ -11,7 +11,7 @@ from lighteval_batch.stages.attempt import Attempt, units_by_task
 from lighteval_batch.stages.rates import Rates
 from lighteval_batch.stages.records import WorkerStatus
 from lighteval_batch.stages.token_count import generated_tokens
-from lighteval_batch.stages.units import generation_cost
+from lighteval_batch.stages.unit_costs import generation_cost
 from lighteval_batch.storage import in_parallel
 
 
