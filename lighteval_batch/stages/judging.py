@@ -39,21 +39,21 @@ def judged(attempt: Attempt, answers: Answers, tasks: list[Task]) -> tuple[Attem
         for task in tasks
         for metric in judges_of(task)
     }
-    asked = [task for task in rounds.values() if task.docs]
-    replies: Replies = {}
-    judging = _open(attempt, asked) if asked else None
+    replies: Replies = {
+        key: [[] for _ in range(task.available_docs)] for key, task in rounds.items()
+    }
+    if not (asked := {key: task for key, task in rounds.items() if task.docs}):
+        return None, replies
+    judging = _open(attempt, list(asked.values()))
     try:
-        verdicts = judging and Answers(judging)
+        verdicts = Answers(judging)
     except IncompleteError as gaps:
-        assert judging
         raise JudgingNeededError(judging, gaps) from None
-    for key, task in rounds.items():
-        replies[key] = [[] for _ in range(task.available_docs)]
-        for verdict in verdicts.samples(task) if verdicts and task.docs else ():
+    for key, task in asked.items():
+        for verdict in verdicts.samples(task):
             reply = verdict.responses[SamplingMethod.GENERATIVE].final_text[0]
             replies[key][int(verdict.doc.id)].append(reply)
-    if verdicts:
-        verdicts.tidy()
+    verdicts.tidy()
     return judging, replies
 
 
