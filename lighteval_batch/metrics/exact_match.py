@@ -1,6 +1,7 @@
 """Generated text against the gold text."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from statistics import fmean
 
 from lighteval_batch.errors import InputError
@@ -16,20 +17,16 @@ MATCHES: dict[str, Callable[[str, str], bool]] = {
 }
 
 
+@dataclass(eq=False, repr=False)  # a subclass may have settings that are no fields
 class TextComparison(SampleLevelComputation):
     """`aggregation_function` combines one answer's scores for the golds. Answers are averaged."""
 
     needs_gold = True
 
-    def __init__(
-        self,
-        aggregation_function: Callable[[list[float]], float] = max,
-        normalize_gold: Normalizer | None = None,
-        normalize_pred: Normalizer | None = None,
-        strip_strings: bool = False,
-    ) -> None:
-        self.aggregation_function, self.strip_strings = aggregation_function, strip_strings
-        self.normalize_gold, self.normalize_pred = normalize_gold, normalize_pred
+    aggregation_function: Callable[[list[float]], float] = max
+    normalize_gold: Normalizer | None = None
+    normalize_pred: Normalizer | None = None
+    strip_strings: bool = False
 
     def check(self) -> None:
         for name in "aggregation_function", "normalize_gold", "normalize_pred":
@@ -63,17 +60,9 @@ class TextComparison(SampleLevelComputation):
         return normalize(text) if normalize else text
 
 
+@dataclass(eq=False, repr=False)
 class ExactMatches(TextComparison):
-    def __init__(
-        self,
-        aggregation_function: Callable[[list[float]], float] = max,
-        normalize_gold: Normalizer | None = None,
-        normalize_pred: Normalizer | None = None,
-        strip_strings: bool = False,
-        type_exact_match: str = "full",
-    ) -> None:
-        super().__init__(aggregation_function, normalize_gold, normalize_pred, strip_strings)
-        self.type_exact_match = type_exact_match
+    type_exact_match: str = "full"
 
     def check(self) -> None:
         super().check()
