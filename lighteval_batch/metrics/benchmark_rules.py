@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
-from string import ascii_uppercase, punctuation
+from string import ascii_uppercase
 from typing import Any, cast
 
 from lighteval_batch.metrics.exact_match import ExactMatches
@@ -15,23 +15,12 @@ from lighteval_batch.metrics.metric import (
     SampleLevelMetric,
     SampleLevelMetricGrouping,
 )
+from lighteval_batch.metrics.normalizers import squad_normalizer, triviaqa_normalizer
 from lighteval_batch.metrics.rouge import ROUGE
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod, as_list
 
 _STATED_LETTER = re.compile(r"answer is \(?([A-J])")
 _GUESS_SEED = 12345
-_ARTICLE = re.compile(r"\b(?:a|an|the)\b")
-_DROP_MARKS = str.maketrans("", "", punctuation)
-_SPACE_MARKS = str.maketrans(dict.fromkeys(punctuation + "\u2018\u2019\u00b4", " "))
-
-
-def squad_normalizer(text: str) -> str:
-    return " ".join(_ARTICLE.sub(" ", text.lower().translate(_DROP_MARKS)).split())
-
-
-def triviaqa_normalizer(text: str) -> str:
-    """Punctuation parts words, where SQuAD's rule joins them."""
-    return squad_normalizer(text.translate(_SPACE_MARKS))
 
 
 class AliasMatch(ExactMatches):

@@ -8,6 +8,7 @@ from functools import lru_cache
 Normalizer = Callable[[str], str]
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_SPACE_MARKS = str.maketrans(dict.fromkeys(string.punctuation + "\u2018\u2019\u00b4", " "))
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 # In this order: each works on what the earlier ones leave.
 _LATEX_SPELLINGS = {
@@ -35,6 +36,15 @@ def helm_normalizer(text: str) -> str:
 def drop_normalizer(text: str) -> str:
     """The same, but a number keeps its decimal point."""
     return _by_word(text, keep_decimals=True)
+
+
+def squad_normalizer(text: str) -> str:
+    return " ".join(_ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split())
+
+
+def triviaqa_normalizer(text: str) -> str:
+    """Punctuation parts words, where SQuAD's rule joins them."""
+    return squad_normalizer(text.translate(_SPACE_MARKS))
 
 
 def harness_triviaqa_normalizer(text: str) -> str:
