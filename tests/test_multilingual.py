@@ -9,6 +9,7 @@ from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics import multilingual
 from lighteval_batch.metrics.multilingual_languages import Language, language_code
+from lighteval_batch.metrics.number_match import NUMBER_MATCH
 from lighteval_batch.samples import Doc, ModelResponse
 from lighteval_batch.tasks.custom import load_custom_tasks
 from lighteval_batch.tasks.library import belebele, flores200, xcopa, xnli
@@ -226,7 +227,7 @@ def test_the_normalizer_finds_words(language, text, words):
     ],
 )
 def test_number_match_reads_the_last_number(text, gold, score):
-    found = multilingual.NUMBER_MATCH.compute_sample(Doc("", [gold], 0), ModelResponse(text=[text]))
+    found = NUMBER_MATCH.compute_sample(Doc("", [gold], 0), ModelResponse(text=[text]))
     assert found == {"number_match": score}
 
 

@@ -9,6 +9,7 @@ from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics import multilingual
 from lighteval_batch.metrics.benchmark_rules import ALIAS_MATCH, SQUAD_F1, SQUAD_MATCH
+from lighteval_batch.metrics.number_match import NUMBER_MATCH
 from lighteval_batch.tasks import registry
 from lighteval_batch.tasks.checks import check_docs
 from lighteval_batch.tasks.library.triviaqa import triviaqa_prompt
@@ -73,7 +74,7 @@ def test_mgsm_samples_are_scored_as_numbers(key):
     ],
 )
 def test_number_match(gold, right, wrong):
-    assert [values(multilingual.NUMBER_MATCH, gold, text) for text in (right, wrong)] == [[1], [0]]
+    assert [values(NUMBER_MATCH, gold, text) for text in (right, wrong)] == [[1], [0]]
 
 
 @pytest.mark.parametrize("metric", [PREFIX, SQUAD_MATCH, SQUAD_F1, Metrics.drop])

@@ -25,8 +25,8 @@ from lighteval_batch.metrics.metric import (
     SampleLevelMetric,
     SampleLevelMetricGrouping,
 )
-from lighteval_batch.metrics.multilingual import NUMBER_MATCH
 from lighteval_batch.metrics.normalizers import bigbench_normalizer
+from lighteval_batch.metrics.number_match import NUMBER_MATCH
 from lighteval_batch.metrics.perplexity import CorpusLevelPerplexityMetric
 from lighteval_batch.metrics.sampling import AvgAtN, GPassAtK, MajAtN, PassAtK, SamplingMetric
 from lighteval_batch.metrics.statistics import CountedComputation

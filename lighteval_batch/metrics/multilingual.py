@@ -7,12 +7,12 @@ import unicodedata
 from collections.abc import Callable
 from functools import cache
 
-from lighteval_batch.metrics.exact_match import ExactMatches, TextComparison
+from lighteval_batch.metrics.exact_match import ExactMatches
 from lighteval_batch.metrics.f1 import F1_score
 from lighteval_batch.metrics.metric import Metric, SampleLevelMetric
 from lighteval_batch.metrics.multilingual_languages import language_code, language_tag
 from lighteval_batch.metrics.translation import TranslationMetric
-from lighteval_batch.samples import Doc, SamplingMethod
+from lighteval_batch.samples import SamplingMethod
 
 ARTICLES = {
     "cat": "el la els les un una uns unes",
@@ -33,15 +33,6 @@ ARTICLES = {
     "tur": "bir",
 }
 _KANA_OR_KANJI = re.compile(r"([\u3005\u3040-\u30ff\u3400-\u9fff])")
-_NUMBER = re.compile(
-    r"""((?<![\d)])-[$€£¥]?)?
-    ( [1-9]\d?(?:,\d\d)+,\d{3}(?!\d)  # lakhs and crores
-    | [1-9]\d{0,2}([,. \xa0\u202f])\d{3}(?:\3\d{3})*(?!\d)  # thousands, all by one mark
-    | \d+
-    | (?<![\w.)])(?=\.\d)  # .5
-    )(?:[.,](\d+))?""",
-    re.VERBOSE,
-)
 
 
 def get_multilingual_normalizer(lang: str, lower: bool = True) -> Callable[[str], str]:
@@ -105,36 +96,6 @@ class MultilingualQuasiF1ScoreMetric(SampleLevelMetric):
         normalize = get_multilingual_normalizer(language)
         f1 = F1_score(aggregation_function, normalize, normalize)
         super().__init__(f"f1_{language_code(language)}", True, SamplingMethod.GENERATIVE, f1)
-
-
-def last_number(text: str, decimal_marks: str = "") -> str:
-    """In any script's digits. `1.234` and `1,234` are whole, unless theirs is a decimal mark."""
-    text = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
-    numbers = _NUMBER.findall(text.replace("\N{MINUS SIGN}", "-"))
-    if not numbers:
-        return ""
-    sign, whole, mark, fraction = numbers[-1]
-    if not fraction and whole.count(mark) == 1 and mark in set(decimal_marks):
-        whole, fraction = whole.split(mark)
-    digits = "".join(filter(str.isdecimal, whole)).lstrip("0") or "0"
-    number = f"{digits}.{fraction}".rstrip("0").rstrip(".")
-    return f"-{number}" if sign and number != "0" else number
-
-
-class _SameNumber(TextComparison):
-    def compute_one_item(self, gold: str, pred: str) -> float:
-        return int(self._read(pred, gold) == last_number(gold, ".") != "")
-
-    def vote(self, doc: Doc, text: str) -> str:
-        return self._read(text, doc.get_golds()[0])
-
-    @staticmethod
-    def _read(text: str, gold: str) -> str:
-        """Where the gold has three decimals, an answer's three digits are decimals too."""
-        return last_number(text, ".," if last_number(gold, ".") != last_number(gold) else "")
-
-
-NUMBER_MATCH = SampleLevelMetric("number_match", True, SamplingMethod.GENERATIVE, _SameNumber())
 
 
 def translation_metric(kind: str, target_language: str) -> Metric:

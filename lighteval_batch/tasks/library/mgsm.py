@@ -4,8 +4,9 @@ lighteval's exact match drops signs and decimal points, and fails an answer with
 `number_match` stands beside it.
 """
 
-from lighteval_batch.metrics.multilingual import NUMBER_MATCH, MultilingualQuasiExactMatchMetric
+from lighteval_batch.metrics.multilingual import MultilingualQuasiExactMatchMetric
 from lighteval_batch.metrics.multilingual_languages import language_tag
+from lighteval_batch.metrics.number_match import NUMBER_MATCH
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 from lighteval_batch.tasks.templates.questions import get_qa_prompt_function
 

@@ -13,6 +13,7 @@ from lighteval_batch.metrics import multilingual
 from lighteval_batch.metrics.choices import LogLikelihoodAccMetric, LogProbPMINorm
 from lighteval_batch.metrics.exact_match import MATCHES
 from lighteval_batch.metrics.metric import Metric
+from lighteval_batch.metrics.number_match import NUMBER_MATCH
 from lighteval_batch.metrics.translation import KINDS
 from lighteval_batch.samples import Doc, as_list
 from lighteval_batch.tasks.row_templates import RowTemplate, cell_text, choice_index
@@ -79,7 +80,7 @@ class TemplatePrompt:
             return [by_kind.pop("chrf++"), by_kind.pop("bleu")], list(by_kind.values())
         exact = {m: multilingual.MultilingualQuasiExactMatchMetric(language, m) for m in MATCHES}
         defaults = [exact.pop("full"), multilingual.MultilingualQuasiF1ScoreMetric(language)]
-        return defaults, [*exact.values(), multilingual.NUMBER_MATCH]
+        return defaults, [*exact.values(), NUMBER_MATCH]
 
     def _choose_formulation(self) -> formulations.Formulation:
         name, prefix = self._keys.formulation, self._keys.choice_prefix

@@ -1,0 +1,47 @@
+"""The last number in an answer against the gold's, however a language writes numbers."""
+
+import re
+
+from lighteval_batch.metrics.exact_match import TextComparison
+from lighteval_batch.metrics.metric import SampleLevelMetric
+from lighteval_batch.samples import Doc, SamplingMethod
+
+_NUMBER = re.compile(
+    r"""((?<![\d)])-[$€£¥]?)?
+    ( [1-9]\d?(?:,\d\d)+,\d{3}(?!\d)  # lakhs and crores
+    | [1-9]\d{0,2}([,. \xa0\u202f])\d{3}(?:\3\d{3})*(?!\d)  # thousands, all by one mark
+    | \d+
+    | (?<![\w.)])(?=\.\d)  # .5
+    )(?:[.,](\d+))?""",
+    re.VERBOSE,
+)
+
+
+def last_number(text: str, decimal_marks: str = "") -> str:
+    """In any script's digits. `1.234` and `1,234` are whole, unless theirs is a decimal mark."""
+    text = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
+    numbers = _NUMBER.findall(text.replace("\N{MINUS SIGN}", "-"))
+    if not numbers:
+        return ""
+    sign, whole, mark, fraction = numbers[-1]
+    if not fraction and whole.count(mark) == 1 and mark in set(decimal_marks):
+        whole, fraction = whole.split(mark)
+    digits = "".join(filter(str.isdecimal, whole)).lstrip("0") or "0"
+    number = f"{digits}.{fraction}".rstrip("0").rstrip(".")
+    return f"-{number}" if sign and number != "0" else number
+
+
+class _SameNumber(TextComparison):
+    def compute_one_item(self, gold: str, pred: str) -> float:
+        return int(self._read(pred, gold) == last_number(gold, ".") != "")
+
+    def vote(self, doc: Doc, text: str) -> str:
+        return self._read(text, doc.get_golds()[0])
+
+    @staticmethod
+    def _read(text: str, gold: str) -> str:
+        """Where the gold has three decimals, an answer's three digits are decimals too."""
+        return last_number(text, ".," if last_number(gold, ".") != last_number(gold) else "")
+
+
+NUMBER_MATCH = SampleLevelMetric("number_match", True, SamplingMethod.GENERATIVE, _SameNumber())
