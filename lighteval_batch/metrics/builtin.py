@@ -150,11 +150,12 @@ _ONLY_BY_KEY = [
         for language in UNSPACED_LANGUAGES
     ),
 ]
+_ALL = [m for m in (*vars(Metrics).values(), *_ONLY_BY_KEY) if isinstance(m, Metric)]
 # Of several with one key, the first. Those with a k or an n are made on demand.
 _BY_KEY = {
     name: metric
-    for metric in reversed([*vars(Metrics).values(), *_ONLY_BY_KEY])
-    if isinstance(metric, Metric) and not isinstance(metric.sample_level_fn, SamplingMetric)
+    for metric in reversed(_ALL)
+    if not isinstance(metric.sample_level_fn, SamplingMetric)
     for name in metric.names
 }
 _SAMPLED = {"pass": PassAtK, "maj": MajAtN, "avg": AvgAtN}
@@ -162,8 +163,7 @@ _SAMPLED = {"pass": PassAtK, "maj": MajAtN, "avg": AvgAtN}
 
 def corpus_computations(name: str) -> list[CountedComputation]:
     """Every built-in one that a score of this name may have come from, the likeliest first."""
-    metrics = [m for m in (*vars(Metrics).values(), *_ONLY_BY_KEY) if isinstance(m, Metric)]
-    metrics.sort(key=lambda metric: name not in metric.names)
+    metrics = sorted(_ALL, key=lambda metric: name not in metric.names)
     found = [
         m.corpus_level_fn for m in metrics if isinstance(m.corpus_level_fn, CountedComputation)
     ]
