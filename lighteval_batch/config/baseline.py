@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeFloat, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat
 
 from lighteval_batch.config.fields import Config, Location, OneOrMany
 
@@ -27,7 +27,9 @@ class Baseline(ComparisonRules):
         """Where its details are too, as far as the path tells."""
         return f"{self.results}/".rpartition("/results/")[0] or self.results
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_location(cls, data: Any) -> Any:
-        return {"results": data} if isinstance(data, str) else data
+
+def _from_location(data: Any) -> Any:
+    return {"results": data} if isinstance(data, str) else data
+
+
+LocationOrMapping = BeforeValidator(_from_location, json_schema_input_type=str | Baseline)

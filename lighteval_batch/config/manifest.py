@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from lighteval_batch.config.baseline import Baseline
+from lighteval_batch.config.baseline import Baseline, LocationOrMapping
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.engine_models import SGLangModelConfig, VLLMModelConfig
 from lighteval_batch.config.executors import ExecutorConfig, Line, LocalExecutorConfig
@@ -118,9 +118,7 @@ class Manifest(Outputs):
     """Draws for the standard error of a score that is no mean. 0 leaves those errors out."""
     judge: ModelEntry | None = None
     """The model that grades answers, for metrics that need one."""
-    baseline: Annotated[
-        Baseline | None, BeforeValidator(lambda value: value, json_schema_input_type=str | Baseline)
-    ] = None
+    baseline: Annotated[Baseline | None, LocationOrMapping] = None
     """Earlier results. A model that does significantly worse fails the run with exit code 4."""
     allow_code_execution: bool = False
     """Let code tasks run generated programs, in a sandbox."""
