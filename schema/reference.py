@@ -35,7 +35,9 @@ SECTIONS = (
     Section(
         "### Endpoint",
         ("EndpointModelConfig",),
-        "`tp_size`, `dtype` and `subfolder` are the server's to set, and are refused.",
+        "`tp_size`, `dtype` and `subfolder` are the server's to set, and are refused. "
+        "`device` and `batch_size` have no effect: `concurrency` limits the open requests. "
+        "`add_special_tokens` and `skip_special_tokens` apply only with `tokenizer`.",
     ),
     Section(
         "## Generation settings",

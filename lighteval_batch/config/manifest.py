@@ -54,9 +54,9 @@ class ModelEntry(Config):
     revisions: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMany] = []
     """Hub branches, tags or commits. Each is a model of its own, named `name@revision`."""
     image: Line | None = None
-    """In place of `executor.image`."""
+    """On a cluster, in place of `executor.image`."""
     python: Line | None = None
-    """In place of `executor.python`."""
+    """On a cluster, in place of `executor.python`."""
 
     @model_validator(mode="before")
     @classmethod
