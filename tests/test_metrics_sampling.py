@@ -6,6 +6,7 @@ import pytest
 from lighteval_batch import Doc, Metrics, ModelResponse, SampleLevelMetric, SamplingMethod
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.builtin import find_metric
+from lighteval_batch.metrics.exact_match import ExactMatches
 from lighteval_batch.metrics.metric import SampleLevelComputation, SampleLevelMetricGrouping
 from lighteval_batch.metrics.sampling import PassAtK
 from lighteval_batch.metrics.statistics import score_and_error
@@ -127,3 +128,11 @@ def test_keys_in_a_manifest(project):
     project.manifest["tasks"][0]["num_samples"] = 2
     refused = project.run()
     assert refused.code == 2 and "maj@4 needs 4 samples" in refused.stderr
+
+
+def test_a_key_spells_an_object_by_its_settings():
+    def key(**settings):
+        rule = ExactMatches(**settings)
+        return Metrics.pass_at_k({"k": 1, "sample_scoring_function": rule}).metric_name
+
+    assert key() == key() != key(type_exact_match="prefix") and "0x" not in key()

@@ -173,5 +173,11 @@ def _of(setting: Any, name: str) -> Any:
 
 
 def _spelt(value: Any) -> str:
-    """A function by its name: its address would differ in every run."""
-    return getattr(value, "__name__", None) or str(value)
+    """A function by its name and an object by its settings: an address differs in every run."""
+    if name := getattr(value, "__name__", None):
+        return name
+    if " object at 0x" not in str(value):
+        return str(value)
+    settings = getattr(value, "__dict__", {})
+    own = (f"{key}={_spelt(settings[key])}" for key in settings if not key.startswith("_"))
+    return f"{type(value).__name__}({', '.join(own)})"

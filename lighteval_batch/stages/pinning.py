@@ -104,7 +104,7 @@ def _device(model: ModelEntry, manifest: Manifest) -> str:
     if executor.gpus and executor.gpus < config.gpus_per_shard:
         raise InputError(
             f"executor.gpus is {executor.gpus}, but {model.name} needs {config.gpus_per_shard} "
-            "(tp_size × dp_size)."
+            "(tp_size × dp_size, times any pp_size)."
         )
     if executor.kind != "local" or executor.gpus or (installed_gpus() and visible_gpus()):
         return "cuda"
