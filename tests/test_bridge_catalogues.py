@@ -172,6 +172,7 @@ def test_a_task_that_cannot_run_is_refused_when_planned(project, task, reason):
         ({"num_fewshot": 10}, "shots"),
         ({"metric_list": [{"metric": "bypass"}]}, "no metric"),
         ({"dataset_kwargs": {"data_files": "absent.jsonl"}}, "absent.jsonl"),
+        ({"dataset_path": "rows.jsonl"}, "belongs in data_files"),
         ({"task": None}, "needs a name"),
         ({"include": "absent.yaml"}, "absent.yaml"),
     ],
@@ -215,6 +216,25 @@ def test_data_is_found_above_the_yaml_and_a_repositorys_files_stay_its_own(proje
     project.manifest["datasets_dir"] = "hub"
     monkeypatch.chdir("/")
     assert [len(task.docs) for task in load_tasks(load_manifest(project.save()))] == [10, 1]
+
+
+def test_a_hub_dataset_is_asked_for_at_its_pinned_commit(project, monkeypatch):
+    """The Hub's local cache gives the commit. `datasets` would need the Hub itself."""
+    import datasets
+    from huggingface_hub import constants
+
+    project.write(f"hub/datasets--org--rows/snapshots/{'a' * 40}/README.md", "")
+    project.write("hub/datasets--org--rows/refs/main", "a" * 40)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(project.folder / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    rows = datasets.Dataset.from_list([{"question": "1?", "answer": "1"}])
+    monkeypatch.setattr(datasets, "load_dataset", load := mock.Mock(return_value={"test": rows}))
+    with_quiz(project, dataset_path="org/rows", dataset_kwargs=None)
+    assert project.run().file["config_tasks"]["lm_eval/quiz|0"]["hf_revision"] == "a" * 40
+    project.write("hub/datasets--org--rows/refs/main", "b" * 40)
+    assert project.run(command="merge").code == 0
+    asked = [(call.kwargs["path"], call.kwargs["revision"]) for call in load.call_args_list]
+    assert asked == [("org/rows", "a" * 40)] * 2
 
 
 def test_lightevals_sampled_metrics_see_every_answer_and_no_thought(project):

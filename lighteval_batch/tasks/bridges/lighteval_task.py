@@ -12,6 +12,7 @@ from typing import Any
 import lighteval
 from lighteval.metrics import apply_metric
 from lighteval.metrics.metrics_corpus import CorpusLevelTranslationMetric as TheirTranslationMetric
+from lighteval.metrics.metrics_sample import JudgeLLM
 from lighteval.metrics.normalizations import LogProbPMINorm
 from lighteval.models.model_output import ModelResponse as TheirResponse
 from lighteval.tasks.requests import Doc as TheirDoc
@@ -31,7 +32,11 @@ _CONFIG_FIELDS = (
     *("few_shots_split", "few_shots_select", "generation_size", "stop_sequence", "version"),
 )
 _DOC_FIELDS = (
-    *("instruction", "specific", "unconditioned_query", "original_query", "fewshot_sorting_class"),
+    "instruction",
+    "specific",
+    "unconditioned_query",
+    "original_query",
+    "fewshot_sorting_class",
 )
 _RESPONSE_FIELDS = [
     field.name for field in dataclasses.fields(TheirResponse) if hasattr(ModelResponse, field.name)
@@ -100,7 +105,7 @@ class _Needs(SampleLevelComputation):
             isinstance(setting, LogProbPMINorm)
             for setting in getattr(self.func, "__dict__", {}).values()
         )
-        self._is_checked = metric.theirs.batched_compute  # a judge, whose calls are paid for
+        self._is_checked = isinstance(self.func, JudgeLLM)  # whose calls are paid for
 
     def num_samples(self) -> int:
         return self.func.num_samples() if hasattr(self.func, "num_samples") else 1
@@ -141,9 +146,8 @@ class LightevalMetric(scoring.BridgedMetric, MetricGrouping):
         owner: Any = getattr(function, "__self__", None)
         if type(owner) is TheirTranslationMetric:
             function = CorpusLevelTranslationMetric(owner.metric_type, owner.lang)
-        return bool(
-            direction.get(key, True) if isinstance(direction, dict) else direction
-        ), function
+        is_higher = direction.get(key, True) if isinstance(direction, dict) else direction
+        return bool(is_higher), function
 
     def _response(self, response: ModelResponse) -> Any:
         theirs = _Response(**{name: getattr(response, name) for name in _RESPONSE_FIELDS})

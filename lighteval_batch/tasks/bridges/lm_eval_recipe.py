@@ -80,7 +80,8 @@ class Recipe:
                 path, arguments = self.DATASET_PATH, dict(dataset_kwargs or {})  # type: ignore[has-type]
                 if path and path not in _FILE_FORMATS and not self.config.custom_dataset:
                     source = sources.open(path, revision or arguments.get("revision"))
-                    assert isinstance(source, Repository)
+                    if not isinstance(source, Repository):
+                        raise InputError("dataset_path names a file. That belongs in data_files.")
                     self.DATASET_PATH, arguments["revision"] = source.path, source.commit
                     commits.append(source.commit)
                 super().download(arguments)
@@ -103,7 +104,7 @@ class Recipe:
             own = load_yaml(file, resolve_func=False, recursive=False)
             files += [Path(os.path.normpath(file.parent / f)) for f in as_list(own.get("include"))]
         yield from (file for file in files if not file.is_relative_to(_INSTALLED))
-        data = config.get("dataset_kwargs", {}).get("data_files")
+        data = (config.get("dataset_kwargs") or {}).get("data_files")
         places = [
             config.get("dataset_path"),
             *(data.values() if isinstance(data, dict) else [data]),

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -34,10 +35,11 @@ class BridgedMetric(Metric):
     def rehearse(self, doc: Doc, response: Any) -> None:
         """Scoring a made-up answer shows what is not installed, before any GPU is paid for."""
         try:
-            [scores] = self.scores([replace(doc, specific=copy.copy(doc.specific))], [response])
-            for name, value in scores.items():
-                function = self.rule(name)[1]
-                getattr(function, "compute_corpus", function)([value])
+            with warnings.catch_warnings(action="ignore"):  # about a corpus of one
+                [scores] = self.scores([replace(doc, specific=copy.copy(doc.specific))], [response])
+                for name, value in scores.items():
+                    function = self.rule(name)[1]
+                    getattr(function, "compute_corpus", function)([value])
         except Exception as error:
             # NLTK reports missing data as a bare LookupError. Others may be the answer's fault.
             if isinstance(error, ImportError | OSError) or type(error) is LookupError:
