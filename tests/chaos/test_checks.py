@@ -19,7 +19,7 @@ def compact_without_a_row():
 
 
 def forget_what_is_saved():
-    TaskCache.keys = lambda self: set()
+    TaskCache.keys = lambda self, **_: set()
 
 
 def write_in_place():
