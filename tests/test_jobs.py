@@ -1,6 +1,8 @@
 """Waiting, cancelling and an array's tasks, with a scheduler that the test speaks for."""
 
 import json
+import os
+import subprocess
 from unittest.mock import Mock
 
 import pytest
@@ -10,6 +12,7 @@ from lighteval_batch.executors import jobs, waiting
 from lighteval_batch.executors.cluster import Cluster, JobState, SchedulerError
 from lighteval_batch.executors.slurm.task import COMPLETE
 from lighteval_batch.stages.plan import plan
+from tests.conftest import COMMAND
 from tests.mock_server import serving
 
 
@@ -62,3 +65,17 @@ def test_an_arrays_task_merges_only_without_a_launcher(project):
     assert not project.files("outputs/results/**/*")
     alone = project.run(command="slurm-task")
     assert alone.code == COMPLETE and json.loads(alone.stdout)["models"]
+
+
+def test_status_says_when_the_latest_run_had_other_settings(project):
+    assert project.run(command="plan").code == 0
+    assert "other settings" not in project.run(command="status").stderr
+    assert "other settings" in project.run("max_samples=3", command="status").stderr
+
+
+def test_a_reader_that_has_left_is_no_error():
+    reading, writing = os.pipe()
+    os.close(reading)
+    ran = subprocess.run([*COMMAND, "schema"], stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (ran.returncode, ran.stderr) == (141, b"")
