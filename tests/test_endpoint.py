@@ -196,6 +196,24 @@ def test_refusals_count_as_no_answer_only_when_asked(project, server):
     assert (results["results"]["all"]["em"], results["summary_general"]["no_answer"]) == (0.8, 2)
 
 
+@pytest.mark.parametrize("api", ["chat", "completions"])
+def test_a_refused_setting_is_not_scored_as_a_refusal(project, server, api):
+    project.model_args.update(score_refusals=True, api=api)
+    server.reply = lambda body: (400, {"error": "Unsupported parameter: max_tokens"}, {})
+    refused = project.run()
+    assert refused.code == 2 and "Unsupported parameter: max_tokens" in refused.stderr
+    server.reply = lambda body: chat("x") if api == "chat" else completion("x")
+    assert project.run().computed == 10
+
+
+def test_settings_are_checked_once_however_many_prompts_are_refused(project, server):
+    project.model_args.update(score_refusals=True, system_prompt="Add.")
+    server.reply = lambda body: (400, {}, {}) if " and " in str(body) else chat("Hi")
+    assert project.run().file["summary_general"]["no_answer"] == 10
+    [check] = [body for body in server.bodies if " and " not in str(body)]
+    assert [turn["role"] for turn in check["messages"]] == ["system", "user"]
+
+
 def test_one_reply_that_is_not_json_fails_alone(project, server):
     project.model_args["concurrency"] = 1
     server.reply = lambda body: b"" if len(server.requests) == 3 else right_answer(body)

@@ -58,7 +58,7 @@ class EndpointModelConfig(ModelConfig):
     """OpenAI's reasoning models need `max_completion_tokens`."""
     score_refusals: bool = False
     """Count a generation that the server filters, or refuses with 400, as an empty answer, and
-    cache that."""
+    cache that. One more request, with a harmless prompt, checks that no setting is the cause."""
     extra_body: Passthrough = {}
     """Added to every request, such as `{reasoning_effort: low}`."""
 

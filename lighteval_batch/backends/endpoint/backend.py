@@ -37,15 +37,17 @@ class EndpointBackend:
 
     async def _answer_all(self, jobs: Iterator[Job]) -> None:
         server = Server(self._config)
+        generator = Generator(server, self._config, self._rules)
         try:
             async with asyncio.TaskGroup() as lanes:
                 for _ in range(self._config.concurrency):
-                    lanes.create_task(self._answer_in_turn(server, jobs))
+                    lanes.create_task(self._answer_in_turn(server, generator, jobs))
         finally:
             await server.close()
 
-    async def _answer_in_turn(self, server: Server, jobs: Iterator[Job]) -> None:
-        generator = Generator(server, self._config, self._rules)
+    async def _answer_in_turn(
+        self, server: Server, generator: Generator, jobs: Iterator[Job]
+    ) -> None:
         for job in jobs:
             request = job.request
             try:

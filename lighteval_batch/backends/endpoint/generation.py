@@ -1,16 +1,20 @@
 """One seeded request for each sample, through the chat or the completions API."""
 
+import asyncio
 import json
+from dataclasses import replace
 from typing import Any
 
 from lighteval_batch.backends.completion import StopRules, text_answer
 from lighteval_batch.backends.endpoint.server import RefusalError, RequestFailedError, Server
-from lighteval_batch.backends.endpoint.text_encoding import as_text
+from lighteval_batch.backends.endpoint.text_encoding import as_text, as_tokens
 from lighteval_batch.backends.reasoning import ends_in_thought, split_thoughts
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
+from lighteval_batch.errors import InputError
 from lighteval_batch.requests import Answer, Decoding, Tokens
 
 MAX_STOPS = 4  # OpenAI's limit. The rest are applied to the reply.
+HARMLESS = "Hello"
 _ENDINGS = "stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls"
 # Settings that only some servers know, and the value at which each does nothing.
 _OPTIONAL = {"top_k": 0, "min_p": 0, "repetition_penalty": 1, "min_tokens": 0}
@@ -23,15 +27,34 @@ class Generator:
     ) -> None:
         self._server, self._config, self._rules = server, config, rules
         self._tags = config.reasoning_tags
+        self._accepted: set[Decoding] = set()
+        self._probing = asyncio.Lock()
 
     async def generate(self, context: Tokens, decoding: Decoding) -> Answer:
         try:
             return await self._generate(context, decoding)
         except RefusalError as error:
             if self._config.score_refusals:
+                await self._check_settings(context, replace(decoding, seed=0))
                 return Answer([], finish_reason="stop")
             advice = "To count that as no answer, set score_refusals=true in model_args."
             raise RequestFailedError(f"{error}. {advice}") from None
+
+    async def _check_settings(self, context: Tokens, decoding: Decoding) -> None:
+        """A wrong setting gets a 400 too, and would be cached as an empty answer to every row."""
+        if self._config.api == "chat":
+            turns = [turn | {"content": HARMLESS} for turn in json.loads(as_text(context))]
+            harmless = as_tokens(json.dumps(turns))
+        else:
+            harmless = context[:1] if self._rules else as_tokens(HARMLESS)
+        async with self._probing:
+            if decoding not in self._accepted:
+                try:
+                    await self._generate(harmless, decoding)
+                except RefusalError as error:
+                    advice = "It also refuses a harmless prompt, so check the model's settings."
+                    raise InputError(f"{error}. {advice}") from None
+                self._accepted.add(decoding)
 
     async def _generate(self, context: Tokens, decoding: Decoding) -> Answer:
         if self._config.api == "chat":

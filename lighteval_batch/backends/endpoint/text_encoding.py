@@ -14,7 +14,7 @@ def as_text(tokens: Tokens) -> str:
     return tokens.astype(np.uint8).tobytes().decode()
 
 
-def _as_tokens(text: str) -> Tokens:
+def as_tokens(text: str) -> Tokens:
     return np.frombuffer(text.encode(), np.uint8).astype(np.int32)
 
 
@@ -36,7 +36,7 @@ class TextEncoder:
         pairs = list(map(split_at_whitespace, prompts, choices))
         if not all(context for context, _ in pairs):
             raise InputError("An empty prompt needs a start token. Set tokenizer=… in model_args.")
-        return [[Request(_as_tokens(context), [*map(_as_tokens, ends)])] for context, ends in pairs]
+        return [[Request(as_tokens(context), [*map(as_tokens, ends)])] for context, ends in pairs]
 
     def rolling(self, texts: list[str]) -> list[list[Request]]:
         raise InputError(
@@ -47,4 +47,4 @@ class TextEncoder:
     def generation(self, prompts: list[str], wanted: int | None) -> list[tuple[Request, int]]:
         if not (wanted or self.uses_chat):
             raise InputError("Set max_new_tokens: the completions API would stop after 16.")
-        return [(Request(_as_tokens(prompt)), wanted or 0) for prompt in prompts]
+        return [(Request(as_tokens(prompt)), wanted or 0) for prompt in prompts]
