@@ -1,5 +1,6 @@
 """The endpoint backend against a mock. A real server is in the conformance and reference tests."""
 
+import asyncio
 import re
 import time
 
@@ -212,6 +213,16 @@ def test_settings_are_checked_once_however_many_prompts_are_refused(project, ser
     assert project.run().file["summary_general"]["no_answer"] == 10
     [check] = [body for body in server.bodies if " and " not in str(body)]
     assert [turn["role"] for turn in check["messages"]] == ["system", "user"]
+
+
+def test_it_runs_inside_a_running_event_loop(project, server):
+    async def cell():
+        return project.run()
+
+    server.reply = lambda body: (404, {}, {})
+    assert asyncio.run(cell()).code == 2
+    server.reply = right_answer
+    assert asyncio.run(cell()).scores["say|0"]["em"] == 1
 
 
 def test_one_reply_that_is_not_json_fails_alone(project, server):

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 
 import openai
+from anyio.from_thread import start_blocking_portal
 
 from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.endpoint.generation import Generator
@@ -27,8 +28,13 @@ class EndpointBackend:
             self._rules = StopRules(files.tokenizer, files.end_tokens(), config)
 
     def answer(self, requests: Iterator[Request], deliver: Deliver) -> None:
+        jobs = (Job(request, deliver) for request in requests)
         try:
-            asyncio.run(self._answer_all(Job(request, deliver) for request in requests))
+            if asyncio._get_running_loop():  # as in a notebook
+                with start_blocking_portal() as other_thread:
+                    other_thread.call(self._answer_all, jobs)
+            else:
+                asyncio.run(self._answer_all(jobs))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
