@@ -205,7 +205,18 @@ def test_trusted_checkpoints_under_a_glob_are_merged(project, tiny_model, patter
     assert project.run(command="merge").code == 3  # nothing was answered, and nothing refused
 
 
-@pytest.mark.parametrize("url", ["https://h/d.csv?sv=1&sig=x", "https://me:word@h/d.csv"])
+SIGNED = "h/d.csv?sv=1&sig=Sec9", "me:Sec9@h/d.csv", "h/d.csv?api_key=Sec9", "Sec9@h/d.csv"
+
+
+@pytest.mark.parametrize("rest", SIGNED)
+def test_a_signed_url_of_an_unknown_format_is_not_printed(project, rest):
+    project.say["dataset"] = f"https://{rest}".replace(".csv", ".xlsx")
+    refused = project.run()
+    assert refused.code == 2 and "https://h/d.xlsx is not named as" in refused.stderr
+    assert "Sec9" not in refused.stderr + refused.stdout
+
+
+@pytest.mark.parametrize("url", [f"https://{rest}" for rest in SIGNED])
 def test_a_signed_url_does_not_travel_in_a_config_map(project, url):
     project.manifest["executor"] = {"kind": "kubernetes", "image": "image"}
     assert driver_objects(load_manifest(project.save()))

@@ -20,7 +20,7 @@ _SECRET_URL = re.compile(
 _SECRET_VALUE = re.compile(r"(?<![\w/-])(hf_[A-Za-z0-9]{34}|sk-(\w+-){0,3}[A-Za-z0-9]{32})")
 # A variable set to fixed text, and not read from a file or another variable.
 _SHELL_LITERAL = re.compile(r"""\b(\w+)=(?=["']?[\w/+])""")
-_SHELL_URL = re.compile(r"\b\w+://[^\s$]*")
+_URL_IN_TEXT = re.compile(r"\b\w+://[^\s$]*")
 _COMMAND_LINES = ("setup", "container_options", "export")
 # A task's own file is not copied into a run, and results name its data without credentials.
 _MAY_BE_SIGNED = ("dataset", "few_shots_dataset")
@@ -42,14 +42,20 @@ def refuse_secret(key: str, value: object) -> None:
         if "value" in value and isinstance(value.get("name"), str):  # a container's variable
             refuse_secret(value["name"], value["value"])
         for inner_key, inner_value in value.items():
-            refuse_secret(inner_key, inner_value)
+            refuse_secret(inner_key if isinstance(inner_key, str) else "", inner_value)
     for item in value if isinstance(value, list) else ():
         refuse_secret(key, item)
+
+
+def shows_secret(text: str) -> bool:
+    """Anywhere in a file's text."""
+    urls = _URL_IN_TEXT.findall(text)
+    return bool(_SECRET_VALUE.search(text)) or any(map(_SECRET_URL.match, urls))
 
 
 def _holds_secret(key: str, value: str) -> bool:
     if key in _MAY_BE_SIGNED:
         return False
-    urls = _SHELL_URL.findall(value) if key in _COMMAND_LINES else [value]
+    urls = _URL_IN_TEXT.findall(value) if key in _COMMAND_LINES else [value]
     is_key = key not in _FOR_THE_MODEL and _SECRET_VALUE.search(value)
     return bool(is_key) or any(map(_SECRET_URL.match, urls))

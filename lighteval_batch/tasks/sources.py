@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from lighteval_batch.config.text import is_url, public_url
 from lighteval_batch.errors import InputError, describe, suggestion
 from lighteval_batch.hub import Snapshot
 from lighteval_batch.tasks.data_files import is_data_file, read_rows
@@ -16,6 +17,7 @@ from lighteval_batch.tasks.task_config import Row
 
 logger = logging.getLogger(__name__)
 
+_FORMATS = "JSONL, JSON, CSV or Parquet"
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})")
 _FRONT_MATTER = re.compile(r"---\n(.*?)\n---", re.DOTALL)
 _PLAIN_KEYS = {"config_name", "data_files", "default"}
@@ -143,9 +145,11 @@ class Sources:
     def _find(self, name: str, revision: str | None) -> DataFile | Repository:
         if is_data_file(name):
             return DataFile(name)
+        if is_url(name):
+            raise InputError(f"{public_url(name)} is not named as a {_FORMATS} file.")
         if Path(name).is_absolute():
             if not Path(name).is_dir():
-                raise InputError(f"{name} is no folder, and no JSONL, JSON, CSV or Parquet file.")
+                raise InputError(f"{name} is no folder, and no {_FORMATS} file.")
             return Repository(name, Path(name))
         if self._mirror and (self._mirror / name).is_dir():
             if revision:

@@ -1,7 +1,6 @@
 """The driver as a small CPU Job, for `run --detach`. It takes the custom tasks along."""
 
 import base64
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.export_targets import SERVICES, Target
 from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.secrets import shows_secret
 from lighteval_batch.config.task_entries import LIGHTEVAL, LM_EVAL
 from lighteval_batch.config.task_files import lm_eval_files, task_files
 from lighteval_batch.config.text import is_url
@@ -24,10 +24,6 @@ MAX_BUNDLE_BYTES = 1_000_000
 DRIVER_RETRIES = 6
 _RESOURCES = {"requests": {"cpu": "250m", "memory": "1Gi"}}
 _DATA_SUFFIXES = ".csv", ".json", ".jsonl", ".ndjson", ".parquet", ".tsv", ".txt"
-# A URL's password, the signature of S3, Azure or Google, or a Hub token.
-_CREDENTIAL = re.compile(
-    rb"(?i)://[^/\s:]+:[^/\s]+@|[?&][\w-]*(sig|signature|token)=|\bhf_[a-z0-9]{30}"
-)
 _MOUNT = "/manifest"
 _RULES = [
     {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["create", "get", "delete"]},
@@ -143,7 +139,7 @@ def _bundle(manifest: Manifest) -> dict[str, bytes]:
             "travel with the driver. Put the data on the object store or a volume."
         )
     for path in (path for path in paths if path.suffix.lower() not in _DATA_SUFFIXES):
-        if _CREDENTIAL.search(path.read_bytes()):
+        if shows_secret(path.read_text("latin-1")):
             raise InputError(
                 f"{path} seems to hold a token or a signed URL, which a ConfigMap would show. "
                 "Put the file on a volume in executor.volume_mounts."
