@@ -47,3 +47,8 @@ def describe(error: BaseException) -> str:
 
 def exit_code(error: BaseException) -> int:
     return error.exit_code if isinstance(error, EvaluationError) else 1
+
+
+def is_from_signal(error: BaseException) -> bool:
+    """Any other SystemExit in a task's code is that code's fault."""
+    return isinstance(error, SystemExit) and isinstance(error.code, int) and error.code > 128

@@ -203,3 +203,41 @@ def test_all_of_mmlu(project, shared):
     assert sum(len(task.docs) for task in generated) == 14_042
     for first, second in zip(generated, scored, strict=True):
         assert plain_prompt(first.docs[0], None) == plain_prompt(second.docs[0], None)
+
+
+HELPED = """
+import sys
+import lighteval_batch as own
+import {helper} as helper
+
+def prompt(row, name):
+    return own.Doc(helper.WORD or sys.exit(), [row["answer"]], 0)
+
+metrics = [own.Metrics.exact_match]
+TASKS_TABLE = [
+    own.LightevalTaskConfig("{name}", prompt, "../rows.jsonl", "", metrics, generation_size=2)
+]
+"""
+
+
+@pytest.mark.parametrize("helper", ["words", "package.words"])
+def test_each_task_file_imports_the_helper_beside_it(project, helper):
+    for name in "first", "second":
+        project.write(f"{name}/tasks.py", HELPED.format(name=name, helper=helper))
+        project.write(f"{name}/package/__init__.py", "")
+        project.write(f"{name}/{helper.replace('.', '/')}.py", f"WORD = '{name}'")
+    project.manifest |= {"tasks": "first,second", "custom_tasks": ["first", "second"]}
+    finished = project.run()
+    for name in "first", "second":
+        assert set(finished.responses(f"{name}|0", "input")) == {name}
+
+
+def test_a_task_that_exits_does_not_pass_for_a_finished_run(project):
+    project.write("own/tasks.py", HELPED.format(name="own", helper="words"))
+    project.write("own/words.py", "WORD = ''")
+    project.manifest |= {"tasks": "own", "custom_tasks": "own"}
+    finished = project.run()
+    assert finished.code == 1 and "called exit()" in finished.stderr
+    project.write("own/script.py", "import sys\nsys.exit(0)")
+    finished = project.run()
+    assert finished.code == 2 and "script.py, line 2: SystemExit" in finished.stderr

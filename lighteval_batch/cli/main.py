@@ -75,6 +75,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         logger.error("Interrupted. Saved answers are kept: the same command resumes.")
         return 128 + signal.SIGINT
+    except SystemExit as stop:
+        if stop.code:
+            raise
+        logger.error("A task's code called exit() before the command had finished.")
+        return 1
     except Exception as error:
         if isinstance(error, BrokenPipeError) and options.command in _ONLY_PRINTING:
             sys.stdout = None  # as with `| head`; or Python would flush it again as it ends

@@ -1,22 +1,19 @@
 """Loads the user's own tasks from YAML and Python files."""
 
-import importlib.util
 import sys
-import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
-import xxhash
-
 from lighteval_batch.config.task_entries import IMPORTED, FewShotSelection
 from lighteval_batch.config.task_files import task_files
 from lighteval_batch.config.text import Text, absolute
-from lighteval_batch.errors import InputError, describe, suggestion
+from lighteval_batch.errors import InputError, suggestion
 from lighteval_batch.metrics.metric import Metric
-from lighteval_batch.tasks.bridges import found_above, require
+from lighteval_batch.tasks.bridges import found_above
 from lighteval_batch.tasks.data_files import is_data_file
+from lighteval_batch.tasks.python_task import load_python_tasks
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 from lighteval_batch.tasks.yaml_task import load_yaml_tasks
 
@@ -44,34 +41,13 @@ def load_custom_tasks(locations: Sequence[str]) -> dict[str, LightevalTaskConfig
 def _tables(locations: Sequence[str]) -> Iterator[tuple[Path, list[LightevalTaskConfig]]]:
     named = [Path(location) for location in locations if not location.startswith(IMPORTED)]
     for file in dict.fromkeys(file for location in named for file in task_files(location)):
-        load = _load_python if file.suffix.lower() == ".py" else load_yaml_tasks
+        load = load_python_tasks if file.suffix.lower() == ".py" else load_yaml_tasks
         yield file, load(file, required=file in named)
     for name in (place.removeprefix(IMPORTED) for place in locations if place.startswith(IMPORTED)):
         module = sys.modules.get(name)
         if module is None or not hasattr(module, "TASKS_TABLE"):
             raise InputError(f"No imported module {name} has a TASKS_TABLE.")
         yield Path(getattr(module, "__file__", None) or name).absolute(), list(module.TASKS_TABLE)
-
-
-def _load_python(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
-    name = f"custom_tasks_{xxhash.xxh32_hexdigest(bytes(file))}"
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))  # so that it can import the files beside it
-    try:
-        # Not from bytecode, which misses an edit made within the same second.
-        exec(compile(file.read_bytes(), file, "exec"), vars(module))
-    except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == "lighteval":
-            require("lighteval", f"{file}")
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
-        raise InputError(f"{file}{''.join(lines[-1:])}: {describe(error)}") from error
-    if required and not hasattr(module, "TASKS_TABLE"):
-        raise InputError(f"{file} has no TASKS_TABLE. List its tasks there.")
-    return list(getattr(module, "TASKS_TABLE", []))
 
 
 def _own_kind(config: Any) -> Any:
