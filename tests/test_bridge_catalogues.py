@@ -11,9 +11,12 @@ import pytest
 
 from benchmarks import catalogues, peers
 from lighteval_batch.config.manifest import load_manifest
+from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError
 from lighteval_batch.executors.kubernetes.detached import _bundle
 from lighteval_batch.tasks.loading import load_tasks
+from lighteval_batch.tasks.registry import select_tasks
+from lighteval_batch.tasks.seeding import seeded
 from tests.conftest import COMMAND
 from tests.mock_server import MockServer, chat
 
@@ -31,6 +34,7 @@ QUIZ = {
 }
 CHOICE = {"output_type": "multiple_choice", "doc_to_choice": "options", "generation_kwargs": None}
 CHOICE["metric_list"] = [{"metric": "acc"}]
+MEAN = {"aggregation": "mean", "higher_is_better": True}
 GROUP = "lm_eval/both:_average|1"
 STEP = int(os.environ.get("BRIDGE_STEP", "25"))  # 1 checks every group and tag
 TRANSLATE = """
@@ -174,6 +178,10 @@ def test_a_task_that_cannot_run_is_refused_when_planned(project, task, reason):
         ({"dataset_kwargs": {"data_files": "absent.jsonl"}}, "absent.jsonl"),
         ({"dataset_path": "rows.jsonl"}, "belongs in data_files"),
         ({"task": None}, "needs a name"),
+        ({"generation_kwargs": {"max_gen_toks": "1k"}}, "generation_kwargs"),
+        ({"num_fewshot": "two"}, "'two'"),
+        ({"metric_list": [MEAN | {"metric": "exact_mach"}]}, "load 'exact_mach'"),
+        (CHOICE | {"metric_list": [{"metric": "bleu"}]}, "None of its metrics applies"),
         ({"include": "absent.yaml"}, "absent.yaml"),
     ],
 )
@@ -216,6 +224,105 @@ def test_data_is_found_above_the_yaml_and_a_repositorys_files_stay_its_own(proje
     project.manifest["datasets_dir"] = "hub"
     monkeypatch.chdir("/")
     assert [len(task.docs) for task in load_tasks(load_manifest(project.save()))] == [10, 1]
+
+
+def first_prompt(project):
+    [task] = load_tasks(load_manifest(project.save()))
+    return task.docs[0].query
+
+
+def with_processing(project, rules, **keys):
+    project.write("rules.py", f"import random\n{rules}\ndef process(rows): return rows.map(one)")
+    with_quiz(project, **keys)
+    project.write(
+        "own.yaml", "include: quiz.yaml\ntask: own\nprocess_docs: !function rules.process"
+    )
+    project.manifest |= {"tasks": "lm_eval/own|0", "custom_tasks": "own.yaml"}
+
+
+def test_an_edit_of_a_function_that_maps_the_rows_changes_the_prompts(project):
+    for word in "Old", "Newer":
+        with_processing(project, f"def one(row): return {{'question': '{word}'}}")
+        assert first_prompt(project) == word
+
+
+def test_rows_are_shuffled_as_in_lm_eval_whatever_ran_before(project):
+    from lm_eval.tasks import TaskManager
+
+    files = {"test": str(project.folder / "rows.jsonl")}
+    files["train"] = str(
+        project.write("shots.jsonl", '{"question": "1?", "answer": " 2", "options": [" 2"]}')
+    )
+    rules = "def one(row): return {'question': str(random.random())}"
+    with_processing(project, rules, dataset_kwargs={"data_files": files}, training_split="train")
+    cold = first_prompt(project)
+    manager = TaskManager(include_path=str(project.folder), include_defaults=False)
+    with seeded(0):
+        theirs = manager.load(["own"])["tasks"]["own"].task_docs[0]["question"]
+    assert cold == theirs == first_prompt(project)
+
+
+def test_an_installed_task_that_shuffles_does_without_the_cache():
+    from lighteval_batch.tasks.bridges.lm_eval_groups import Catalogue
+    from lighteval_batch.tasks.bridges.lm_eval_rows import is_steady
+
+    recipes = [next(Catalogue([]).members(name)) for name in ("hellaswag", "gpqa_main_zeroshot")]
+    assert [is_steady(recipe.config()) for recipe in recipes] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"dataset_kwargs": {"data_files": {"test": "data/*.jsonl"}}},
+        {"dataset_kwargs": {"data_dir": "data"}},
+        {"dataset_kwargs": {"data_dir": "data", "data_files": {"test": "test.jsonl"}}},
+        {"dataset_path": "data", "dataset_kwargs": None},
+    ],
+)
+def test_data_beside_the_yaml_is_read_and_shipped_from_any_folder(project, monkeypatch, keys):
+    folder = "tasks" if "dataset_path" in keys else "run[1]"
+    project.write(f"{folder}/quiz.yaml", json.dumps(QUIZ | keys))
+    project.write(f"{folder}/data/test.jsonl", '{"question": "Beside?", "answer": "Yes"}')
+    project.manifest |= {"tasks": "lm_eval/quiz", "custom_tasks": folder}
+    monkeypatch.chdir("/")
+    assert first_prompt(project) == "Beside?"
+    project.manifest["executor"] = {"kind": "kubernetes", "image": "image"}
+    assert any(path.endswith("test.jsonl") for path in _bundle(load_manifest(project.save())))
+
+
+def test_a_name_in_two_files_is_refused_only_if_it_is_run(project):
+    with_quiz(project)
+    for folder in "base", "mine":
+        project.write(f"{folder}/twice.yaml", json.dumps(QUIZ | {"task": "twice"}))
+    project.manifest["custom_tasks"] += ["base", "mine"]
+    assert first_prompt(project) == "0 and 0?"
+    refused = project.run("tasks=lm_eval/twice", command="plan")
+    assert refused.code == 2 and "mine/twice.yaml" in refused.stderr
+
+
+def test_a_script_above_lm_evals_yaml_is_not_run(project):
+    project.write("tasks/below/quiz.yaml", json.dumps(QUIZ))
+    project.write("tasks/generate.py", "raise RuntimeError")
+    project.manifest |= {"tasks": "lm_eval/quiz", "custom_tasks": "tasks"}
+    assert first_prompt(project) == "0 and 0?"
+
+
+def test_a_rule_that_fails_on_a_made_up_answer_is_told_when_planned(project):
+    project.write("rules.py", "score = lambda row, results: row['answr']")
+    with_quiz(project)
+    project.write(
+        "own.yaml", "include: quiz.yaml\ntask: own\nprocess_results: !function rules.score"
+    )
+    project.manifest |= {"tasks": "lm_eval/own", "custom_tasks": "own.yaml"}
+    planned = project.run(command="plan")
+    assert planned.code == 0 and "answr" in planned.stderr
+
+
+def test_a_name_of_both_a_task_and_a_group_runs_all_as_in_lighteval():
+    selected = [entry for entry, _ in select_tasks([TaskEntry(task="lighteval/boolq|0")], [])]
+    assert [own.name for own in selected] == ["lighteval/boolq", "lighteval/boolq:contrastset"]
+    pinned = [own.model_copy(update={"revision": own.name}) for own in selected]
+    assert [entry for entry, _ in select_tasks(pinned, [])] == pinned
 
 
 def test_a_hub_dataset_is_asked_for_at_its_pinned_commit(project, monkeypatch):
@@ -331,14 +438,26 @@ def test_repeats_are_sampled_and_a_chat_server_gets_turns(project):
 
 
 def test_a_users_files_travel_with_a_detached_driver(project):
-    project.write("tasks/base_yaml", json.dumps(QUIZ))
+    project.write("common/base_yaml", "include: quiz_yaml\ndoc_to_target: !function below.gold.of")
+    project.write("common/quiz_yaml", json.dumps(QUIZ))
+    project.write("common/below/gold.py", "of = lambda row: row['answer']")
     project.write("tasks/rules.py", "text = lambda row: row['question']")
-    project.write("tasks/own.yaml", "include: base_yaml\ndoc_to_text: !function rules.text")
+    project.write(
+        "tasks/own.yaml", "include: ../common/base_yaml\ndoc_to_text: !function rules.text"
+    )
     (project.folder / "rows.jsonl").rename(project.folder / "tasks/rows.jsonl")
     project.manifest |= {"tasks": ["lm_eval/quiz", "lighteval/gsm8k"], "custom_tasks": "tasks"}
     project.manifest["executor"] = {"kind": "kubernetes", "image": "image"}
     names = {path.rpartition("/")[2] for path in _bundle(load_manifest(project.save()))}
-    assert names == {"manifest.yaml", "own.yaml", "base_yaml", "rules.py", "rows.jsonl"}
+    assert names == {
+        "manifest.yaml",
+        "own.yaml",
+        "base_yaml",
+        "quiz_yaml",
+        "rules.py",
+        "gold.py",
+        "rows.jsonl",
+    }
 
 
 def test_lightevals_pmi_and_translation_scores_are_the_right_ones(project, shared):

@@ -50,7 +50,8 @@ class TaskEntry(TaskSampling):
     few_shots_revision: str | None = None
     """The Hub revision of the task's `few_shots_dataset`."""
     group: str | None = None
-    """The spec of the lm-eval group whose settings and averages apply. A plan sets it."""
+    """The spec of the lighteval or lm-eval group that this one task is from. An lm-eval group's
+    settings and averages apply. A plan sets it."""
 
     _normalize = field_validator("task")(normalize_spec)
 

@@ -29,7 +29,7 @@ def task_files(location: Path) -> list[Path]:
     if not (files or is_folder):
         raise InputError(f"custom_tasks: {location} must be a YAML or Python file, or a folder.")
     own = [file for file in files if not _is_lm_evals(file)]
-    if len(own) == len(files):
+    if not (is_folder and lm_eval_files([str(location)])):
         return own
     # Beside lm-eval's YAML lie its functions, and often the script that wrote it.
     return [file for file in own if file.suffix != ".py" or b"TASKS_TABLE" in file.read_bytes()]

@@ -80,8 +80,12 @@ def _members(
             "Tasks of your own are loaded by custom_tasks. Write those of lighteval's catalogue "
             f"as {LIGHTEVAL}NAME, and those of lm-eval or its YAML as {LM_EVAL}NAME."
         )
-    for member in [entry.name] if entry.name in known else groups.get(name, [name]):
-        single = entry.model_copy(update={"task": f"{member}|{entry.shots}"})
+    members = [entry.name] if entry.name in known else groups.get(name, [name])
+    # In lighteval a task's name, such as bbq, also stands for the tasks below it.
+    is_head = entry.name in groups and entry.name in known and known[entry.name].packages
+    for member in members + (groups[name] if is_head and not entry.group else []):
+        group = entry.task if is_head and member == name else entry.group
+        single = entry.model_copy(update={"task": f"{member}|{entry.shots}", "group": group})
         yield single, _configure(known[member], single)
 
 

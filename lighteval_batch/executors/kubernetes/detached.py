@@ -122,10 +122,10 @@ def _bundle(manifest: Manifest) -> dict[str, bytes]:
     paths = {file for location in shipped for file in task_files(Path(location))}
     if any(entry.name.startswith(LM_EVAL) for entry in manifest.tasks):
         paths.update(lm_eval_files(shipped))
-    folders = {path.parent for path in paths}
     if len(shipped) == len(manifest.custom_tasks):  # else only the cluster can read them all
         for data in (own for own in _needed(manifest) if not is_mounted(str(own), config)):
             paths |= set(data.rglob("*")) if data.is_dir() else {data}
+    folders = {path.parent for path in paths}
     imported = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
     paths |= {
         Path(file) for file in imported if isinstance(file, str) and Path(file).parent in folders

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from lighteval_batch.errors import EvaluationError, InputError, describe
+from lighteval_batch.errors import EvaluationError, InputError, describe, is_from_signal
 
 RUNS_CODE = (
     "It runs the model's programs outside a sandbox. The built-in humaneval and mbpp, and tasks "
@@ -26,13 +26,16 @@ def require(package: str, needed_by: str) -> None:
         )
 
 
-def found_above(path: str, file: Path) -> str | None:
+def found_above(path: str, file: Path, *, as_glob: bool = False) -> str | None:
     """Both packages start a path at the working directory, which a merge job may not share.
 
     That is usually a folder above the task's file.
     """
-    candidates = (folder / os.path.expanduser(path) for folder in file.parents)
-    return next((os.path.normpath(own) for own in candidates if glob.glob(str(own))), None)
+    path = os.path.expanduser(path)
+    for folder in file.parents:
+        if glob.glob(pattern := os.path.join(glob.escape(str(folder)), path)):
+            return os.path.normpath(pattern if as_glob else folder / path)
+    return None
 
 
 @contextlib.contextmanager
@@ -43,6 +46,6 @@ def refusing(cause: str) -> Iterator[None]:
     except EvaluationError:
         raise
     except (Exception, SystemExit) as error:
-        if isinstance(error, SystemExit) and isinstance(error.code, int) and error.code > 1:
-            raise  # a signal's, where a module that lacks a program exits with 1
+        if is_from_signal(error):
+            raise
         raise InputError(f"{cause}: {describe(error).strip()}") from error

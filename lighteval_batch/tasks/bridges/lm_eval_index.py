@@ -9,12 +9,12 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-import lm_eval.tasks
 from lm_eval.tasks._index import Entry, TaskIndex
 from lm_eval.tasks._yaml_loader import load_yaml
 
 from lighteval_batch.errors import InputError
 from lighteval_batch.tasks.bridges import refusing
+from lighteval_batch.tasks.bridges.lm_eval_files import INSTALLED
 
 # One of these keys, with its value and the lines indented below it.
 _NAMING = re.compile(rb"""(?m)^["']?(task|group|tag|include)["']? *:(.*(?:\n(?:[ #-].*)?$)*)""")
@@ -26,16 +26,20 @@ class Index:
 
     def __init__(self, own_files: Sequence[Path]) -> None:
         self.own: dict[str, Entry] = {}
+        self._files: defaultdict[str, list[Path]] = defaultdict(list)
         for file in own_files:
             with refusing(f"Cannot read {file}"):
                 config = load_yaml(file, resolve_func=False)
                 if not config.keys() & {"task", "group"}:
                     continue  # a template for others
-                if not isinstance(config.get("group", config.get("task")), str):
+                if not isinstance(name := config.get("group", config.get("task")), str):
                     raise InputError(f"{file}: Its task or group needs a name that is text.")
                 TaskIndex.process_cfg(config, file, self.own)
+                self._files[name].append(file)
 
     def find(self, name: str) -> Entry | None:
+        if len(files := self._files.get(name, ())) > 1:
+            raise InputError(f"{name!r} is defined twice: in {files[0]} and {files[1]}.")
         return self.own.get(name) or _installed().find(name)
 
     def likely_names(self) -> Iterable[str]:
@@ -48,7 +52,7 @@ class Index:
 
 class _Installed:
     def __init__(self) -> None:
-        self.root = Path(lm_eval.tasks.__file__).parent
+        self.root = INSTALLED / "tasks"
         self._includers: defaultdict[str, list[str]] = defaultdict(list)
         self._parsed: dict[str, Any] = {}
 

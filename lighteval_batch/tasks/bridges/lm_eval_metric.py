@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 from lm_eval.api import metrics
+from lm_eval.api.task import ConfigurableTask
 
+from lighteval_batch.errors import InputError
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
 from lighteval_batch.tasks.bridges import scoring
 from lighteval_batch.tasks.bridges.lm_eval_requests import METHODS, Instances
@@ -37,7 +39,18 @@ class LmEvalMetric(scoring.BridgedMetric):
     def pick(self, responses: Responses) -> Responses:
         return responses
 
-    def made_up_responses(self) -> Responses:
+    def check_on(self, doc: Doc) -> None:
+        """lm-eval only logs a metric that it cannot find."""
+        task = self._task
+        is_own_way = type(task).process_results is not ConfigurableTask.process_results
+        is_listed = not (is_own_way or task.config.process_results)
+        if is_listed and self.category == SamplingMethod.GENERATIVE:
+            for name in (name for name, function in task._metric_fn_list.items() if not function):
+                raise InputError(f"Neither lm-eval nor the evaluate package can load {name!r}.")
+        if self.rehearse(doc, self._made_up_responses()) == {} and is_listed:
+            raise InputError(f"None of its metrics applies to the output_type {task.OUTPUT_TYPE}.")
+
+    def _made_up_responses(self) -> Responses:
         counts = Counter(METHODS[own.request_type] for own in self._instances[0])
         choices, texts = counts[SamplingMethod.LOGPROBS], counts[SamplingMethod.GENERATIVE]
         return dict.fromkeys(SamplingMethod, scoring.made_up_response(max(choices, 1), texts))

@@ -102,7 +102,8 @@ def sampling_of(instances: Sequence[Any]) -> TaskSampling:
 
 
 def sampling_from(generation_kwargs: dict[str, Any]) -> TaskSampling:
-    settings = dict(normalize_gen_kwargs(generation_kwargs))
+    with refusing("Its generation_kwargs cannot be read"):
+        settings = dict(normalize_gen_kwargs(generation_kwargs))
     settings["max_new_tokens"] = settings.pop("max_gen_toks")
     stops = [stop for stop in settings.pop("until") if stop]
     if settings.pop("num_beams", 1) > 1:

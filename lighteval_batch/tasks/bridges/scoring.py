@@ -1,6 +1,7 @@
 """Another package's scoring, as a metric whose names are known once it has run."""
 
 import copy
+import logging
 import math
 import warnings
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,8 @@ from lighteval_batch.errors import EvaluationError, InputError, describe
 from lighteval_batch.metrics.metric import Aggregation, CorpusLevelComputation, Metric
 from lighteval_batch.samples import Doc, ModelResponse
 from lighteval_batch.tasks.seeding import seeded
+
+logger = logging.getLogger(__name__)
 
 
 class Aggregated(CorpusLevelComputation):
@@ -32,8 +35,9 @@ class BridgedMetric(Metric):
         """Whether higher is better, and the function over the corpus."""
         raise NotImplementedError
 
-    def rehearse(self, doc: Doc, response: Any) -> None:
+    def rehearse(self, doc: Doc, response: Any) -> dict[str, Any] | None:
         """Scoring a made-up answer shows what is not installed, before any GPU is paid for."""
+        scores = None
         try:
             with warnings.catch_warnings(action="ignore"):  # about a corpus of one
                 [scores] = self.scores([replace(doc, specific=copy.copy(doc.specific))], [response])
@@ -41,11 +45,13 @@ class BridgedMetric(Metric):
                     function = self.rule(name)[1]
                     getattr(function, "compute_corpus", function)([value])
         except Exception as error:
+            cause = describe(error).strip()
             # NLTK reports missing data as a bare LookupError. Others may be the answer's fault.
             if isinstance(error, ImportError | OSError) or type(error) is LookupError:
-                raise InputError(
-                    f"Its metrics cannot run here: {describe(error).strip()}"
-                ) from error
+                raise InputError(f"Its metrics cannot run here: {cause}") from error
+            if scores is None:
+                logger.warning("%s: A metric fails on a made-up answer: %s", doc.task_name, cause)
+        return scores
 
     def compute_batch(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
         with seeded():
