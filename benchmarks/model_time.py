@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from benchmarks import peers
@@ -28,7 +27,7 @@ def rows(
     datasets_dir: Path, scratch: Path, peers_dir: Path, names: list[str], all_peers: bool
 ) -> Iterator[Row]:
     for model in {workload.model for workload in WORKLOADS.values()}:
-        snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+        peers.download(model)
     rates = {
         dtype: multiply_rate("cpu", getattr(torch, dtype)) for dtype in ("float32", "bfloat16")
     }

@@ -5,11 +5,18 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from huggingface_hub import snapshot_download
+
 OFFLINE = {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 def offline_environment() -> dict[str, str]:
     return os.environ | OFFLINE
+
+
+def download(model: str) -> None:
+    """The peers then run offline."""
+    snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "model.safetensors"])
 
 
 def link_datasets(datasets_dir: Path, folder: Path) -> None:

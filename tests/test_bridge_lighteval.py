@@ -82,6 +82,7 @@ for specs in runs:
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, shared):
     folder = tmp_path_factory.mktemp("real")
+    peers.download(MODEL)
     peers.link_datasets(shared / "data/hub", folder)
     (folder / "custom.py").write_text(CUSTOM_FILE)
     runs = [SCORED + MULTILINGUAL, *([spec] for spec in GENERATED + CUSTOM)]

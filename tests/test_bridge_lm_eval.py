@@ -87,6 +87,7 @@ def assert_same_scores(scores, theirs):
 @pytest.fixture(scope="module")
 def real(tmp_path_factory, shared):
     folder = tmp_path_factory.mktemp("real")
+    peers.download(MODEL)
     peers.link_datasets(shared / "data/hub", folder)
     write_own(folder, OWN_FILES)
     tasks = [*SCORED, *GENERATED, "wiki"]

@@ -39,6 +39,7 @@ def run_peer(command, folder):
 
 
 def ours(project, shared, model, specs, samples):
+    peers.download(model)
     project.write("own.py", "from lighteval_batch import *" + CUSTOM_TASKS)
     project.manifest |= {
         "models": [{"model_args": f"model_name={model},dtype=float32"}],
