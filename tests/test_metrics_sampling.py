@@ -10,6 +10,7 @@ from lighteval_batch.metrics.exact_match import ExactMatches
 from lighteval_batch.metrics.metric import SampleLevelComputation, SampleLevelMetricGrouping
 from lighteval_batch.metrics.sampling import PassAtK
 from lighteval_batch.metrics.statistics import score_and_error
+from tests.mock_server import chat, serving
 
 
 def value(metric, gold, texts):
@@ -136,3 +137,11 @@ def test_a_key_spells_an_object_by_its_settings():
         return Metrics.pass_at_k({"k": 1, "sample_scoring_function": rule}).metric_name
 
     assert key() == key() != key(type_exact_match="prefix") and "0x" not in key()
+
+
+def test_a_yaml_tasks_sampled_metric_judges_by_the_rule_beside_it(project):
+    project.write("rows.jsonl", '{"question": "France?", "answer": "Paris"}')
+    project.say["metrics"] = ["pass@1", "extractive_match"]
+    for server in serving(project, max_retries=0):
+        server.reply = lambda body: chat("The answer is Paris")
+        assert project.run().scores["say|0"] == {"pass@1": 1, "extractive_match": 1}

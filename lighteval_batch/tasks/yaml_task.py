@@ -92,7 +92,9 @@ def _templated(task: TemplateTask) -> LightevalTaskConfig:
 
 
 def _written(task: YamlTask) -> LightevalTaskConfig:
-    metrics = [find_metric(name) for name in task.metrics or ["acc" if task.choices else "em"]]
+    names = task.metrics or ["acc" if task.choices else "em"]
+    plain = [find_metric(name) for name in names if "@" not in name]
+    metrics = find_metrics(names, plain, ())  # pass@k judges by the rule of those beside it
     for metric in metrics:
         if metric.computation.needs_gold and task.gold is None:
             raise InputError(f"The metric {metric.names[0]} needs the key 'gold'.")
