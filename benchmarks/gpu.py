@@ -18,7 +18,7 @@ from benchmarks.engines import distinct_tokens, planned_requests
 from benchmarks.floor import least_operations, multiply_rate, seconds
 from benchmarks.workloads import FLOAT32
 from lighteval_batch.backends.model_files import ModelFiles
-from lighteval_batch.backends.protocol import load_backend
+from lighteval_batch.backends.selection import load_backend
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.requests import Request
 from lighteval_batch.stages.plan import plan

@@ -8,7 +8,7 @@ import pytest
 from transformers import AddedToken, AutoModelForCausalLM, GenerationConfig
 
 from lighteval_batch.backends.model_files import ModelFiles
-from lighteval_batch.backends.protocol import encoder_for, load_backend
+from lighteval_batch.backends.selection import encoder_for, load_backend
 from lighteval_batch.config.manifest import ModelEntry
 from lighteval_batch.requests import Answer, Decoding, Failure, Request
 from tests.engine_support import ENGINES, SERVED, WIDE, model_arguments

@@ -1,23 +1,10 @@
 """What every backend offers."""
 
-import importlib.util
 from collections.abc import Iterator
 from typing import Protocol
 
-from lighteval_batch.backends.encoding import Encoder, PromptEncoder
-from lighteval_batch.backends.endpoint.text_encoding import TextEncoder
 from lighteval_batch.backends.job import Deliver
-from lighteval_batch.backends.model_files import ModelFiles
-from lighteval_batch.backends.transformers.architectures import suits_tree
-from lighteval_batch.config.endpoint_model import EndpointModelConfig
-from lighteval_batch.config.engine_models import EngineModelConfig
-from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
-from lighteval_batch.errors import InputError
 from lighteval_batch.requests import Request
-
-# vLLM and SGLang refuse a prompt that reaches into the last positions of their window.
-SERVER_POSITIONS = 8
-_MODULES = {"transformers": "torch", "endpoint": "openai"}
 
 
 class Backend(Protocol):
@@ -32,47 +19,3 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """End every process and connection that the backend started."""
-
-
-def encoder_for(config: ModelConfig, files: ModelFiles) -> Encoder:
-    if not isinstance(config, EndpointModelConfig):
-        return PromptEncoder(files.tokenizer, files.window(), config)
-    if config.has_tokenizer:
-        return PromptEncoder(files.tokenizer, files.window() - SERVER_POSITIONS, config)
-    return TextEncoder(config)
-
-
-def shares_prefixes(config: ModelConfig, files: ModelFiles) -> bool:
-    """Whether the backend reads shared tokens once. What a server does cannot be known."""
-    if not isinstance(config, TransformersModelConfig):
-        return isinstance(config, EngineModelConfig)
-    is_remote_code = config.trust_remote_code and hasattr(files.settings, "auto_map")
-    attention = config.model_loading_kwargs.get("attn_implementation", "sdpa")
-    return suits_tree(files.settings, attention, is_remote_code)
-
-
-def check_ready(config: ModelConfig) -> None:
-    """What this machine must have to answer requests."""
-    if importlib.util.find_spec(_MODULES.get(config.BACKEND, config.BACKEND)) is None:
-        raise InputError(
-            f"The {config.BACKEND} backend is not installed. "
-            f"Install lighteval-batch with the extra [{config.BACKEND}]."
-        )
-    if isinstance(config, EndpointModelConfig):
-        config.api_key()
-
-
-def load_backend(config: ModelConfig, files: ModelFiles) -> Backend:
-    check_ready(config)
-    if isinstance(config, EngineModelConfig):
-        from lighteval_batch.backends.engines.backend import EngineBackend
-
-        return EngineBackend.load(config, files)
-    if isinstance(config, EndpointModelConfig):
-        from lighteval_batch.backends.endpoint.backend import EndpointBackend
-
-        return EndpointBackend(config, files)
-    assert isinstance(config, TransformersModelConfig)
-    from lighteval_batch.backends.transformers.backend import TransformersBackend
-
-    return TransformersBackend.load(config, files)

@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 
-from lighteval_batch.backends.protocol import check_ready
+from lighteval_batch.backends.selection import check_ready
 from lighteval_batch.errors import describe, exit_code
 from lighteval_batch.executors.progress import watch
 from lighteval_batch.stages.attempt import Attempt, Planned

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 
 from lighteval_batch.backends.model_files import ModelFiles, torch_hidden
-from lighteval_batch.backends.protocol import shares_prefixes
+from lighteval_batch.backends.selection import shares_prefixes
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.requests import Request

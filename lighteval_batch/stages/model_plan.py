@@ -4,7 +4,7 @@ import contextlib
 import shutil
 from collections.abc import Sequence
 
-from lighteval_batch.backends.protocol import encoder_for
+from lighteval_batch.backends.selection import encoder_for
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.samples import SamplingMethod

@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 
 from lighteval_batch.backends.model_files import ModelFiles
-from lighteval_batch.backends.protocol import Backend, load_backend, shares_prefixes
+from lighteval_batch.backends.protocol import Backend
+from lighteval_batch.backends.selection import load_backend, shares_prefixes
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.requests import Answer, Failure, Request
 from lighteval_batch.stages.attempt import Attempt
