@@ -1,14 +1,18 @@
 """The transformers backend against one plain forward pass for each request and token."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import AutoModelForCausalLM
 
 from lighteval_batch.backends.completion import StopRules
+from lighteval_batch.backends.model_files import ModelFiles
+from lighteval_batch.backends.selection import load_backend
 from lighteval_batch.backends.transformers.architectures import TREE_MODEL_TYPES
 from lighteval_batch.backends.transformers.backend import TransformersBackend
 from lighteval_batch.backends.transformers.limits import Limits
@@ -246,3 +250,14 @@ def test_a_cpu_without_half_precision_gives_half_precision_answers(architecture,
     expected = plain_answer(random_model(architecture).bfloat16(), request).logprobs[0]
     assert answer.logprobs[0] == pytest.approx(expected, abs=0.15)
     assert dtypes == {torch.bfloat16}
+
+
+def test_a_gpus_number_in_max_memory_reaches_transformers_as_a_number(tiny_model, tmp_path):
+    limits = {0: "1GiB", "cpu": "2GiB"}
+    config = TransformersModelConfig(
+        model_name=str(tiny_model), device="cpu", model_loading_kwargs={"max_memory": limits}
+    )
+    load = AutoModelForCausalLM.from_pretrained
+    with mock.patch.object(AutoModelForCausalLM, "from_pretrained", wraps=load) as loading:
+        load_backend(config, ModelFiles(config, str(tmp_path)))
+    assert loading.call_args.kwargs["max_memory"] == limits

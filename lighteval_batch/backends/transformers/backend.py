@@ -59,11 +59,14 @@ class TransformersBackend:
 
 def _load_model(config: TransformersModelConfig, files: ModelFiles) -> Any:
     transformers.logging.disable_progress_bar()
-    options = {"dtype": config.dtype, "trust_remote_code": config.trust_remote_code}
+    options: dict[str, Any] = {"dtype": config.dtype, "trust_remote_code": config.trust_remote_code}
+    options = _placement(config) | config.model_loading_kwargs | options
+    if memory := options.get("max_memory"):  # a manifest's keys are text, and a GPU's is a number
+        options["max_memory"] = {int(k) if str(k).isdigit() else k: v for k, v in memory.items()}
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
         files.weights.local_folder(weights=True),
         output_loading_info=True,
-        **(_placement(config) | config.model_loading_kwargs | options),
+        **options,
     )
     if missing := sorted(report["missing_keys"]):
         raise EvaluationError(
