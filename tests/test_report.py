@@ -175,6 +175,7 @@ def test_a_merge_records_workers_and_what_the_cache_saved(project, report):
     project.files("outputs/results/**/*")[0].unlink()
     damaged = project.run(command="merge").file["config_general"]
     assert damaged["workers"] == [worker] and damaged["usage"]["unreadable_workers"] == 1
+    assert project.run(command="status").code == 0
 
     warm = project.run().file["config_general"]
     assert warm["workers"] == [] and warm["usage"]["worker_hours"] == 0

@@ -6,6 +6,7 @@ runs/{run_id}/manifest.yaml                    with every revision pinned
 runs/{run_id}/attempts/{date}/attempt.json     with claims/ and workers/ beside it
 """
 
+import contextlib
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,10 +15,10 @@ from typing import Self
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.cache.store import model_cache
 from lighteval_batch.config.manifest import Manifest, ModelEntry
-from lighteval_batch.errors import InputError
+from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.stages.claims import Claims
 from lighteval_batch.stages.records import AttemptRecord, Plan, Pointer, WorkerStatus
-from lighteval_batch.storage import Folder, safe_name
+from lighteval_batch.storage import Folder, in_parallel, safe_name
 from lighteval_batch.tasks.task import Task
 
 DATE_FORMAT = "%Y-%m-%dT%H-%M-%S.%f"
@@ -98,7 +99,17 @@ class Attempt:
         return [self, Attempt(run, self.date)]
 
     def statuses(self) -> list[WorkerStatus]:
-        return [WorkerStatus.read(self.workers, name) for name in sorted(self.workers.files())]
+        return list(filter(None, self.status_files()))
+
+    def status_files(self) -> list[WorkerStatus | None]:
+        """None for one that cannot be read: no answer or score rests on them."""
+
+        def read(name: str) -> WorkerStatus | None:
+            with contextlib.suppress(OSError, EvaluationError):
+                return WorkerStatus.read(self.workers, name)
+            return None
+
+        return in_parallel(read, sorted(self.workers.files()))
 
 
 @dataclass

@@ -1,18 +1,15 @@
 """What an attempt's workers used, and about what its cached answers would have cost."""
 
-import contextlib
 import math
 from collections import Counter
 from typing import Any
 
-from lighteval_batch.errors import EvaluationError
 from lighteval_batch.samples import ModelResponse, SamplingMethod
 from lighteval_batch.stages.attempt import Attempt, units_by_task
 from lighteval_batch.stages.rates import Rates
 from lighteval_batch.stages.records import WorkerStatus
 from lighteval_batch.stages.token_count import generated_tokens
 from lighteval_batch.stages.unit_costs import generation_cost
-from lighteval_batch.storage import in_parallel
 
 
 class Usage:
@@ -67,15 +64,8 @@ class Usage:
         return seconds / 3600
 
     def _readable_statuses(self, attempt: Attempt) -> list[WorkerStatus]:
-        """No score rests on them, so a damaged one is only counted."""
-
-        def read(name: str) -> WorkerStatus | None:
-            with contextlib.suppress(OSError, EvaluationError):
-                return WorkerStatus.read(attempt.workers, name)
-            return None
-
         try:
-            found = in_parallel(read, attempt.workers.files())
+            found = attempt.status_files()
         except OSError:
             found = [None]
         self._unreadable += found.count(None)
