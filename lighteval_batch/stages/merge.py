@@ -67,7 +67,8 @@ def merge(
     general.log_run_info(attempt.run_id, record.start_time, manifest)
     with contextlib.suppress(OSError, EvaluationError):  # only estimates rest on it
         record_rate(attempt, usage.statuses)
-    general.log_usage(usage.workers, usage.totals([device for _, device in answers.engines]))
+    totals = usage.totals([device for _, device in answers.engines])
+    general.log_usage([worker.model_dump() for worker in usage.workers], totals.model_dump())
     results_url = tracker.write()
     answers.tidy()
     return Merged(attempt.model.name, results_url, tracker.results)

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from typing import Any
 
+from lighteval_batch.analysis.usage_records import Totals, Worker
 from lighteval_batch.samples import ModelResponse, SamplingMethod
 from lighteval_batch.stages.attempt import Attempt, units_by_task
 from lighteval_batch.stages.rates import Rates
@@ -29,18 +29,18 @@ class Usage:
                 map(generated_tokens, response.output_tokens, response.text)
             )
 
-    def totals(self, devices: list[str]) -> dict[str, Any]:
+    def totals(self, devices: list[str]) -> Totals:
         """`devices` gave the answers, also those in the cache."""
         gpus, saved = _gpus(self._attempt, devices), self._saved_hours()
-        spans = [((w["end_time"] - w["start_time"]) / 3600, w["gpus"]) for w in self.workers]
-        return {
-            "gpus_per_worker": gpus,
-            "worker_hours": math.fsum(hours for hours, _ in spans),
-            "gpu_hours": math.fsum(hours * own for hours, own in spans),
-            "saved_worker_hours": saved,
-            "saved_gpu_hours": saved and saved * gpus,
-            "unreadable_workers": self._unreadable,
-        }
+        spans = [((w.end_time - w.start_time) / 3600, w.gpus) for w in self.workers]
+        return Totals(
+            gpus_per_worker=gpus,
+            worker_hours=math.fsum(hours for hours, _ in spans),
+            gpu_hours=math.fsum(hours * own for hours, own in spans),
+            saved_worker_hours=saved,
+            saved_gpu_hours=saved and saved * gpus,
+            unreadable_workers=self._unreadable,
+        )
 
     def _saved_hours(self) -> float | None:
         """Each task's cached share of its tokens, at the recorded rates. None without a rate."""
@@ -72,22 +72,22 @@ class Usage:
         return sorted(filter(None, found), key=lambda s: (s.shard, s.replica, s.started_at))
 
 
-def _workers(attempt: Attempt, statuses: list[WorkerStatus]) -> list[dict[str, Any]]:
+def _workers(attempt: Attempt, statuses: list[WorkerStatus]) -> list[Worker]:
     # One that never loaded the model knows no device, and held what the others did.
     gpus = _gpus(attempt, [status.device for status in statuses])
     return [
-        {
-            "shard": status.shard,
-            "replica": status.replica,
-            "is_judge": attempt.record.is_judging,
-            "state": status.state,
-            "start_time": status.started_at,
-            "end_time": max(status.updated_at, status.started_at),
-            "load_seconds": status.load_seconds,
-            "busy_seconds": status.busy_seconds,
-            "device": status.device,
-            "gpus": gpus,
-        }
+        Worker(
+            shard=status.shard,
+            replica=status.replica,
+            is_judge=attempt.record.is_judging,
+            state=status.state,
+            start_time=status.started_at,
+            end_time=max(status.updated_at, status.started_at),
+            load_seconds=status.load_seconds,
+            busy_seconds=status.busy_seconds,
+            device=status.device,
+            gpus=gpus,
+        )
         for status in statuses
     ]
 

@@ -5,29 +5,8 @@ from dataclasses import dataclass
 from pydantic import BaseModel, ValidationError
 
 from lighteval_batch.analysis.results import Results
+from lighteval_batch.analysis.usage_records import Totals, Worker
 from lighteval_batch.errors import InputError
-
-
-class Worker(BaseModel):
-    shard: int
-    replica: int
-    is_judge: bool = False
-    state: str
-    start_time: float
-    end_time: float
-    load_seconds: float
-    busy_seconds: float
-    device: str
-    gpus: int
-
-
-class Usage(BaseModel):
-    gpus_per_worker: int
-    worker_hours: float
-    gpu_hours: float
-    saved_worker_hours: float | None
-    saved_gpu_hours: float | None
-    unreadable_workers: int
 
 
 class Lanes(BaseModel):
@@ -35,7 +14,7 @@ class Lanes(BaseModel):
 
     start_time: float
     workers: list[Worker]
-    usage: Usage
+    usage: Totals
     requests: int
     cached_requests: int
 
