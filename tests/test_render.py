@@ -1,5 +1,6 @@
 """What would be sent to a cluster, and what is refused first. No cluster is needed."""
 
+import os
 import re
 import signal
 
@@ -7,6 +8,9 @@ import pytest
 import yaml
 
 from lighteval_batch.config.executors import SlurmResources
+from lighteval_batch.config.manifest import load_manifest
+from lighteval_batch.errors import InputError
+from lighteval_batch.executors.cluster import open_cluster
 from lighteval_batch.executors.slurm import queue, task
 from lighteval_batch.executors.slurm.scripts import Script
 from lighteval_batch.stages.attempt import Attempt
@@ -133,3 +137,20 @@ def test_the_lower_of_slurms_two_array_limits_holds(monkeypatch, parameters, siz
     config = f"MaxArraySize            = 1001\nSchedulerParameters     = {parameters}\n"
     monkeypatch.setattr(queue, "slurm", lambda *_: config)
     assert queue.max_array_size() == size
+
+
+def test_a_judge_without_an_image_is_refused_before_any_job(project):
+    project.manifest["executor"] = {"kind": "kubernetes"}
+    project.manifest["models"][0]["image"] = "own"
+    project.manifest["judge"] = {"model_args": "model_name=org/judge"}
+    with pytest.raises(InputError, match="image is required"):
+        open_cluster(load_manifest(project.save())).plan()
+
+
+def test_every_folder_that_a_container_mounts_is_made(project):
+    project.manifest |= {"executor": {"kind": "slurm", "image": "own.sif"}}
+    project.manifest["exports"] = ["tables/scores.csv", "tensorboard:boards/night", "wandb:own"]
+    cluster = open_cluster(load_manifest(project.save()))
+    cluster._make_folders()
+    mounted = set(re.findall(r"--bind=(\S+)", cluster.render()))
+    assert str(project.folder / "tables") in mounted and all(map(os.path.isdir, mounted))

@@ -44,7 +44,7 @@ class KubernetesCluster:
 
     def start_driver(self) -> bool:
         check_placement(self._manifest)
-        self.render()  # finds what the shards' Jobs lack while the user is still here
+        self._check_jobs()
         job, needs = detached.driver_objects(self._manifest)
         name = job["metadata"]["name"]
         if (earlier := self._api.job(name)) and _ending(earlier) is None:
@@ -74,8 +74,14 @@ class KubernetesCluster:
         self._api.delete_job(detached.driver_name(self._manifest))
 
     def plan(self) -> Planned:
-        self.render()
+        self._check_jobs()
         return plan(self._manifest, may_work=False)
+
+    def _check_jobs(self) -> None:
+        """Finds what any Job would lack, the judge's too, before a GPU is paid for."""
+        manifest = self._manifest
+        for model in manifest.models_and_judge:
+            objects.shards_job(manifest, model, placeholder_url(manifest, 0), manifest.shards)
 
     def submit(self, attempts: list[Attempt]) -> list[Attempt]:
         for attempt in attempts:

@@ -14,7 +14,7 @@ from lighteval_batch.config.text import is_url
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.executors.cluster import LIVE, JobState, placeholder_url
 from lighteval_batch.executors.slurm import queue
-from lighteval_batch.executors.slurm.scripts import Script, Scripts, log_path
+from lighteval_batch.executors.slurm.scripts import Script, Scripts, export_folders, log_path
 from lighteval_batch.executors.slurm.submissions import Array, Submission
 from lighteval_batch.stages.attempt import Attempt, Planned, latest_attempts
 from lighteval_batch.stages.placement import check_placement
@@ -197,7 +197,8 @@ class SlurmCluster:
     def _make_folders(self) -> None:
         """A container cannot mount a folder that is not there."""
         manifest = self._manifest
-        for folder in manifest.output_dir, *map(manifest.cache_dir_of, manifest.models_and_judge):
+        caches = map(manifest.cache_dir_of, manifest.models_and_judge)
+        for folder in manifest.output_dir, *caches, *export_folders(manifest):
             if not is_url(folder):
                 Path(folder).mkdir(parents=True, exist_ok=True)
 

@@ -170,14 +170,18 @@ class Scripts:
         manifest = self._manifest
         paths = [manifest.output_dir, manifest.datasets_dir, self._config.log_dir]
         paths += [manifest.baseline.output_dir] if manifest.baseline else []
-        exported = [Target.parse(target).place for target in manifest.exports]
-        paths += map(os.path.dirname, [*manifest.custom_tasks, *exported])
+        paths += [*map(os.path.dirname, manifest.custom_tasks), *export_folders(manifest)]
         for model in manifest.models_and_judge:
             args = model.model_args
             weights = re.sub(r"/[^/]*[*?].*", "", args.model_name)
             paths += [manifest.cache_dir_of(model), weights, args.tokenizer]
             paths += args.adapter[:1] if args.adapter else ()
         return sorted({path for path in paths if path and path[0] == "/" and not is_url(path)})
+
+
+def export_folders(manifest: Manifest) -> list[str]:
+    places = (Target.parse(target).place for target in manifest.exports)
+    return [os.path.dirname(place) for place in places if os.path.isabs(place)]
 
 
 def log_path(log_dir: str, job_id: str) -> str:
