@@ -1,6 +1,5 @@
 """`cache ls`, `cache verify` and `cache prune`."""
 
-import json
 import logging
 from argparse import Namespace
 from datetime import UTC, datetime
@@ -9,11 +8,11 @@ from pathlib import Path
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from lighteval_batch.cache import upkeep
+from lighteval_batch.cli.printing import print_json, print_rows
 from lighteval_batch.config.manifest import DEFAULT_CACHE_DIR, load_manifest
 from lighteval_batch.config.text import absolute, is_url
 from lighteval_batch.errors import InputError, some
 from lighteval_batch.storage import Folder
-from lighteval_batch.tracking.score_table import print_table
 
 logger = logging.getLogger(__name__)
 
@@ -28,9 +27,9 @@ def verify(options: Namespace) -> int:
     listed = upkeep.entries(cache)
     damaged = dict(upkeep.damaged_parts(cache, listed))
     if options.json:
-        print(json.dumps(damaged, indent=2))
-    elif damaged:
-        print_table(("Part", "Fault"), damaged.items())
+        print_json(damaged)
+    else:
+        print_rows([{"part": part, "fault": fault} for part, fault in damaged.items()])
     logger.info("%d of %d parts are damaged.", len(damaged), sum(len(e.part_files) for e in listed))
     if damaged and options.delete:
         cache.delete_all(damaged)
@@ -94,7 +93,4 @@ def _show(listed: list[upkeep.Entry], *, as_json: bool) -> None:
         }
         for entry in listed
     ]
-    if as_json:
-        print(json.dumps(rows, indent=2))
-    elif rows:
-        print_table([key.title() for key in rows[0]], (row.values() for row in rows))
+    (print_json if as_json else print_rows)(rows)

@@ -1,9 +1,9 @@
 """The compare command, and how a run prints its gate."""
 
-import json
 from argparse import Namespace
 from typing import Any
 
+from lighteval_batch.cli.printing import print_json, print_rows
 from lighteval_batch.config.baseline import ComparisonRules
 from lighteval_batch.errors import GateError
 
@@ -25,7 +25,7 @@ def main(options: Namespace) -> int:
     summary = formats.summary_of(comparison, objections)
     match "json" if options.json else options.format:
         case "json":
-            print(json.dumps(summary, indent=2))
+            print_json(summary)
         case "markdown":
             print(formats.markdown(summary))
         case "junit":
@@ -39,10 +39,8 @@ def main(options: Namespace) -> int:
 
 def print_comparison(summary: dict[str, Any]) -> None:
     from lighteval_batch.analysis import formats
-    from lighteval_batch.tracking.score_table import print_table
 
-    rows = formats.cells(summary)
     print(*formats.opening(summary), sep="\n")
-    print_table(list(rows[0]), (row.values() for row in rows))
+    print_rows(formats.cells(summary))
     for line in formats.closing(summary):
         print(line)

@@ -1,21 +1,19 @@
 """What `run --dry-run` prints."""
 
-import json
 import logging
 from dataclasses import asdict
 
+from lighteval_batch.cli.printing import print_json, print_rows
 from lighteval_batch.stages.estimate import Estimate, Range
-from lighteval_batch.tracking.score_table import print_table
 
 logger = logging.getLogger(__name__)
 
 
 def show_estimates(estimates: list[Estimate], *, has_judge: bool, as_json: bool) -> None:
     if as_json:
-        print(json.dumps([asdict(estimate) for estimate in estimates], indent=2))
+        print_json([asdict(estimate) for estimate in estimates])
     else:
-        rows = [_cells(estimate) for estimate in estimates]
-        print_table(list(rows[0]), (row.values() for row in rows))
+        print_rows([_cells(estimate) for estimate in estimates])
     for estimate in estimates:
         if estimate.job_hours is None:
             logger.info(

@@ -4,7 +4,7 @@ from argparse import Namespace
 from dataclasses import fields
 from typing import Any
 
-from lighteval_batch.cli.lighteval_flags import BACKENDS, UNSUPPORTED
+from lighteval_batch.cli.lighteval_flags import BACKENDS
 from lighteval_batch.config.export_targets import switched_on
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.outputs import Outputs
@@ -15,9 +15,8 @@ from lighteval_batch.errors import InputError
 
 def manifest_of(options: Namespace) -> Manifest:
     given: dict[str, Any] = vars(options)
-    for flag in UNSUPPORTED:
-        if given[flag[2:].replace("-", "_")]:
-            raise InputError(f"{flag} is not supported.")
+    if options.vision_model:
+        raise InputError("--vision-model is not supported.")
     names = [field.name for field in fields(PipelineParameters) if field.name in given]
     parameters = PipelineParameters(**{name: given[name] for name in names})
     keys = parameters.manifest_keys(BACKENDS[options.command], options.model_args, options.tasks)

@@ -27,8 +27,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--load-tasks-multilingual": _SWITCH | {"help": _IGNORED},
     "--cot-prompt": {"help": _IGNORED},
     "--load-responses-from-details-date-id": {"help": argparse.SUPPRESS},
+    "--vision-model": _SWITCH | {"help": argparse.SUPPRESS},
 }
-UNSUPPORTED = ("--vision-model",)
 
 
 def add_lighteval_flags(command: argparse.ArgumentParser) -> None:
@@ -36,5 +36,3 @@ def add_lighteval_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("tasks", metavar="TASKS", help="name|shots,… or a .txt file")
     for flag, settings in _FLAGS.items():
         command.add_argument(flag, **settings)
-    for flag in UNSUPPORTED:
-        command.add_argument(flag, help=argparse.SUPPRESS, **_SWITCH)

@@ -1,11 +1,11 @@
 """What the commands print on stdout: tables, or one JSON value."""
 
-import json
 import logging
 from dataclasses import asdict
 from datetime import timedelta
 
 from lighteval_batch.cli.compare_command import print_comparison
+from lighteval_batch.cli.printing import print_json, print_rows
 from lighteval_batch.executors.driver import Outcome
 from lighteval_batch.executors.status import Status
 from lighteval_batch.stages.attempt import Attempt
@@ -19,7 +19,7 @@ def show_outcome(outcome: Outcome, *, as_json: bool) -> int:
     if as_json:
         errors = [str(error) for error in outcome.errors]
         models = [asdict(merged) for merged in outcome.merged]
-        _print_json({"models": models, "comparisons": outcome.comparisons, "errors": errors})
+        print_json({"models": models, "comparisons": outcome.comparisons, "errors": errors})
     else:
         for merged in outcome.merged:
             print(merged.model_name)
@@ -45,13 +45,13 @@ def show_plans(attempts: list[Attempt], *, as_json: bool) -> None:
         for attempt in attempts
     ]
     if as_json:
-        _print_json(plans)
+        print_json(plans)
     else:
-        print_table([key.title() for key in plans[0]], (plan.values() for plan in plans))
+        print_rows(plans)
 
 
 def show_statuses(attempts: list[Attempt], shard: int) -> None:
-    _print_json(
+    print_json(
         [
             {"model": attempt.model.name} | status.model_dump(exclude={"format_version"})
             for attempt in attempts
@@ -63,7 +63,7 @@ def show_statuses(attempts: list[Attempt], shard: int) -> None:
 
 def show_progress(rows: list[Status], *, as_json: bool) -> None:
     if as_json:
-        _print_json([asdict(row) for row in rows])
+        print_json([asdict(row) for row in rows])
         return
     cells = (
         (
@@ -82,10 +82,6 @@ def show_progress(rows: list[Status], *, as_json: bool) -> None:
 
 def show_logs(logs: list[dict[str, str]], *, as_json: bool) -> None:
     if as_json:
-        _print_json(logs)
+        print_json(logs)
     else:
         print("\n".join("==> {model}, {job} <==\n{log}".format_map(log) for log in logs))
-
-
-def _print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))

@@ -1,26 +1,24 @@
 """`tasks list` and `tasks show`."""
 
 import json
-import sys
 from argparse import Namespace
-from contextlib import redirect_stdout
 
+from lighteval_batch.cli.printing import print_json, print_rows
+from lighteval_batch.cli.targets import stdout_reserved
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.pipeline_parameters import tasks_location
 from lighteval_batch.config.text import absolute
 from lighteval_batch.samples import as_list
 from lighteval_batch.tasks import preview
-from lighteval_batch.tracking.score_table import print_table
 
 
 def list_tasks(options: Namespace) -> int:
-    with redirect_stdout(sys.stderr):
+    with stdout_reserved():
         rows = preview.list_tasks(options.text, _custom_tasks(options))
     if options.json:
-        print(json.dumps(rows, indent=2))
-    elif rows:
-        cells = ([", ".join(map(str, as_list(cell))) for cell in row.values()] for row in rows)
-        print_table([key.title() for key in rows[0]], cells)
+        print_json(rows)
+    else:
+        print_rows([{k: ", ".join(map(str, as_list(v))) for k, v in row.items()} for row in rows])
     return 0
 
 
@@ -32,10 +30,10 @@ def show_tasks(options: Namespace) -> int:
         "custom_tasks": _custom_tasks(options),
         "datasets_dir": options.datasets_dir,
     }
-    with redirect_stdout(sys.stderr):
+    with stdout_reserved():
         rows = preview.show_tasks(Manifest.parse(keys, "tasks show"), chat=options.chat)
     if options.json:
-        print(json.dumps(rows, indent=2))
+        print_json(rows)
         return 0
     for row in rows:
         prompt = row["prompt"]
