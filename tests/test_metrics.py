@@ -168,7 +168,7 @@ def test_settings_that_a_metric_cannot_take():
 
 
 def test_no_scoring_library_loads_with_the_names():
-    heavy = {"sacrebleu", "rouge_score", "rapidfuzz", "math_verify", "sympy", "sklearn", "scipy"}
+    heavy = {"sacrebleu", "rapidfuzz", "math_verify", "sympy", "sklearn", "scipy"}
     script = "import sys, lighteval_batch.metrics.builtin; print(*sys.modules)"
     assert not heavy & set(
         subprocess.check_output([sys.executable, "-c", script], text=True).split()

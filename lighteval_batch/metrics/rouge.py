@@ -1,5 +1,6 @@
 """ROUGE's F-measures (Lin 2004): rouge-score's values, with the subsequences found in C."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -64,12 +65,10 @@ class ROUGE(SampleLevelComputation):
         return scores if len(scores) > 1 else scores.popitem()[1]
 
     def _lines(self, text: str, normalize: Normalizer | None) -> list[list[str]]:
-        from rouge_score.tokenize import tokenize
-
         lines = filter(None, (normalize(text) if normalize else text).split("\n"))
         if self.tokenizer:
             return [self.tokenizer.tokenize(line) for line in lines]
-        return [tokenize(line, None) for line in lines]
+        return [re.findall("[a-z0-9]+", line.lower()) for line in lines]
 
 
 def _spelt(gold: list[list[str]], answer: list[list[str]]) -> tuple[list[str], list[str]]:
