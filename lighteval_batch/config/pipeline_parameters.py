@@ -1,7 +1,6 @@
 """lighteval's PipelineParameters, and the manifest that they stand for."""
 
 import ast
-import importlib.util
 import os
 import sys
 from dataclasses import KW_ONLY, dataclass, field
@@ -12,6 +11,7 @@ from typing import Any
 from lighteval_batch.config.model_args import expand_model_args
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.config.task_entries import IMPORTED
+from lighteval_batch.config.task_files import tasks_location
 from lighteval_batch.errors import InputError
 
 
@@ -105,17 +105,3 @@ def _module_location(module: ModuleType, *, is_local: bool) -> str:
     if not (file := getattr(module, "__file__", None)):
         raise InputError(f"A cluster needs the tasks of {module.__name__} in a file.")
     return file
-
-
-def tasks_location(path_or_module: str | os.PathLike[str]) -> str | None:
-    name = os.fspath(path_or_module)
-    if name == "lighteval.tasks.multilingual.tasks":
-        return None  # those that are here are built in
-    is_module = all(map(str.isidentifier, name.split("."))) and not name.endswith((".py", "ml"))
-    if os.path.exists(name) or not is_module:
-        return name
-    try:
-        spec = importlib.util.find_spec(name)
-    except ImportError:
-        return name
-    return spec.origin if spec else name

@@ -1,6 +1,7 @@
 """The files that `custom_tasks` names, told apart without running any."""
 
 import contextlib
+import importlib.util
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -61,3 +62,17 @@ def _is_lm_evals(file: Path) -> bool:
             depth -= isinstance(event, yaml.CollectionEndEvent)
     keys = set(keys_and_values[::2])
     return bool(keys & _LM_EVAL_KEYS) and not keys & _OWN_KEYS
+
+
+def tasks_location(path_or_module: str | os.PathLike[str]) -> str | None:
+    name = os.fspath(path_or_module)
+    if name == "lighteval.tasks.multilingual.tasks":
+        return None  # those that are here are built in
+    is_module = all(map(str.isidentifier, name.split("."))) and not name.endswith((".py", *_YAML))
+    if os.path.exists(name) or not is_module:
+        return name
+    try:
+        spec = importlib.util.find_spec(name)
+    except ImportError:
+        return name
+    return spec.origin if spec else name

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
-from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.metric import SampleLevelComputation
 from lighteval_batch.metrics.normalizers import Normalizer
-from lighteval_batch.metrics.settings import one_of
+from lighteval_batch.metrics.settings import check_function, one_of
 from lighteval_batch.samples import Doc, ModelResponse
 
 MATCHES: dict[str, Callable[[str, str], bool]] = {
@@ -29,10 +28,10 @@ class TextComparison(SampleLevelComputation):
     strip_strings: bool = False
 
     def check(self) -> None:
-        for name in "aggregation_function", "normalize_gold", "normalize_pred":
-            value = getattr(self, name)
-            if not callable(value) and (value is not None or name == "aggregation_function"):
-                raise InputError(f"{name} must be a function, not {value!r}.")
+        check_function("aggregation_function", self.aggregation_function)
+        for name in "normalize_gold", "normalize_pred":
+            if (normalize := getattr(self, name)) is not None:
+                check_function(name, normalize)
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
         golds = doc.get_golds()

@@ -7,9 +7,8 @@ from typing import Any
 
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.metric import SampleLevelComputation, SampleLevelMetric
+from lighteval_batch.requests import Turns
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
-
-Conversation = list[dict[str, str]]
 
 
 class JudgeLLM(SampleLevelComputation):
@@ -20,7 +19,7 @@ class JudgeLLM(SampleLevelComputation):
 
     def __init__(
         self,
-        template: Callable[..., str | Conversation],
+        template: Callable[..., str | Turns],
         process_judge_response: Callable[[str], Any],
         *,
         max_tokens: int = 512,
@@ -42,7 +41,7 @@ class JudgeLLM(SampleLevelComputation):
                 "requests, and scores the replies in read."
             )
 
-    def requests(self, doc: Doc, model_response: ModelResponse) -> list[Conversation]:
+    def requests(self, doc: Doc, model_response: ModelResponse) -> list[Turns]:
         gold = next(iter(doc.get_golds()), None)
         prompts = (
             self.template(question=doc.query, options=doc.choices, answer=answer, gold=gold)

@@ -11,7 +11,7 @@ from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.text import absolute
 from lighteval_batch.errors import EvaluationError, InputError, describe
 from lighteval_batch.stages.attempt import ATTEMPT_FILE, DATE_FORMAT, Attempt, runs_folder
-from lighteval_batch.stages.records import Pointer
+from lighteval_batch.stages.records import SKIPPED, Pointer
 from lighteval_batch.storage import Folder, in_parallel, safe_name
 
 _REFUSED = ".refused"
@@ -57,7 +57,7 @@ def _never_planned(runs: Folder, since: str) -> Iterator[tuple[str, str]]:
         if name.endswith(".json"):
             pointer = Pointer.read(runs, name)
             if any(date >= since for _, date in pointer.attempts):
-                yield from ((why.partition(" was skipped")[0], why) for why in pointer.skipped)
+                yield from ((why.partition(SKIPPED)[0], why) for why in pointer.skipped)
         elif name.endswith(_REFUSED):
             refusal = Refusal.model_validate_json(runs.read(name))
             if refusal.date > since:

@@ -31,7 +31,7 @@ from lighteval_batch.stages.later_runs import noting_refusal
 from lighteval_batch.stages.model_plan import ensure_plan
 from lighteval_batch.stages.pinning import PinnedModel, checkpoints_of, pin_model
 from lighteval_batch.stages.placement import check_placement
-from lighteval_batch.stages.records import AttemptRecord
+from lighteval_batch.stages.records import SKIPPED, AttemptRecord
 from lighteval_batch.stages.units import UnitReader, finish_importing_arrow
 from lighteval_batch.storage import Folder, in_parallel
 from lighteval_batch.tasks.loading import load_tasks
@@ -136,7 +136,7 @@ def _skipping(name: str, skipped: list[str] | None) -> Iterator[None]:
     except (InputError, OSError) as error:
         if skipped is None:
             raise
-        skipped.append(f"{name} was skipped: {describe(error)}")
+        skipped.append(name + SKIPPED + describe(error))
         logger.warning("%s", skipped[-1])
 
 

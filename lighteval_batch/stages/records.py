@@ -12,6 +12,8 @@ from lighteval_batch.config.models import ALREADY_RESOLVED
 from lighteval_batch.errors import EvaluationError
 from lighteval_batch.storage import FORMAT_VERSION, Folder, check_format
 
+SKIPPED = " was skipped: "  # stored between a model's name and the reason
+
 
 class Record(BaseModel):
     model_config = ConfigDict(defer_build=True, protected_namespaces=())

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,9 @@ async def score(server: Server, request: Request, *, as_tokens: bool) -> Answer:
     echoes = await asyncio.gather(*calls, *([] if as_tokens else [echo(request.context)]))
     answer = Answer([])
     for choice, whole in zip(request.continuations, echoes, strict=False):
-        start = len(request.context) if as_tokens else _shared(echoes[-1].tokens, whole.tokens)
+        # A token that spans the join is scored with the choice.
+        shared = request.context if as_tokens else commonprefix([echoes[-1].tokens, whole.tokens])
+        start = len(shared)
         if as_tokens and len(whole.tokens) != start + len(choice):
             raise RequestFailedError("The server echoed another number of tokens than it was sent.")
         logprobs = [value for value in whole.logprobs[start:] if value is not None]
@@ -58,9 +61,3 @@ async def _echo(server: Server, prompt: str | list[int]) -> _Echo:
     return _Echo(
         echoed["tokens"][:length], echoed["token_logprobs"][:length], alternatives[:length]
     )
-
-
-def _shared(context: list[str], whole: list[str]) -> int:
-    """A token that spans the join is scored with the choice."""
-    pairs = enumerate(zip(context, whole, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), len(context))
