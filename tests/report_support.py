@@ -5,7 +5,7 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lighteval_batch.analysis.results import details_name
+from lighteval_batch.analysis.paths import details_name
 
 DATE = "2026-01-02T03-04-05.000006"
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"><!-- {{ 7 * 7 }} &amp; \u2028"

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from itertools import chain, groupby
 
-from lighteval_batch.analysis.results import RESULTS_FILE, Results, reading
+from lighteval_batch.analysis.paths import RESULTS_FILE
+from lighteval_batch.analysis.results import Results, reading
 from lighteval_batch.config.secrets import refuse_secret
 from lighteval_batch.config.text import absolute, natural_order
 from lighteval_batch.errors import InputError, some

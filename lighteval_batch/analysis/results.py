@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lighteval_batch.analysis.paths import RESULTS_FILE, details_folder, details_name
 from lighteval_batch.analysis.sweeps import training_step
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.samples import as_list
@@ -18,11 +18,8 @@ from lighteval_batch.storage import (
     Folder,
     check_format,
     folder_and_name,
-    safe_name,
-    safe_path,
 )
 
-RESULTS_FILE = re.compile(r"results_(\d{4}-\d\d-\d\dT[\d.-]+)\.json")
 DETAILS_COLUMNS = ["doc", "model_response", "metric"]
 
 
@@ -141,14 +138,6 @@ class Results:
         except (OSError, KeyError, pa.ArrowException) as error:
             raise InputError(f"Cannot read {folder.url_of(name)}: {describe(error)}") from error
         return table.rename_columns([name.strip("_") for name in table.column_names])
-
-
-def details_folder(model_name: str, date: str) -> str:
-    return f"details/{safe_path(model_name)}/{date}"
-
-
-def details_name(task_name: str, date: str) -> str:
-    return f"details_{safe_name(task_name)}_{date}.parquet"
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from lighteval_batch.analysis.paths import results_path
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.stages.answers import Answers
 from lighteval_batch.stages.attempt import Attempt
@@ -20,7 +21,6 @@ from lighteval_batch.stages.usage import Usage
 from lighteval_batch.storage import Folder
 from lighteval_batch.tasks.loading import load_tasks
 from lighteval_batch.tasks.task import Task
-from lighteval_batch.tracking.paths import results_path
 from lighteval_batch.tracking.tracker import EvaluationTracker
 
 SAMPLES_AT_ONCE = 2048

@@ -14,11 +14,10 @@ import pyarrow.parquet as pq
 import xxhash
 import yaml
 
-from lighteval_batch.analysis.results import details_folder
+from lighteval_batch.analysis.paths import details_folder, results_path
 from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.storage import Folder
-from lighteval_batch.tracking.paths import results_path
 
 logger = logging.getLogger(__name__)
 

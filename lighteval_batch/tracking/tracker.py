@@ -5,7 +5,8 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
-from lighteval_batch.analysis.results import DETAILS_COLUMNS, details_folder, details_name
+from lighteval_batch.analysis.paths import details_folder, details_name, results_path
+from lighteval_batch.analysis.results import DETAILS_COLUMNS
 from lighteval_batch.config.export_targets import switched_on
 from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.errors import EvaluationError, InputError
@@ -20,7 +21,6 @@ from lighteval_batch.tracking.loggers import (
     VersionsLogger,
 )
 from lighteval_batch.tracking.metrics_logger import MetricsLogger
-from lighteval_batch.tracking.paths import results_path
 from lighteval_batch.tracking.strict_json import strict_json
 
 _COLUMNS = {

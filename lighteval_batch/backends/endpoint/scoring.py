@@ -33,8 +33,8 @@ async def score(server: Server, request: Request, *, as_tokens: bool) -> Answer:
     answer = Answer([])
     for choice, whole in zip(request.continuations, echoes, strict=False):
         # A token that spans the join is scored with the choice.
-        shared = request.context if as_tokens else commonprefix([echoes[-1].tokens, whole.tokens])
-        start = len(shared)
+        both = [echoes[-1].tokens, whole.tokens]
+        start = len(request.context if as_tokens else commonprefix(both))  # noqa: RUF071
         if as_tokens and len(whole.tokens) != start + len(choice):
             raise RequestFailedError("The server echoed another number of tokens than it was sent.")
         logprobs = [value for value in whole.logprobs[start:] if value is not None]

@@ -38,7 +38,7 @@ class Index:
                 self._files[name].append(file)
 
     def find(self, name: str) -> Entry | None:
-        if len(files := self._files.get(name, ())) > 1:
+        if len(files := self._files.get(name, [])) > 1:
             raise InputError(f"{name!r} is defined twice: in {files[0]} and {files[1]}.")
         return self.own.get(name) or _installed().find(name)
 
