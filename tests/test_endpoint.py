@@ -190,8 +190,12 @@ def test_an_endpoint_asks_a_cluster_for_no_gpu(project, server):
 
 
 def test_refusals_count_as_no_answer_only_when_asked(project, server):
-    odd = {"3 and": chat("6", "content_filter"), "4 and": (400, {}, {})}
-    server.reply = lambda body: next((odd[k] for k in odd if k in str(body)), right_answer(body))
+    odd = {"3 and": chat("6", "content_filter"), "4 and": (400, {}, {}), "Hello": chat("Hi")}
+
+    def reply(body):
+        return next((odd[k] for k in odd if k in str(body)), None) or right_answer(body)
+
+    server.reply = reply
     assert "score_refusals" in project.run().stderr
     results = project.run("models.0.model_args.score_refusals=true").file
     assert (results["results"]["all"]["em"], results["summary_general"]["no_answer"]) == (0.8, 2)
@@ -202,7 +206,7 @@ def test_a_refused_setting_is_not_scored_as_a_refusal(project, server, api):
     project.model_args.update(score_refusals=True, api=api)
     server.reply = lambda body: (400, {"error": "Unsupported parameter: max_tokens"}, {})
     refused = project.run()
-    assert refused.code == 2 and "Unsupported parameter: max_tokens" in refused.stderr
+    assert refused.code == 3 and "Unsupported parameter: max_tokens" in refused.stderr
     server.reply = lambda body: chat("x") if api == "chat" else completion("x")
     assert project.run().computed == 10
 
@@ -220,7 +224,7 @@ def test_it_runs_inside_a_running_event_loop(project, server):
         return project.run()
 
     server.reply = lambda body: (404, {}, {})
-    assert asyncio.run(cell()).code == 2
+    assert "Check model_name" in asyncio.run(cell()).stderr
     server.reply = right_answer
     assert asyncio.run(cell()).scores["say|0"]["em"] == 1
 

@@ -148,7 +148,7 @@ def test_a_judge_without_an_image_is_refused_before_any_job(project):
 
 
 def test_every_folder_that_a_container_mounts_is_made(project):
-    project.manifest |= {"executor": {"kind": "slurm", "image": "own.sif"}}
+    project.manifest |= {"executor": {"kind": "slurm", "image": "own.sif", "log_dir": "."}}
     project.manifest["exports"] = ["tables/scores.csv", "tensorboard:boards/night", "wandb:own"]
     cluster = open_cluster(load_manifest(project.save()))
     cluster._make_folders()
