@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../schema/manifest.json
-# Put in your cluster's partitions, GPU type and paths. The jobs are offline: run `prefetch` first.
+# Put in your cluster's partitions, GPU type and paths.
+# The jobs are offline: put HF_HOME on a shared disk, and run `prefetch` first.
 models:
   - model_args: model_name=Qwen/Qwen3-8B,dtype=bfloat16,tp_size=2,dp_size=2
 tasks: [mmlu_mcf|5, gsm8k|5]

@@ -67,9 +67,8 @@ class ModelConfig(Config):
     tokenizer_revision: str = "main"
     """The Hub revision of `tokenizer`."""
     dtype: Annotated[Dtype, BeforeValidator(_spelt_out)] = "auto"
-    """`auto` is float32 on a CPU, where half precision can be ten times slower. On a GPU it is the
-    checkpoint's with transformers, and bfloat16 with vLLM and SGLang, though SGLang keeps a
-    checkpoint's float16."""
+    """`auto` is float32 on a CPU. On a GPU it is the checkpoint's with transformers, and
+    bfloat16 with vLLM and SGLang, though SGLang keeps a checkpoint's float16."""
     device: Literal["cuda", "cpu", "auto"] = "auto"
     """`cpu` leaves GPUs unused. `auto` and `cuda` use them where there are any."""
     max_length: Annotated[int, Field(ge=2)] | None = Field(
