@@ -82,7 +82,10 @@ class Server:
 
     def _explained(self, error: openai.APIError) -> Exception:
         status = getattr(error, "status_code", 0)
-        cause = f"{error} {error.__cause__ or ''}" if not status else str(error)
+        # The client's own text leaves out a reason that is not in OpenAI's format.
+        cause = (
+            f"Error {status} {error.body or ''}" if status else f"{error} {error.__cause__ or ''}"
+        )
         reason = f"{self.url}: {self._without_key(cause.strip())}"
         if status in _ADVICE:
             return InputError(f"{reason}. {_ADVICE[status]}")
