@@ -486,7 +486,8 @@ def test_tasks_are_listed_and_shown(project, shared):
     shown = project.cli("tasks", "show", "lm_eval/winogrande|0", mirror, "--json")
     first, second = json.loads(shown.stdout)
     assert first["prompt"] != second["prompt"] and first["choices"] == second["choices"]
-    assert "lighteval/arc:easy" in project.cli("tasks", "list", "lighteval/arc").stdout
+    listed = project.cli("tasks", "list", "lighteval/arc")
+    assert "lighteval/arc:easy" in listed.stdout and 0 < listed.stderr.count("Not listed") < 8
     project.manifest |= {"tasks": "lm_eval/gsm8k", "datasets_dir": str(shared / "data/hub")}
     project.manifest["max_samples"] = 1
     assert [task.name for task in load_tasks(load_manifest(project.save()))] == ["lm_eval/gsm8k|5"]

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 from functools import cache
@@ -12,7 +13,7 @@ from typing import Any
 import lighteval
 
 from lighteval_batch.config.task_entries import LIGHTEVAL
-from lighteval_batch.errors import InputError, suggestion
+from lighteval_batch.errors import InputError, describe, some, suggestion
 from lighteval_batch.tasks.bridges import HAS_MEDIA, HAS_TURNS, refusing
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
@@ -57,13 +58,17 @@ def lighteval_tasks(names: Collection[str]) -> dict[str, LightevalTaskConfig]:
 
 def listed_tasks() -> dict[str, LightevalTaskConfig]:
     found: dict[str, Any] = {}
+    left_out = defaultdict(list)
     for module in name_patterns():
         try:
             if DOWNLOADING.intersection(module.split(".")):
-                raise InputError(f"{module} goes online when it is imported.")
+                raise InputError("It goes online when it is imported.")
             found = module_tasks(module) | found
         except InputError as error:
-            logger.warning("Not listed: %s", error)
+            name = module.removesuffix(".main").rpartition(".")[2]
+            left_out[describe(error.__cause__ or error)].append(name)
+    for reason, names in left_out.items():
+        logger.warning("Not listed: %s. %s", some(names), reason)
     return _converted(found)
 
 
