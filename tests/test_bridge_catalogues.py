@@ -73,6 +73,24 @@ metrics = [Metrics.pass_at_k_math({"k": 1}), Metrics.avg_at_n_math({"n": 4})]
 prompt = lambda row, _: Doc(row["question"], ["4"], 0)
 TASKS_TABLE = [LightevalTaskConfig("sums", prompt, "one.jsonl", "", metrics)]
 """
+JUDGED = """
+import os
+from statistics import fmean
+from lighteval.metrics.metrics_sample import JudgeLLM
+from lighteval.metrics.utils.metric_utils import SampleLevelMetric
+from lighteval.tasks.lighteval_task import LightevalTaskConfig
+from lighteval.tasks.requests import Doc, SamplingMethod
+
+class Judge(JudgeLLM):
+    def compute(self, doc, model_response, **_):
+        return self.judge.evaluate_answer(doc.query, model_response.final_text[0])[0]
+
+ask = lambda question, **_: [{"role": "user", "content": question}]
+judge = Judge("gpt-4o", ask, lambda own: float(own[0]), "openai", url=os.environ["JUDGE"])
+metric = SampleLevelMetric("judged", True, SamplingMethod.GENERATIVE, judge, fmean)
+prompt = lambda row, _: Doc(row["question"], [row["answer"]], 0)
+TASKS_TABLE = [LightevalTaskConfig("judged", prompt, "rows.jsonl", "", [metric], generation_size=2)]
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -355,6 +373,18 @@ def test_lightevals_sampled_metrics_see_every_answer_and_no_thought(project):
         project.manifest |= {"tasks": [{"task": "sums", "temperature": 1}]}
         scores = project.run("custom_tasks=" + str(project.folder / "sampled.py")).scores
     assert scores["sums|0"] == {"pass@k:k=1": 0.25, "avg@n:n=4": 0.25}
+
+
+def test_lightevals_judge_is_called_by_the_merge_alone(project, monkeypatch):
+    project.write("judged.py", JUDGED)
+    project.manifest |= {"tasks": "judged", "custom_tasks": "judged.py"}
+    with MockServer() as server:
+        server.reply = lambda body: chat("1" if "3 and" in str(body) else "0")
+        monkeypatch.setenv("JUDGE", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        assert project.run(command="plan").code == 0 and not server.requests
+        assert project.run().scores["judged|0"]["judged"] == 0.1
+    assert len(server.requests) == 10
 
 
 def test_lightevals_question_template_keeps_the_order_of_the_golds():

@@ -250,3 +250,43 @@ def test_a_users_yaml_with_lm_evals_features_equals_its_run(tmp_path, shared, ch
         assert_same_scores(averages[f"lm_eval/{group}:_average|0+1+2"], scores)
     [metric] = run.file["config_tasks"]["lm_eval/say|2"]["metrics"]
     assert metric["higher_is_better"]["length,voted"] is False
+
+
+SWDE = "hazyresearch/based-swde-v2/validation"
+CLASSES = {
+    "mixed.yaml": "task: mixed\nclass: !function classes.Mixed",
+    "classes.py": """
+from lm_eval.tasks.squadv2.task import SQuAD2
+
+class Mixed(SQuAD2):
+    "SQuAD 2 asks for a text and a log-probability at once. Its own metric is on the Hub."
+    def process_results(self, doc, results):
+        text, (logprob, _) = results
+        return {"length": len(text), "logprob": logprob}
+    aggregation = lambda self: {"length": max, "logprob": min}
+    higher_is_better = lambda self: {"length": False, "logprob": True}
+""",
+}
+
+
+def test_tasks_that_are_classes_equal_lm_evals_run(tmp_path):
+    squad = {"id": "1", "title": "Sums", "question": "Which?", "answers": {"text": ["It"]}}
+    rows = [squad | {"context": f"It is {n}.", "text": f"{n} is", "value": "e"} for n in range(8)]
+    for split in "lighteval/squad_v2/train", "lighteval/squad_v2/validation", SWDE:
+        (file := tmp_path / f"{split}.jsonl").parent.mkdir(parents=True, exist_ok=True)
+        own = rows[4:] if split.endswith("train") else rows[:4]
+        file.write_text("".join(json.dumps(row) + "\n" for row in own))
+    write_own(tmp_path, CLASSES)
+    model = llama_2_like_model(tmp_path / "model")
+    tasks = ["swde", "mixed"]
+    theirs, logs = run_lm_eval(tmp_path, model, tasks, "--include_path=own")
+
+    manifest = {"models": [{"model_args": {"model_name": str(model)}}], "custom_tasks": "own"}
+    run = Run(tmp_path, manifest | {"tasks": [f"lm_eval/{task}|0" for task in tasks]})
+    for task in tasks:
+        assert_same_scores(run.scores[f"lm_eval/{task}|0"], theirs["results"][task])
+        texts = {
+            row["doc"]["id"]: row["model_response"]["text"]
+            for row in run.details(f"lm_eval/{task}|0")
+        }
+        assert texts == {str(sample["doc_id"]): sample["resps"][0] for sample in logs[task]}
