@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from lighteval_batch.config.manifest import load_manifest
+from lighteval_batch.config.secrets import shows_secret
 from lighteval_batch.errors import InputError
 from lighteval_batch.executors.kubernetes.detached import driver_objects
 from tests.mock_server import chat, serving
@@ -223,3 +224,20 @@ def test_a_signed_url_does_not_travel_in_a_config_map(project, url):
     project.say["dataset"] = url
     with pytest.raises(InputError, match=r"tasks\.yaml seems to hold"):
         driver_objects(load_manifest(project.save()))
+
+
+@pytest.mark.parametrize(
+    ("code", "is_secret"),
+    [
+        ('SAS = "?sv=2022&sig=Sec9"', True),
+        ('f"{BASE}/d.jsonl?api_key=Sec9"', True),
+        ("dataset: s3://me:pa$word@h/d.jsonl", True),
+        ("dataset: https://h/$web/d.jsonl?sv=1&sig=Sec9", True),
+        ('["https://h/x","https://me:word@h/y"]', True),
+        ('f"https://h/x?api_key={key}"', False),
+        ('f"https://{user}:{word}@h/x"', False),
+        ("dataset: hf://datasets/org/rows@main/d.jsonl", False),
+    ],
+)
+def test_a_secret_is_found_however_a_file_spells_its_url(code, is_secret):
+    assert shows_secret(code) is is_secret

@@ -10,17 +10,20 @@ _SECRET_KEY = re.compile(
     r"|.*(api[_-]?key|password|client[_-]?secret|(secret|secret_access|account|storage)_key))"
     r"|[A-Z_]+_(?<!OS_)(?<!PAD_)(?<!IMPLICIT_)(TOKEN|SECRET)"  # a variable, but not EOS_TOKEN
 )
+_SIGNATURE = r"[?&]([\w-]*sig(nature)?|[\w-]*token|api[_-]?key)="
 # A password, a token in place of an HTTP user, or a signature.
 _SECRET_URL = re.compile(
     r"(\w+::)*(\w+://[^/@\s:]*:\D[^@\s]*@|\w+://[^/@\s:]*:[^/@\s]*@|https?://[^/@\s]*@)"
-    r"|\w+://\S*[?&]([\w-]*sig(nature)?|[\w-]*token|api[_-]?key)=",
+    rf"|\w+://\S*{_SIGNATURE}",
     re.IGNORECASE,
 )
+# Code may put a URL together from pieces, and a {field} holds no secret.
+_SECRET_PIECE = re.compile(rf"(?i)://[^/\s:]*:[^/\s{{]+@|https?://[^/\s{{]+@|{_SIGNATURE}(?!{{)")
 # The Hub's tokens, and the keys of OpenAI and of those that follow it.
 _SECRET_VALUE = re.compile(r"(?<![\w/-])(hf_[A-Za-z0-9]{34}|sk-(\w+-){0,3}[A-Za-z0-9]{32})")
 # A variable set to fixed text, and not read from a file or another variable.
 _SHELL_LITERAL = re.compile(r"""\b(\w+)=(?=["']?[\w/+])""")
-_URL_IN_TEXT = re.compile(r"\b\w+://[^\s$]*")
+_SHELL_URL = re.compile(r"\b\w+://[^\s$]*")
 _COMMAND_LINES = ("setup", "container_options", "export")
 # A task's own file is not copied into a run, and results name its data without credentials.
 _MAY_BE_SIGNED = ("dataset", "few_shots_dataset")
@@ -49,13 +52,12 @@ def refuse_secret(key: str, value: object) -> None:
 
 def shows_secret(text: str) -> bool:
     """Anywhere in a file's text."""
-    urls = _URL_IN_TEXT.findall(text)
-    return bool(_SECRET_VALUE.search(text)) or any(map(_SECRET_URL.match, urls))
+    return bool(_SECRET_VALUE.search(text) or _SECRET_PIECE.search(text))
 
 
 def _holds_secret(key: str, value: str) -> bool:
     if key in _MAY_BE_SIGNED:
         return False
-    urls = _URL_IN_TEXT.findall(value) if key in _COMMAND_LINES else [value]
+    urls = _SHELL_URL.findall(value) if key in _COMMAND_LINES else [value]
     is_key = key not in _FOR_THE_MODEL and _SECRET_VALUE.search(value)
     return bool(is_key) or any(map(_SECRET_URL.match, urls))
