@@ -211,6 +211,12 @@ def test_a_refused_setting_is_not_scored_as_a_refusal(project, server, api):
     assert project.run().computed == 10
 
 
+def test_a_refused_seed_is_not_scored_as_a_refusal(project, server):
+    project.model_args.update(score_refusals=True, generation_parameters={"temperature": 1})
+    server.reply = lambda body: (400, {}, {}) if body["seed"] else chat("x")
+    assert "also refuses a harmless prompt" in project.run().stderr
+
+
 def test_settings_are_checked_once_however_many_prompts_are_refused(project, server):
     project.model_args.update(score_refusals=True, system_prompt="Add.")
     server.reply = lambda body: (400, {}, {}) if " and " in str(body) else chat("Hi")

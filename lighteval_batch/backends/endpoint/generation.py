@@ -27,7 +27,7 @@ class Generator:
     ) -> None:
         self._server, self._config, self._rules = server, config, rules
         self._tags = config.reasoning_tags
-        self._accepted: set[Decoding] = set()
+        self._accepted: set[tuple[bytes, Decoding]] = set()
         self._probing = asyncio.Lock()
 
     async def generate(self, context: Tokens, decoding: Decoding) -> Answer:
@@ -35,7 +35,7 @@ class Generator:
             return await self._generate(context, decoding)
         except RefusalError as error:
             if self._config.score_refusals:
-                await self._check_settings(context, replace(decoding, seed=0))
+                await self._check_settings(context, decoding)
                 return Answer([], finish_reason="stop")
             advice = "To count that as no answer, set score_refusals=true in model_args."
             raise RequestFailedError(f"{error}. {advice}") from None
@@ -47,14 +47,15 @@ class Generator:
             harmless = as_tokens(json.dumps(turns))
         else:
             harmless = context[:1] if self._rules else as_tokens(HARMLESS)
+        kind = harmless.tobytes(), replace(decoding, seed=0)
         async with self._probing:
-            if decoding not in self._accepted:
+            if kind not in self._accepted:
                 try:
                     await self._generate(harmless, decoding)
                 except RefusalError as error:
                     advice = "It also refuses a harmless prompt, so check the model's settings."
                     raise InputError(f"{error}. {advice}") from None
-                self._accepted.add(decoding)
+                self._accepted.add(kind)
 
     async def _generate(self, context: Tokens, decoding: Decoding) -> Answer:
         if self._config.api == "chat":
