@@ -249,8 +249,10 @@ def first_prompt(project):
     return task.docs[0].query
 
 
-def with_processing(project, rules, **keys):
-    project.write("rules.py", f"import random\n{rules}\ndef process(rows): return rows.map(one)")
+def with_processing(project, rules, process="rows.map(one)", **keys):
+    project.write(
+        "rules.py", f"import datasets, random\n{rules}\ndef process(rows): return {process}"
+    )
     with_quiz(project, **keys)
     project.write(
         "own.yaml", "include: quiz.yaml\ntask: own\nprocess_docs: !function rules.process"
@@ -264,7 +266,11 @@ def test_an_edit_of_a_function_that_maps_the_rows_changes_the_prompts(project):
         assert first_prompt(project) == word
 
 
-def test_rows_are_shuffled_as_in_lm_eval_whatever_ran_before(project):
+@pytest.mark.parametrize("shots_split", ["train", None])
+@pytest.mark.parametrize(
+    "process", ["rows.map(one)", "datasets.Dataset.from_list([row | one(row) for row in rows])"]
+)
+def test_rows_are_shuffled_as_in_lm_eval_whatever_ran_before(project, process, shots_split):
     from lm_eval.tasks import TaskManager
 
     files = {"test": str(project.folder / "rows.jsonl")}
@@ -272,7 +278,9 @@ def test_rows_are_shuffled_as_in_lm_eval_whatever_ran_before(project):
         project.write("shots.jsonl", '{"question": "1?", "answer": " 2", "options": [" 2"]}')
     )
     rules = "def one(row): return {'question': str(random.random())}"
-    with_processing(project, rules, dataset_kwargs={"data_files": files}, training_split="train")
+    with_processing(
+        project, rules, process, dataset_kwargs={"data_files": files}, training_split=shots_split
+    )
     cold = first_prompt(project)
     manager = TaskManager(include_path=str(project.folder), include_defaults=False)
     with seeded(0):
@@ -280,12 +288,20 @@ def test_rows_are_shuffled_as_in_lm_eval_whatever_ran_before(project):
     assert cold == theirs == first_prompt(project)
 
 
+def test_rows_that_a_function_loads_as_a_list_are_processed(project):
+    rules = "load = lambda **_: {'test': [{'question': 'Listed?', 'answer': 'Yes'}]}"
+    with_processing(project, rules, "datasets.Dataset.from_list(rows)")
+    with (project.folder / "own.yaml").open("a") as file:
+        file.write("\ncustom_dataset: !function rules.load")
+    assert first_prompt(project) == "Listed?"
+
+
 def test_an_installed_task_that_shuffles_does_without_the_cache():
     from lighteval_batch.tasks.bridges.lm_eval_groups import Catalogue
-    from lighteval_batch.tasks.bridges.lm_eval_rows import is_steady
+    from lighteval_batch.tasks.bridges.lm_eval_rows import may_shuffle
 
     recipes = [next(Catalogue([]).members(name)) for name in ("hellaswag", "gpqa_main_zeroshot")]
-    assert [is_steady(recipe.config()) for recipe in recipes] == [True, False]
+    assert [may_shuffle(recipe.config()) for recipe in recipes] == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from lighteval_batch.tasks.bridges.lm_eval_files import (
     data_files,
     located_data,
 )
-from lighteval_batch.tasks.bridges.lm_eval_rows import is_steady, processed_afresh
+from lighteval_batch.tasks.bridges.lm_eval_rows import may_shuffle, processed_afresh
 from lighteval_batch.tasks.sources import Repository, Sources
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Recipe:
     def instantiate(self, sources: Sources, revision: str | None) -> tuple[Any, str | None]:
         """lm-eval's task, and the commit of its dataset."""
         config, shots, commits = self.config(), self.shots, list[str | None]()
-        is_fresh = self.is_own or not is_steady(config)
+        shuffles = may_shuffle(config)
 
         class Located(ConfigurableTask):
             def download(self, dataset_kwargs: dict[str, Any] | None = None, **_: Any) -> None:
@@ -88,7 +88,7 @@ class Recipe:
 
             def fewshot_docs(self) -> Any:
                 # A train split may be large, but shuffling it decides how the samples are shuffled.
-                rows = super().fewshot_docs() if shots or is_fresh else []
+                rows = super().fewshot_docs() if shots or shuffles else []
                 return rows if shots else []
 
         kind = config.get("class", ConfigurableTask)
@@ -97,6 +97,7 @@ class Recipe:
         elif issubclass(kind, ConfigurableTask):
             kind = type(kind.__name__, (kind, Located), {})
         takes_config = "config" in kind.__init__.__code__.co_varnames
+        is_fresh = self.is_own or shuffles
         with processed_afresh(config) if is_fresh else contextlib.nullcontext(config) as config:
             task = kind(config=config) if takes_config else kind()
         return task, next(iter(commits), None)
