@@ -30,10 +30,11 @@ def task_files(location: Path) -> list[Path]:
     if not (files or is_folder):
         raise InputError(f"custom_tasks: {location} must be a YAML or Python file, or a folder.")
     own = [file for file in files if not _is_lm_evals(file)]
-    if not (is_folder and lm_eval_files([str(location)])):
-        return own
     # Beside lm-eval's YAML lie its functions, and often the script that wrote it.
-    return [file for file in own if file.suffix != ".py" or b"TASKS_TABLE" in file.read_bytes()]
+    scripts = [f for f in own if f.suffix == ".py" and b"TASKS_TABLE" not in f.read_bytes()]
+    if scripts and is_folder and any(map(_is_lm_evals, _walk(str(location)))):
+        return [file for file in own if file not in scripts]
+    return own
 
 
 def lm_eval_files(locations: Sequence[str]) -> list[Path]:
