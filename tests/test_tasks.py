@@ -208,9 +208,9 @@ def test_all_of_mmlu(project, shared):
 HELPED = """
 import sys
 import lighteval_batch as own
-import {helper} as helper
 
 def prompt(row, name):
+    import {helper} as helper
     return own.Doc(helper.WORD or sys.exit(), [row["answer"]], 0)
 
 metrics = [own.Metrics.exact_match]
@@ -220,16 +220,16 @@ TASKS_TABLE = [
 """
 
 
-@pytest.mark.parametrize("helper", ["words", "package.words"])
-def test_each_task_file_imports_the_helper_beside_it(project, helper):
+@pytest.mark.parametrize("helper", ["clashing", "clashing_package.words"])
+def test_a_task_never_gets_the_helper_of_another_folder(project, helper):
     for name in "first", "second":
         project.write(f"{name}/tasks.py", HELPED.format(name=name, helper=helper))
-        project.write(f"{name}/package/__init__.py", "")
-        project.write(f"{name}/{helper.replace('.', '/')}.py", f"WORD = '{name}'")
+        file = project.write(f"{name}/{helper.replace('.', '/')}.py", "WORD = 'same'")
     project.manifest |= {"tasks": "first,second", "custom_tasks": ["first", "second"]}
-    finished = project.run()
-    for name in "first", "second":
-        assert set(finished.responses(f"{name}|0", "input")) == {name}
+    assert set(project.run().responses("second|0", "input")) == {"same"}
+    file.write_text("WORD = 'other'")
+    refused = project.run()
+    assert refused.code == 2 and "first/clashing" in refused.stderr
 
 
 def test_a_task_that_exits_does_not_pass_for_a_finished_run(project):

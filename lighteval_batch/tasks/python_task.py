@@ -1,8 +1,8 @@
 """Runs a Python file of tasks, which may import the files beside it."""
 
 import importlib.util
-import os
-import pkgutil
+import re
+import site
 import sys
 import traceback
 from pathlib import Path
@@ -13,7 +13,8 @@ from lighteval_batch.errors import InputError, describe, is_from_signal
 from lighteval_batch.tasks.bridges import require
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
-_task_folders: list[str] = []  # at the end of `sys.path`
+_IMPORT = re.compile(r"(?m)^[ \t]*(?:from|import) +(\w+)")
+_INSTALLED = sys.prefix, sys.base_prefix, site.getusersitepackages()
 
 
 def load_python_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
@@ -21,7 +22,9 @@ def load_python_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    _import_from(str(file.parent))
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))  # so that it can import the files beside it
+    _check_helpers(file)
     try:
         # Not from bytecode, which misses an edit made within the same second.
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
@@ -38,15 +41,23 @@ def load_python_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig
     return list(getattr(module, "TASKS_TABLE", []))
 
 
-def _import_from(folder: str) -> None:
+def _check_helpers(file: Path) -> None:
     """Two tasks' folders may each have a `utils`, and Python would give both the first."""
-    others = [other for other in _task_folders if other != folder]
-    own_names = {module.name for module in pkgutil.iter_modules([folder])}
-    for name, module in list(sys.modules.items()):
-        if (top := name.partition(".")[0]) in own_names:
-            starts = tuple(os.path.join(other, top + end) for other in others for end in "./")
-            if str(getattr(module, "__file__", "")).startswith(starts):
-                del sys.modules[name]
-    rest = [place for place in sys.path if place not in _task_folders]
-    _task_folders[:] = others if folder in rest else [folder, *others]
-    sys.path[:] = [*rest, *_task_folders]
+    files = filter(Path.is_file, file.parent.glob("*.py"))
+    imported = {name for own in files for name in _IMPORT.findall(own.read_text("latin-1"))}
+    for name in sorted(imported - {"__main__", "lighteval_batch"}):
+        package = file.with_name(name)
+        own = package if any(package.glob("*.py")) else package.with_suffix(".py")
+        if not (own.exists() and (spec := importlib.util.find_spec(name))):
+            continue
+        found = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or ""))
+        is_installed = not found.is_absolute() or any(map(found.is_relative_to, _INSTALLED))
+        if found != own and not is_installed and _code_of(found) != _code_of(own):
+            raise InputError(
+                f"{file}: `import {name}` gives {found}, and not {own}. Rename one of them."
+            )
+
+
+def _code_of(module: Path) -> list[bytes]:
+    files = [module] if module.is_file() else sorted(module.rglob("*.py"))
+    return [file.read_bytes() for file in files]
