@@ -159,22 +159,26 @@ def test_penalties_apply(backend, model, penalty):
     assert len(set(answer.tokens)) > len(set(greedy(model, 60)))
 
 
-def test_answers_arrive_as_they_finish_and_requests_are_taken_as_there_is_room(backend):
+def test_answers_arrive_as_they_finish(backend):
+    """Of only two: an engine can finish the long one while it is handed hundreds more."""
+    long = Request(PROMPT, decoding=Decoding(120, min_new_tokens=120))
+    short, delivered = Request(tokens([2, 3]), decoding=Decoding(1)), []
+    backend.answer(iter([long, short]), lambda request, answer: delivered.append(request))
+    assert delivered == [short, long]
+
+
+def test_requests_are_taken_as_there_is_room(backend):
     taken, taken_at_delivery = [], []
 
     def requests():
-        yield Request(PROMPT, decoding=Decoding(40, min_new_tokens=40))
         for number in range(1200):
             taken.append(number)
             yield Request(tokens([2 + number % 250, 2 + number // 250]), decoding=Decoding(1))
             if taken_at_delivery:
                 return
 
-    def deliver(request, answer):
-        taken_at_delivery.append((len(taken), len(answer.tokens)))
-
-    backend.answer(requests(), deliver)
-    assert 1 < taken_at_delivery[0][0] < 1200 and taken_at_delivery[0][1] == 1
+    backend.answer(requests(), lambda request, answer: taken_at_delivery.append(len(taken)))
+    assert 1 < taken_at_delivery[0] < 1200
 
 
 def test_a_refused_request_fails_alone(backend):
