@@ -234,6 +234,7 @@ def test_a_signed_url_does_not_travel_in_a_config_map(project, url):
         ("dataset: s3://me:pa$word@h/d.jsonl", True),
         ("dataset: https://h/$web/d.jsonl?sv=1&sig=Sec9", True),
         ('["https://h/x","https://me:word@h/y"]', True),
+        (f"dataset: https://h/hf_{'a' * 30}/d.jsonl", True),
         ('f"https://h/x?api_key={key}"', False),
         ('f"https://{user}:{word}@h/x"', False),
         ("dataset: hf://datasets/org/rows@main/d.jsonl", False),

@@ -18,7 +18,9 @@ _SECRET_URL = re.compile(
     re.IGNORECASE,
 )
 # Code may put a URL together from pieces, and a {field} holds no secret.
-_SECRET_PIECE = re.compile(rf"(?i)://[^/\s:]*:[^/\s{{]+@|https?://[^/\s{{]+@|{_SIGNATURE}(?!{{)")
+_SECRET_PIECE = re.compile(
+    rf"(?i)://[^/\s:]*:[^/\s{{]+@|https?://[^/\s{{]+@|{_SIGNATURE}(?!{{)|\bhf_[a-z0-9]{{30}}"
+)
 # The Hub's tokens, and the keys of OpenAI and of those that follow it.
 _SECRET_VALUE = re.compile(r"(?<![\w/-])(hf_[A-Za-z0-9]{34}|sk-(\w+-){0,3}[A-Za-z0-9]{32})")
 # A variable set to fixed text, and not read from a file or another variable.
