@@ -13,7 +13,7 @@ from lighteval_batch.errors import InputError, suggestion
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.tasks.bridges import found_above
 from lighteval_batch.tasks.data_files import is_data_file
-from lighteval_batch.tasks.python_task import load_python_tasks
+from lighteval_batch.tasks.python_task import load_python_tasks, offer_helpers
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 from lighteval_batch.tasks.yaml_task import load_yaml_tasks
 
@@ -40,7 +40,10 @@ def load_custom_tasks(locations: Sequence[str]) -> dict[str, LightevalTaskConfig
 
 def _tables(locations: Sequence[str]) -> Iterator[tuple[Path, list[LightevalTaskConfig]]]:
     named = [Path(location) for location in locations if not location.startswith(IMPORTED)]
-    for file in dict.fromkeys(file for location in named for file in task_files(location)):
+    files = dict.fromkeys(file for location in named for file in task_files(location))
+    for folder in dict.fromkeys(file.parent for file in files if file.suffix.lower() == ".py"):
+        offer_helpers(folder)
+    for file in files:
         load = load_python_tasks if file.suffix.lower() == ".py" else load_yaml_tasks
         yield file, load(file, required=file in named)
     for name in (place.removeprefix(IMPORTED) for place in locations if place.startswith(IMPORTED)):

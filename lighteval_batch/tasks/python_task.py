@@ -22,9 +22,6 @@ def load_python_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))  # so that it can import the files beside it
-    _check_helpers(file)
     try:
         # Not from bytecode, which misses an edit made within the same second.
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
@@ -41,12 +38,17 @@ def load_python_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig
     return list(getattr(module, "TASKS_TABLE", []))
 
 
-def _check_helpers(file: Path) -> None:
-    """Two tasks' folders may each have a `utils`, and Python would give both the first."""
-    files = filter(Path.is_file, file.parent.glob("*.py"))
+def offer_helpers(folder: Path) -> None:
+    """Lets a task import the files beside it.
+
+    Two tasks' folders may each have a `utils`, and Python would give both the first.
+    """
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    files = filter(Path.is_file, folder.glob("*.py"))
     imported = {name for own in files for name in _IMPORT.findall(own.read_text("latin-1"))}
     for name in sorted(imported - {"__main__", "lighteval_batch"}):
-        package = file.with_name(name)
+        package = folder / name
         own = package if any(package.glob("*.py")) else package.with_suffix(".py")
         if not (own.exists() and (spec := importlib.util.find_spec(name))):
             continue
@@ -54,7 +56,7 @@ def _check_helpers(file: Path) -> None:
         is_installed = not found.is_absolute() or any(map(found.is_relative_to, _INSTALLED))
         if found != own and not is_installed and _code_of(found) != _code_of(own):
             raise InputError(
-                f"{file}: `import {name}` gives {found}, and not {own}. Rename one of them."
+                f"{folder}: `import {name}` gives {found}, and not {own}. Rename one of them."
             )
 
 
