@@ -14,11 +14,7 @@ from lighteval_batch.analysis.paths import RESULTS_FILE, details_folder, details
 from lighteval_batch.analysis.sweeps import training_step
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.samples import as_list
-from lighteval_batch.storage import (
-    Folder,
-    check_format,
-    folder_and_name,
-)
+from lighteval_batch.storage import Folder, check_format, folder_and_name
 
 DETAILS_COLUMNS = ["doc", "model_response", "metric"]
 

@@ -1,10 +1,10 @@
 """`export`: scores from results files to tables and trackers."""
 
-import json
 import logging
 from argparse import Namespace
 
 from lighteval_batch.analysis.finding import results_in
+from lighteval_batch.cli.printing import print_json
 from lighteval_batch.cli.targets import stdout_reserved
 from lighteval_batch.config.export_targets import Target
 from lighteval_batch.tracking.exports.exporters import check_installed, export, failure
@@ -27,7 +27,7 @@ def main(options: Namespace) -> int:
             logger.error("%s", errors[-1])
     if options.json:
         urls, messages = [results.url for results in found], list(map(str, errors))
-        print(json.dumps({"results": urls, "exported": exported, "errors": messages}, indent=2))
+        print_json({"results": urls, "exported": exported, "errors": messages})
     elif exported:
         print("\n".join(exported))
     return min((error.exit_code for error in errors), default=0)

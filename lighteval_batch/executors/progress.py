@@ -31,7 +31,7 @@ def watch(attempt: Attempt) -> Iterator[None]:
     def poll(show: Show) -> None:
         while True:
             is_last = finished.wait(BAR_SECONDS if on_terminal else LINE_SECONDS)
-            with contextlib.suppress(OSError, EvaluationError):  # an outage, or a damaged report
+            with contextlib.suppress(OSError, EvaluationError):  # an outage
                 show(min(sum(status.answered for status in attempt.statuses()), total))
             if is_last:
                 return

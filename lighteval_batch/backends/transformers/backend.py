@@ -59,8 +59,8 @@ class TransformersBackend:
 
 def _load_model(config: TransformersModelConfig, files: ModelFiles) -> Any:
     transformers.logging.disable_progress_bar()
-    options: dict[str, Any] = {"dtype": config.dtype, "trust_remote_code": config.trust_remote_code}
-    options = _placement(config) | config.model_loading_kwargs | options
+    fixed: dict[str, Any] = {"dtype": config.dtype, "trust_remote_code": config.trust_remote_code}
+    options = _placement(config) | config.model_loading_kwargs | fixed
     if memory := options.get("max_memory"):  # a manifest's keys are text, and a GPU's is a number
         options["max_memory"] = {int(k) if str(k).isdigit() else k: v for k, v in memory.items()}
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
