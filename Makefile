@@ -1,5 +1,5 @@
 MANIFEST ?= examples/quickstart.yaml
-PYTHON ?= python3
+PYTHON ?=
 DATASETS_DIR ?= ../shared/data/hub
 PEERS ?= .peers
 CLUSTERS ?= /var/tmp/lighteval-batch-clusters
@@ -10,25 +10,53 @@ BUILDER ?= docker
 IMAGES ?= driver transformers
 TAG ?= 0.1.0
 BIN := .venv/bin
+PYTHON_VERSION := $(shell cat .python-version)
+PRINT_IF_SUPPORTED := import sys; sys.exit(sys.version_info < (3, 12) or print(sys.executable))
+RUN_EXTRAS := transformers,endpoint,s3,tensorboard,mlflow,wandb
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+
+# uv compiles no bytecode, so Python must keep it, or every process would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install eval test test-install test-browser test-parity test-bridges test-chaos test-slurm test-kubernetes test-engines test-environments images lint bench lock schema
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[transformers,endpoint,s3,tensorboard,mlflow,wandb,dev]'
+# An .venv whose Python is supported is kept. A name is also tried outside this folder, since here
+# pyenv offers only the Python of .python-version.
+.venv/created:
+	@set -e; \
+	if ! $(BIN)/python -c '$(PRINT_IF_SUPPORTED)' >/dev/null 2>&1; then \
+		for name in $(or $(PYTHON),python$(PYTHON_VERSION) python3); do \
+			ask() { "$$name" -c '$(PRINT_IF_SUPPORTED)' 2>/dev/null; }; \
+			python=$$(ask || (cd .. && ask)) && break; \
+		done || { echo "lighteval-batch needs Python 3.12 or newer, which $$name is not." \
+			"Name one with PYTHON=." >&2; exit 1; }; \
+		test ! -d .venv || echo "Replacing .venv, which has no Python 3.12 or newer." >&2; \
+		"$$python" -m venv --clear .venv; \
+	fi
+	@test -x $(BIN)/pip || $(BIN)/python -m ensurepip --default-pip >/dev/null
+	@$(BIN)/pip install -qq --disable-pip-version-check --constraint constraints.txt uv
+	@touch $@
+
+# What a manifest can ask for, without the test tools.
+.venv/runnable: pyproject.toml constraints.txt | .venv/created
+	@$(INSTALL) --editable '.[$(RUN_EXTRAS)]'
+	@touch $@
+
+.venv/installed: .venv/runnable
+	$(INSTALL) --editable '.[$(RUN_EXTRAS),dev]'
 	touch $@
 
 # The environments that the suites below install for themselves.
 test-environments: $(PEERS)/installed $(ENGINE_VERSIONS:%=$(ENGINES)/%/installed)
 
-$(PEERS)/installed: benchmarks/install_peers.sh pyproject.toml
-	PYTHON=$(PYTHON) benchmarks/install_peers.sh $(PEERS)
+$(PEERS)/installed: benchmarks/install_peers.sh pyproject.toml constraints.txt | .venv/created
+	benchmarks/install_peers.sh $(PEERS)
 
 # Through the environment, so that the shell reads no part of the path as a command.
 eval: export MANIFEST_PATH := $(value MANIFEST)
-eval: install
+eval: .venv/runnable
 	@$(BIN)/lighteval-batch run "$$MANIFEST_PATH" $(ARGS)
 
 test: install
@@ -47,7 +75,7 @@ test-parity: install $(PEERS)/installed
 # older, so the built-in maths metrics are tested there too.
 test-bridges: MATHS_TESTS = tests/test_metrics_extraction.py tests/test_metrics_sampling.py
 test-bridges: $(PEERS)/installed
-	PYTHONPATH=$(abspath $(PEERS))/aside PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 \
+	PYTHONPATH=$(abspath $(PEERS))/aside OMP_NUM_THREADS=1 \
 		$(PEERS)/bin/pytest -m 'not parity' --numprocesses=2 --dist=loadgroup \
 		tests/test_bridge_*.py $(MATHS_TESTS) $(ARGS)
 
@@ -71,7 +99,7 @@ test-engines:
 
 .PRECIOUS: $(ENGINES)/%/installed
 test-engine-%: $(ENGINES)/%/installed
-	PYTHONDONTWRITEBYTECODE= $(<D)/bin/pytest -m $(firstword $(subst -, ,$*)) $(ARGS) \
+	$(<D)/bin/pytest -m $(firstword $(subst -, ,$*)) $(ARGS) \
 		tests/test_conformance.py tests/test_engine_runs.py tests/test_reference.py
 
 images: $(addprefix image-,$(IMAGES))
@@ -87,14 +115,15 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install $(PEERS)/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
-	PYTHONDONTWRITEBYTECODE= tests/clusters/with_s3.sh $(CLUSTERS) $(BIN)/python -m benchmarks.run \
+	$(INSTALL) --editable '.[bench]'
+	tests/clusters/with_s3.sh $(CLUSTERS) $(BIN)/python -m benchmarks.run \
 		--datasets-dir $(DATASETS_DIR) --peers $(PEERS) \
 		$(if $(WORKLOAD),--parts model_time --workloads $(WORKLOAD)) $(ARGS)
 
-# Records the versions in .venv, without a local suffix such as torch's +cpu.
-lock:
-	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+# The latest release of each library that the others allow.
+lock: | .venv/created
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python --upgrade --no-annotate --no-header \
+		--extra $(RUN_EXTRAS),dev,bench --output-file constraints.txt pyproject.toml
 
 schema: install
 	$(BIN)/lighteval-batch schema > schema/manifest.json

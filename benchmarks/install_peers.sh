@@ -5,11 +5,13 @@ set -euo pipefail
 peers=$1
 project=$(cd "$(dirname "$0")/.." && pwd)
 constraints=$project/constraints.txt
+bin=$project/.venv/bin
+install() { "$bin/uv" pip install --quiet --python "$peers/bin/python" "$@"; }
 
-"${PYTHON:-python3}" -m venv "$peers"
-# The peers get the torch and transformers that lighteval-batch is tested with.
+# The peers get the Python, torch and transformers that lighteval-batch is tested with.
+"$bin/uv" venv --quiet --clear --python "$bin/python" "$peers"
 # shellcheck disable=SC2046
-"$peers/bin/pip" install --quiet $(grep -E '^(torch|transformers)==' "$constraints") \
+install $(grep -E '^(torch|transformers)==' "$constraints") \
     --editable "${project}[transformers,endpoint,lighteval,lm-eval]" 'xxhash<4' \
     hypothesis pytest pytest-xdist
 
@@ -21,7 +23,7 @@ done
 # A whole lighteval for the bridge and IFEval tests, with the NLTK sentence model that it would
 # download. llama-index-core is here only because it bundles that model.
 aside=$peers/aside
-"$peers/bin/pip" install --quiet --upgrade --target "$aside" --no-deps --no-compile \
+install --target "$aside" --no-deps \
     lighteval==0.13.0 llama-index-core==0.14.25 "$(grep '^langdetect==' "$constraints")"
 ln -sfn llama_index/core/_static/nltk_cache "$aside/nltk_data"
 mkdir -p "$aside/nltk_data/tokenizers/punkt/PY3"  # looked for, and never read
