@@ -1,13 +1,16 @@
 """What is settled about vLLM and SGLang before either starts."""
 
 import json
+import tomllib
 from types import SimpleNamespace
 
 import pytest
+from packaging.requirements import Requirement
 
 from lighteval_batch import InputError, VLLMModelConfig
 from lighteval_batch.backends.engines import backend, fit
 from lighteval_batch.backends.engines.process import EngineError
+from lighteval_batch.backends.selection import NEWEST_PYTHONS
 from lighteval_batch.stages import replicas
 from lighteval_batch.stages.attempt import Attempt
 from tests.conftest import ROOT
@@ -138,3 +141,14 @@ def test_the_example_model_files_plan(project, name):
     model_args = str(ROOT / f"examples/{name}_model_config.yaml")
     project.manifest["models"] = [{"backend": name, "model_args": model_args}]
     assert name == attempt_of(project.run(command="plan")).model.model_args.BACKEND
+
+
+@pytest.mark.parametrize("name", NEWEST_PYTHONS)
+@pytest.mark.parametrize("minor", range(12, 17))
+def test_an_extra_names_the_python_that_a_run_names(name, minor):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    listed = map(Requirement, project["optional-dependencies"][name])
+    [asked] = [each for each in listed if each.marker.evaluate({"python_version": f"3.{minor}"})]
+    newest = NEWEST_PYTHONS[name]
+    refusal = "==0+needs.python.{}.{}.or.older".format(*newest)
+    assert asked.name == name and (str(asked.specifier) == refusal) == ((3, minor) > newest)

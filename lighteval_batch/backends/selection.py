@@ -1,6 +1,7 @@
 """What a model's config calls for: its encoder and its backend."""
 
 import importlib.util
+import sys
 
 from lighteval_batch.backends.encoding import Encoder, PromptEncoder
 from lighteval_batch.backends.endpoint.text_encoding import TextEncoder
@@ -15,6 +16,8 @@ from lighteval_batch.errors import InputError
 # vLLM and SGLang refuse a prompt that reaches into the last positions of their window.
 SERVER_POSITIONS = 8
 _MODULES = {"transformers": "torch", "endpoint": "openai"}
+# As in the markers of their extras.
+NEWEST_PYTHONS = {"vllm": (3, 14), "sglang": (3, 13)}
 
 
 def encoder_for(config: ModelConfig, files: ModelFiles) -> Encoder:
@@ -38,11 +41,21 @@ def check_ready(config: ModelConfig) -> None:
     """What this machine must have to answer requests."""
     if importlib.util.find_spec(_MODULES.get(config.BACKEND, config.BACKEND)) is None:
         raise InputError(
-            f"The {config.BACKEND} backend is not installed. "
-            f"Install lighteval-batch with the extra [{config.BACKEND}]."
+            f"The {config.BACKEND} backend is not installed. {_how_to_install(config.BACKEND)}"
         )
     if isinstance(config, EndpointModelConfig):
         config.api_key()
+
+
+def _how_to_install(backend: str) -> str:
+    install = f"Install lighteval-batch with the extra [{backend}]"
+    current, newest = sys.version_info[:2], NEWEST_PYTHONS.get(backend)
+    if newest is None or current <= newest:
+        return f"{install}."
+    return (
+        f"It needs Python {newest[0]}.{newest[1]} or older, and this is {current[0]}.{current[1]}. "
+        f"{install} on such a Python."
+    )
 
 
 def load_backend(config: ModelConfig, files: ModelFiles) -> Backend:
