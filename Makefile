@@ -18,7 +18,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint con
 # uv compiles no bytecode, so Python must keep it, or every process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install eval test test-install test-browser test-parity test-bridges test-chaos test-slurm test-kubernetes test-engines test-environments images lint bench lock schema
+.PHONY: install eval test test-install test-browser test-parity test-bridges test-chaos test-slurm test-kubernetes test-engines images lint bench lock schema
 
 install: .venv/installed
 
@@ -45,11 +45,8 @@ install: .venv/installed
 	@touch $@
 
 .venv/installed: .venv/runnable
-	$(INSTALL) --editable '.[$(RUN_EXTRAS),dev]'
+	$(INSTALL) --editable '.[dev]'
 	touch $@
-
-# The environments that the suites below install for themselves.
-test-environments: $(PEERS)/installed $(ENGINE_VERSIONS:%=$(ENGINES)/%/installed)
 
 $(PEERS)/installed: benchmarks/install_peers.sh pyproject.toml constraints.txt | .venv/created
 	benchmarks/install_peers.sh $(PEERS)
@@ -89,8 +86,8 @@ test-slurm: install
 test-kubernetes: install
 	tests/clusters/with_kubernetes.sh $(CLUSTERS) $(BIN)/pytest -m kubernetes $(ARGS)
 
-$(ENGINES)/%/installed: $(wildcard tests/engines/*.*) pyproject.toml
-	PYTHON=$(PYTHON) tests/engines/install.sh $(@D) $(subst -, ,$*)
+$(ENGINES)/%/installed: $(wildcard tests/engines/*.*) pyproject.toml | .venv/created
+	tests/engines/install.sh $(@D) $(subst -, ,$*)
 
 # The engines cannot share an environment. Their suites run side by side, a core each.
 test-engines:

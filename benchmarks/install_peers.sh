@@ -10,6 +10,7 @@ install() { "$bin/uv" pip install --quiet --python "$peers/bin/python" "$@"; }
 
 # The peers get the Python, torch and transformers that lighteval-batch is tested with.
 "$bin/uv" venv --quiet --clear --python "$bin/python" "$peers"
+# lighteval's own command hashes strings, which xxhash 4 refuses.
 # shellcheck disable=SC2046
 install $(grep -E '^(torch|transformers)==' "$constraints") \
     --editable "${project}[transformers,endpoint,lighteval,lm-eval]" 'xxhash<4' \
