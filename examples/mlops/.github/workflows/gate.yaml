@@ -11,14 +11,14 @@ jobs:
   gate:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with: {python-version: "3.13"}
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with: {python-version: "3.14"}
       # The repository variable holds a wheel's or a git URL.
       - run: pip install "lighteval-batch[transformers] @ $SOURCE"
         env: {SOURCE: "${{ vars.LIGHTEVAL_BATCH_SOURCE }}"}
       # With the answers cached, the baseline costs only its scoring.
-      - uses: actions/cache@v4
+      - uses: actions/cache@v6
         with:
           path: ~/.cache/huggingface
           key: predictions-${{ github.run_id }}
@@ -29,7 +29,7 @@ jobs:
       - if: ${{ !cancelled() }}
         run: make summary && cat comparison.md >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: evaluation
           path: |
