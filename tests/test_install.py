@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,11 +10,17 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
+from lighteval_batch.backends.selection import NEWEST_PYTHONS
 from tests.conftest import ROOT
 
 pytestmark = pytest.mark.install
-PYTHONS = "3.11", "3.13"
+PYTHONS = "3.12", "3.14", "3.15"
+UV = Path(sys.executable).with_name("uv")
+PINS = f"--constraint={ROOT / 'constraints.txt'}"
+# Like pyenv's, when the Python of .python-version is not installed.
+SHIM = '#!/bin/sh\ntest ! -e .python-version && exec {} "$@"\n'
 DESCRIBE = """
 import importlib.metadata, json, sys, lighteval_batch
 package = importlib.metadata.distribution("lighteval-batch")
@@ -26,8 +33,7 @@ print(json.dumps({
 
 
 def run(*command, cwd=ROOT, code=0):
-    # With bytecode, only an environment's first run compiles torch and transformers.
-    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": ""}
+    variables = os.environ | {"PYTHONPATH": "", "UV_PYTHON_DOWNLOADS": "never"}
     finished = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
     assert finished.returncode == code, finished.stdout + finished.stderr
     return finished
@@ -37,51 +43,67 @@ def tracked(*paths):
     return set(run("git", "ls-files", *paths).stdout.splitlines())
 
 
+def on(*versions):
+    return [pytest.param(version, marks=pytest.mark.xdist_group(version)) for version in versions]
+
+
+def new_python(version, folder):
+    place = f"--prefix={folder}", "--channel=conda-forge"
+    run("micromamba", "create", "--yes", "--quiet", *place, f"python={version}", "pip")
+    return folder / "bin/python"
+
+
 class Environment:
     """A Python with the base dependencies at their tested versions, and no torch."""
 
     def __init__(self, version, folder, wheel):
         self.version, self.folder = version, folder
-        self.python = folder / "env/bin/python"
-        pins = (ROOT / "constraints.txt").read_text().splitlines()
-        (folder / "pins.txt").write_text("\n".join(p for p in pins if not p.startswith("torch==")))
+        self.python = new_python(version, folder / "env")
         shutil.copytree(ROOT / "examples", folder / "examples")
-        self._conda("create", f"python={version}", "pip", "uv")
-        self._install_quickly(wheel)
+        self.uv("install", PINS, wheel)
 
-    def add_torch(self, wheel):
-        # PyPI's build brings gigabytes of CUDA libraries.
-        self._conda("install", "pytorch>=2.11[build=cpu*]")
-        self._install_quickly(f"{wheel}[transformers]")
+    def pip(self, *arguments, code=0):
+        return run(self.python, "-m", "pip", *arguments, cwd=self.folder, code=code)
 
-    def pip(self, *arguments):
-        run(self.python, "-m", "pip", *arguments, cwd=self.folder)
+    def uv(self, *arguments, code=0):
+        """It links the libraries from its cache, so that each torch is stored once."""
+        return run(UV, "pip", *arguments, f"--python={self.python}", cwd=self.folder, code=code)
 
-    def evaluate(self, command, name, code=0):
+    def evaluate(self, command, name, *options, code=0):
         folders = [f"--set={key}_dir={name}/{key}" for key in ("cache", "output")]
-        arguments = command, "examples/quickstart.yaml", "--json", *folders
+        arguments = command, "examples/quickstart.yaml", "--json", *folders, *options
         return run("env/bin/lighteval-batch", *arguments, cwd=self.folder, code=code)
 
-    def _conda(self, verb, *packages):
-        place = f"--root-prefix={self.folder / 'conda'}", f"--prefix={self.folder / 'env'}"
-        run("micromamba", verb, "--yes", "--quiet", *place, "--channel=conda-forge", *packages)
 
-    def _install_quickly(self, requirement):
-        options = "--no-cache", f"--python={self.python}", "--constraint=pins.txt"
-        run("env/bin/uv", "pip", "install", *options, requirement, cwd=self.folder)
+class Clone:
+    """A new clone, on a machine that has make and the Pythons put in `programs`."""
+
+    def __init__(self, folder):
+        self.root, self.programs = folder / "clone", folder / "bin"
+        run("git", "clone", "--quiet", ROOT, self.root)
+        self.programs.mkdir()
+        for name in "make", "cat", "touch":
+            (self.programs / name).symlink_to(shutil.which(name))
+
+    def make(self, *arguments, code=0):
+        # Without what the make that runs these tests passes on.
+        unset = [f"--unset={name}" for name in ("MAKEFLAGS", "MAKELEVEL", "ARGS", "PYTHON")]
+        path = f"PATH={self.programs}"
+        return run("env", *unset, path, "make", *arguments, cwd=self.root, code=code)
+
+    def python_version(self):
+        return run(".venv/bin/python", "--version", cwd=self.root).stdout.split()[1][:4]
 
 
 @pytest.fixture(scope="module")
 def forms(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder)
+    run(sys.executable, "-m", "build", "--installer=uv", "--outdir", folder)
     [wheel], [archive] = folder.glob("*.whl"), folder.glob("*.tar.gz")
     return {"wheel": wheel, "archive": archive, "git": ROOT}
 
 
-@pytest.fixture(
-    scope="module", params=[pytest.param(v, marks=pytest.mark.xdist_group(v)) for v in PYTHONS]
-)
+@pytest.fixture(scope="module", params=on(*PYTHONS))
 def base(request, forms, tmp_path_factory):
     folder = tmp_path_factory.mktemp("install")
     request.addfinalizer(lambda: shutil.rmtree(folder))
@@ -90,14 +112,41 @@ def base(request, forms, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def environment(base, forms):
-    base.add_torch(forms["wheel"])
+    base.uv("install", PINS, f"{forms['wheel']}[transformers]")
     return base
+
+
+@pytest.fixture
+def clone(tmp_path):
+    yield Clone(tmp_path)
+    shutil.rmtree(tmp_path)
 
 
 def test_the_base_install_plans_without_torch(base):
     assert "No module named 'torch'" in run(base.python, "-c", "import torch", code=1).stderr
     base.evaluate("plan", "base")
     assert "[transformers]" in base.evaluate("run", "base", code=2).stderr
+
+
+def test_every_library_has_a_wheel(base):
+    in_pure_python = "--no-binary=langdetect", "--no-binary=rouge-score"
+    extras = "--extra=transformers,endpoint,s3,tensorboard,mlflow,wandb,dev,bench"
+    options = PINS, extras, "--only-binary=:all:", *in_pure_python, "--no-annotate", "--no-header"
+    resolved = base.uv("compile", *options, ROOT / "pyproject.toml").stdout.split()
+    assert resolved and set(resolved) <= set((ROOT / "constraints.txt").read_text().split())
+
+
+@pytest.mark.parametrize("engine", NEWEST_PYTHONS)
+def test_an_engine_says_which_python_it_needs(base, forms, engine):
+    newest = "{}.{}".format(*NEWEST_PYTHONS[engine])
+    is_too_new = Version(base.version) > Version(newest)
+    refusal = base.evaluate("run", engine, f"--set=models.0.backend={engine}", code=2).stderr
+    assert f"[{engine}]" in refusal
+    assert (f"needs Python {newest} or older" in refusal) == is_too_new
+    if is_too_new:
+        for installer in base.pip, base.uv:
+            refused = installer("install", "--dry-run", f"{forms['wheel']}[{engine}]", code=1)
+            assert f"needs.python.{newest}.or.older" in refused.stderr
 
 
 @pytest.mark.parametrize("form", ["wheel", "archive", "git"])
@@ -128,3 +177,40 @@ def test_the_source_archive_holds_only_tracked_files(forms):
         names = {name.partition("/")[2] for name in archive.getnames()}
     assert names - tracked() == {"PKG-INFO"}
     assert {"LICENSE", "README.md"} <= names and forms["archive"].stat().st_size < 3e6
+
+
+@pytest.mark.parametrize("version", on("3.14", "3.15"))
+def test_a_new_clone_prints_the_scores_and_nothing_else(clone, tmp_path, version):
+    shim = clone.programs / "python3"
+    shim.write_text(SHIM.format(new_python("3.15", tmp_path / "default")))
+    shim.chmod(0o755)
+    if version == "3.14":
+        (clone.programs / "python3.14").symlink_to(new_python(version, tmp_path / "preferred"))
+
+    finished = clone.make("eval", f"ARGS=--set=cache_dir={tmp_path / 'cache'}")
+    model, header, _rule, *rows, results = finished.stdout.splitlines()
+    assert header.split() == ["Task", "Metric", "Value", "Stderr"]
+    assert all(re.fullmatch(r" \S+ +\w+ +[\d.]+ +± [\d.]+ *", row) for row in rows), rows
+    tasks = {row.split()[0] for row in rows}
+    assert tasks == {"capitals|2", "everyday|0", "sums|2", "stories|0", "all"}
+    assert Path(results.removeprefix("Results: ")).is_file()
+    progress = rf"{model}: \d+ (requests to answer, 0 cached|of \d+ requests answered in .+)\n"
+    assert re.sub(progress, "", finished.stderr) == ""
+
+    assert clone.python_version() == version
+    installed = {path.name for path in (clone.root / ".venv/bin").iterdir()}
+    assert {"pip", "mlflow", "tensorboard", "wandb"} <= installed and "pytest" not in installed
+
+
+@pytest.mark.xdist_group(PYTHONS[0])
+def test_an_old_python_is_refused_and_its_environment_replaced(clone, tmp_path):
+    old = new_python("3.11", tmp_path / "old")
+    (clone.programs / "python3").symlink_to(old)
+    run(old, "-m", "venv", "--without-pip", clone.root / ".venv")
+    (clone.root / ".venv/installed").touch()
+
+    assert "needs Python 3.12 or newer" in clone.make("eval", code=2).stderr
+    assert clone.python_version() == "3.11"
+    chosen = new_python("3.12", tmp_path / "chosen")
+    assert "Replacing .venv" in clone.make(".venv/created", f"PYTHON={chosen}").stderr
+    assert clone.python_version() == "3.12" and not (clone.root / ".venv/installed").exists()
