@@ -22,14 +22,14 @@ unexport PYTHONDONTWRITEBYTECODE
 
 install: .venv/installed
 
-# An .venv whose Python is supported is kept. A name is also tried outside this folder, since here
+# An .venv whose Python is supported is kept. A name is first tried outside this folder, since here
 # pyenv offers only the Python of .python-version.
 .venv/created:
 	@set -e; \
 	if ! $(BIN)/python -c '$(PRINT_IF_SUPPORTED)' >/dev/null 2>&1; then \
 		for name in $(or $(PYTHON),python$(PYTHON_VERSION) python3); do \
 			ask() { "$$name" -c '$(PRINT_IF_SUPPORTED)' 2>/dev/null; }; \
-			python=$$(ask || (cd .. && ask)) && break; \
+			python=$$( (cd .. && ask) || ask) && break; \
 		done || { echo "lighteval-batch needs Python 3.12 or newer, which $$name is not." \
 			"Name one with PYTHON=." >&2; exit 1; }; \
 		test ! -d .venv || echo "Replacing .venv, which has no Python 3.12 or newer." >&2; \
