@@ -10,7 +10,7 @@ import numpy as np
 from lighteval_batch.errors import InputError, suggestion
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod, as_list
 
-Aggregation = Callable[[list[Any]], float]
+type Aggregation = Callable[[list[Any]], float]
 
 
 class SampleLevelComputation:
@@ -37,7 +37,7 @@ class SampleLevelComputation:
         """Raise InputError if no answer to this row could be scored. Called when planning."""
 
     def load(self) -> None:
-        """Import what the scoring processes would otherwise each import."""
+        """With a time limit: import or create what `compute` needs, before the clock starts."""
 
 
 class CorpusLevelComputation:

@@ -4,7 +4,7 @@ import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import batched
 from typing import Any
 
 from lighteval_batch.analysis.paths import results_path
@@ -16,7 +16,7 @@ from lighteval_batch.stages.judging import Replies, judged, judges_of
 from lighteval_batch.stages.model_plan import task_digest
 from lighteval_batch.stages.rates import record_rate
 from lighteval_batch.stages.responses import joined
-from lighteval_batch.stages.scoring import Sample, score
+from lighteval_batch.stages.scoring import Sample, ScoringPool, score, scoring_pool
 from lighteval_batch.stages.usage import Usage
 from lighteval_batch.storage import Folder
 from lighteval_batch.tasks.loading import load_tasks
@@ -54,11 +54,13 @@ def merge(
     tracker = tracker or EvaluationTracker.of(manifest)
     tracker.start(attempt.date, manifest.bootstrap_iters)
     usage = Usage(attempt, judging)
-    for task in tasks:
-        _score_task(task, _with_replies(task, answers.samples(task), replies), tracker, usage)
-        tracker.details_logger.log_requests(task.name, **answers.counts[task.name])
-        tracker.task_config_logger.log(task, attempt.plan.tasks[task.name].generation)
-        tracker.versions_logger.log(task)
+    with scoring_pool(task.config.metrics for task in tasks) as pool:
+        for task in tasks:
+            samples = _with_replies(task, answers.samples(task), replies)
+            _score_task(task, samples, tracker, usage, pool)
+            tracker.details_logger.log_requests(task.name, **answers.counts[task.name])
+            tracker.task_config_logger.log(task, attempt.plan.tasks[task.name].generation)
+            tracker.versions_logger.log(task)
     general = tracker.general_config_logger
     general.log_model_info(attempt.model, record.pins, record.model_hash)
     general.log_engines(answers.engines)
@@ -90,12 +92,16 @@ def _with_replies(task: Task, samples: Iterator[Sample], replies: Replies) -> It
 
 
 def _score_task(
-    task: Task, samples: Iterator[Sample], tracker: EvaluationTracker, usage: Usage
+    task: Task,
+    samples: Iterator[Sample],
+    tracker: EvaluationTracker,
+    usage: Usage,
+    pool: ScoringPool | None,
 ) -> None:
     metrics = task.config.metrics
-    is_batched = any(metric.batched_compute for metric in metrics)
-    while batch := list(islice(samples, None if is_batched else SAMPLES_AT_ONCE)):
-        score(batch, metrics)
+    is_whole = any(metric.batched_compute for metric in metrics)
+    for batch in batched(samples, len(task.docs) if is_whole else SAMPLES_AT_ONCE):
+        score(batch, metrics, pool)
         for sample in batch:
             usage.count(task.name, sample.responses)
             response = joined(list(sample.responses.values()))

@@ -1,17 +1,17 @@
 """Gives samples their scores. Metrics with a time limit run in processes, on all cores."""
 
 import logging
-import multiprocessing
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.metrics.judge import JudgeLLM
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.samples import Doc, ModelResponse
-from lighteval_batch.stages.devices import usable_cores
+from lighteval_batch.stages.pool import Pool
+from lighteval_batch.stages.pool_server import ProcessExpired
 
 logger = logging.getLogger(__name__)
 
@@ -27,12 +27,45 @@ class Sample:
     scores: dict[str, Any] = field(default_factory=dict)
 
 
-# Forked processes inherit their work here, since users' metrics cannot be sent to them.
-_inherited: tuple[Sequence[Sample], Sequence[Metric]] = (), ()
+type ScoringPool = Pool[tuple[int, ...]]
 
 
-def score(samples: Sequence[Sample], metrics: Sequence[Metric]) -> None:
-    limited = [m for m in metrics if m.computation.time_limit and not m.batched_compute]
+@dataclass
+class _Limited:
+    """A task's metrics that have a time limit, as the function that a worker calls."""
+
+    metrics: list[Metric]
+
+    @classmethod
+    def among(cls, metrics: Sequence[Metric]) -> Self:
+        return cls([m for m in metrics if m.computation.time_limit and not m.batched_compute])
+
+    @property
+    def key(self) -> tuple[int, ...]:
+        return tuple(map(id, self.metrics))
+
+    def load(self) -> None:
+        for metric in self.metrics:
+            metric.computation.load()
+
+    def __call__(self, sample: Sample) -> tuple[dict[str, Any], dict[str, Any] | None]:
+        for metric in self.metrics:
+            _score_one(sample, metric)
+        return sample.scores, sample.doc.specific
+
+
+@contextmanager
+def scoring_pool(metrics_by_task: Iterable[Sequence[Metric]]) -> Iterator[ScoringPool | None]:
+    """One set of processes for all these tasks, or None if no metric has a time limit."""
+    functions = {own.key: own for own in map(_Limited.among, metrics_by_task) if own.metrics}
+    with closing(Pool(functions)) if functions else nullcontext() as pool:
+        yield pool
+
+
+def score(
+    samples: Sequence[Sample], metrics: Sequence[Metric], pool: ScoringPool | None = None
+) -> None:
+    """Fills in the samples' scores. Without a pool, it starts one if the metrics need it."""
     for metric in metrics:
         if isinstance(metric.computation, JudgeLLM):
             for sample in samples:
@@ -42,8 +75,9 @@ def score(samples: Sequence[Sample], metrics: Sequence[Metric]) -> None:
         elif not metric.computation.time_limit:
             for sample in samples:
                 _score_one(sample, metric)
-    if limited:
-        _score_in_processes(samples, limited)
+    with nullcontext(pool) if pool else scoring_pool([metrics]) as pool:
+        if pool and (limited := _Limited.among(metrics)).metrics:
+            _score_in_processes(samples, limited, pool)
     for sample in samples:
         sample.scores = {name: sample.scores[name] for metric in metrics for name in metric.names}
 
@@ -81,40 +115,33 @@ def _score_together(samples: Sequence[Sample], metric: Metric) -> None:
             sample.scores |= scores
 
 
-def _score_in_processes(samples: Sequence[Sample], metrics: list[Metric]) -> None:
-    import pebble
-
-    global _inherited
-    for metric in metrics:
-        metric.computation.load()
-    _inherited = samples, metrics
-    context: Any = multiprocessing.get_context("fork")
-    pool = pebble.ProcessPool(min(usable_cores(), len(samples)), context=context)
-    lost = 0
-    try:
-        futures = [
-            pool.schedule(_score_inherited, [index], timeout=_time_limit(sample, metrics))
-            for index, sample in enumerate(samples)
-        ]
-        for sample, future in zip(samples, futures, strict=True):
-            try:
-                scores, sample.doc.specific = future.result()
-                sample.scores |= scores
-            except (TimeoutError, pebble.ProcessExpired) as error:
-                lost += 1
-                _check_zero_is_fair(sample, metrics, error, is_all=1 < lost == len(samples))
-                _give_up(sample, metrics, error)
-    finally:
-        pool.stop()
-        pool.join()
-        _inherited = (), ()
+def _score_in_processes(samples: Sequence[Sample], limited: _Limited, pool: ScoringPool) -> None:
+    if reason := pool.refused.get(limited.key):
+        _score_without_limit(samples, limited, reason)
+        return
+    metrics, lost = limited.metrics, 0
+    outcomes = pool.map(limited.key, samples, [_time_limit(own, metrics) for own in samples])
+    for sample, outcome in zip(samples, outcomes, strict=True):
+        if isinstance(outcome, TimeoutError | ProcessExpired):
+            lost += 1
+            _check_zero_is_fair(sample, metrics, outcome, is_all=1 < lost == len(samples))
+            _give_up(sample, metrics, outcome)
+        elif isinstance(outcome, BaseException):
+            raise outcome
+        else:
+            sample.scores, sample.doc.specific = outcome
 
 
-def _score_inherited(index: int) -> tuple[dict[str, Any], dict[str, Any] | None]:
-    samples, metrics = _inherited
-    for metric in metrics:
-        _score_one(samples[index], metric)
-    return samples[index].scores, samples[index].doc.specific
+def _score_without_limit(samples: Sequence[Sample], limited: _Limited, reason: str) -> None:
+    limited.load()
+    logger.warning(
+        "%s is scored on one core, where a sample that hangs cannot be stopped: its metrics "
+        "cannot be sent to another process (%s). Create such objects in the metric's load().",
+        samples[0].doc.task_name,
+        reason,
+    )
+    for sample in samples:
+        limited(sample)
 
 
 def _time_limit(sample: Sample, metrics: list[Metric]) -> float:
