@@ -1,7 +1,5 @@
 """Logging, signals and exit codes. Nothing heavy is imported before it is needed."""
 
-import atexit
-import gc
 import io
 import logging
 import os
@@ -10,8 +8,10 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from typing import override
 
 from lighteval_batch.cli.arguments import build_parser
+from lighteval_batch.cli.ending import end_quickly
 from lighteval_batch.errors import describe, exit_code
 from lighteval_batch.stages.garbage import collecting_rarely
 
@@ -29,6 +29,7 @@ _LIBRARY_SWITCHES = (
 class _StandardError(logging.Handler):
     """Looks stderr up for each line, since a progress bar redirects it."""
 
+    @override
     def emit(self, record: logging.LogRecord) -> None:
         level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         print(level + self.format(record), file=sys.stderr, flush=True)
@@ -68,7 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a node's locale may be ASCII
     for switch in _LIBRARY_SWITCHES:
         os.environ.setdefault(switch, "1")
-    atexit.register(gc.freeze)  # or Python scans all of torch's objects before it ends
+    end_quickly()
     try:
         with collecting_rarely():
             return _command(options)(options)
