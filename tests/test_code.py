@@ -19,13 +19,21 @@ from lighteval_batch.metrics.code import PassesTests
 from lighteval_batch.metrics.sandbox import Outcome, Sandbox
 from lighteval_batch.tasks.loading import load_tasks
 from lighteval_batch.tasks.prompts import plain_prompt
+from tests.cluster_support import wait_until
 from tests.conftest import ROOT
 from tests.mock_server import MockServer, chat, completion
 
-SANDBOX = Sandbox(seconds=1, memory_mib=256)
+SANDBOX = Sandbox(seconds=60, memory_mib=256)
 STUB = 'import math\n\ndef root(x):\n    """The square root."""\n'
 BODY, WRONG = "    return math.sqrt(x)\n", "def root(x):\n    return 0\n"
 RIGHT = "def root(x):\n    return x ** 0.5\n"
+# By the system call's number: some builds of Python have no os.memfd_create.
+MEMORY_FILE = """
+import ctypes
+number = {"x86_64": 319, "aarch64": 279}[os.uname().machine]
+if ctypes.CDLL(None, use_errno=True).syscall(number, b"a", 0) < 0:
+    raise OSError(ctypes.get_errno(), "memfd_create")
+"""
 
 
 def raises(program, error):
@@ -91,7 +99,7 @@ def test_the_filter_and_the_namespace_each_keep_the_network_out(monkeypatch):
     ("program", "error"),
     [
         ("bytearray(300 << 20)", "MemoryError"),
-        ("os.memfd_create('a')", "PermissionError"),
+        pytest.param(MEMORY_FILE, "PermissionError", id="memfd_create"),
         ("os.fork() or os._exit(0)", "PermissionError"),
         ("threading.Thread().start()", "RuntimeError"),
         ("for n in range(20): open(str(n), 'wb').write(bytes(1 << 20))", "OSError"),
@@ -103,25 +111,26 @@ def test_limits(program, error):
     assert raises(program, error)
 
 
+def test_it_is_the_filter_that_refuses_a_file_in_memory(monkeypatch):
+    monkeypatch.delitem(sandbox_syscalls._REFUSED, "memfd_create")
+    assert SANDBOX.run(["import os", MEMORY_FILE]) == Outcome.PASSED
+
+
 def test_a_program_that_waits_is_ended():
     before = set(psutil.Process().children(recursive=True))
-    assert SANDBOX.run(["import time; time.sleep(20)"]) == Outcome.TIMED_OUT
+    assert Sandbox(1, 256).run(["import time; time.sleep(20)"]) == Outcome.TIMED_OUT
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
 def test_a_program_dies_with_its_parent():
-    script = (
-        f"from {Sandbox.__module__} import *; Sandbox(9, 256).run(['import time; time.sleep(20)'])"
-    )
+    program = "import time; time.sleep(600)"
+    script = f"from {Sandbox.__module__} import *; Sandbox(999, 256).run([{program!r}])"
     with psutil.Popen([sys.executable, "-c", script], cwd=ROOT) as parent:
         while "python" not in running(family := parent.children(recursive=True))[1:]:
             assert parent.poll() is None
             time.sleep(0.1)
         parent.kill()
-    deadline = time.monotonic() + 5
-    while running(family):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    wait_until(lambda: not running(family), pause=0.02)
 
 
 @pytest.mark.parametrize(
@@ -164,15 +173,17 @@ def test_the_program_is_found_in_an_answer(stub, answer, score):
 @pytest.mark.parametrize("api", ["chat", "completions"])
 def test_pass_at_k_runs_each_program_once(project, shared, monkeypatch, api):
     [task] = tasks_of(project, shared, "humaneval")
-    doc, run, runs = task.docs[0], Sandbox.run, project.write("runs", "")
+    doc, runs = task.docs[0], project.write("runs", "")
 
-    def counted(sandbox, sources):
-        with runs.open("a") as file:
-            file.write("." * (len(sources) > 1))
-        return run(SANDBOX, sources)
+    class Counted(Sandbox):
+        def run(self, sources):
+            with runs.open("a") as file:
+                file.write("." * (len(sources) > 1))
+            return super().run(sources)
 
-    monkeypatch.setattr(Sandbox, "run", counted)
-    slow = "    for _ in range(10**10): pass\n" if api == "chat" else "    1 / 0\n"
+    scorer = task.config.metrics[0].computation.sample_scoring_function
+    monkeypatch.setattr(scorer, "sandbox", Counted(seconds=1, memory_mib=256))
+    slow = "    while True: pass\n" if api == "chat" else "    1 / 0\n"
     bodies = [
         doc.choices[0],
         f"{doc.choices[0]}\n",

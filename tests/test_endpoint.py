@@ -2,10 +2,12 @@
 
 import asyncio
 import re
+import threading
 import time
 
 import pytest
 
+from tests.cluster_support import wait_until
 from tests.mock_server import chat, completion, serving
 
 KEY = "sk-Very9Secret"
@@ -28,7 +30,9 @@ def test_replies_out_of_order_reach_their_requests_and_concurrency_is_bounded(pr
     def slower_at_first(body):
         running.append(1)
         most.append(len(running))
-        time.sleep(0.3 / len(most))
+        delay = 0.3 / len(most)
+        wait_until(lambda: max(most) >= 3, pause=0.01)
+        time.sleep(delay)
         running.pop()
         return right_answer(body)
 
@@ -246,6 +250,16 @@ def test_a_replica_that_breaks_ends_its_shard_with_its_exit_code(project, server
     project.model_args.update(dp_size=2, concurrency=1)
     project.write_rows(200)
     replies = iter([chat("x"), chat("x"), (404, {}, {})])
-    server.reply = lambda body: time.sleep(0.1) or next(replies, chat("x"))
+    ended = threading.Event()
+
+    def held():
+        """So the other replica ends early only if it is stopped."""
+        ended.wait(240)
+        ended.set()
+        return chat("x")
+
+    server.reply = lambda body: next(replies, None) or held()
     project.run(command="plan")
-    assert project.run(command="work").code == 2 and len(server.requests) < 100
+    code = project.run(command="work").code
+    ended.set()
+    assert code == 2 and len(server.requests) < 100

@@ -3,7 +3,9 @@
 import csv
 import json
 import os
+import re
 import struct
+import subprocess
 import sys
 
 import pyarrow.parquet as pq
@@ -14,6 +16,7 @@ from lighteval_batch.analysis.results import Results
 from lighteval_batch.analysis.sweeps import sweep_name, training_step
 from lighteval_batch.errors import EvaluationError
 from lighteval_batch.tracking.exports import table
+from tests.conftest import COMMAND
 from tests.mock_server import serving
 from tests.report_support import ODD_METRIC, ODD_TASKS, write_odd_run
 
@@ -135,6 +138,20 @@ def test_wandb(project):
     [(run, rows)] = wandb_logs(project)
     assert (run.project, run.display_name) == ("nightly", "run/step-N")
     assert [(row["checkpoint_step"], row["quiz|5/pass@1"]) for row in rows] == CURVE
+
+
+@pytest.mark.parametrize("has_git", [True, False])
+def test_no_tracker_needs_git(project, monkeypatch, has_git):
+    """MLflow brings GitPython, which fails without Git, and in a clone with an old one."""
+    if has_git:
+        subprocess.run(["git", "init", "--quiet"], check=True)
+    else:
+        monkeypatch.setenv("PATH", str(project.folder))
+    file = write_results(project, "model", 0.5)
+    command = [*COMMAND, "export", file, "--to=mlflow", "--to=wandb", "--to=tensorboard:boards"]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert finished.returncode == 0 and not re.search(r"(?i)\bgit|warning|error", finished.stderr)
+    assert len(list(wandb_logs(project))) == 1 and scalars("boards/model", "eval/quiz|5/pass@1")
 
 
 def test_commas_slashes_and_colons_in_names(project):

@@ -1,4 +1,7 @@
-"""Each limit of docs/manifest.md is refused in under 2 s of CPU and 500 MB."""
+"""Each limit of docs/manifest.md is refused before the work is done, and in under 500 MB.
+
+Processor time is compared with this machine's own, for the command's start and for a fixed loop.
+"""
 
 import json
 import subprocess
@@ -12,11 +15,12 @@ from lighteval_batch import InputError
 from lighteval_batch.tasks.row_templates import RowTemplate
 from tests.conftest import COMMAND
 
-MAX_SECONDS, MAX_BYTES = 2, 500_000_000
+MAX_BYTES = 500_000_000
+START_NOISE = 1.5
 # In a process of its own, since a child's peak memory starts at its parent's.
 MEASURE = """
 import json, resource, subprocess, sys
-done = subprocess.run(sys.argv[1:], stderr=subprocess.PIPE, text=True, timeout=120)
+done = subprocess.run(sys.argv[1:], stderr=subprocess.PIPE, text=True, timeout=600)
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
 peak = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 print(json.dumps([done.returncode, done.stderr[-500:], used.ru_utime + used.ru_stime, peak]))
@@ -24,12 +28,41 @@ print(json.dumps([done.returncode, done.stderr[-500:], used.ru_utime + used.ru_s
 ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
 
 
-def assert_refused(cause, *arguments):
+def allowed_seconds():
+    """What finding a limit may cost: the time of a loop of 15 million turns."""
+    start = time.thread_time()
+    sum(turn % 7 for turn in range(15_000_000))
+    return time.thread_time() - start
+
+
+def measure(*arguments):
     command = [sys.executable, "-c", MEASURE, *COMMAND, *map(str, arguments)]
-    code, message, seconds, peak = json.loads(subprocess.check_output(command))
-    print(f"{seconds:.2f} s, {peak / 1e6:.0f} MB")
+    return json.loads(subprocess.check_output(command))
+
+
+def assert_refused(cause, manifest, *options, baseline):
+    """`baseline` is a small manifest that the same stage refuses, so it costs only the start."""
+    code, message, seconds, peak = measure("plan", manifest, *options)
     assert code == 2 and cause in message, message
-    assert seconds < MAX_SECONDS and peak < MAX_BYTES
+    code, message, start, _ = measure("plan", baseline)
+    assert code == 2, message
+    allowed = START_NOISE * start + allowed_seconds()
+    print(f"{seconds:.2f} s of {allowed:.2f} s, {peak / 1e6:.0f} MB")
+    assert seconds < allowed and peak < MAX_BYTES
+
+
+@pytest.fixture
+def empty(project):
+    """A manifest that is refused as soon as it is read."""
+    return project.write("empty.yaml", "{}")
+
+
+@pytest.fixture
+def misspelt(project):
+    """A manifest that is refused at its first prompt."""
+    project.write("misspelt/rows.jsonl", '{"question": "a", "answer": "1"}')
+    project.write("misspelt/tasks.yaml", json.dumps([project.say | {"prompt": "{{ querstion }}"}]))
+    return project.write("misspelt/eval.yaml", json.dumps(project.manifest | {"tasks": ["say"]}))
 
 
 MANIFESTS = {
@@ -44,31 +77,40 @@ MANIFESTS = {
 
 
 @pytest.mark.parametrize("limit", MANIFESTS)
-def test_a_manifest_past_a_limit(project, limit):
+def test_a_manifest_past_a_limit(project, empty, limit):
     text, cause = MANIFESTS[limit]
-    assert_refused(cause, "plan", project.write("m.yaml", text))
+    assert_refused(cause, project.write("m.yaml", text), baseline=empty)
 
 
-def test_a_manifest_that_never_ends():
-    assert_refused("limit of 1,000,000 bytes", "plan", "/dev/zero")
+@pytest.mark.parametrize("limit", ["size", "nesting", "values"])
+def test_a_manifest_too_large_is_never_built(project, monkeypatch, limit):
+    text, cause = MANIFESTS[limit]
+    monkeypatch.delattr("yaml.compose")
+    assert cause in project.cli("plan", project.write("m.yaml", text)).stderr
 
 
-def test_looking_for_secrets_in_long_values_is_quick(project):
+def test_a_manifest_that_never_ends(empty):
+    assert_refused("limit of 1,000,000 bytes", "/dev/zero", baseline=empty)
+
+
+def test_looking_for_secrets_in_long_values_is_quick(project, empty):
     setup = ["a" * 300_000, "a://" + ":" * 200_000, "a://" + "?a" * 200_000]
     text = json.dumps({"executor": {"kind": "slurm", "setup": setup}})
-    assert_refused("models: This key is required", "plan", project.write("m.yaml", text))
+    assert_refused("models: This key is required", project.write("m.yaml", text), baseline=empty)
 
 
-def test_a_prompt_past_the_limit_with_its_shots(project):
+def test_a_prompt_past_the_limit_with_its_shots(project, misspelt):
     rows = (json.dumps({"question": letter * 4_000_000, "answer": "1"}) for letter in "abc")
     project.write("rows.jsonl", "\n".join(rows))
     cause = "has 12,000,003 characters with its shots and choices, past the limit of 10,000,000"
-    assert_refused(cause, "plan", project.save(), "--set=tasks=say|2")
+    assert_refused(cause, project.save(), "--set=tasks=say|2", baseline=misspelt)
 
 
-def test_a_template_past_the_limit(project):
+def test_a_template_past_the_limit(project, misspelt):
     project.say["prompt"] = "{% for a in range(99999) %}{{ question * 99999 }}{% endfor %}"
-    assert_refused("limit of 30,000,000 characters", "plan", project.save(), "--set=tasks=say")
+    assert_refused(
+        "limit of 30,000,000 characters", project.save(), "--set=tasks=say", baseline=misspelt
+    )
 
 
 def test_other_ways_to_ask_for_too_many_samples_or_shards(project, monkeypatch):
@@ -129,7 +171,8 @@ def test_a_template_is_stopped_before_it_takes_too_long(source):
     start = time.thread_time()
     with pytest.raises(InputError, match="limit of 30,000,000 characters"):
         RowTemplate(source).text({"long": "x" * 100_000})
-    assert time.thread_time() - start < MAX_SECONDS
+    seconds = time.thread_time() - start
+    assert seconds < 2 * allowed_seconds()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import pty
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
@@ -15,6 +14,20 @@ from lighteval_batch.stages import model_plan, replicas
 from lighteval_batch.stages.attempt import Attempt
 from tests.cluster_support import make_slow, saved_keys, wait_until
 from tests.conftest import COMMAND, ROOT
+
+# No periodic save is ever due, so only the signal can save the first five answers.
+STOPPED_AT_THE_SIXTH = """
+import itertools, signal, sys
+from lighteval_batch.cli.main import main
+from lighteval_batch.stages import saver
+saver.LOCAL_SECONDS, add, count = 10**6, saver.CacheWriter.add, itertools.count(1)
+def add_or_stop(*arguments):
+    if next(count) == 6:
+        signal.raise_signal(signal.SIGTERM)
+    add(*arguments)
+saver.CacheWriter.add = add_or_stop
+sys.exit(main())
+"""
 
 
 def start_long_run(project, *overrides):
@@ -61,12 +74,10 @@ def test_after_kill_9_only_what_was_not_saved_is_computed(project):
 
 
 def test_sigterm_saves_what_is_finished(project):
-    process = start_long_run(project)
-    time.sleep(1)  # answers finish, and the next periodic save is not yet due
-    before = len(saved_keys(project))
-    process.terminate()
-    assert process.wait() == 128 + signal.SIGTERM
-    assert len(saved_keys(project)) > before
+    make_slow(project, 80)
+    finished = subprocess.run([sys.executable, "-c", STOPPED_AT_THE_SIXTH, "run", project.save()])
+    assert finished.returncode == 128 + signal.SIGTERM
+    assert len(saved_keys(project)) >= 5
     assert_resumes(project)
 
 
@@ -76,7 +87,7 @@ def test_workers_end_when_their_launcher_is_killed(project):
     process.kill()
     process.wait()
     assert len(workers) == 2
-    wait_until(lambda: not any(w.is_running() and w.status() != "zombie" for w in workers), 20)
+    wait_until(lambda: not any(w.is_running() and w.status() != "zombie" for w in workers))
     assert_resumes(project)
 
 
