@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from lighteval_batch.errors import EvaluationError, InputError
 
-Kind = Literal["model", "dataset"]
+type Kind = Literal["model", "dataset"]
 
 
 @dataclass(frozen=True)

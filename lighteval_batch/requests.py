@@ -1,13 +1,15 @@
 """What a model is asked, and what it answers."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-Tokens = NDArray[np.int32]
-Turns = list[dict[str, str]]  # a conversation: each turn has a role and content
+type Tokens = NDArray[np.int32]
+type Turns = list[dict[str, str]]  # a conversation: each turn has a role and content
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,3 +64,10 @@ def shared_length(first: Tokens, second: Tokens) -> int:
     length = min(len(first), len(second))
     differences = np.flatnonzero(first[:length] != second[:length])
     return int(differences[0]) if len(differences) else length
+
+
+def common_prefix[Items: (str, list[Any], tuple[Any, ...])](sequences: Sequence[Items]) -> Items:
+    """The longest start that all share. It halves its way there, since prompts are long."""
+    first, last = min(sequences), max(sequences)
+    differs = bisect_left(range(len(first)), True, key=lambda at: first[: at + 1] != last[: at + 1])
+    return first[:differs]

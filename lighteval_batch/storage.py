@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import fsspec
 import xxhash
@@ -20,8 +20,6 @@ from lighteval_batch.errors import InputError, describe
 FORMAT_VERSION = 1
 # Leaves room for a prefix, a date and an extension within the usual limit of 255 bytes.
 MAX_NAME_BYTES = 160
-_Item = TypeVar("_Item")
-_Reply = TypeVar("_Reply")
 
 
 def check_format(version: int, url: str) -> None:
@@ -47,7 +45,9 @@ def safe_path(name: str) -> str:
     return "/".join(map(safe_name, parts)) or "model"
 
 
-def in_parallel(request: Callable[[_Item], _Reply], items: Iterable[_Item]) -> list[_Reply]:
+def in_parallel[Item, Reply](
+    request: Callable[[Item], Reply], items: Iterable[Item]
+) -> list[Reply]:
     """Requests to storage mostly wait, so many take about as long as one."""
     if len(items := list(items)) < 2:
         return list(map(request, items))

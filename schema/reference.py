@@ -4,7 +4,7 @@ import json
 import sys
 from typing import Any, NamedTuple
 
-Schema = dict[str, Any]
+type Schema = dict[str, Any]
 
 
 class Section(NamedTuple):

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from lighteval_batch import InputError
 from lighteval_batch.cache.keys import request_key
 from lighteval_batch.config.manifest import Manifest, ModelEntry, load_manifest
-from lighteval_batch.requests import Answer, Decoding, Request
+from lighteval_batch.requests import Answer, Decoding, Request, common_prefix
 from lighteval_batch.stages import model_plan
 from lighteval_batch.stages.schedule import Schedule
 from tests.fuzz import parsers
@@ -187,3 +187,10 @@ def test_a_damaged_argument_raises_nothing_but_an_input_error(parse, data, noise
     start = data.draw(st.integers(0, len(example)))
     with contextlib.suppress(InputError):
         parse(example[:start] + noise + example[start + data.draw(st.integers(0, 3)) :])
+
+
+@given(st.lists(st.text("ab", max_size=6), min_size=1), st.sampled_from([str, list, tuple]))
+def test_the_common_prefix_is_the_longest_start_of_all(texts, kind):
+    starts = (texts[0][:length] for length in range(len(texts[0]) + 1))
+    longest = max((own for own in starts if all(text.startswith(own) for text in texts)), key=len)
+    assert common_prefix([kind(text) for text in texts]) == kind(longest)

@@ -11,7 +11,7 @@ from lighteval_batch.errors import InputError, some
 from lighteval_batch.storage import Folder, in_parallel, safe_path
 
 _MILLISECOND = len("2025-01-01T00-00-00.000")
-Read = Callable[[str], Results]
+type Read = Callable[[str], Results]
 
 
 def find_results(location: str, read: Read = Results.read) -> list[Results]:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from lighteval_batch.analysis.compare import Change, Comparison
 from lighteval_batch.analysis.results import Results
 
-Summary = dict[str, Any]
+type Summary = dict[str, Any]
 
 
 def summary_of(comparison: Comparison, objections: list[str] | None) -> Summary:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 # Of a task and a metric: the weight in each average, that of all tasks included.
-Weights = Callable[[str, str], dict[str, int]]
+type Weights = Callable[[str, str], dict[str, int]]
 
 
 def groups_of(task: str, config: dict[str, Any]) -> list[str]:

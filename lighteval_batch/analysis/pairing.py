@@ -21,7 +21,7 @@ _FIELDS = [
 ]
 ROWS_AT_ONCE = 4096
 # A row's id and question, then which repeat of it this is. Splits may repeat an id.
-Key = tuple[tuple[str, int], int]
+type Key = tuple[tuple[str, int], int]
 
 
 def sample_keys(details: pa.Table) -> Iterator[Key]:

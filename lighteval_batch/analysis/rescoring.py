@@ -12,7 +12,7 @@ from lighteval_batch.metrics.builtin import corpus_computations
 from lighteval_batch.metrics.statistics import Scorer
 
 _OF_NUMBERS: list[Callable[[np.ndarray], Any]] = [np.median, np.sum, np.max, np.min]
-Rule = Callable[[list[Any]], Scorer]
+type Rule = Callable[[list[Any]], Scorer]
 
 
 def is_mean(values: list[Any], score: float) -> bool:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, override
 
 import xxhash
 
@@ -77,9 +77,11 @@ class HubCheckpoint(Checkpoint):
             if path.startswith(self._prefix) and "/" not in path.removeprefix(self._prefix)
         }
 
+    @override
     def _identify(self, names: list[str]) -> str:
         return self._snapshot.commit + (f"/{self._prefix[:-1]}" if self._prefix else "")
 
+    @override
     def _fetch(self, names: list[str]) -> Path:
         folder = self._snapshot.folder / self._prefix
         if absent := [self._prefix + name for name in names if not (folder / name).exists()]:
@@ -92,9 +94,11 @@ class LocalCheckpoint(Checkpoint):
         self._path, self._digests = path, digests
         self.sizes = {file.name: file.stat().st_size for file in path.iterdir() if file.is_file()}
 
+    @override
     def _identify(self, names: list[str]) -> str:
         return short_hash({name: self._digest(self._path / name) for name in names})
 
+    @override
     def _fetch(self, names: list[str]) -> Path:
         return self._path
 
@@ -124,6 +128,7 @@ class RemoteCheckpoint(Checkpoint):
         self._listing = self._folder.files()
         self.sizes = {name: entry["size"] for name, entry in self._listing.items()}
 
+    @override
     def open(self, name: str) -> IO[bytes]:
         return self._folder.open(name)
 
@@ -131,9 +136,11 @@ class RemoteCheckpoint(Checkpoint):
     def _stage(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory(prefix="lighteval-batch-")
 
+    @override
     def _identify(self, names: list[str]) -> str:
         return short_hash({name: file_version(self._listing[name]) for name in names})
 
+    @override
     def _fetch(self, names: list[str]) -> Path:
         stage = Path(self._stage.name)
         for name in names:
@@ -147,9 +154,11 @@ class NoCheckpoint(Checkpoint):
 
     sizes = {}
 
+    @override
     def _identify(self, names: list[str]) -> str:
         return ""
 
+    @override
     def _fetch(self, names: list[str]) -> Path:
         raise AssertionError("There are no files to fetch.")
 

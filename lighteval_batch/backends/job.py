@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lighteval_batch.requests import Answer, Failure, Request
 
-Deliver = Callable[[Request, Answer | Failure], None]
+type Deliver = Callable[[Request, Answer | Failure], None]
 NOT_A_NUMBER = "The model gave NaN for a log-probability. If its dtype is float16, try bfloat16."
 
 

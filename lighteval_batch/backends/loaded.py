@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, override
 
 import xxhash
 
@@ -82,9 +82,11 @@ class LoadedCheckpoint(Checkpoint):
             del twin.forward  # Accelerate's, which turns on mixed precision
         return twin.eval()
 
+    @override
     def _identify(self, names: list[str]) -> str:
         return self._sha
 
+    @override
     def _fetch(self, names: list[str]) -> Path:
         return self._folder
 

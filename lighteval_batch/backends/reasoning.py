@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-Tags = tuple[str, str]
+type Tags = tuple[str, str]
 
 
 def opens_thought(prompt: str, tags: Tags) -> bool:

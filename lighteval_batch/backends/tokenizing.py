@@ -1,14 +1,13 @@
 """The ids that a tokenizer gives for whole texts, by the quickest way known to give the same."""
 
 import json
-import os
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lighteval_batch.requests import Tokens
+from lighteval_batch.requests import Tokens, common_prefix
 
 _ENCODING_METHODS = "__call__", "_encode_plus", "_convert_encoding"
 _UP_TO_LAST_WORD_END = re.compile(r".*[A-Za-z](?= )", re.DOTALL)
@@ -37,7 +36,7 @@ class BatchTokenizer:
             return self._by_transformers(texts, special)
         # This also takes the truncation and padding of tokenizer.json off the Rust tokenizer.
         [first] = self._by_transformers(texts[:1], special)
-        common = os.path.commonprefix(list(texts))  # noqa: RUF071
+        common = common_prefix(texts)
         if self.shares_prefixes and (prefix := _UP_TO_LAST_WORD_END.match(common)):
             encoded = self._with_prefix_once(prefix[0], texts, special)
             if np.array_equal(encoded[0], first):  # a post-processor may do more than add tokens

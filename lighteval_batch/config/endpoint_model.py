@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, override
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -98,18 +98,22 @@ class EndpointModelConfig(ModelConfig):
         return self
 
     @property
+    @override
     def gpus_per_replica(self) -> int:
         return 0
 
     @property
+    @override
     def is_sweep(self) -> bool:
         return False
 
     @property
+    @override
     def asks_for_chat(self) -> bool:
         return self.api == "chat" or super().asks_for_chat
 
     @property
+    @override
     def has_tokenizer(self) -> bool:
         return self.tokenizer is not None
 

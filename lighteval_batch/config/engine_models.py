@@ -1,7 +1,7 @@
 """Model configs of vLLM and SGLang. A key that is not declared here goes to the engine."""
 
 import difflib
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, override
 
 from pydantic import (
     AliasChoices,
@@ -74,6 +74,7 @@ class EngineModelConfig(ModelConfig):
     """Accepted from lighteval's configs; the engine is always given tokens."""
 
     @classmethod
+    @override
     def _check_other_key(cls, key: str, valid: set[str]) -> None:
         if key in cls.RESERVED:
             message = f"{key!r} cannot be passed to the engine: lighteval-batch sets it."
@@ -103,13 +104,16 @@ class EngineModelConfig(ModelConfig):
         return self.model_extra
 
     @property
+    @override
     def gpus_per_replica(self) -> int:
         return self.tp_size * self.pp_size
 
     @property
+    @override
     def adapter(self) -> tuple[str, str] | None:
         return (self.lora_path, self.lora_revision) if self.lora_path else None
 
+    @override
     def gpu_dtype(self, stored: str | None) -> str:
         """The engines' fast kernels have no float32."""
         return "float16" if stored == "float16" else "bfloat16"
@@ -135,6 +139,7 @@ class VLLMModelConfig(EngineModelConfig):
     multichoice_continuations_start_space: bool | None = Field(None, exclude=True)
     """Accepted from lighteval's configs; has no effect, as there."""
 
+    @override
     def gpu_dtype(self, stored: str | None) -> str:
         return "bfloat16"  # as in lighteval
 

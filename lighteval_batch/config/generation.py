@@ -1,6 +1,6 @@
 """Generation settings, which a task entry, a model config and a task can each set."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, override
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -51,6 +51,7 @@ class GenerationParameters(Sampling):
     length_penalty: float | None = Field(None, exclude=True)
     """Accepted from lighteval's configs; has no effect without beam search."""
 
+    @override
     def chosen(self) -> dict[str, Any]:
         return super().chosen() | ({} if self.stop_tokens is None else {"stop": self.stop_tokens})
 
@@ -62,6 +63,7 @@ class TaskSampling(Sampling):
     """Answers to draw for each row. More than one needs a temperature above 0. Default: what the
     metrics need, else 1."""
 
+    @override
     def chosen(self) -> dict[str, Any]:
         own = self.model_dump(include={"stop", "num_samples"}, exclude_none=True)
         return super().chosen() | own

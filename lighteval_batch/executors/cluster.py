@@ -7,7 +7,7 @@ from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import EvaluationError
 from lighteval_batch.stages.attempt import Attempt, Planned
 
-State = Literal["queued", "running", "done", "failed"]
+type State = Literal["queued", "running", "done", "failed"]
 LIVE = "queued", "running"
 SLURM_FILE = "slurm.json"
 EDITED_WHILE_LIVE = (

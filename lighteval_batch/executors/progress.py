@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 BAR_SECONDS = 1
 LINE_SECONDS = 15
-Show = Callable[[int], object]
+type Show = Callable[[int], object]
 
 
 @contextlib.contextmanager

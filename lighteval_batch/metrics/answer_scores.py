@@ -6,8 +6,8 @@ from typing import Any
 
 from lighteval_batch.samples import Doc, ModelResponse, as_list
 
-Notes = dict[str, Any]  # what a scoring function added to `doc.specific`
-Scored = tuple[float, Notes]
+type Notes = dict[str, Any]  # what a scoring function added to `doc.specific`
+type Scored = tuple[float, Notes]
 
 
 class AnswerScores:

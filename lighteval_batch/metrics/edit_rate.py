@@ -11,7 +11,7 @@ from lighteval_batch.metrics.sequences import spell
 # The limits of tercom's search, which are part of the metric.
 LONGEST_SHIFT, FARTHEST_SHIFT, MOST_SHIFTS_TRIED, BEAM = 10, 50, 1000, 25
 # Where each reference word lies in the hypothesis; the words of each that are wrong, as bits.
-Alignment = tuple[list[int], int, int]
+type Alignment = tuple[list[int], int, int]
 
 
 def count_edits(hypothesis: list[str], reference: list[str]) -> int:

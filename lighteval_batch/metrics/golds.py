@@ -5,7 +5,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Literal
 
-Kind = Literal["letter", "number", "solution", "formula", "words"]
+type Kind = Literal["letter", "number", "solution", "formula", "words"]
 
 LATEX = re.compile(r"\\[a-z]{2}")
 _EXPONENT = re.compile(r"(?<![\w.])(?:\d+(?:\.\d+)?|\.\d+)[eE][-+]?\d{1,3}(?!\w)")

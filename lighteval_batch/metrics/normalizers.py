@@ -5,7 +5,7 @@ import string
 from collections.abc import Callable
 from functools import lru_cache
 
-Normalizer = Callable[[str], str]
+type Normalizer = Callable[[str], str]
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _SPACE_MARKS = str.maketrans(dict.fromkeys(string.punctuation + "\u2018\u2019\u00b4", " "))

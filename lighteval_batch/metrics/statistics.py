@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 BOOTSTRAP_DRAWS = 1000
 _MEANS = np.mean, statistics.mean, statistics.fmean
 # The corpus's score, given how many times each sample is in it.
-Scorer = Callable[[np.ndarray], float]
+type Scorer = Callable[[np.ndarray], float]
 
 
 class CountedComputation(CorpusLevelComputation):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import batched
 from statistics import fmean
 from typing import Any
 
@@ -21,7 +22,7 @@ UNSPACED_LANGUAGES = "zh", "ja", "ko"
 # Written without spaces between words, and unknown to sacrebleu's tokenizers.
 BY_CHARACTER = "bo", "dz", "km", "lo", "my", "shn", "th"
 SAMPLES_AT_ONCE = 64  # their n-grams fit the processor's cache
-Segment = tuple[str, list[str]]  # a hypothesis and its references
+type Segment = tuple[str, list[str]]  # a hypothesis and its references
 _IDEOGRAPHS = re.compile("[\u4e00-\u9fa5]+")
 # Thai, Lao, Tibetan, Burmese and Shan; Khmer; kana, which sacrebleu's TER leaves in runs.
 _UNSPACED_LETTER = re.compile("([\u0e00-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\uff66-\uff9f])")
@@ -65,7 +66,7 @@ class CorpusLevelTranslationMetric(CountedComputation):
             metric.tokenizer = partial(_tokenize_letters, metric.tokenizer)
         count = {"bleu": _bleu_counts, "ter": _ter_counts}.get(self.metric_type, _chrf_counts)
         segments = [(as_list(item["preds"])[0], as_list(item["golds"])) for item in items]
-        parts = (segments[i : i + SAMPLES_AT_ONCE] for i in range(0, len(items), SAMPLES_AT_ONCE))
+        parts = map(list, batched(segments, SAMPLES_AT_ONCE))
         counts = np.concatenate([np.array(list(count(metric, part)), float) for part in parts])
         return lambda times: metric._compute_score_from_stats((times @ counts).tolist()).score
 

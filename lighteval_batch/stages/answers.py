@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from itertools import batched
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -60,8 +61,8 @@ class Answers:
             counts["prompt_tokens"] += sum(item.request.prompt_tokens for item in planned)
         rows = [row for unit in units for row in self._rows[task_name][unit].to_pylist()]
         pairs = sorted(zip(planned, rows, strict=True), key=lambda p: (p[0].sample, p[0].order))
-        for start in range(0, len(pairs), ANSWERS_AT_ONCE):
-            items, own_rows = zip(*pairs[start : start + ANSWERS_AT_ONCE], strict=True)
+        for batch in batched(pairs, ANSWERS_AT_ONCE):
+            items, own_rows = zip(*batch, strict=True)
             table = self._stored[task_name].table.take(pa.array(own_rows, pa.int32()))
             origins = table["engine"].to_pylist(), table["device"].to_pylist()
             self.engines.update(zip(*origins, strict=True))

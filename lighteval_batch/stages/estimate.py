@@ -16,7 +16,7 @@ from lighteval_batch.stages.token_count import TokenCount
 from lighteval_batch.stages.unit_costs import LONG_GENERATION
 from lighteval_batch.stages.units import UnitReader
 
-Range = tuple[float, float]
+type Range = tuple[float, float]
 
 
 @dataclass(frozen=True)

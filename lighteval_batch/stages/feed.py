@@ -27,7 +27,7 @@ class OpenUnit:
     started_at: float = 0
 
 
-Item = tuple[OpenUnit, PlannedRequest]
+type Item = tuple[OpenUnit, PlannedRequest]
 
 
 class Feed:

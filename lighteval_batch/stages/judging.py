@@ -19,7 +19,7 @@ from lighteval_batch.tasks.task import Task
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
 # For each task and metric, each sample's replies.
-Replies = dict[tuple[str, str], list[list[str]]]
+type Replies = dict[tuple[str, str], list[list[str]]]
 
 
 class JudgingNeededError(IncompleteError):

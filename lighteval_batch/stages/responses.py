@@ -21,7 +21,7 @@ _DOC_SETTINGS = {
     "num_samples": "num_samples",
 }
 UNKNOWN_TOKEN = -1
-Answered = tuple[PlannedRequest, Answer]
+type Answered = tuple[PlannedRequest, Answer]
 
 
 def samples_of(

@@ -2,11 +2,10 @@
 
 import math
 from itertools import pairwise
-from os.path import commonprefix
 
 import numpy as np
 
-from lighteval_batch.requests import Request, shared_length
+from lighteval_batch.requests import Request, common_prefix, shared_length
 
 CHARACTERS_PER_TOKEN = 4
 
@@ -29,7 +28,7 @@ class TokenCount:
         self.total += sum(map(len, endings))
         if self._is_shared:
             self.total += len(context) - shared_length(self._previous, context)
-            self.total -= sum(len(commonprefix(pair)) for pair in pairwise(endings))  # noqa: RUF071
+            self.total -= sum(len(common_prefix(pair)) for pair in pairwise(endings))
         else:
             self.total += len(endings) * len(context)
         self._previous = context

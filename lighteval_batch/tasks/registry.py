@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from lighteval_batch.config.task_entries import LIGHTEVAL, LM_EVAL, TaskEntry
 from lighteval_batch.config.task_files import lm_eval_files
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from lighteval_batch.tasks.bridges.lm_eval_groups import Catalogue
     from lighteval_batch.tasks.bridges.lm_eval_recipe import Recipe
 
-Definition: TypeAlias = "LightevalTaskConfig | Recipe"
-Known = dict[str, LightevalTaskConfig]
+type Definition = LightevalTaskConfig | Recipe
+type Known = dict[str, LightevalTaskConfig]
 
 
 def select_tasks(

@@ -16,7 +16,7 @@ from lighteval_batch.tasks.prompts import UNCONDITIONED, Prompt, Style, chat_pro
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
 # The keys of the averages that a task counts in. For each metric there, whether by its size.
-Groups = dict[str, dict[str, bool]]
+type Groups = dict[str, dict[str, bool]]
 
 
 @dataclass

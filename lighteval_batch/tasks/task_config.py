@@ -8,7 +8,7 @@ from lighteval_batch.config.generation import TaskSampling
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 @dataclass

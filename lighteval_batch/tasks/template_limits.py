@@ -7,7 +7,7 @@ import functools
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
-from typing import Any
+from typing import Any, override
 
 from jinja2 import nodes
 from jinja2.runtime import Context
@@ -103,6 +103,7 @@ def _paying_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any
 class _Metered(NodeTransformer):
     """Makes loops, `~` and literal collections pay: the sandbox has no hook for them."""
 
+    @override
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
         node = super().generic_visit(node)
         if isinstance(node, nodes.For):
@@ -130,15 +131,18 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
         self.filters = {name: _paying_filter(name, f) for name, f in self.filters.items()}
         self.filters |= filters | {"_pay": budget.pay, "_turns": budget.turns}
 
+    @override
     def make_globals(self, d: MutableMapping[str, Any] | None) -> dict[str, Any]:
         """Jinja copies them for each row, and its own ChainMap is slow to copy."""
         return {**self.globals, **(d or {})}
 
+    @override
     def _generate(self, source: nodes.Template, *args: Any, **kwargs: Any) -> str:
         budget.left = MAX_CHARACTERS
         metered = _Metered().visit(source).set_environment(self)
         return super()._generate(metered, *args, **kwargs)
 
+    @override
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "%":
             arguments = list(right) if isinstance(right, tuple) else [right]
@@ -149,6 +153,7 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
             budget.pay(*((right, left) if isinstance(left, int) else (left, right)))
         return budget.pay(super().call_binop(context, operator, left, right))
 
+    @override
     def call(self, context: Context, function: Any, /, *given: Any, **named: Any) -> Any:
         name = getattr(function, "__name__", "")
         subject = getattr(getattr(function, "__wrapped__", function), "__self__", None)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 from pydantic import NonNegativeInt
 
@@ -48,6 +48,7 @@ class YamlTask(_CommonKeys):
     choices: str | list[str] | None = None
 
     @classmethod
+    @override
     def _check_other_key(cls, key: str, valid: set[str]) -> None:
         if key in TemplateKeys.model_fields:
             raise InputError(located(key, f"The key {key!r} needs the key 'template'."))
@@ -56,6 +57,7 @@ class YamlTask(_CommonKeys):
 
 class TemplateTask(_CommonKeys, TemplateKeys):
     @classmethod
+    @override
     def _check_other_key(cls, key: str, valid: set[str]) -> None:
         if key in YamlTask.model_fields:
             raise InputError(located(key, f"A template takes 'fields' in place of {key!r}."))

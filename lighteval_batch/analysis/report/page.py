@@ -5,7 +5,6 @@ import hashlib
 from collections import Counter
 from dataclasses import dataclass
 from importlib.resources import files
-from os.path import commonprefix
 
 import jinja2
 
@@ -14,6 +13,7 @@ from lighteval_batch.analysis.report.scores import curves, score_rows, unlike_ta
 from lighteval_batch.analysis.report.timeline import duration, timeline
 from lighteval_batch.analysis.results import Results
 from lighteval_batch.errors import some
+from lighteval_batch.requests import common_prefix
 
 SAMPLES_BYTES = 25_000_000
 _ASSETS = files(__package__) / "assets"
@@ -58,7 +58,7 @@ def render(runs: list[Results], samples_bytes: int = SAMPLES_BYTES) -> Page:
 def _labels(runs: list[Results]) -> list[str]:
     """Without the folder that all names share. Equal names get their dates, or else numbers."""
     names = [run.model_name.rstrip("/") for run in runs]
-    shared = commonprefix(names).rfind("/") + 1 if len(set(names)) > 1 else 0  # noqa: RUF071
+    shared = common_prefix(names).rfind("/") + 1 if len(set(names)) > 1 else 0
     counts = Counter(names)
     labels: list[str] = []
     for name, run in zip(names, runs, strict=True):

@@ -23,7 +23,7 @@ _FIELDS = [
     *(f"model_response.{name}" for name in _RESPONSE.split()),
     "metric",
 ]
-Answer = dict[str, Any]
+type Answer = dict[str, Any]
 
 
 @dataclass(frozen=True)

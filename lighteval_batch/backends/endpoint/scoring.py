@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import dataclass
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from lighteval_batch.backends.endpoint.server import RequestFailedError, Server
 from lighteval_batch.backends.endpoint.text_encoding import as_text
 from lighteval_batch.errors import InputError
-from lighteval_batch.requests import Answer, Request, Tokens
+from lighteval_batch.requests import Answer, Request, Tokens, common_prefix
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ async def score(server: Server, request: Request, *, as_tokens: bool) -> Answer:
     for choice, whole in zip(request.continuations, echoes, strict=False):
         # A token that spans the join is scored with the choice.
         both = [echoes[-1].tokens, whole.tokens]
-        start = len(request.context if as_tokens else commonprefix(both))  # noqa: RUF071
+        start = len(request.context if as_tokens else common_prefix(both))
         if as_tokens and len(whole.tokens) != start + len(choice):
             raise RequestFailedError("The server echoed another number of tokens than it was sent.")
         logprobs = [value for value in whole.logprobs[start:] if value is not None]

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from itertools import batched
+from typing import Any, override
 
 import numpy as np
 
@@ -45,9 +46,11 @@ class ScoreCall(Call):
     choices: list[int]
     answer: Answer  # shared by the request's calls
 
+    @override
     def message(self) -> dict[str, Any]:
         return {"start": len(self.job.request.context), "candidates": self._candidates()}
 
+    @override
     def record(self, reply: dict[str, Any]) -> bool:
         last_logprobs = dict(zip(self._candidates(), reply["candidates"], strict=True))
         for choice in self.choices:
@@ -68,11 +71,13 @@ class GenerateCall(Call):
     completion: Completion
     logprobs: list[float] = field(default_factory=list)
 
+    @override
     def message(self) -> dict[str, Any]:
         settings = asdict(self.decoding)
         least = min(self.decoding.min_new_tokens, self.decoding.max_new_tokens)
         return {"decoding": {key: settings[key] for key in _SAMPLING} | {"min_new_tokens": least}}
 
+    @override
     def record(self, reply: dict[str, Any]) -> bool:
         for token, logprob in zip(reply["tokens"], reply["logprobs"], strict=True):
             self.logprobs.append(logprob)
@@ -110,9 +115,9 @@ def calls_of(job: Job, rules: StopRules) -> list[Call]:
         ScoreCall(
             job,
             np.concatenate([request.context, np.array(stem, np.int32)]),
-            choices[first : first + MAX_CANDIDATES],
+            list(some),
             answer,
         )
         for stem, choices in by_stem.items()
-        for first in range(0, len(choices), MAX_CANDIDATES)
+        for some in batched(choices, MAX_CANDIDATES)
     ]

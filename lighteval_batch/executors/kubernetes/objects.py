@@ -9,7 +9,7 @@ from lighteval_batch.config.executors import KubernetesExecutorConfig
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.errors import InputError
 
-Object = dict[str, Any]
+type Object = dict[str, Any]
 JOB_LABEL = "batch.kubernetes.io/job-name"
 # With `-999` for a pod's index, a host name stays within 63 characters.
 MAX_NAME_LENGTH = 59

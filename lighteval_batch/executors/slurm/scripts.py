@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
@@ -38,10 +38,12 @@ class Script(SlurmExecutor):
         self.update_parameters(**parameters)
 
     @classmethod
+    @override
     def affinity(cls) -> int:
         return 1  # rendering needs no cluster
 
     @staticmethod
+    @override
     def _get_job_id_from_submission_command(string: bytes | str) -> str:
         """Also reads what --parsable prints: `81;cluster`."""
         if match := re.search(r"(?:job |^)(\d+)\b", os.fsdecode(string), re.MULTILINE):

@@ -7,7 +7,7 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, override
 
 import lighteval
 from lighteval.metrics import apply_metric
@@ -107,9 +107,11 @@ class _Needs(SampleLevelComputation):
         )
         self._is_checked = isinstance(self.func, JudgeLLM)  # whose calls are paid for
 
+    @override
     def num_samples(self) -> int:
         return self.func.num_samples() if hasattr(self.func, "num_samples") else 1
 
+    @override
     def check_doc(self, doc: Doc) -> None:
         if not self._is_checked:
             self._is_checked = True
@@ -132,6 +134,7 @@ class LightevalMetric(scoring.BridgedMetric, MetricGrouping):
         category = SamplingMethod(theirs.category.value)
         super().__init__(names, True, category, _Needs(self), batched_compute=True)
 
+    @override
     def scores(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
         scoring.refuse_nan(responses)
         # A copy, since some remember what they saw first, which may be another model's.
@@ -139,6 +142,7 @@ class LightevalMetric(scoring.BridgedMetric, MetricGrouping):
         rows = apply_metric(list(map(self._response, responses)), list(docs), [self._running])
         return [{_steady(name): _stored(value) for name, value in row.items()} for row in rows]
 
+    @override
     def rule(self, name: str) -> tuple[bool, Any]:
         functions, direction = self._running.get_corpus_aggregations(), self.theirs.higher_is_better
         key = next(key for key in functions if _steady(key) == name)

@@ -18,7 +18,7 @@ from lighteval_batch.tasks.bridges.lm_eval_recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
-Settings = dict[str, Any]
+type Settings = dict[str, Any]
 _GROUP_KEYS = {field.name for field in fields(GroupConfig)}
 
 

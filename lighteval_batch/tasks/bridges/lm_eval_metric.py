@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 from lm_eval.api import metrics
@@ -16,7 +16,7 @@ from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
 from lighteval_batch.tasks.bridges import scoring
 from lighteval_batch.tasks.bridges.lm_eval_requests import METHODS, Instances
 
-Responses = dict[str, ModelResponse]
+type Responses = dict[str, ModelResponse]
 SLOW_DRAWS = 100  # as many as lm-eval takes for these
 _SLOW = metrics.bleu, metrics.chrf, metrics.chrfpp, metrics.ter
 
@@ -36,6 +36,7 @@ class LmEvalMetric(scoring.BridgedMetric):
         function = task.process_results
         super().__init__(names or ["score"], True, category, function, batched_compute=True)
 
+    @override
     def pick(self, responses: Responses) -> Responses:
         return responses
 
@@ -55,6 +56,7 @@ class LmEvalMetric(scoring.BridgedMetric):
         choices, texts = counts[SamplingMethod.LOGPROBS], counts[SamplingMethod.GENERATIVE]
         return dict.fromkeys(SamplingMethod, scoring.made_up_response(max(choices, 1), texts))
 
+    @override
     def scores(self, docs: Sequence[Doc], responses: Sequence[Responses]) -> list[dict[str, Any]]:
         scoring.refuse_nan(response for own in responses for response in own.values())
         # Each few-shot seed has the same rows in the same order.
@@ -77,6 +79,7 @@ class LmEvalMetric(scoring.BridgedMetric):
         self._task._instances = None
         return scores
 
+    @override
     def rule(self, name: str) -> tuple[bool, Any]:
         metric = self.origins[name][0]
         is_higher = self._task.higher_is_better().get(metric) is not False

@@ -16,7 +16,7 @@ from lighteval_batch.tasks.bridges import refusing
 from lighteval_batch.tasks.prompts import Prompt, Style
 from lighteval_batch.tasks.seeding import seeded
 
-Instances = list[Any]  # lm-eval's requests of one sample
+type Instances = list[Any]  # lm-eval's requests of one sample
 METHODS = {
     "generate_until": SamplingMethod.GENERATIVE,
     "loglikelihood": SamplingMethod.LOGPROBS,

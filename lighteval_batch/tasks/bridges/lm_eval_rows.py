@@ -13,7 +13,7 @@ from typing import Any
 
 import datasets
 
-Process = Callable[[Any], Any]
+type Process = Callable[[Any], Any]
 _DRAWS = re.compile(rb"random|shuffle")
 
 

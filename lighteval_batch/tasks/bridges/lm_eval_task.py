@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from typing import Any, override
 
 import lm_eval
 import xxhash
@@ -61,9 +61,11 @@ class LmEvalTask(Task):
     tokenizes_jointly = True
 
     @property
+    @override
     def methods(self) -> list[SamplingMethod]:
         return self.docs[0].sampling_methods
 
+    @override
     def groups(self) -> Groups:
         return {
             group: {
@@ -76,19 +78,23 @@ class LmEvalTask(Task):
             for group, metrics in self.recipe.groups.items()
         }
 
+    @override
     def style(self, model: ModelConfig, *, uses_chat: bool = False) -> Style:
         """As in lm-eval, a chat template applies only if it is asked for."""
         return Style(model.system_prompt, model.asks_for_chat)
 
+    @override
     def prompts(self, samples: slice, method: str, style: Style) -> list[list[Prompt]]:
         return [prompts_of(own, method, style) for own in self.source.instances(style)[samples]]
 
+    @override
     def generation_settings(self, model: GenerationParameters, *, chat: bool) -> dict[str, Any]:
         """Its filters expect `repeats` answers. Greedy ones are alike, so one is computed."""
         settings = super().generation_settings(model, chat=chat)
         repeats = self.source.task.config.repeats
         return settings | {"num_samples": repeats if settings["temperature"] else 1}
 
+    @override
     def digest(self, model: ModelConfig) -> str:
         digest = xxhash.xxh3_128()
         try:

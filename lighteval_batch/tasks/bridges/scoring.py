@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, override
 
 from lighteval_batch.errors import EvaluationError, InputError, describe
 from lighteval_batch.metrics.metric import Aggregation, CorpusLevelComputation, Metric
@@ -23,6 +23,7 @@ class Aggregated(CorpusLevelComputation):
     def __init__(self, function: Aggregation, most_draws: int | None = None) -> None:
         self.func, self.most_draws = function, most_draws
 
+    @override
     def compute_corpus(self, items: list[Any]) -> float:
         return self.func([item for item in items if item is not None])
 
@@ -53,6 +54,7 @@ class BridgedMetric(Metric):
                 logger.warning("%s: A metric fails on a made-up answer: %s", doc.task_name, cause)
         return scores
 
+    @override
     def compute_batch(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
         with seeded():
             rows = self.scores(docs, responses)

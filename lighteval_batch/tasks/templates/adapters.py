@@ -11,10 +11,10 @@ from lighteval_batch.tasks.task_config import Row
 
 logger = logging.getLogger(__name__)
 
-Fields = Mapping[str, Any]
+type Fields = Mapping[str, Any]
 # A function of the row, whose None skips it, or each field's column.
-Adapter = Callable[[Row], Fields | None] | Mapping[str, str]
-PromptFunction = Callable[[Row, str], Doc | None]
+type Adapter = Callable[[Row], Fields | None] | Mapping[str, str]
+type PromptFunction = Callable[[Row, str], Doc | None]
 
 # Each template's required fields, and its optional ones besides `instruction`.
 FIELDS: dict[str, tuple[list[str], list[str]]] = {

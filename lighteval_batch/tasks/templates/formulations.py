@@ -79,7 +79,7 @@ class HybridFormulation(_Listed):
         return choices
 
 
-Formulation = CFFormulation | MCFFormulation | HybridFormulation
+type Formulation = CFFormulation | MCFFormulation | HybridFormulation
 MCF = MCFFormulation()
 FORMULATIONS: dict[str, Formulation] = {
     "mcf": MCF,

@@ -86,7 +86,7 @@ class _Literals(UserDict[str, TranslationLiterals]):
 
 
 TRANSLATION_LITERALS = _Literals()
-LanguageOrLiterals = str | TranslationLiterals
+type LanguageOrLiterals = str | TranslationLiterals
 
 
 def literals_of(language: LanguageOrLiterals) -> TranslationLiterals:
