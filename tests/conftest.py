@@ -12,6 +12,8 @@ from hypothesis import settings
 
 from lighteval_batch.storage import safe_name
 
+pytest_plugins = ["tests.deprecations"]
+
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "DO_NOT_TRACK": "1", "VLLM_NO_USAGE_STATS": "1"}
 os.environ |= {"VLLM_HOST_IP": "127.0.0.1", "SGLANG_HOST_IP": "127.0.0.1"}
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
