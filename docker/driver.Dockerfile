@@ -1,6 +1,5 @@
 # Plans, drives and merges, and runs shards of the endpoint backend. It has no torch.
-FROM python:3.11-slim
-ARG PIP_FIND_LINKS
+FROM python:3.14-slim
 COPY . /source
 RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[endpoint,s3]"
 # The bridges, such as lm-eval. Without the constraints, since lighteval pins other versions.

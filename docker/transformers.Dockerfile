@@ -1,6 +1,5 @@
 # Shards of the transformers backend. PyPI's torch brings its own CUDA libraries.
-FROM python:3.11-slim
-ARG PIP_FIND_LINKS
+FROM python:3.14-slim
 COPY constraints.txt /source/
 # A layer of its own, since it is large and rarely changes.
 RUN pip install --no-cache-dir --constraint /source/constraints.txt torch

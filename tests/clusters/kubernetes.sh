@@ -140,24 +140,27 @@ _build() {
   mount --bind "$dir/build" /var/lib
   export BUILDAH_ISOLATION=chroot TMPDIR=/var/lib CONTAINERS_HELPER_BINARY_DIR=$tools/deb/usr/lib/podman
   local policy=--signature-policy=$tools/etc/containers/policy.json ca=/etc/ssl/certs/ca-certificates.crt
+  # Straight into the archive, since every copy of an image with torch takes 6 GB.
+  local output=docker-archive:$dir/image.tar:$1
+  rm -f "$dir/image.tar"
   b() { buildah --storage-driver=overlay --runroot=/var/lib/run "$@"; }
   if [[ $1 == localhost/busybox:1 ]]; then
     mkdir -p /var/lib/busybox/bin
     cp "$tools/deb/bin/busybox" /var/lib/busybox/bin
     chroot /var/lib/busybox /bin/busybox --install -s /bin
-    b bud "$policy" -t "$1" -f - /var/lib/busybox <<<$'FROM scratch\nCOPY . /\nCMD ["/bin/sleep", "inf"]'
+    b bud "$policy" -t "$output" -f - /var/lib/busybox <<<$'FROM scratch\nCOPY . /\nCMD ["/bin/sleep", "inf"]'
   else
-    local base=docker.io/library/python:3.11-slim root=/var/lib/base
-    if ! b inspect --type image $base &>/dev/null; then
+    local python; python=$(<"${self%/*}/../../.python-version")
+    local base=docker.io/library/python:$python-slim root=/var/lib/base
+    if ! b inspect --type image "$base" &>/dev/null; then
       mount --mkdir -t tmpfs -o mode=755 tmpfs $root
-      debootstrap --variant=minbase --include=python3-pip,python3-venv,python-is-python3 bookworm $root "$MIRROR" >"$dir/log/debootstrap.log"
-      rm -f $root/usr/lib/python3.11/EXTERNALLY-MANAGED $root/var/cache/apt/archives/*.deb
-      b bud "$policy" -t $base -f - $root <<<$'FROM scratch\nCOPY . /\nCMD ["python3"]'
+      debootstrap --variant=minbase bookworm $root "$MIRROR" >"$dir/log/debootstrap.log"
+      rm -rf $root/usr/local $root/var/cache/apt/archives/*.deb
+      micromamba create -y -q -p $root/usr/local --relocate-prefix /usr/local --always-copy -c conda-forge "python=$python" pip
+      b bud "$policy" -t "$base" -f - $root <<<$'FROM scratch\nCOPY . /\nCMD ["python3"]\n'"ENV PIP_CERT=$ca"
     fi
-    b bud "$policy" --layers --pull=never -v $ca:$ca:ro --ulimit="nofile=$(ulimit -Hn)" --ulimit="nproc=$(ulimit -Hu | sed s/unlimited/-1/)" -t "$@"
+    b bud "$policy" --pull=never -v $ca:$ca:ro --ulimit="nofile=$(ulimit -Hn)" --ulimit="nproc=$(ulimit -Hu | sed s/unlimited/-1/)" -t "$output" "${@:2}"
   fi
-  rm -f "$dir/image.tar"
-  b push -q "$policy" "$1" "docker-archive:$dir/image.tar:$1"
 }
 
 image() {

@@ -7,16 +7,12 @@ cluster() { "$here/kubernetes.sh" "$1" "$dir" "${@:2}"; }
 
 # Nothing can be downloaded inside.
 .venv/bin/hf download --quiet HuggingFaceTB/SmolLM2-135M >/dev/null
-clean_up() { cluster down; rm -rf "$dir/s3"; }
+clean_up() { cluster down; rm -rf "$dir"/{s3,lib,image.tar}; } # the images are gigabytes
 clean_up # after a run that was killed
 trap clean_up EXIT
 cluster up
-wheels=()
-if [[ -d ${PIP_FIND_LINKS-} ]]; then
-  wheels=(--volume "$PIP_FIND_LINKS:/wheels:ro" --build-arg PIP_FIND_LINKS=/wheels)
-fi
 for image in driver transformers; do
-  cluster image "localhost/lighteval-batch-$image:test" "${wheels[@]}" --file "docker/$image.Dockerfile" .
+  cluster image "localhost/lighteval-batch-$image:test" --file "docker/$image.Dockerfile" .
 done
 cluster exec "$here/s3.sh" up "$dir/s3"
 eval "$("$here/s3.sh" env "$dir/s3")"
