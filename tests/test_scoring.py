@@ -5,6 +5,7 @@ import statistics
 import pytest
 
 from lighteval_batch import Metrics
+from lighteval_batch.stages import scoring
 from tests.mock_server import MockServer, chat
 
 TASK = """
@@ -43,7 +44,14 @@ metrics = [
 
 
 def test_a_sample_past_its_time_limit_scores_zero_and_is_counted(project, monkeypatch):
-    monkeypatch.setattr("lighteval_batch.stages.scoring.GRACE_SECONDS", 0)
+    limit = scoring._time_limit
+
+    def short_for_row_3(sample, metrics):
+        """The others have all the time that a busy machine may need."""
+        return limit(sample, metrics) + 600 * (sample.doc.id != "3")
+
+    monkeypatch.setattr(scoring, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(scoring, "_time_limit", short_for_row_3)
     metrics = """
 class Slow(SampleLevelComputation):
     time_limit = 1
