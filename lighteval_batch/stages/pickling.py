@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any, override
 
-import cloudpickle  # type: ignore[import-untyped]
+import cloudpickle
 
 _CACHED_FUNCTION = type(cache(abs))
 _LOCK_MAKERS = {type(make()): make for make in (threading.Lock, threading.RLock)}
