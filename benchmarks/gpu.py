@@ -1,29 +1,36 @@
-"""Times the transformers backend on a GPU beside a plain padded-batch loop, on the same requests.
+"""Times the transformers backend on a GPU beside lm-eval's and a plain padded-batch loop.
 
-The models have Llama 3's shapes and random weights, so only a tokenizer is downloaded.
+All three get the same requests. The models have Llama 3's shapes and random weights, so only a
+tokenizer is downloaded. Run it in the peers' environment.
 """
 
 import argparse
+import contextlib
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
+from lm_eval.api.instance import Instance
+from lm_eval.models.huggingface import HFLM
 from torch.profiler import ProfilerActivity
 
 from benchmarks.engines import distinct_tokens, planned_requests
 from benchmarks.floor import least_operations, multiply_rate, seconds
-from benchmarks.workloads import FLOAT32
+from benchmarks.workloads import FLOAT32, UNTUNED
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.backends.selection import load_backend
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.requests import Request
+from lighteval_batch.requests import Answer, Request
 from lighteval_batch.stages.plan import plan
 
-BATCH_SIZES = (16, 64, 256)
+WORKLOADS = FLOAT32 | {name: UNTUNED[name] for name in ("long_prompts", "many_samples")}
+# The mean difference from lm-eval in a token's log-probability. Rounding makes about a third of it.
+TOLERANCE = 0.05
 # Hidden size, MLP size and layers. The last only shows that this script runs, also on a CPU.
 SHAPES = {"1B": (2048, 8192, 16), "8B": (4096, 14336, 32), "tiny": (64, 64, 1)}
 DEVICE, DTYPE = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
@@ -79,6 +86,51 @@ def padded_loop(model: Any, requests: list[Request], batch_size: int) -> None:
             logits.log_softmax(-1, dtype=torch.float32)
 
 
+def ask_lm_eval(peer: HFLM, requests: list[Request], batch_size: int) -> list[Any]:
+    """Each choice's log-probability and whether it is the likeliest, or each generation's text."""
+    peer.batch_size_per_gpu = batch_size
+    if not (decoding := requests[0].decoding):
+        choices = [
+            (None, r.context.tolist(), c.tolist()) for r in requests for c in r.continuations
+        ]
+        return peer._loglikelihood_tokens(choices, disable_tqdm=True)
+    settings = {"until": list(decoding.stop), "max_gen_toks": decoding.max_new_tokens}
+    settings |= {"do_sample": True, "temperature": decoding.temperature, "top_k": 0}
+    prompts = peer.tokenizer.batch_decode([request.context.tolist() for request in requests])
+    instances = [Instance("generate_until", {}, (prompt, settings), 0) for prompt in prompts]
+    return peer.generate_until(instances, disable_tqdm=True)
+
+
+def at_best_batch_size(
+    baseline: Callable[[list[Request], int], object], requests: list[Request]
+) -> tuple[float, int]:
+    """A baseline's least time, and the batch size that gave it."""
+    if max(request.prompt_tokens for request in requests) > 4096:
+        sizes = [1, 4]
+    else:
+        sizes = [64, 256] if requests[0].decoding else [16, 64, 256]
+    baseline(requests[-1:], 1)
+    times = []
+    for size in sizes:
+        with contextlib.suppress(torch.OutOfMemoryError):
+            times.append((seconds(baseline, requests, size), size))
+        torch.cuda.empty_cache()
+    return min(times)
+
+
+def difference_from(peer: HFLM, answers: dict[Request, Answer]) -> str:
+    """How far a token's log-probability is from lm-eval's, on average over some requests."""
+    scored = [request for request in answers if request.continuations]
+    if not (sample := scored[:: len(scored) // 20 + 1]):
+        return ""
+    ours = [choice for request in sample for choice in answers[request].logprobs]
+    pairs = zip(ours, ask_lm_eval(peer, sample, 1), strict=True)
+    difference = np.mean([abs(sum(own) - total) / len(own) for own, (total, _) in pairs])
+    if not difference < TOLERANCE:
+        raise ValueError(f"Log-probabilities differ from lm-eval's by {difference} a token.")
+    return f"{difference:.4f}"
+
+
 def kernel_seconds(function: Callable[..., object], *arguments: object) -> float:
     """From a run of its own, since the profiler slows the host."""
     with torch.profiler.profile(activities=[getattr(ProfilerActivity, DEVICE.upper())]) as profile:
@@ -87,13 +139,13 @@ def kernel_seconds(function: Callable[..., object], *arguments: object) -> float
 
 
 def measure(name: str, folder: Path, datasets_dir: str, factor: float) -> list[object]:
-    workload = FLOAT32[name]
+    workload = WORKLOADS[name]
     # Sampled, since a random model repeats itself when greedy, which would flatter the drafts.
     model_args = f"model_name={folder}/model,generation_parameters={{temperature:1}}"
     settings = {
         "models": [{"model_args": model_args}],
-        "tasks": workload.specs,
-        "max_samples": round(workload.samples * factor),
+        "tasks": [{"task": spec, **workload.entry} for spec in workload.specs],
+        "max_samples": max(round(workload.samples * factor), 1),
         "datasets_dir": datasets_dir,
         "output_dir": str(folder),
         "cache_dir": str(folder),
@@ -114,30 +166,34 @@ def measure(name: str, folder: Path, datasets_dir: str, factor: float) -> list[o
 
     model = transformers.AutoModelForCausalLM.from_pretrained(folder / "model", device_map=DEVICE)
     torch.backends.cuda.enable_cudnn_sdp(False)  # it compiles anew for each shape
-    padded_loop(model, requests[-2:], 2)
-    sizes = BATCH_SIZES[1:] if requests[0].decoding else BATCH_SIZES
-    padded, size = min((seconds(padded_loop, model, requests, size), size) for size in sizes)
+    peer = HFLM(model, tokenizer=str(folder / "model"))
+    difference = difference_from(peer, answers)
+    baselines = [
+        at_best_batch_size(baseline, requests)
+        for baseline in (partial(ask_lm_eval, peer), partial(padded_loop, model))
+    ]
     floor = least_operations(model, requests, generated) / multiply_rate(DEVICE, DTYPE)
-    del model
+    del model, peer
     torch.cuda.empty_cache()
-    times = f"{padded:.2f} s ({size})", f"{ours:.2f} s", f"{padded / ours:.1f}×"
+    times = [f"{time:.2f} s ({size}), {time / ours:.1f}×" for time, size in baselines]
     rate = f"{(distinct_tokens(requests) + generated) / ours:,.0f}"
-    return [name, len(requests), *times, rate, f"{floor / ours:.0%}", f"{busy:.0%}"]
+    shares = f"{floor / ours:.0%}", f"{busy:.0%}"
+    return [f"`{name}`", len(requests), f"{ours:.2f} s", *times, rate, *shares, difference]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets-dir", required=True)
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M")
-    parser.add_argument("--workloads", nargs="+", choices=FLOAT32, default=list(FLOAT32))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["1B", "8B"])
     parser.add_argument("--factor", type=float, default=10, help="times the CPU's samples")
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     print(
-        "| Model | Workload | Requests | Padded loop (batch size) | lighteval-batch | Speed-up "
-        "| Tokens/s | Share of peak | GPU busy |\n" + "|---" * 9 + "|"
+        "| Model | Workload | Requests | Ours | lm-eval | Padded loop "
+        "| Tokens/s | Share of peak | GPU busy | Difference |\n" + "|---" * 10 + "|"
     )
     for shape in options.shapes:
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,6 +1,7 @@
 """The transformers backend against one plain forward pass for each request and token."""
 
 from dataclasses import replace
+from itertools import chain, pairwise
 from unittest import mock
 
 import numpy as np
@@ -8,14 +9,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoModelForCausalLM
 
 from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.backends.selection import load_backend
+from lighteval_batch.backends.transformers import attention, gpu_tuning
 from lighteval_batch.backends.transformers.architectures import TREE_MODEL_TYPES
 from lighteval_batch.backends.transformers.backend import TransformersBackend
 from lighteval_batch.backends.transformers.limits import Limits
+from lighteval_batch.backends.transformers.prefix_tree import PrefixTree
 from lighteval_batch.backends.transformers.row_groups import row_groups
 from lighteval_batch.backends.transformers.tree_runner import TreeRunner
 from lighteval_batch.config.models import TransformersModelConfig
@@ -83,6 +87,64 @@ def test_every_length_across_the_kernels_tiles(dtype, tolerance):
     for length in range(1, len(text)):
         [answer] = answers(model, [Request(text[:1], [text[1 : length + 1]])], LARGE)
         assert answer.logprobs[0] == pytest.approx(expected[:length], abs=tolerance)
+
+
+def flash_by_definition(query, keys, values, query_starts, key_starts, *longest, **settings):
+    """A stand-in for torch's flash kernel, which runs on a GPU only."""
+    assert longest == (query_starts.diff().max(), key_starts.diff().max())
+    (left, right), outputs = settings["window_size"], []
+    for new, path in zip(pairwise(query_starts), pairwise(key_starts), strict=True):
+        parts = query[slice(*new)], keys[slice(*path)], values[slice(*path)]
+        positions = torch.arange(len(parts[1]))
+        distance = positions[-len(parts[0]) :, None] - positions
+        visible = (distance >= -right) & ((distance <= left) | (left < 0))
+        output = torch.nn.functional.scaled_dot_product_attention(
+            *(part.transpose(0, 1) for part in parts),
+            visible,
+            scale=settings["scale"],
+            enable_gqa=True,
+        )
+        outputs.append(output.transpose(0, 1))
+    return torch.cat(outputs)
+
+
+@pytest.mark.parametrize("architecture", TREE_MODEL_TYPES)
+def test_the_gpus_shortcuts_change_no_answer(architecture, monkeypatch):
+    kernel = mock.Mock(wraps=flash_by_definition)
+    monkeypatch.setattr(attention, "suits_flash", lambda _: True)
+    monkeypatch.setattr(gpu_tuning, "_flash_kernel", lambda: kernel)
+    model, requests = random_model(architecture), mixed_requests()[:7]
+    for name, weight in model.named_parameters():
+        if "norm" in name:
+            weight.data.uniform_(0.5, 1.5)
+    expected = [plain_answer(model, request) for request in requests]
+    gpu_tuning.fuse_norms(model)
+    assert_same(answers(model, requests), expected)
+    assert kernel.called == (architecture != "gemma2")  # the kernel cannot cap scores
+
+
+def test_this_torchs_flash_kernel_takes_our_call():
+    tree = PrefixTree(tokens([]), capacity=8)
+    tree.add(tokens([5, 6, 7]), 0)
+    query, memory = torch.empty(2, 3, 2, 2, 8, device="meta", dtype=torch.bfloat16)
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        output = gpu_tuning.FlashChains(tree.chains).attend(query, memory, 9, 0.5)
+    assert output.shape == query.shape
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+@pytest.mark.parametrize("architecture", sorted(set(TREE_MODEL_TYPES) - {"gemma2"}))
+def test_flash_attention_in_half_precision_equals_the_cpu(architecture):
+    requests = [request for request in mixed_requests() if not request.decoding]
+    reference = random_model(architecture, initializer_range=0.15).half().float()
+    expected = [plain_answer(reference, request).logprobs for request in requests]
+    for limits in SMALL, LARGE:
+        model = model_on_device(architecture, initializer_range=0.15).half()
+        with mock.patch.object(gpu_tuning, "_flash_kernel", wraps=gpu_tuning._flash_kernel) as used:
+            actual = [answer.logprobs for answer in answers(model, requests, limits)]
+        errors = np.abs(np.concatenate([*chain(*actual)]) - np.concatenate([*chain(*expected)]))
+        # Not the largest error, since rounding can send a token to another expert.
+        assert used.called and np.quantile(errors, 0.97) < 0.02
 
 
 def test_shared_tokens_are_read_once_and_logits_made_only_where_scored():

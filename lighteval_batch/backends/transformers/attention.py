@@ -4,6 +4,7 @@ It takes the place of the model's own attention function, so the rest of the mod
 """
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
+from lighteval_batch.backends.transformers.gpu_tuning import FlashChains, suits_flash
 from lighteval_batch.backends.transformers.memory import OnDevices, RowMemory, TreeMemory
 from lighteval_batch.backends.transformers.prefix_tree import Block, Indexes, PrefixTree
 from lighteval_batch.backends.transformers.row_groups import row_groups
@@ -18,6 +20,8 @@ from lighteval_batch.backends.transformers.row_groups import row_groups
 NAME = "lighteval_batch_tree"
 # CUDA's kernel copies a mask whose rows are not a multiple of this.
 _MASK_ALIGNMENT = 16
+# Flash attention copies a shared prefix for each chain. Past so many keys a node, masks are faster.
+_MOST_COPIED_KEYS = 16
 
 
 class _Masked(ABC):
@@ -91,13 +95,26 @@ class TreeAttention(_Masked):
         super().__init__()
         self._memory, self._first_slot = memory, tree.first_slot
         self.positions = tree.positions[tree.first_slot :][: len(tree.tokens)]
-        self._blocks = [(block, OnDevices(_aligned(block))) for block in tree.blocks(block_size)]
+        self._tree, self._block_size = tree, block_size
         self._ends, self._depths = OnDevices(tree.subtree_ends), OnDevices(tree.positions)
+        copied_keys = sum(len(chain.slots) for chain in tree.chains)
+        self._shares_little = copied_keys <= _MOST_COPIED_KEYS * len(tree.tokens)
+
+    @cached_property
+    def _blocks(self) -> list[tuple[Block, OnDevices]]:
+        blocks = self._tree.blocks(self._block_size)
+        return [(block, OnDevices(_aligned(block))) for block in blocks]
+
+    @cached_property
+    def _chains(self) -> FlashChains:
+        return FlashChains(self._tree.chains)
 
     def attend(
         self, layer: int, query: Tensor, entries: Tensor, window: int | None, **scoring: Any
     ) -> list[Tensor]:
         memory, outputs = self._memory.write(layer, self._first_slot, entries), []
+        if self._shares_little and scoring["softcap"] is None and suits_flash(query):
+            return [self._chains.attend(query, memory, window, scoring["scale"])]
         for (block, slots), mask in zip(self._blocks, self.masks(query, window), strict=True):
             queries = query[block.start - self._first_slot : block.stop - self._first_slot]
             keys, values = memory.index_select(0, slots.to(query.device))[None].permute(

@@ -39,6 +39,8 @@ class PrefixTree:
         self.path_slots: Indexes = np.arange(len(path))
         self.first_slot = self._next_slot = len(path)
         self._tokens = np.empty(capacity, np.int64)
+        # Each sequence's new nodes, with the slots of its whole path.
+        self.chains: list[Block] = []
         self.positions: Indexes = np.arange(len(path) + capacity)
         # Slot i is an ancestor of slot j, or j itself, when i <= j < subtree_ends[i].
         self.subtree_ends: Indexes = np.full(len(path) + capacity, _OPEN)
@@ -69,6 +71,7 @@ class PrefixTree:
         self.positions[new_slots] = np.arange(shared, len(sequence))
         self._next_slot += count
         self.path, self.path_slots = sequence, np.concatenate([self.path_slots[:shared], new_slots])
+        self.chains.append(Block(self._next_slot - count, self._next_slot, self.path_slots))
 
     def blocks(self, size: int) -> Iterator[Block]:
         """A run of nodes sees only itself and its first node's ancestors."""

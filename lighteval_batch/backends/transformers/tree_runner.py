@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from lighteval_batch.backends.transformers import attention
+from lighteval_batch.backends.transformers.gpu_tuning import fuse_norms
 from lighteval_batch.backends.transformers.jobs import Branch, Choice, Generation
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.logits import computed_only_at, logits_at, score_choices
@@ -29,6 +30,8 @@ def _reserved_length(generation: Generation) -> int:
 class TreeRunner(Runner):
     def __init__(self, model: Any, limits: Limits) -> None:
         super().__init__(model, limits)
+        if model.device.type == "cuda":
+            fuse_norms(model)
         config = model.config
         heads = config.num_attention_heads
         head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
