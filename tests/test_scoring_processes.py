@@ -113,7 +113,7 @@ def test_a_task_file_is_not_run_again_and_its_helpers_and_prints_work(project):
     assert finished.stderr.count("The file runs.") == 1 and finished.stderr.count("row") == 10
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere no worker is forked")
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere no memory maps are listed")
 def test_the_built_in_metrics_load_no_torch_and_no_thread():
     maths = [Metrics.expr_gold_metric]
     sample = Sample(Doc("", ["4"], 0), {SamplingMethod.GENERATIVE: ModelResponse(text=["It is 4"])})
@@ -121,8 +121,9 @@ def test_the_built_in_metrics_load_no_torch_and_no_thread():
     with scoring_pool([maths, [ifeval_metrics]]) as pool:
         score([sample], maths, pool)
         [server] = set(psutil.Process().children()) - before
-        [worker] = server.children()
-        assert server.num_threads() == 1 and worker.cmdline() == server.cmdline()
+        [forking] = [child for child in server.children() if child.children()]
+        worker = forking.children()[0]
+        assert forking.num_threads() == 1 and worker.cmdline() == forking.cmdline()
         assert not any("libtorch" in part.path for part in worker.memory_maps())
     assert sample.scores == {"extractive_match": 1}
 
@@ -147,7 +148,7 @@ def test_a_crash_costs_one_sample_unless_all_crash(project):
     ("compute", "load", "cause"),
     [
         ("return 1", "import absent", "No module named 'absent'"),
-        ("return 1", "os._exit(7)", "ended with code 7"),
+        ("return 1", "os._exit(7)", "run the metrics died"),
         ("sys.exit()", "pass", "A task's code called exit()"),
         ("return (n for n in [1])", "pass", "cannot pickle 'generator'"),
     ],

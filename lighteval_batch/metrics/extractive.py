@@ -47,6 +47,8 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
 
     needs_gold = True
 
+    shared_modules = ("math_verify",)
+
     def __init__(
         self,
         language: Any = "eng",

@@ -22,6 +22,7 @@ class SampleLevelComputation:
     runs_code: bool = False  # the manifest must allow it
     # Seconds for each answer. With a limit, samples are scored in processes, on all cores.
     time_limit: float | None = None
+    shared_modules: tuple[str, ...] = ()  # imported once, for all those processes
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> Any:
         raise NotImplementedError

@@ -39,6 +39,7 @@ class SamplingMetric(SampleLevelComputation):
     """
 
     runs_code, time_limit = _of_scorer("runs_code"), _of_scorer("time_limit")
+    shared_modules = _of_scorer("shared_modules")
 
     def __init__(
         self,

@@ -1,8 +1,8 @@
 """Calls functions in other processes, on all cores, and kills a call that takes too long.
 
 This process may have threads, so it must not fork, and multiprocessing's other ways to start a
-child run the user's script again. So it starts one new interpreter, which loads the functions and
-forks the workers: see `pool_server`.
+child run the user's script again. So it starts one new interpreter, which has no script, and
+the workers are that one's: see `pool_server`.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
 from functools import cached_property
 from multiprocessing import Pipe
 from typing import Any
@@ -20,9 +21,9 @@ from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.stages.pickling import pickled
 from lighteval_batch.stages.pool_server import Function, serve
 
-STOP_SECONDS = 1
+STOP_SECONDS = 5
 _START = f"import sys; sys.path[:] = sys.argv[2:]; from {serve.__module__} import serve; serve()"
-# There is a worker for each core, and NumPy's threads would keep the server from forking.
+# There is a worker for each core, and NumPy's threads would make forking unsafe.
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
@@ -40,22 +41,23 @@ class Pool[Key: Hashable]:
         self._connection, theirs = Pipe()
         with theirs:
             self._server = subprocess.Popen(
-                # -u: a worker is killed when it is no longer needed, and what it printed must show.
-                [sys.executable, "-Pu", "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
+                [sys.executable, "-P", "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _ONE_THREAD,
+                # A worker is killed when it is no longer needed, and what it printed must show.
+                env=os.environ | _ONE_THREAD | {"PYTHONUNBUFFERED": "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=sys.__stderr__ if sys.stdout is sys.stderr else None,
                 start_new_session=True,
             )
         with self._talking():
-            self._connection.send(sent)
+            imports = {name for function in functions.values() for name in function.imports}
+            self._connection.send((sent, sorted(imports)))
 
     @cached_property
     def refused(self) -> dict[Key, str]:
         """The functions that could not be sent or loaded, each with the reason."""
-        with self._talking():
-            return self._unsent | self._connection.recv()
+        [refusals] = self._replies(1)
+        return self._unsent | refusals
 
     def map(self, key: Key, items: Sequence[object], seconds: Sequence[float]) -> Iterator[Any]:
         """The function's value for each item in turn, or the exception that took its place.
@@ -64,14 +66,9 @@ class Pool[Key: Hashable]:
         """
         assert key not in self.refused
         calls = list(zip(pickled((key, item) for item in items), seconds, strict=True))
-        replies: dict[int, bytes] = {}
         with self._talking():
             self._connection.send(calls)
-        for index in range(len(calls)):
-            with self._talking():
-                while index not in replies:
-                    replies.update([self._connection.recv()])
-            yield pickle.loads(replies.pop(index))
+        return self._replies(len(calls))
 
     def close(self) -> None:
         self._connection.close()
@@ -81,12 +78,22 @@ class Pool[Key: Hashable]:
             os.killpg(self._server.pid, signal.SIGKILL)
         self._server.wait()
 
+    def _replies(self, count: int) -> Iterator[Any]:
+        early: dict[int, bytes] = {}
+        for index in range(count):
+            with self._talking():
+                while index not in early:
+                    early.update([self._connection.recv()])
+                if isinstance(reply := pickle.loads(early.pop(index)), BrokenExecutor):
+                    raise reply
+            yield reply
+
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:
         try:
             yield
-        except (EOFError, OSError) as error:
+        except (EOFError, OSError, BrokenExecutor) as error:
             raise EvaluationError(
-                f"The process that runs the metrics ended with code {self._server.wait()}. "
-                "The model's answers are saved."
+                "The processes that run the metrics died: a metric's load() ended them, or memory "
+                "ran out. The model's answers are saved."
             ) from error

@@ -6,12 +6,13 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from pebble import ProcessExpired
+
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.metrics.judge import JudgeLLM
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.samples import Doc, ModelResponse
 from lighteval_batch.stages.pool import Pool
-from lighteval_batch.stages.pool_server import ProcessExpired
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +44,11 @@ class _Limited:
     @property
     def key(self) -> tuple[int, ...]:
         return tuple(map(id, self.metrics))
+
+    @property
+    def imports(self) -> list[str]:
+        shared = (name for metric in self.metrics for name in metric.computation.shared_modules)
+        return [__name__, *shared]
 
     def load(self) -> None:
         for metric in self.metrics:
