@@ -99,3 +99,20 @@ def test_a_cache_plan_and_results_of_format_version_1_open(project):
     assert finished.computed == 0 and finished.scores == expected["results"]
     assert finished.file["summary_general"]["hashes"] == expected["summary_general"]["hashes"]
     assert Attempt.at(run).date != attempt.date  # the stored plan served again
+
+
+def test_a_sweep_stored_on_python_3_11_is_served_from_its_cache(project):
+    """Commit 8582545 wrote it: a base, a chat and a thinking model, on every kind of request."""
+    with tarfile.open(ROOT / "tests/fixtures/8582545.tar.gz") as archive:
+        archive.extractall(project.folder, filter="data")
+    stored = {
+        file.parent.name: json.loads(file.read_text())["results"]
+        for file in project.files("outputs/results/*/*.json")
+    }
+    finished = project.cli("run", project.folder / "eval.yaml", "--json")
+    for name, model in zip(["base", "chat", "thinking"], finished.models, strict=True):
+        summary = model["results"]["summary_general"]
+        assert summary["cached_requests"] == summary["requests"] > 0
+        assert model["results"]["results"].keys() == stored[name].keys()
+        for task, scores in model["results"]["results"].items():
+            assert scores == pytest.approx(stored[name][task], rel=1e-12)
