@@ -3,6 +3,7 @@
 import functools
 import gc
 import importlib
+import os
 import ssl
 
 import botocore.loaders
@@ -10,6 +11,9 @@ import openai
 
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.stages.records import Record
+
+# Arrow's allocator would start a thread, and a process with threads must not fork.
+os.environ["JE_ARROW_MALLOC_CONF"] = "background_thread:false"
 
 _OWN = "cli.commands cli.job_commands cli.cache_commands cli.output executors.driver"
 _OWN += " executors.slurm.task backends.endpoint.backend backends.endpoint.text_encoding"
