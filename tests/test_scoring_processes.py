@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 
 import psutil
@@ -176,3 +177,23 @@ def test_workers_that_hang_end_with_their_parent(project, stop):
         getattr(parent, stop)()
     assert len(family) > 1
     wait_until(lambda: not any(map(is_alive, family)), pause=0.02)
+
+
+@pytest.mark.parametrize("name", ["short", "long" * 30])
+def test_sigterm_to_every_process_leaves_no_file_and_no_warning(project, name):
+    """As Slurm ends a job. A socket's path has a limit, which TMPDIR may be past."""
+    mark = project.folder / "scoring"
+    project.write("own.py", TASK.format(own(f"open({str(mark)!r}, 'w'); time.sleep(600)")))
+    project.manifest |= {"custom_tasks": "own.py", "tasks": ["own"]}
+    with tempfile.TemporaryDirectory(prefix=name) as folder:
+        command, variables = [*COMMAND, "run", project.save()], os.environ | {"TMPDIR": folder}
+        with psutil.Popen(command, env=variables, stderr=subprocess.PIPE, text=True) as parent:
+            wait_until(mark.exists, pause=0.02)
+            family = [parent, *parent.children(recursive=True)]
+            sockets = [own.laddr for one in family for own in one.net_connections("unix")]
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate()
+            told = parent.stderr.read()
+        assert any(sockets) and not any(map(os.path.exists, sockets)) and not os.listdir(folder)
+    assert "Warning" not in told and "Traceback" not in told

@@ -11,6 +11,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from functools import cached_property
@@ -22,7 +23,8 @@ from lighteval_batch.stages.pickling import pickled
 from lighteval_batch.stages.pool_server import Function, serve
 
 STOP_SECONDS = 5
-_START = f"import sys; sys.path[:] = sys.argv[2:]; from {serve.__module__} import serve; serve()"
+_LONGEST_TEMPORARY_FOLDER = 55  # or the path of a socket in it is more than the system takes
+_START = f"import sys; sys.path[:] = sys.argv[3:]; from {serve.__module__} import serve; serve()"
 # There is a worker for each core, and NumPy's threads would make forking unsafe.
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
@@ -38,10 +40,13 @@ class Pool[Key: Hashable]:
                 [sent[key]] = pickled([function])
             except Exception as error:
                 self._unsent[key] = describe(error)
+        is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_FOLDER
+        self._sockets = tempfile.TemporaryDirectory(dir=None if is_short else "/tmp")
         self._connection, theirs = Pipe()
         with theirs:
+            arguments = theirs.fileno(), self._sockets.name, *sys.path
             self._server = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
+                [sys.executable, "-P", "-c", _START, *map(str, arguments)],
                 pass_fds=[theirs.fileno()],
                 # A worker is killed when it is no longer needed, and what it printed must show.
                 env=os.environ | _ONE_THREAD | {"PYTHONUNBUFFERED": "1"},
@@ -77,6 +82,7 @@ class Pool[Key: Hashable]:
         with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS gives the second
             os.killpg(self._server.pid, signal.SIGKILL)
         self._server.wait()
+        self._sockets.cleanup()
 
     def _replies(self, count: int) -> Iterator[Any]:
         early: dict[int, bytes] = {}

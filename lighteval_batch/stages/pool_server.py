@@ -8,7 +8,9 @@ import gc
 import multiprocessing
 import os
 import pickle
+import signal
 import sys
+import tempfile
 import threading
 import traceback
 from collections.abc import Hashable
@@ -42,7 +44,8 @@ _sending = threading.Lock()
 
 
 def serve() -> None:
-    pool = Connection(int(sys.argv[1]))
+    pool, tempfile.tempdir = Connection(int(sys.argv[1])), sys.argv[2]
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that its semaphores are removed
     os.set_inheritable(pool.fileno(), False)
     # A worker has nothing to save, and the pool waits for its end.
     pebble.CONSTS.term_timeout, pebble.CONSTS.sleep_unit = 0, 0.02
