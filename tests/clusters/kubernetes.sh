@@ -151,7 +151,7 @@ _build() {
     b bud "$policy" -t "$output" -f - /var/lib/busybox <<<$'FROM scratch\nCOPY . /\nCMD ["/bin/sleep", "inf"]'
   else
     local python; python=$(<"${self%/*}/../../.python-version")
-    local base=docker.io/library/python:$python-slim root=/var/lib/base
+    local base=localhost/python:$python-slim root=/var/lib/base
     if ! b inspect --type image "$base" &>/dev/null; then
       mount --mkdir -t tmpfs -o mode=755 tmpfs $root
       debootstrap --variant=minbase bookworm $root "$MIRROR" >"$dir/log/debootstrap.log"
