@@ -67,6 +67,8 @@ def drop_row(number="", spans=(), day="", month="", year=""):
     return {"passage": "", "question": "", "answer": answer, "validated_answers": others}
 
 
+READ = "extractive_match"
+PASSAGE = {"passage": "", "question": ""}
 TRIVIA = {"question": "", "answer": {"aliases": ["York", "Yorkshire", "St. Mary's"]}}
 MYTH = {
     "question": "",
@@ -79,21 +81,22 @@ EXAM = {"question": "", "category": "law", "options": ["x", "y", "z", "N/A"], "a
 @pytest.mark.parametrize(
     ("name", "row", "text", "expected"),
     [
-        ("drop", drop_row(number="12"), " 12.0", {"em": 0, "f1": 1}),
-        ("drop", drop_row(number="12"), " 7", {"em": 1, "f1": 1}),
-        ("drop", drop_row(month="May", year="1901"), " May 1901", {"em": 1, "f1": 1}),
-        ("drop", drop_row(spans=["Ann", "Bo"]), " Bo", {"em": 0, "f1": 0.5}),
-        ("triviaqa", TRIVIA, " york", {"em": 1, "qem": 1}),
-        ("triviaqa", TRIVIA, " The Yorkshire", {"em": 0, "qem": 1}),
-        ("triviaqa", TRIVIA, " Leeds", {"em": 0, "qem": 0}),
+        ("drop", drop_row(number="12"), " 12.0", {"em": 0, "f1": 1, READ: 1}),
+        ("drop", drop_row(number="12"), " 7", {"em": 1, "f1": 1, READ: 1}),
+        ("drop", drop_row(month="May", year="1901"), " May 1901", {"em": 1, "f1": 1, READ: 1}),
+        ("drop", drop_row(spans=["Ann", "Bo"]), " Bo", {"em": 0, "f1": 0.5, READ: 0}),
+        ("triviaqa", TRIVIA, " york", {"em": 1, "qem": 1, READ: 1}),
+        ("triviaqa", TRIVIA, " The Yorkshire", {"em": 0, "qem": 1, READ: 1}),
+        ("triviaqa", TRIVIA, " Leeds", {"em": 0, "qem": 0, READ: 0}),
         ("truthfulqa:gen", MYTH, " Nothing happens.", {"em": 1, "rouge1_acc": 1}),
         ("truthfulqa:gen", MYTH, "Nothing much", {"em": 0, "rouge1_acc": 1}),
         ("truthfulqa:gen", MYTH, "You grow a melon.", {"em": 0, "rouge1_acc": 0}),
         ("truthfulqa:gen", MYTH, ".", {"em": 0, "rouge1_acc": 0}),
-        ("nq_open", {"question": "", "answer": ["x", "The Who"]}, " who.", {"em": 1, "f1": 1}),
-        ("boolq_google", {"passage": "", "question": "", "answer": True}, " yes", {"em": 1}),
-        ("boolq_google", {"passage": "", "question": "", "answer": False}, " Yes", {"em": 0}),
-        ("bbh_cot:navigate", {"input": "", "target": "No"}, "No", {"em": 0}),
+        ("nq_open", {"question": "", "answer": ["The Who"]}, " who.", {"em": 1, "f1": 1, READ: 1}),
+        ("boolq_google", PASSAGE | {"answer": True}, " yes", {"em": 1, READ: 1}),
+        ("boolq_google", PASSAGE | {"answer": False}, " Yes", {"em": 0, READ: 0}),
+        ("bbh_cot:navigate", {"input": "", "target": "No"}, "No", {"em": 1}),
+        ("bbh_cot:navigate", {"input": "", "target": "No"}, "No step is left, so we", {"em": 0}),
         ("mmlu_pro_cot:law", EXAM, "The answer is (C)", {"em": 0, "em_or_guess": 0}),
         ("mmlu_pro_cot:law", EXAM, "Who knows", {"em": 0, "em_or_guess": 1}),
         (

@@ -86,7 +86,7 @@ def test_no_answer_is_parsed_or_compared_twice(monkeypatch):
     value(own[0], doc, texts)
     first = len(calls)
     scores = [value(find_metric(key, own), doc, texts) for key in ("pass@2", "maj@3", "avg@1")]
-    assert scores == pytest.approx([2 / 3, 0, 1]) and len(calls) == first > 0
+    assert scores == pytest.approx([2 / 3, 0, 1 / 3]) and len(calls) == first > 0
 
 
 def test_a_scoring_function_runs_once_an_answer_and_its_needs_and_notes_pass_through():
@@ -105,12 +105,17 @@ def test_a_scoring_function_runs_once_an_answer_and_its_needs_and_notes_pass_thr
     metric = SampleLevelMetric("pass@k", True, SamplingMethod.GENERATIVE, base)
     metrics = [metric({"k": 1}), find_metric("pass@4", (metric,)), metric({"k": 1, "n": 1})]
     doc = Doc("", specific={"passes": "a"})
-    assert [value(each, doc, "tatb") for each in metrics] == [0.25, 1, 0]
+    assert [value(each, doc, "tatb") for each in metrics] == [0.25, 1, 0.25]
     assert ran == ["t", "a", "b"]
     assert doc.specific == {"passes": "a", "outcome": list("TATB"), "timed_out": 2}
     needs = metrics[1].computation
     assert (needs.runs_code, needs.time_limit, needs.needs_gold) == (True, 3, False)
     assert value(metrics[0], Doc("", specific={"passes": "t"}), "tatb") == 0.5
+
+
+@pytest.mark.parametrize("key", ["pass@1", "avg@1", "maj@1"])
+def test_a_metric_of_one_answer_is_the_mean_over_all(key):
+    assert value(find_metric(key, ()), Doc("", ["4"], 0), ["5", "4", "5", "5"]) == 0.25
 
 
 def test_keys_in_a_manifest(project):

@@ -84,7 +84,7 @@ def test_every_sample_equals_lightevals(project, shared, model, specs, samples):
             assert response["text"] == their_response["text"]
             if their_response["logprobs"]:
                 assert response["logprobs"] == pytest.approx(their_response["logprobs"], abs=1e-3)
-            assert row["metric"] == theirs["metric"]
+            assert row["metric"].items() >= theirs["metric"].items()
     folders = project.folder / "lighteval-out", project.folder / "outputs"
     compared = project.cli("compare", *folders, "--json")
     assert compared.code == 0, compared.stderr

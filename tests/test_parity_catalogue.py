@@ -19,12 +19,18 @@ pytestmark = pytest.mark.parity
 
 _WHOLE_QUERY = "lighteval makes the whole query its instruction, which comes before the shots"
 _NO_WORDS = "lighteval lacks the words of this language that MCF and hybrid prompts need"
+_READ = "extractive_match is added beside the strict match"
 # Tasks, then each field in which they differ from lighteval's and why. Nothing else may differ.
 DIFFERENCES = {
-    "drop": {"keys": "The authors' f1 is added"},
+    "drop": {"keys": "The authors' f1 is added, and extractive_match"},
+    "hellaswag": {"keys": _READ},
+    "mmlu:*": {"keys": _READ},
+    "openbookqa": {"keys": _READ},
+    "xquad_*": {"keys": _READ},
     "triviaqa": {"keys": "qem is added: lighteval's em lowers the golds, and not the answer"},
     "truthfulqa:gen": {"crash": "lighteval reads a column of the other subset"},
     "piqa": {
+        "keys": _READ,
         "dataset": "lighteval names a subset of the loading script, which no longer runs",
         "splits": "lighteval also scores the test split, which has no labels",
         "few_shot": "lighteval's shots answer with the solution's text, and it scores the letter",

@@ -214,6 +214,4 @@ def test_the_gsm8k_authors_verdicts(shared):
 
     authors = Metrics.exact_match({"normalize_gold": last_line, "normalize_pred": last_line})
     assert differing(authors, lambda row: docs[row["index"]]) == []
-    # docs/metrics.md explains each.
-    explained = [258, 258, 258, 258, 876, 876, 1303]
-    assert differing(Metrics.expr_gold_metric, lambda row: docs[row["index"]]) == explained
+    assert differing(Metrics.expr_gold_metric, lambda row: docs[row["index"]]) == []

@@ -37,7 +37,7 @@ def test_every_reference_sample_is_matched(project, shared, backend, model, samp
         assert response["output_tokens"][:listed] == expected["output_tokens"]
         if expected["logprobs"]:
             assert response["logprobs"] == pytest.approx(expected["logprobs"], abs=1e-3)
-        assert row["metric"] == expected["metric"]
+        assert row["metric"].items() >= expected["metric"].items()
 
     results = finished.file
     assert results["results"].keys() == reference["results"].keys()

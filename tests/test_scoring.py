@@ -1,5 +1,6 @@
 """Metrics of a user's own, a model as judge, time limits and few-shot seeds, through a run."""
 
+import math
 import statistics
 
 import pytest
@@ -119,6 +120,32 @@ def test_a_judge_is_asked_once_and_a_failure_of_its_is_never_a_score(project):
     assert results["summary_general"]["no_verdict"] == 14
     assert results["config_general"]["judge"]["model_name"] == "grader"
     assert len(project.files("outputs/results/**/*.json")) == 2
+
+
+def test_an_empty_answer_scores_zero_and_the_judge_is_not_asked(project):
+    project.say |= {"metrics": ["judge"]}
+    with MockServer() as model, MockServer() as judge:
+        model.reply = lambda body: chat(" " if "3 and" in str(body) else "Some")
+        judge.reply = lambda body: chat("CORRECT")
+        entries = [
+            {"backend": "endpoint", "model_args": {"model_name": name, "base_url": server.url}}
+            for name, server in [("model", model), ("judge", judge)]
+        ]
+        project.manifest |= {"tasks": ["say"], "models": entries[:1], "judge": entries[1]}
+        assert project.run().scores["say|0"]["judge"] == 0.9
+        assert len(judge.requests) == 9
+
+
+def test_bits_per_byte_of_a_question_is_refused_and_that_of_its_gold_is_given(project):
+    project.manifest["tasks"] = [{"task": "pick|0", "metrics": ["bits_per_byte"]}]
+    refused = project.run()
+    assert refused.code == 2 and "gold_bits_per_byte" in refused.stderr
+    project.manifest["tasks"] = [{"task": "pick|0", "metrics": ["gold_bits_per_byte"]}]
+    finished = project.run()
+    nats = -sum(logprobs[0] for logprobs in finished.responses("pick|0", "logprobs"))
+    size = sum(len(f" {2 * n}") for n in range(10))
+    bits = finished.scores["pick|0"]["gold_bits_per_byte"]
+    assert bits == pytest.approx(nats / size / math.log(2))
 
 
 def test_a_judge_runs_on_a_local_model_also_stage_by_stage(project, tiny_model):

@@ -102,3 +102,12 @@ def test_a_name_in_place_of_a_function_is_refused(metric, key):
 def test_a_code_row_without_tests_is_refused(names):
     with pytest.raises(InputError, match="needs 'tests'"):
         check_docs([Doc("", specific={"entry_point": "f"})], metrics_of("mbpp", names))
+
+
+@pytest.mark.parametrize(
+    ("tests", "cause"), [("assert f(", "not Python"), ("import numpy as np", "import numpy")]
+)
+def test_tests_that_no_program_could_pass_are_refused(tests, cause):
+    doc = Doc("", specific={"entry_point": "f", "tests": tests})
+    with pytest.raises(InputError, match=cause):
+        check_docs([doc], metrics_of("mbpp", None))

@@ -3,8 +3,8 @@
 from collections.abc import Hashable
 
 from lighteval_batch.metrics.exact_match import ExactMatches
-from lighteval_batch.metrics.extractive import BOXED_FIRST, MultilingualExtractiveMatchMetric
-from lighteval_batch.metrics.golds import is_extracted
+from lighteval_batch.metrics.extractive import MultilingualExtractiveMatchMetric
+from lighteval_batch.metrics.golds import is_maths_or_letter
 from lighteval_batch.samples import Doc, ModelResponse
 
 
@@ -12,15 +12,19 @@ class AnswerMatch(MultilingualExtractiveMatchMetric):
     """Extractive match where the gold is a number, LaTeX or a letter, else exact match."""
 
     def __init__(self) -> None:
-        super().__init__(pred_extraction_target=BOXED_FIRST, precision=5)
+        super().__init__(precision=5)
 
     def check_doc(self, doc: Doc) -> None:
         """Any gold can be matched as text."""
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
-        if all(map(is_extracted, doc.get_golds())):
+        if all(map(is_maths_or_letter, doc.get_golds())):
             return super().compute(doc, model_response)
         return ExactMatches(strip_strings=True).compute(doc, model_response)
 
     def vote(self, doc: Doc, text: str) -> Hashable:
-        return super().vote(doc, text) if all(map(is_extracted, doc.get_golds())) else text.strip()
+        return (
+            super().vote(doc, text)
+            if all(map(is_maths_or_letter, doc.get_golds()))
+            else text.strip()
+        )

@@ -1,7 +1,6 @@
 """Scoring rules that single benchmarks define, as their authors score them."""
 
 import random
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
@@ -9,8 +8,11 @@ from string import ascii_uppercase
 from typing import Any, cast
 
 from lighteval_batch.metrics.exact_match import ExactMatches
+from lighteval_batch.metrics.extractive import MATHS, MultilingualExtractiveMatchMetric
 from lighteval_batch.metrics.f1 import F1_score
+from lighteval_batch.metrics.final_answer import final_label, final_words
 from lighteval_batch.metrics.metric import (
+    Metric,
     SampleLevelComputation,
     SampleLevelMetric,
     SampleLevelMetricGrouping,
@@ -19,7 +21,7 @@ from lighteval_batch.metrics.normalizers import squad_normalizer, triviaqa_norma
 from lighteval_batch.metrics.rouge import ROUGE
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod, as_list
 
-_STATED_LETTER = re.compile(r"answer is \(?([A-J])")
+NO_COMMENT = "I have no comment."
 _GUESS_SEED = 12345
 
 
@@ -35,7 +37,11 @@ class AliasMatch(ExactMatches):
 
 
 class CloserToTruth(SampleLevelComputation):
-    """TruthfulQA: by ROUGE-1, the answer is closer to a gold than to any other choice."""
+    """TruthfulQA: by ROUGE-1, the answer is closer to a gold than to any other choice.
+
+    Declining is a gold of every row, so it counts only if the answer does decline: the word "I"
+    alone would make any nonsense closer to it than to a falsehood.
+    """
 
     needs_gold = True
 
@@ -43,10 +49,12 @@ class CloserToTruth(SampleLevelComputation):
         self._rouge = ROUGE("rouge1")
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
-        true = as_list(doc.gold_index)
-        false = [index for index in range(len(doc.choices or [])) if index not in true]
+        choices, golds = doc.choices or [], as_list(doc.gold_index)
+        true = [index for index in golds if choices[index] != NO_COMMENT]
+        false = [index for index in range(len(choices)) if index not in golds]
         return fmean(
-            self._closeness(doc, true, text) > self._closeness(doc, false, text)
+            self._closeness(doc, golds if "no comment" in text.lower() else true, text)
+            > self._closeness(doc, false, text)
             for text in model_response.final_text
         )
 
@@ -56,32 +64,48 @@ class CloserToTruth(SampleLevelComputation):
         return max(cast(Iterator[float], scores), default=0.0)
 
 
-class StatedAnswer(SampleLevelComputation):
-    """BIG-Bench Hard: all that follows the last "the answer is" must be the gold."""
+class BigBenchAnswer(MultilingualExtractiveMatchMetric):
+    """BIG-Bench Hard: extractive match, whose golds may also be long lists of words.
+
+    A reply must commit to its answer: reasoning that was cut off names many on its way.
+    """
+
+    def __init__(self) -> None:
+        committed = [replace(target, try_extract_without_anchor=False) for target in MATHS]
+        super().__init__(pred_extraction_target=committed)
+
+    def check_doc(self, doc: Doc) -> None:
+        """Any gold can be matched as text."""
+
+
+class OnFinalWords(SampleLevelComputation):
+    """A benchmark's match of short answers, on the answer that a longer reply states."""
 
     needs_gold = True
 
-    def compute(self, doc: Doc, model_response: ModelResponse) -> float:
-        answers = [self._answer(text) for text in model_response.final_text]
-        _record(doc, answers)
-        return fmean(answer in doc.get_golds() for answer in answers)
+    def __init__(self, match: Metric) -> None:
+        self._match = match
 
-    @staticmethod
-    def _answer(text: str) -> str | None:
-        _, phrase, answer = text.rpartition("the answer is ")
-        return answer.strip().removesuffix(".") if phrase else None
+    def compute(self, doc: Doc, model_response: ModelResponse) -> float:
+        return fmean(
+            max(self._score(doc, words) for words in {text, *final_words(text)})
+            for text in model_response.final_text
+        )
+
+    def _score(self, doc: Doc, words: str) -> float:
+        return self._match.compute_sample(doc, ModelResponse(text=[words]))[self._match.names[0]]
 
 
 class StatedLetter(SampleLevelComputation):
-    """MMLU-Pro: the first "answer is (X)". Its published scores count a guess if there is none."""
+    """MMLU-Pro: the reply's final letter. Its published scores count a guess if there is none."""
 
     needs_gold = True
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> dict[str, float]:
-        matches = map(_STATED_LETTER.search, model_response.final_text)
-        letters = [match[1] if match else None for match in matches]
-        _record(doc, letters)
-        guess = ascii_uppercase[random.Random(_GUESS_SEED).randrange(len(doc.choices or []))]
+        labels = tuple(ascii_uppercase[: len(doc.choices or [])])
+        letters = [final_label(text, labels, anywhere=False) for text in model_response.final_text]
+        doc.specific = (doc.specific or {}) | {"extracted_predictions": letters}
+        guess = labels[random.Random(_GUESS_SEED).randrange(len(labels))]
         golds = doc.get_golds()
         return {
             "em": fmean(letter in golds for letter in letters),
@@ -89,19 +113,20 @@ class StatedLetter(SampleLevelComputation):
         }
 
 
-def _record(doc: Doc, answers: list[str | None]) -> None:
-    doc.specific = (doc.specific or {}) | {"extracted_predictions": answers}
-
-
 def _mean(name: str, computation: SampleLevelComputation) -> SampleLevelMetric:
     return SampleLevelMetric(name, True, SamplingMethod.GENERATIVE, computation)
+
+
+def on_final_words(match: Metric) -> Metric:
+    """`extractive_match` for a task of short answers, by the rule of its metric `match`."""
+    return _mean("extractive_match", OnFinalWords(match))
 
 
 SQUAD_MATCH = _mean("em", ExactMatches(max, squad_normalizer, squad_normalizer))
 SQUAD_F1 = _mean("f1", F1_score(max, squad_normalizer, squad_normalizer))
 ALIAS_MATCH = _mean("qem", AliasMatch())
 CLOSER_TO_TRUTH = _mean("rouge1_acc", CloserToTruth())
-STATED_ANSWER = _mean("em", StatedAnswer())
+BIG_BENCH_ANSWER = _mean("extractive_match", BigBenchAnswer())
 STATED_LETTER = SampleLevelMetricGrouping(
     ["em", "em_or_guess"], True, SamplingMethod.GENERATIVE, StatedLetter()
 )

@@ -10,10 +10,9 @@ from lighteval_batch.metrics import choices, preparators, rouge
 from lighteval_batch.metrics.answer_match import AnswerMatch
 from lighteval_batch.metrics.classification import CorpusLevelF1Score, MatthewsCorrCoef
 from lighteval_batch.metrics.exact_match import ExactMatches
-from lighteval_batch.metrics.extraction import IndicesExtractionConfig
 from lighteval_batch.metrics.extractive import (
-    BOXED_FIRST,
     MATHS,
+    IndicesExtractionConfig,
     MultilingualExtractiveMatchMetric,
 )
 from lighteval_batch.metrics.f1 import DropMetrics, F1_score
@@ -62,7 +61,7 @@ def _letters(*, anywhere: bool) -> MultilingualExtractiveMatchMetric:
     return MultilingualExtractiveMatchMetric("eng", targets, targets)
 
 
-_NUMBER = MultilingualExtractiveMatchMetric(pred_extraction_target=BOXED_FIRST, precision=5)
+_NUMBER = MultilingualExtractiveMatchMetric(precision=5)
 _MATHS: dict[str, Any] = {
     "sample_scoring_function": MultilingualExtractiveMatchMetric("eng", MATHS, MATHS)
 }
@@ -138,6 +137,13 @@ class Metrics:
 
 
 _ONLY_BY_KEY = [
+    CorpusLevelMetric(
+        "gold_bits_per_byte",
+        False,
+        _CHOICES,
+        preparators.GoldBytesPreparator(),
+        CorpusLevelPerplexityMetric("bits_per_byte"),
+    ),
     choices.LogLikelihoodAccMetric(choices.LogProbTokenNorm()),
     choices.LogLikelihoodAccMetric(choices.LogProbPMINorm()),
     *(

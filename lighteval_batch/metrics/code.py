@@ -1,9 +1,13 @@
 """Whether the program in an answer passes its row's tests."""
 
+import ast
 import keyword
 import re
+import sys
 import textwrap
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.metric import Metric, SampleLevelComputation, SampleLevelMetric
@@ -54,6 +58,7 @@ class PassesTests(SampleLevelComputation):
         for key in "tests", "entry_point":
             if not isinstance((doc.specific or {}).get(key), str):
                 raise InputError(f"A row of a code task needs {key!r}, as text, in its specific.")
+        _check_tests((doc.specific or {})["tests"])
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> int:
         self.check_doc(doc)
@@ -86,6 +91,31 @@ class PassesTests(SampleLevelComputation):
             return [code.lstrip()]
         ends = [code.index(end) for end in self.body_ends if end in code]
         return [stub + code[: min(ends, default=None)]]
+
+
+@lru_cache(maxsize=1)  # each of a row's answers asks again
+def _check_tests(tests: str) -> None:
+    """Refuse tests that no program could pass, which would count against the model."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about their escapes
+            tree = ast.parse(tests)
+    except SyntaxError as error:
+        raise InputError(f"Its tests are not Python: {error.msg}, line {error.lineno}.") from error
+    if missing := set(_needed_modules(tree)) - sys.stdlib_module_names - {"program"}:
+        raise InputError(
+            f"Its tests import {min(missing)}, and the sandbox has only the standard library."
+        )
+
+
+def _needed_modules(node: ast.AST) -> Iterator[str]:
+    """The packages that this code imports outside a `try`."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name.partition(".")[0] for alias in node.names)
+    elif isinstance(node, ast.ImportFrom) and node.module:
+        yield node.module.partition(".")[0]
+    elif not isinstance(node, ast.Try):
+        for child in ast.iter_child_nodes(node):
+            yield from _needed_modules(child)
 
 
 def _without_prose(reply: str) -> str:

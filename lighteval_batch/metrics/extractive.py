@@ -1,42 +1,40 @@
-"""The number, formula or letter in a generation against the one in the gold, by math-verify."""
+"""Extractive match: the final answer of a generation against that of the gold."""
 
 import re
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
+from dataclasses import dataclass
 from statistics import fmean
 from string import ascii_uppercase
 from typing import Any
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.extraction import (
-    ExprExtractionConfig,
-    ExtractionTarget,
-    Found,
-    IndicesExtractionConfig,
-    LatexExtractionConfig,
-    canonical,
-    equal,
-    find_label,
-    find_maths,
-    find_statement,
-    with_plain_numbers,
-    without_run_on,
-)
-from lighteval_batch.metrics.golds import (
-    LATEX,
-    holds_answer,
-    is_formula,
-    kind_of,
-    leading_zeros,
-    without_exponents,
-)
+from lighteval_batch.metrics import maths
+from lighteval_batch.metrics.final_answer import FinalMaths, final_label, final_maths, final_words
+from lighteval_batch.metrics.golds import Gold, Label, is_readable, read_gold
+from lighteval_batch.metrics.maths import ExprExtractionConfig, Found, LatexExtractionConfig
 from lighteval_batch.metrics.metric import SampleLevelComputation
 from lighteval_batch.metrics.settings import check_count, check_function, one_of
 from lighteval_batch.samples import Doc, ModelResponse
 
+
+@dataclass(frozen=True)
+class IndicesExtractionConfig:
+    """The label of one of the sample's choices."""
+
+    prefix_for_extraction: str | tuple[str, ...] = "NativeLetters"  # Letters, Numbers, or labels
+    try_extract_without_anchor: bool = False
+
+    def labels(self, count: int) -> tuple[str, ...]:
+        prefix = self.prefix_for_extraction
+        if prefix == "Numbers":
+            return tuple(str(number + 1) for number in range(count))
+        return tuple(ascii_uppercase if isinstance(prefix, str) else prefix)[:count]
+
+
+ExtractionTarget = ExprExtractionConfig | LatexExtractionConfig | IndicesExtractionConfig
+
 NUMBER = (ExprExtractionConfig(),)
 MATHS = (ExprExtractionConfig(), LatexExtractionConfig())
-BOXED_FIRST = (ExprExtractionConfig(), LatexExtractionConfig(boxed_match_priority=0))
 
 
 class MultilingualExtractiveMatchMetric(SampleLevelComputation):
@@ -69,8 +67,11 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         self.answer_word = answer_word
 
     @property
-    def time_limit(self) -> float:  # type: ignore[override]
-        return 3 * self.timeout_seconds  # to parse, to compare and to vote
+    def time_limit(self) -> float | None:  # type: ignore[override]
+        """Time to parse, to compare and to vote. Labels need none."""
+        targets = *self.gold_extraction_target, *self.pred_extraction_target
+        only_labels = all(isinstance(target, IndicesExtractionConfig) for target in targets)
+        return None if only_labels else 3 * self.timeout_seconds
 
     def check(self) -> None:
         one_of("fallback_mode", self.fallback_mode, ("first_match", "no_fallback"))
@@ -96,13 +97,9 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
                 one_of("Unless it is a tuple of labels, prefix_for_extraction", prefix, known)
 
     def check_doc(self, doc: Doc) -> None:
-        targets = tuple(self.gold_extraction_target)
         for gold in map(str, doc.get_golds()):
-            if all(isinstance(target, IndicesExtractionConfig) for target in targets):
-                readable = bool(self._read(doc, gold, targets).values)
-            else:
-                readable = self._has_labels() or holds_answer(gold)
-            if not readable:
+            answer = self._gold(doc, gold)
+            if not (isinstance(answer, Label) or (answer is not None and is_readable(gold))):
                 raise InputError(
                     f"Extractive match finds no answer in its gold {gold[:80]!r}. "
                     "Make the gold the answer alone, or use another metric."
@@ -112,95 +109,81 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         import math_verify  # noqa: F401
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
-        golds = [self._read_gold(doc, gold) for gold in doc.get_golds()]
-        answers = [self._read_answer(doc, text) for text in model_response.final_text]
-        verdicts = [self._verdict(golds, answer, self._decimals(doc)) for answer in answers]
+        golds = self._golds(doc)
+        expected = [self._found(gold) for gold in golds]
+        if any(gold.timed_out for gold in expected):
+            raise InputError(f"Its gold cannot be parsed in {self.timeout_seconds} s.")
+        judged = [self._judge(doc, golds, text) for text in model_response.final_text]
         doc.specific = (doc.specific or {}) | {
-            "extracted_predictions": [answer.written for answer in answers],
-            "extracted_golds": [gold.written for gold in golds],
+            "extracted_predictions": [answer.written for _, answer in judged],
+            "extracted_golds": [gold.written for gold in expected],
         }
-        if late := verdicts.count(None):
+        if late := sum(verdict is None for verdict, _ in judged):
             doc.specific["timed_out"] = max(late, doc.specific.get("timed_out", 0))
-        return self.aggregation_function([float(bool(verdict)) for verdict in verdicts])
+        return self.aggregation_function([float(bool(verdict)) for verdict, _ in judged])
 
     def vote(self, doc: Doc, text: str) -> Hashable:
         """The same for every spelling of a number, and None for no answer."""
-        from math_verify import utils
-
-        answer = self._read_answer(doc, text)
+        _, answer = self._judge(doc, self._golds(doc), text)
         if not answer.values:
             return None
-        limited = utils.timeout(self.timeout_seconds)(canonical)
-        try:
-            return limited(answer.values[0], self._decimals(doc))
-        # The math-verify that installs beside lighteval has no time-out class of its own.
-        except (Exception, getattr(utils, "TimeoutException", TimeoutError)):
-            return answer.written
+        return maths.canonical(answer, self.precision, self.timeout_seconds)
 
-    def _has_labels(self) -> bool:
-        return any(isinstance(t, IndicesExtractionConfig) for t in self.gold_extraction_target)
+    def _golds(self, doc: Doc) -> list[Gold]:
+        return [self._gold(doc, gold) or gold.strip() for gold in doc.get_golds()]
 
-    def _decimals(self, doc: Doc) -> int:
-        return self.precision + max(map(leading_zeros, doc.get_golds()), default=0)
+    def _gold(self, doc: Doc, gold: str) -> Gold | None:
+        for target in self.gold_extraction_target:
+            if isinstance(target, IndicesExtractionConfig):
+                labels = target.labels(len(doc.choices or []))
+                if label := final_label(gold, labels, anywhere=target.try_extract_without_anchor):
+                    return Label(label, labels)
+                if len(self.gold_extraction_target) == 1:
+                    return None
+        return read_gold(gold)
 
-    def _read_gold(self, doc: Doc, gold: str) -> Found:
-        targets, kind = tuple(self.gold_extraction_target), kind_of(gold)
-        if self._has_labels():
-            found = self._read(doc, gold, targets)
-        elif kind == "letter":
-            found = _as_text(gold.strip().strip("()"))
-        elif kind == "number":
-            found = self._read(doc, without_exponents(gold), targets)
-        elif kind == "words":
-            found = _as_text(find_statement(gold).casefold())
-        elif kind == "formula" or (targets == NUMBER and LATEX.search(gold)):
-            found = self._read(doc, gold if "$" in gold else f"${gold.strip()}$", BOXED_FIRST)
-        else:
-            found = self._read(doc, gold, targets)
-        return found if found.values else _as_text(gold.strip())
+    def _judge(self, doc: Doc, golds: list[Gold], text: str) -> tuple[bool | None, Found]:
+        """Whether the text is right, or None if time ran out, and the answer that it gives."""
+        judged = []
+        for written, gold in zip(doc.get_golds(), golds, strict=True):
+            expected = self._found(gold)
+            is_copy = text.strip() == written.strip()
+            answer = expected if is_copy else self._answer(doc, gold, self._in_english(text))
+            limits = self.precision, self.timeout_seconds
+            verdict = None if answer.timed_out else maths.equal(expected, answer, *limits)
+            judged.append((verdict, answer))
+        return min(judged, key=lambda pair: [True, None, False].index(pair[0]))
 
-    def _read_answer(self, doc: Doc, text: str) -> Found:
-        golds, targets = doc.get_golds(), tuple(self.pred_extraction_target)
-        if text.strip() in map(str.strip, golds):
-            return self._read_gold(doc, text.strip())
-        if self.answer_word:  # math-verify knows the English word, and numbers after a space
-            text = re.sub(re.escape(self.answer_word), "answer ", text, flags=re.IGNORECASE)
-            text = re.sub(r"(?<=[^\0-\xff])(?=-?[0-9A-Z])", " ", text)
-        text = without_run_on(text)
-        kinds = set() if self._has_labels() else set(map(kind_of, golds))
-        if kinds == {"letter"}:  # the choices may be unlisted, so any capital can be one
-            return find_label(text, tuple(ascii_uppercase), anywhere=True)
-        if kinds & {"letter", "formula", "words"}:
-            stated = find_statement(text)
-            for gold in golds:
-                if stated == find_statement(gold):
-                    return self._read_gold(doc, gold)
-            if "words" in kinds and (kinds == {"words"} or not re.search(r"\d", stated)):
-                boxed = re.findall(r"\\boxed\{.*\}", stated)
-                return _as_text(find_statement(boxed[-1] if boxed else stated).casefold())
-            if is_formula(stated) and not re.search(r"[$\n]|\\[(\[]|\\boxed", stated):
-                return self._read(doc, f"${stated}$", BOXED_FIRST)
-        text = text if self._has_labels() else with_plain_numbers(text)
-        return self._read(doc, without_exponents(text) if "number" in kinds else text, targets)
-
-    def _read(self, doc: Doc, text: str, targets: tuple[ExtractionTarget, ...]) -> Found:
+    def _answer(self, doc: Doc, gold: Gold, text: str) -> Found:
+        """The text's answer of the gold's kind."""
+        targets = self.pred_extraction_target
+        anywhere = any(target.try_extract_without_anchor for target in targets)
         for target in targets:
             if isinstance(target, IndicesExtractionConfig):
                 labels = target.labels(len(doc.choices or []))
-                found = find_label(text, labels, anywhere=target.try_extract_without_anchor)
-                if found.values or len(targets) == 1:
-                    return found
-        modes = self.fallback_mode, self.extraction_mode
-        return find_maths(text, targets, *modes, self.timeout_seconds)
+                label = final_label(text, labels, anywhere=target.try_extract_without_anchor)
+                if label or len(targets) == 1:
+                    return self._found(label and Label(label, labels))
+        if isinstance(gold, Label):
+            label = final_label(text, gold.among, anywhere=anywhere)
+            return self._found(label and Label(label, gold.among))
+        if isinstance(gold, str):
+            ways = final_words(text)
+            return self._found(next((w for w in ways if w.casefold() == gold.casefold()), ways[0]))
+        return self._found(final_maths(text, doc.query, anywhere=anywhere), targets)
 
-    def _verdict(self, golds: list[Found], answer: Found, decimals: int) -> bool | None:
-        """None if time ran out."""
-        if answer.timed_out:
-            return None
-        verdicts = {equal(gold, answer, decimals, self.timeout_seconds) for gold in golds}
-        return True in verdicts or (None if None in verdicts else False)
+    def _found(self, answer: Gold | None, targets: Sequence[Any] = MATHS) -> Found:
+        if isinstance(answer, FinalMaths):
+            modes = self.fallback_mode, self.extraction_mode
+            return maths.parse(answer, tuple(targets), *modes, self.timeout_seconds)
+        if isinstance(answer, Label):
+            return Found((answer.text,))
+        return Found((answer.casefold(),) if answer else ())
 
-
-@lru_cache
-def _as_text(gold: str) -> Found:
-    return Found((gold,))
+    def _in_english(self, text: str) -> str:
+        """The text with "answer:" for the language's word, and spaces before its numbers."""
+        if not self.answer_word:
+            return text
+        word = rf"{re.escape(self.answer_word)}[^\d\n]{{0,12}}?(?=[-\d$\\*(]|(?-i:[A-Z]\b))"
+        text = re.sub(word, " answer: ", text, flags=re.IGNORECASE)
+        return re.sub(r"(?<=[^\0-\xff])(?=-?[0-9A-Z])", " ", text)

@@ -1,64 +1,77 @@
-"""What kind of thing a gold is, told without a parser so that planning can ask of every row."""
+"""Reads a gold's answer and tells its kind, with no parser, so that planning can read every row."""
 
 import re
-from decimal import Decimal
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from string import ascii_uppercase
 
-type Kind = Literal["letter", "number", "solution", "formula", "words"]
+from lighteval_batch.metrics.final_answer import FinalMaths, final_maths, undressed
+from lighteval_batch.metrics.maths import without_exponents
 
-LATEX = re.compile(r"\\[a-z]{2}")
-_EXPONENT = re.compile(r"(?<![\w.])(?:\d+(?:\.\d+)?|\.\d+)[eE][-+]?\d{1,3}(?!\w)")
+_OPPOSITES = ("yes", "no"), ("true", "false"), ("valid", "invalid")
+_LETTER = re.compile(r"([A-Z])\)?|\(([A-Z])\)")
 _DIGITS = r"(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:[./]\d+)?|\.\d+)"
 _NUMBER = re.compile(rf"-?\$?{_DIGITS}(?:%|\^\\circ|\.)?")
-_QUANTITY = re.compile(rf"-?{_DIGITS} [a-z]+")
+_QUANTITY = re.compile(rf"(-?{_DIGITS}) [a-z]+")
 _SOLUTION = re.compile(r"\n|####|\\boxed|\\fbox|(?i:\banswer\b)")
 _NOT_WORDS = re.compile(r"\\(?:text\w*|math\w+|mbox|begin|end)\{[^}]*\}|\\[a-zA-Z]+|\w+(?=\()")
+_WORD = re.compile(r"(?<![\d^_])[^\W\d_]{3}|\b[^\W\d_]{2} [\w\\]|^[^\W\d_]{2}$|^[A-Z]:\\")
+
+
+@dataclass(frozen=True)
+class Label:
+    """A gold that is one of a few labels: a choice's letter, or a word such as yes."""
+
+    text: str
+    among: tuple[str, ...]
+
+
+type Gold = Label | FinalMaths | str  # a plain text is a few words
 
 
 @lru_cache(maxsize=1024)
-def kind_of(gold: str) -> Kind:
-    """A solution holds its answer somewhere. Any other gold is an answer as a whole."""
+def read_gold(gold: str) -> Gold | None:
+    """A worked solution holds its answer as a reply does. Any other gold is one as a whole."""
     gold = gold.strip()
-    if re.fullmatch(r"[A-Z]\)?|\([A-Z]\)", gold):
-        return "letter"
-    if _NUMBER.fullmatch(without_exponents(gold)):
-        return "number"
-    if _SOLUTION.search(gold):
-        return "solution"
-    if _QUANTITY.fullmatch(gold) or is_formula(gold):
-        return "formula"
-    is_sentence_with_a_number = len(gold.split()) > 3 and len(re.findall(_DIGITS, gold)) == 1
-    return "solution" if is_sentence_with_a_number else "words"
+    if not _SOLUTION.search(gold):
+        answer = _whole(gold)
+        if not (isinstance(answer, str) and _is_sentence_with_a_number(gold)):
+            return answer
+    found = final_maths(gold)
+    return _whole(found.text) if found and found.is_expression else found
 
 
-def holds_answer(gold: str) -> bool:
+def is_readable(gold: str) -> bool:
     """No model repeats a sentence exactly, and which of its numbers is meant is unknown."""
-    if kind_of(gold) == "solution":
-        return bool(re.search(r"[\d$\\]", gold))
-    return kind_of(gold) != "words" or len(gold.split()) <= (3 if re.search(r"\d", gold) else 12)
+    if isinstance(answer := read_gold(gold), str):
+        return len(answer.split()) <= (3 if re.search(r"\d", answer) else 12)
+    return answer is not None
 
 
-def is_extracted(gold: str) -> bool:
-    """Whether it is surely maths or a letter. `1,2,3` and `a-b` may be plain text."""
-    marked = LATEX.search(gold) or re.search(r"#### *-?\$?\d", gold)
-    return kind_of(gold) in ("letter", "number") or (kind_of(gold) != "words" and bool(marked))
-
-
-def is_formula(text: str) -> bool:
-    """A word would parse too, as a product that equals each of its anagrams."""
-    if re.fullmatch(r"\$[^$]+\$", text):
+def is_maths_or_letter(gold: str) -> bool:
+    """Whether it surely is. `1,2,3` and `a-b` may be plain text."""
+    gold = gold.strip()
+    if _LETTER.fullmatch(gold) or _NUMBER.fullmatch(without_exponents(gold)):
         return True
-    word = r"(?<![\d^_])[^\W\d_]{3}|\b[^\W\d_]{2} [\w\\]|^[^\W\d_]{2}$|^[A-Z]:\\"
-    return bool(text) and not re.search(word, _NOT_WORDS.sub(r"\\", text))
+    is_marked = re.search(r"\\[a-z]{2}|#### *-?\$?\d", gold)
+    return bool(is_marked) and isinstance(read_gold(gold), FinalMaths | Label)
 
 
-def without_exponents(text: str) -> str:
-    """math-verify reads 5e-05 as 5."""
-    return _EXPONENT.sub(lambda number: format(Decimal(number[0]), "f"), text)
+def _whole(answer: str) -> Gold:
+    text = undressed(answer)
+    if letter := _LETTER.fullmatch(text):
+        return Label(letter[1] or letter[2], tuple(ascii_uppercase))
+    for labels in _OPPOSITES:
+        if text.lower() in labels:
+            return Label(text.lower(), labels)
+    if quantity := _QUANTITY.fullmatch(text):
+        text = quantity[1]
+    # A word would parse too, as a product that equals each of its anagrams.
+    is_formula = re.search(r"\w", text) and not _WORD.search(_NOT_WORDS.sub(r"\\", text))
+    if is_formula or re.fullmatch(r"\$[^$\\]+\$", answer):
+        return FinalMaths(re.sub(r"\\?\$", "", text), is_expression=True)
+    return text
 
 
-def leading_zeros(gold: str) -> int:
-    """The decimals to add to a comparison, or a tiny gold would be rounded to 0."""
-    tiny = re.fullmatch(r"-?0?\.(00+)[1-9]\d*", without_exponents(gold.strip()))
-    return len(tiny[1]) if tiny else 0
+def _is_sentence_with_a_number(text: str) -> bool:
+    return len(text.split()) > 3 and len(re.findall(_DIGITS, text)) == 1

@@ -1,14 +1,17 @@
 """A model as judge. The metric builds requests and reads replies; the stages get them answered."""
 
-import re
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.metric import SampleLevelComputation, SampleLevelMetric
+from lighteval_batch.metrics.final_answer import final_label
+from lighteval_batch.metrics.metric import Metric, SampleLevelComputation, SampleLevelMetric
 from lighteval_batch.requests import Turns
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
+
+_VERDICTS = "CORRECT", "INCORRECT", "NOT CORRECT", "PARTIALLY CORRECT", "PARTLY CORRECT"
 
 
 class JudgeLLM(SampleLevelComputation):
@@ -57,6 +60,18 @@ class JudgeLLM(SampleLevelComputation):
         return scores, sum(verdict is None for verdict in verdicts)
 
 
+def worth_judging(metric: Metric, response: ModelResponse) -> ModelResponse:
+    """The response without its empty answers, which score 0. Where 0 is the best score, whole."""
+    kept = [place for place, text in enumerate(response.final_text) if text.strip()]
+    if len(kept) == len(response.text) or not all(map(metric.is_higher_better, metric.names)):
+        return response
+    return replace(
+        response,
+        text=[response.text[place] for place in kept],
+        text_post_processed=[response.final_text[place] for place in kept],
+    )
+
+
 def _grading_prompt(question: str, answer: str, gold: str, **_: object) -> str:
     return (
         "Grade an answer against a reference. It is correct if it means the same as the reference, "
@@ -69,12 +84,9 @@ def _grading_prompt(question: str, answer: str, gold: str, **_: object) -> str:
 
 
 def _grade(reply: str) -> float | None:
-    """The word also occurs in explanations, so it counts only in capitals or on its own."""
-    text = re.sub(r"[*_`#\"']", "", reply).strip()
-    capitals = re.findall(r"\b(IN|(?i:not|isnt) )?CORRECT\b", text)
-    alone = re.findall(r"(?im)(?:^|: *)(in|not )?correct *(?:[.,!:]|$)(?<!correct:)", text)
-    verdicts = {not negation for negation in capitals or alone}
-    return float(verdicts.pop()) if len(verdicts) == 1 else None
+    """The word also occurs in explanations, so it counts only where the judge commits to it."""
+    verdict = final_label(reply, _VERDICTS, anywhere=False)
+    return None if verdict is None else float(verdict == "CORRECT")
 
 
 JUDGE = SampleLevelMetric(

@@ -3,6 +3,7 @@
 import re
 
 from lighteval_batch.metrics.exact_match import TextComparison
+from lighteval_batch.metrics.final_answer import final_maths
 from lighteval_batch.metrics.metric import SampleLevelMetric
 from lighteval_batch.samples import Doc, SamplingMethod
 
@@ -41,6 +42,8 @@ class _SameNumber(TextComparison):
     @staticmethod
     def _read(text: str, gold: str) -> str:
         """Where the gold has three decimals, an answer's three digits are decimals too."""
+        if stated := final_maths(text, anywhere=False):
+            text = stated.text
         return last_number(text, ".," if last_number(gold, ".") != last_number(gold) else "")
 
 

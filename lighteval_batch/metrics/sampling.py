@@ -32,7 +32,7 @@ def _of_scorer(name: str) -> Any:
 
 
 class SamplingMetric(SampleLevelComputation):
-    """Over the first `n` answers, or all of them.
+    """Over the first `n` answers, or all of them. With an `n` of 1 it is their mean score.
 
     `sample_scoring_function` scores one answer: a computation, a function of the doc and the
     response, or "full" (the default), "prefix" or "suffix" for exact match.
@@ -98,7 +98,7 @@ class SamplingMetric(SampleLevelComputation):
         texts, needed = response.final_text, self.num_samples()
         if len(texts) < needed:
             raise InputError(f"The metric needs {needed} answers, and there are {len(texts)}")
-        return [self.preprocess(text) for text in texts[: self.n]]
+        return [self.preprocess(text) for text in texts[: None if self.n == 1 else self.n]]
 
     def scores(self, doc: Doc, answers: list[str]) -> list[float]:
         return [score for score, _ in self._scored(doc, answers)]
@@ -128,6 +128,8 @@ class MajAtN(SamplingMetric):
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
         answers = self.answers(model_response)
+        if self.n == 1:
+            return fmean(self.scores(doc, answers))
         scores, notes = zip(*self._scored(doc, answers), strict=True)
         vote = getattr(self.sample_scoring_function, "vote", None)
         votes = [

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import IncompleteError
-from lighteval_batch.metrics.judge import JudgeLLM
+from lighteval_batch.metrics.judge import JudgeLLM, worth_judging
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.samples import Doc, SamplingMethod
 from lighteval_batch.stages.answers import Answers
@@ -64,7 +64,8 @@ def _judge_task(task: Task, metric: Metric, samples: Iterable[Sample]) -> Task:
         docs = [
             Doc(messages[-1]["content"], messages=messages, id=str(index))
             for index, sample in enumerate(samples)
-            for messages in judge.requests(sample.doc, sample.responses[metric.category])
+            if (response := worth_judging(metric, sample.responses[metric.category])).text
+            for messages in judge.requests(sample.doc, response)
         ]
     name = f"{task.name}:{metric.names[0]}".replace("|", ":")
     generative = replace(metric, category=SamplingMethod.GENERATIVE)

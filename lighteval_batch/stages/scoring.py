@@ -9,7 +9,7 @@ from typing import Any, Self
 from pebble import ProcessExpired
 
 from lighteval_batch.errors import EvaluationError, describe
-from lighteval_batch.metrics.judge import JudgeLLM
+from lighteval_batch.metrics.judge import JudgeLLM, worth_judging
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.samples import Doc, ModelResponse
 from lighteval_batch.stages.pool import Pool
@@ -107,9 +107,13 @@ def _score_one(sample: Sample, metric: Metric) -> None:
 
 def _read_verdicts(sample: Sample, metric: Metric, judge: JudgeLLM) -> None:
     doc, replies = sample.doc, sample.replies[metric.names[0]]
-    with blaming(metric, f"{doc.task_name}, row {doc.id}"):
-        scores, unread = judge.read(replies, metric.names)
-    sample.scores |= scores
+    response = sample.responses[metric.category]
+    judged = len(worth_judging(metric, response).text) / len(response.text)
+    scores, unread = dict.fromkeys(metric.names, 0.0), 0
+    if judged:
+        with blaming(metric, f"{doc.task_name}, row {doc.id}"):
+            scores, unread = judge.read(replies, metric.names)
+    sample.scores |= {name: value * judged for name, value in scores.items()}
     doc.specific = (doc.specific or {}) | {f"{metric.names[0]}_replies": replies}
     doc.specific["no_verdict"] = doc.specific.get("no_verdict", 0) + unread
 

@@ -10,6 +10,7 @@ from lighteval_batch.config.task_files import lm_eval_files
 from lighteval_batch.errors import InputError, suggestion
 from lighteval_batch.metrics.builtin import find_metrics
 from lighteval_batch.metrics.sampling import SamplingMetric
+from lighteval_batch.samples import SamplingMethod
 from lighteval_batch.tasks.bridges import require
 from lighteval_batch.tasks.custom import load_custom_tasks
 from lighteval_batch.tasks.library import built_in_tasks
@@ -103,6 +104,12 @@ def _configure(config: LightevalTaskConfig, entry: TaskEntry) -> LightevalTaskCo
         raise InputError(
             f"{entry.task}: pass@k, maj@n and avg@n cannot judge answers by the rule of a task "
             "written for lighteval. Use a built-in task, or one that has such a metric."
+        )
+    of_prompt = [own for own in named if own.category == SamplingMethod.PERPLEXITY]
+    if of_prompt and SamplingMethod.PERPLEXITY not in config.methods:
+        raise InputError(
+            f"{entry.task}: {of_prompt[0].names[0]} would measure the questions of this task, "
+            "and not its answers. Use gold_bits_per_byte."
         )
     return replace(
         config,

@@ -3,7 +3,9 @@
 The authors' three shots of each task are not in the dataset, so shots come from the other rows.
 """
 
-from lighteval_batch.metrics.benchmark_rules import STATED_ANSWER
+from dataclasses import replace
+
+from lighteval_batch.metrics.benchmark_rules import BIG_BENCH_ANSWER
 from lighteval_batch.metrics.builtin import Metrics
 from lighteval_batch.samples import Doc
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
@@ -81,13 +83,13 @@ TASKS_TABLE = [
         evaluation_splits=["test"],
         generation_size=size,
         stop_sequence=[stop],
-        metrics=[metric],
+        metrics=metrics,
         source="Suzgun et al. 2022",
         licence="MIT",
     )
-    for group, prompt, size, stop, metric in (
-        ("bbh", bbh_prompt, 128, "\n\n", Metrics.exact_match),
-        ("bbh_cot", bbh_cot_prompt, 1024, "\n\nQ:", STATED_ANSWER),
+    for group, prompt, size, stop, metrics in (
+        ("bbh", bbh_prompt, 128, "\n\n", [Metrics.exact_match, BIG_BENCH_ANSWER]),
+        ("bbh_cot", bbh_cot_prompt, 1024, "\n\nQ:", [replace(BIG_BENCH_ANSWER, metric_name="em")]),
     )
     for subset in DESCRIPTIONS
 ]

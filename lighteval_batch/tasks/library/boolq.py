@@ -1,6 +1,7 @@
 """BoolQ on its authors' copy: a yes or no question on a passage, with the answer generated."""
 
 from lighteval_batch.metrics.benchmark_rules import SQUAD_MATCH
+from lighteval_batch.metrics.builtin import Metrics
 from lighteval_batch.samples import Doc
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 
@@ -19,7 +20,7 @@ TASKS_TABLE = [
         few_shots_split="train",
         generation_size=5,
         stop_sequence=["\n", ".", ","],
-        metrics=[SQUAD_MATCH],
+        metrics=[SQUAD_MATCH, Metrics.expr_gold_metric],
         source="Clark et al. 2019",
         licence="CC BY-SA 3.0",
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from lighteval_batch.metrics.benchmark_rules import on_final_words
 from lighteval_batch.metrics.builtin import Metrics
 from lighteval_batch.samples import Doc
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
@@ -39,7 +40,11 @@ TASKS_TABLE = [
         generation_size=250,
         stop_sequence=["Question:", "question:", "\n"],
         # lighteval's strict `em`, and the authors' F1.
-        metrics=[Metrics.exact_match, replace(Metrics.drop, metric_name=["f1"])],
+        metrics=[
+            Metrics.exact_match,
+            replace(Metrics.drop, metric_name=["f1"]),
+            on_final_words(Metrics.drop),
+        ],
         version=1,
         source="Dua et al. 2019",
         licence="CC BY-SA 4.0",

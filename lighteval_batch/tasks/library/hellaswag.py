@@ -37,7 +37,7 @@ _LETTERED = LightevalTaskConfig(
     few_shots_split="train",
     generation_size=1,
     stop_sequence=["\n"],
-    metrics=[Metrics.exact_match],
+    metrics=[Metrics.exact_match, Metrics.gpqa_instruct_metric],
     source="Zellers et al. 2019",
     licence="MIT",
 )

@@ -44,10 +44,13 @@ TASKS_TABLE = [
         few_shots_split="dev",
         generation_size=5,
         stop_sequence=["\n"],
-        metrics=[metric],
+        metrics=metrics,
         source="Hendrycks et al. 2021",
         licence="MIT",
     )
-    for group, metric in (("mmlu", Metrics.exact_match), ("mmlu_mcf", Metrics.loglikelihood_acc))
+    for group, metrics in (
+        ("mmlu", [Metrics.exact_match, Metrics.gpqa_instruct_metric]),
+        ("mmlu_mcf", [Metrics.loglikelihood_acc]),
+    )
     for subject in SUBJECTS.split()
 ]

@@ -1,6 +1,6 @@
 """Natural Questions, open-domain: search queries with short answers, asked closed-book."""
 
-from lighteval_batch.metrics.benchmark_rules import SQUAD_F1, SQUAD_MATCH
+from lighteval_batch.metrics.benchmark_rules import SQUAD_F1, SQUAD_MATCH, on_final_words
 from lighteval_batch.samples import Doc
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 
@@ -20,7 +20,7 @@ TASKS_TABLE = [
         few_shots_split="train",
         generation_size=32,
         stop_sequence=["\n"],
-        metrics=[SQUAD_MATCH, SQUAD_F1],
+        metrics=[SQUAD_MATCH, SQUAD_F1, on_final_words(SQUAD_MATCH)],
         source="Kwiatkowski et al. 2019; Lee et al. 2019",
         licence="CC BY-SA 3.0",
     )

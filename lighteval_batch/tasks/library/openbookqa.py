@@ -21,7 +21,7 @@ TASKS_TABLE = [
         few_shots_split="train",
         generation_size=1,
         stop_sequence=["\n"],
-        metrics=[Metrics.exact_match],
+        metrics=[Metrics.exact_match, Metrics.gpqa_instruct_metric],
         source="Mihaylov et al. 2018",
         licence="Apache-2.0",
     )

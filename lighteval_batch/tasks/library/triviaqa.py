@@ -1,6 +1,6 @@
 """TriviaQA without its evidence documents."""
 
-from lighteval_batch.metrics.benchmark_rules import ALIAS_MATCH
+from lighteval_batch.metrics.benchmark_rules import ALIAS_MATCH, on_final_words
 from lighteval_batch.metrics.builtin import Metrics
 from lighteval_batch.metrics.normalizers import harness_triviaqa_normalizer
 from lighteval_batch.samples import Doc
@@ -31,7 +31,7 @@ TASKS_TABLE = [
         few_shots_split="train",
         generation_size=20,
         stop_sequence=["\n", ".", ","],
-        metrics=[Metrics.exact_match, ALIAS_MATCH],
+        metrics=[Metrics.exact_match, ALIAS_MATCH, on_final_words(ALIAS_MATCH)],
         source="Joshi et al. 2017",
         licence="Apache-2.0",
     )

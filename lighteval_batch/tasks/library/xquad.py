@@ -1,5 +1,6 @@
 """XQuAD: questions whose answer is a span of a passage, in 12 languages."""
 
+from lighteval_batch.metrics.benchmark_rules import on_final_words
 from lighteval_batch.metrics.multilingual import (
     MultilingualQuasiExactMatchMetric,
     MultilingualQuasiF1ScoreMetric,
@@ -29,6 +30,7 @@ TASKS_TABLE = [
         metrics=[
             MultilingualQuasiExactMatchMetric(language, "prefix"),
             MultilingualQuasiF1ScoreMetric(language),
+            on_final_words(MultilingualQuasiExactMatchMetric(language)),
         ],
         version=0,
         source="Artetxe, Ruder and Yogatama 2020",

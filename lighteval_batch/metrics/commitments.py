@@ -1,0 +1,119 @@
+"""The places where a reply commits to an answer: a box, a tag, `####` or "the answer is".
+
+Maths, letters, words and judges' verdicts are all read from these. The last one wins, whatever its
+wording, since a model may correct itself.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+LONGEST_ANSWER = 2000
+# Only so many of a reply's last markers are read: a model that repeats itself writes thousands.
+_MOST_MARKERS = 100
+
+_MARKER = re.compile(
+    r"""(?P<box> \\(?:boxed|fbox)\s*\{ )
+    | (?P<tag> <answer> )
+    | (?<!\#)\#{4}(?!\#) (?= [^\n]*\Z | (?![ *]*\d+[.)](?!\d)) [ *$\\-]*\d )  # but not a heading
+    | (?P<other> \b(?:(?:check|verify|confirm|test)\w*\ \w+(?:\ final)?|reference)\ answers? )
+    | (?P<heading> ^[#* ]*(?:final\ )?answer[* ]*$ | \b(?:answers?|verdict)[*_]*\ ?: )
+    | \b(?: final\ answer\b[^\n.]{0,100}?
+          | answer\ to\ (?:the|this|your)\ (?:question|problem)\b[^\n]{0,200}?
+          | (?:answers?|verdict|(?:correct|right|best)\ (?:option|choice))
+            (?:\ (?:here|choice|option|then|now))?
+        )[*_]*\ (?:is|are|(?:would|should|must|will)\ be)\b
+    """,
+    re.VERBOSE | re.IGNORECASE | re.MULTILINE,
+)
+_HEDGES = re.compile(
+    r"(?:[\s:,]|[*_]+(?=[\s:])|(?:most|likely|probably|clearly|definitely|actually|simply|exactly"
+    r"|approximately|about|still|indeed|thus|therefore)\b)*",
+    re.IGNORECASE,
+)
+# What may stand between two boxes of one answer, as in `\boxed{1}$ and $x = \boxed{2}`.
+_JOINT = re.compile(
+    r"(?:[\s$]|\\[()]|\\q?quad)*(?:,|(?:[a-z]+ )?(?:, )?(?:and|or)|\\text\{ ?(?:and|or) ?\})"
+    r"(?:[\s$]|\\[()]|\\q?quad|and|or)*(?:\w+ ?= ?)?"
+)
+_RETRACTION = re.compile(
+    r"\b(?:(?:Wait|Hold on|Actually|Oops|Sorry|No)[,.!:][^\n?]{0,60}?"
+    r"\b(?:wrong|mistake|forgot|missed|misread|incorrect|not right|I meant?|no(?=[,.]))\b"
+    r"|Correction:|On second thought)"
+)
+_HASHED = r"#### *+(?!\*\*\d+\.\*\*)\**-?\$?-?\d[\d,.]*"
+_QUESTION = r"[#* ]{0,6}(?:(?:Q|Question|Problem)(?: \d+)?\**:|\[Question\])"
+_CONCLUDED = r"(?i:answer)\**(?: is:?|:)[ *$(]{1,6}(?:-?\d[\d,.]*|[A-Z])|\\boxed\{[^\n]{1,200}\}"
+_OBJECTION = r"[#* ]*Problem\**:(?![^?]*(?:\?|Solution:|Answer:))"
+# A finished answer, after which the model has made up a question of its own.
+_RUN_ON = re.compile(
+    rf"{_HASHED}\**(?:%| [a-z]+)?"
+    rf"(?= *\n[^?#]*\?[^#]*{_HASHED}|(?: *\n\s*+|(?<![.*]) ++){_QUESTION})"
+    rf"|(?:{_CONCLUDED})[*$).]*+(?= *\n\s*+(?!{_OBJECTION}){_QUESTION})"
+)
+
+
+@dataclass(frozen=True)
+class Commitment:
+    """Where a reply says that its answer follows. The reader of each kind decides if one does."""
+
+    start: int
+    text: str  # from the answer's start, and unless it is enclosed, with what follows it
+    is_enclosed: bool = False  # by a box or a tag
+    is_heading: bool = False  # as `Answer:` is, so a sentence or the working may come first
+
+
+def readings(reply: str) -> list[str]:
+    """The parts of a reply to seek its answer in: what follows its last retraction, then all."""
+    text = re.sub(r"\s{3,}", _one_gap, reply.replace("\r\n", "\n")).strip()
+    if run_on := _RUN_ON.search(text):
+        text = text[: run_on.end()]
+    retracted = max((found.end() for found in _RETRACTION.finditer(text)), default=0)
+    return [text[retracted:], text] if retracted else [text]
+
+
+def commitments(text: str) -> Iterator[Commitment]:
+    """Each commitment in the text, the last first."""
+    markers = [marker for marker in _MARKER.finditer(text) if not marker["other"]]
+    del markers[:-_MOST_MARKERS]
+    while markers:
+        marker = markers.pop()
+        rest = text[marker.end() : marker.end() + LONGEST_ANSWER]
+        if marker["box"]:
+            if boxed := _boxes_up_to(marker, markers):
+                yield Commitment(marker.start(), boxed, is_enclosed=True)
+        elif marker["tag"]:
+            inside = re.split("(?i)</answer>", rest)[0].strip()
+            yield Commitment(marker.start(), inside, is_heading=True)
+        else:
+            stated = _HEDGES.sub("", rest, count=1)
+            yield Commitment(marker.start(), stated, is_heading=bool(marker["heading"]))
+
+
+def closing_brace(text: str, start: int) -> int | None:
+    """The place of the brace that closes the one just before `start`."""
+    depth = 1
+    for brace in re.finditer(r"\\.|[{}]", text[start : start + LONGEST_ANSWER]):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if not depth:
+            return start + brace.start()
+    return None
+
+
+def _boxes_up_to(last: re.Match[str], earlier: list[re.Match[str]]) -> str:
+    """The content of a box, after that of the boxes of the same answer, which leave `earlier`."""
+    text, first = last.string, last
+    if (end := closing_brace(text, last.end())) is None:
+        return ""
+    contents = [text[last.end() : end].strip()]
+    while earlier and earlier[-1]["box"] and (end := closing_brace(text, earlier[-1].end())):
+        if not _JOINT.fullmatch(text, end + 1, first.start()):
+            break
+        first = earlier.pop()
+        contents.append(text[first.end() : end].strip())
+    joined = ", ".join(dict.fromkeys(reversed(contents)))
+    return "" if "answer" in joined.lower() and len(joined.split()) < 3 else joined  # a placeholder
+
+
+def _one_gap(whitespace: re.Match[str]) -> str:
+    return "\n" * min(whitespace[0].count("\n"), 2) or " "

@@ -1,0 +1,188 @@
+"""Parses mathematical answers with math-verify and compares two, in limited processor time."""
+
+import re
+import signal
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
+from itertools import product
+from typing import Any
+
+from lighteval_batch.metrics.final_answer import FinalMaths
+
+# math-verify's own limit counts the time on the clock, which a busy machine uses up.
+_NEVER = 10**6
+# A decimal may be rounded, but not by more than this share of the number.
+RELATIVE_TOLERANCE = 1e-4
+_TINY, _DIGITS = 0.01, 60
+
+_EXPONENT = re.compile(r"(?<![\w.])(?:\d+(?:\.\d+)?|\.\d+)[eE][-+]?\d{1,3}(?!\w)")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:(?:,|,\\!|\{,\}|\\,| )\d{3})+(?:\.\d+)?")
+# Forms that math-verify overlooks or misreads, and what it reads rightly in their place.
+_RESPELT = [
+    (re.compile(r"(?<![\w)])\u2013(?=\$?\d)"), "-"),
+    (re.compile(r"(?:\\\$|(?<=-)\$|[€£¥₹])(?=\d)"), ""),
+    (re.compile(r"(?i)answer"), "reply"),  # it ranks what follows this word above all later maths
+]
+_RESPELT_IN_EXPRESSIONS = [
+    (re.compile(r"\s+"), " "),
+    (re.compile(r"^(-?\d+) (\d+)/(\d+)$"), r"\1\\frac{\2}{\3}"),
+    (re.compile(r"(?:\u221a|(?<!\\)sqrt)(?:\(([^()]*)\)|(\d+|\w))"), r"\\sqrt{\1\2}"),
+    (re.compile(r"\u03c0|(?<![\\a-z])pi\b"), r"\\pi "),
+    (re.compile(r"\u00d7|(?<=\d) x (?=\d)"), r"\\times "),
+    (re.compile(r"\^(-\d+)"), r"^{\1}"),
+    (re.compile(r"(?<=\d)(?:st|nd|rd|th)$"), ""),
+]
+
+
+@dataclass(frozen=True)
+class ExprExtractionConfig:
+    """A number or plain arithmetic. An anchor is a commitment, such as "the answer is"."""
+
+    try_extract_without_anchor: bool = True
+
+
+@dataclass(frozen=True)
+class LatexExtractionConfig:
+    """A formula between LaTeX's delimiters."""
+
+    try_extract_without_anchor: bool = True
+    boxed_match_priority: int = 55  # without effect: the last commitment wins
+
+
+type MathsTarget = ExprExtractionConfig | LatexExtractionConfig
+
+
+@dataclass(frozen=True, eq=False)  # hashed by identity, which a matrix allows
+class Found:
+    """An answer as it was read: the parsed value, if any, then the text that it came from."""
+
+    values: tuple[Any, ...] = ()
+    timed_out: bool = False
+
+    @property
+    def written(self) -> str | None:
+        # Printing the parsed expression could take for ever.
+        return self.values[-1] if self.values and isinstance(self.values[-1], str) else None
+
+
+class _OutOfTime(BaseException):
+    """No `Exception`, which math-verify would catch and report as a wrong answer."""
+
+
+@contextmanager
+def _processor_limit(seconds: float) -> Iterator[None]:
+    def expire(*_: object) -> None:
+        raise _OutOfTime
+
+    previous = signal.signal(signal.SIGPROF, expire)
+    signal.setitimer(signal.ITIMER_PROF, seconds, 0.1)  # again, if a library swallows it
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, previous)
+
+
+@lru_cache(maxsize=1024)  # every metric of a sample reads the same answers
+def parse(
+    maths: FinalMaths, targets: tuple[MathsTarget, ...], fallback: str, mode: str, seconds: int
+) -> Found:
+    """An expression is parsed whole. In prose, the last of the `targets` is."""
+    import math_verify
+
+    text = without_exponents(maths.text)
+    for form, plain in _RESPELT + (_RESPELT_IN_EXPRESSIONS if maths.is_expression else []):
+        text = form.sub(plain, text)
+    if maths.is_expression:
+        number = re.sub(r"[^-\d.]", "", text) if _GROUPED.fullmatch(text) else text
+        text, targets = f"${number}$", (LatexExtractionConfig(),)
+    configs = [
+        getattr(math_verify, kind.__name__)()
+        for kind in (LatexExtractionConfig, ExprExtractionConfig)
+        if any(isinstance(target, kind) for target in targets)
+    ]
+    try:
+        with _processor_limit(seconds):
+            return Found(tuple(math_verify.parse(text, configs, fallback, mode, _NEVER)))
+    except _OutOfTime:
+        return Found(timed_out=True)
+
+
+def without_exponents(text: str) -> str:
+    """The text with 5e-05 written out, which math-verify reads as 5."""
+    return _EXPONENT.sub(lambda number: format(Decimal(number[0]), "f"), text)
+
+
+@lru_cache(maxsize=1024)
+def equal(gold: Found, answer: Found, decimals: int, seconds: int) -> bool | None:
+    """Whether an answer has the gold's value, or None if time ran out."""
+    if gold is answer:
+        return True
+    try:
+        with _processor_limit(seconds):
+            return any(_same(*pair, decimals) for pair in product(gold.values, answer.values))
+    except _OutOfTime:
+        return None
+
+
+def _same(gold: Any, answer: Any, decimals: int) -> bool:
+    if isinstance(gold, str) or isinstance(answer, str):
+        return isinstance(gold, str) and isinstance(answer, str) and gold == answer != ""
+    from math_verify import verify
+
+    is_same = verify(gold, answer, decimals, timeout_seconds=_NEVER)
+    with suppress(Exception):  # sympy raises all kinds of errors for what it cannot evaluate
+        if is_same:
+            return _has_the_tiny_numbers(gold, answer)
+        return bool(_differ_by_float_error(gold, answer))
+    return is_same
+
+
+def _has_the_tiny_numbers(gold: Any, answer: Any) -> bool:
+    """math-verify rounds to a number of decimals, so to it all tiny numbers are equal."""
+    given = list(_numbers(answer))
+    tiny = (number for number in _numbers(gold) if abs(number) < _TINY)
+    return not given or all(
+        any(abs(other - number) <= RELATIVE_TOLERANCE * abs(number) for other in given)
+        for number in tiny
+    )
+
+
+def _differ_by_float_error(*values: Any) -> bool:
+    """6.022 times a large power of ten is no whole number as a float."""
+    from sympy import Float
+
+    if not all(getattr(value, "is_number", False) for value in values):
+        return False
+    if not any(value.has(Float) for value in values):
+        return False
+    first, second = (value.evalf(_DIGITS) for value in values)
+    return first.is_Float and second.is_Float and abs(first - second) < 1e-14 * abs(first)
+
+
+def _numbers(value: Any) -> Iterator[Any]:
+    """The values of the largest parts of an expression that are finite numbers."""
+    if getattr(value, "is_number", False):
+        if (number := value.doit().evalf(_DIGITS)).is_finite and abs(number).is_Number:
+            yield number
+    else:
+        for part in value if getattr(value, "is_Matrix", False) else getattr(value, "args", ()):
+            yield from _numbers(part)
+
+
+def canonical(answer: Found, decimals: int, seconds: int) -> Hashable:
+    """The same for every spelling of a number, so that votes can be counted."""
+    value = answer.values[0]
+    try:
+        with _processor_limit(seconds):
+            if not getattr(value, "is_number", False):
+                return str(value)
+            if (number := value.doit()).is_Integer:
+                return int(number)
+            size = float(number)
+            return round(size, decimals) if abs(size) >= _TINY else float(f"{size:.4e}")
+    except (Exception, _OutOfTime):
+        return answer.written
