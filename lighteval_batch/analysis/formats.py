@@ -6,14 +6,20 @@ from typing import Any
 from xml.etree import ElementTree
 
 from lighteval_batch.analysis.compare import Change, Comparison
+from lighteval_batch.analysis.health import Health
 from lighteval_batch.analysis.results import Results
 
 type Summary = dict[str, Any]
+_ROLES = "baseline", "candidate"
 
 
 def summary_of(comparison: Comparison, objections: list[str] | None) -> Summary:
     """`objections` is None where no gate was asked for."""
     rules, tests = comparison.rules, sum(bool(change.difference) for change in comparison.changes)
+    healths = [
+        {(score.task, score.metric): score.health for score in results.scores}
+        for results in (comparison.baseline, comparison.candidate)
+    ]
     untested = [
         f"{c.task} {c.metric}: {c.why_untested}" for c in comparison.changes if c.why_untested
     ]
@@ -22,7 +28,10 @@ def summary_of(comparison: Comparison, objections: list[str] | None) -> Summary:
         "candidate": _identity(comparison.candidate),
         "confidence": rules.confidence,
         "tolerance": rules.tolerance,
-        "changes": [_entry(comparison, change, tests) for change in comparison.changes],
+        "changes": [
+            _entry(comparison, change, tests) | _health(change, healths)
+            for change in comparison.changes
+        ],
         "notes": [*comparison.notes, *untested],
         "gate": None if objections is None else {"passed": not objections, "reasons": objections},
     }
@@ -55,8 +64,13 @@ def _entry(comparison: Comparison, change: Change, tests: int) -> dict[str, Any]
     }
 
 
+def _health(change: Change, healths: list[dict[tuple[str, str], Health]]) -> dict[str, Any]:
+    both = (own.get((change.task, change.metric), Health()) for own in healths)
+    return {f"{role}_health": vars(own) for role, own in zip(_ROLES, both, strict=True)}
+
+
 def opening(summary: Summary) -> Iterator[str]:
-    for role in "baseline", "candidate":
+    for role in _ROLES:
         own = summary[role]
         weights, model = (own[key] or "not recorded" for key in ("model_sha", "model_hash"))
         yield f"{role.title()}: {own['model_name']}, weights {weights}, model hash {model}"
@@ -70,13 +84,15 @@ def closing(summary: Summary) -> Iterator[str]:
 
 
 def cells(summary: Summary) -> list[dict[str, str]]:
-    return [
+    rows = [
         {
             "Task": entry["task"],
             "Metric": entry["metric"],
             "Samples": str(entry["samples"]),
-            "Baseline": _shown(entry["baseline"], ".4f"),
-            "Candidate": _shown(entry["candidate"], ".4f"),
+            **{
+                role.title(): Health(**entry[f"{role}_health"]).mark(_shown(entry[role], ".4f"))
+                for role in _ROLES
+            },
             "Difference": _shown(entry["difference"], "+.4f"),
             f"{summary['confidence'] * 100:g}% interval": " to ".join(
                 _shown(bound, "+.4f") for bound in entry["interval"] or ()
@@ -90,6 +106,13 @@ def cells(summary: Summary) -> list[dict[str, str]]:
         }
         for entry in summary["changes"]
     ]
+    for role in _ROLES:
+        told = [str(Health(**entry[f"{role}_health"])) for entry in summary["changes"]]
+        if any(told):
+            rows = [
+                row | {f"{role.title()} health": own} for row, own in zip(rows, told, strict=True)
+            ]
+    return rows
 
 
 def markdown(summary: Summary) -> str:

@@ -10,6 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lighteval_batch.analysis.health import Health, health_of_scores
 from lighteval_batch.analysis.paths import RESULTS_FILE, details_folder, details_name
 from lighteval_batch.analysis.sweeps import training_step
 from lighteval_batch.errors import InputError, describe
@@ -26,6 +27,7 @@ class Score:
     value: float | None  # None where it is undefined
     stderr: float | None
     higher_is_better: bool
+    health: Health
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +83,7 @@ class Results:
         """Of tasks, then of groups."""
         directions = {task: dict(_directions(config)) for task, config in self.tasks.items()}
         anywhere = {name: up for own in directions.values() for name, up in own.items()}
+        health = health_of_scores(self.data)
         return [
             Score(
                 task,
@@ -88,6 +91,7 @@ class Results:
                 _number(value),
                 _number(values.get(f"{metric}_stderr")),
                 directions.get(task, anywhere).get(metric, True),
+                health[task, metric],
             )
             for task, values in sorted(
                 self.data["results"].items(), key=lambda item: item[0] not in self.tasks

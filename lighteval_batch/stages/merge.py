@@ -58,7 +58,8 @@ def merge(
         for task in tasks:
             samples = _with_replies(task, answers.samples(task), replies)
             _score_task(task, samples, tracker, usage, pool)
-            tracker.details_logger.log_requests(task.name, **answers.counts[task.name])
+            counts = {**answers.counts[task.name], "skipped_rows": task.skipped_rows}
+            tracker.details_logger.log_requests(task.name, **counts)
             tracker.task_config_logger.log(task, attempt.plan.tasks[task.name].generation)
             tracker.versions_logger.log(task)
     general = tracker.general_config_logger

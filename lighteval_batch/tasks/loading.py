@@ -47,7 +47,8 @@ def _load(
     entry: TaskEntry, config: LightevalTaskConfig, sources: Sources, manifest: Manifest
 ) -> Task:
     source = sources.open(config.hf_repo, entry.revision or config.hf_revision)
-    in_order = list(_read_docs(config, source, config.evaluation_splits, shots=False))
+    rows = list(_read_docs(config, source, config.evaluation_splits, shots=False))
+    in_order = list(filter(None, rows))
     if not in_order:
         raise InputError("Its dataset has no rows to evaluate.")
     available, draws = list(in_order), random.Random(SAMPLE_ORDER_SEED)
@@ -78,7 +79,8 @@ def _load(
             doc.fewshot_samples = pickers[doc.fewshot_seed].pick(doc)
     checks.check_lengths(docs)
     pinned = entry.model_copy(update=revisions)
-    return Task(pinned, replace(config, hf_revision=source.commit), docs, len(available), seeds)
+    config = replace(config, hf_revision=source.commit)
+    return Task(pinned, config, docs, len(available), seeds, skipped_rows=len(rows) - len(in_order))
 
 
 def _shots_pool(
@@ -90,7 +92,8 @@ def _shots_pool(
     """The pool, and whether it is the evaluated rows themselves."""
     split = config.shots_split() or ("train" if config.few_shots_dataset else None)
     pool, twins = [], iter(evaluated)
-    for doc in _read_docs(config, own, [split] if split else config.evaluation_splits, shots=True):
+    rows = _read_docs(config, own, [split] if split else config.evaluation_splits, shots=True)
+    for doc in filter(None, rows):
         # A row is often both a sample and a shot, and its texts need to be in memory only once.
         if (twin := next(twins, None)) and (twin.query, twin.choices) == (doc.query, doc.choices):
             doc.query, doc.choices = twin.query, copy.copy(twin.choices)
@@ -107,22 +110,23 @@ def _read_docs(
     splits: Sequence[str],
     *,
     shots: bool,
-) -> Iterator[Doc]:
+) -> Iterator[Doc | None]:
+    """The doc of each row that the filter keeps, or None where the prompt function skips it."""
     for split in splits[:1] if isinstance(source, DataFile) else splits:
         rows = source.rows(config.hf_subset, split, as_typed=config.cells_as_typed)
         kept = count()  # as in lighteval, a prompt function's `__index` leaves out filtered rows
         with seeded():
             for index, row in enumerate(rows):
                 row["__index"], row["__few_shots"] = index, shots
-                if doc := _make_doc(config, row, index, kept):
-                    doc.id = str(index)
-                    yield doc
+                yield from _docs_of_row(config, row, index, kept)
 
 
-def _make_doc(config: LightevalTaskConfig, row: Row, index: int, kept: Iterator[int]) -> Doc | None:
+def _docs_of_row(
+    config: LightevalTaskConfig, row: Row, index: int, kept: Iterator[int]
+) -> list[Doc | None]:
     try:
         if config.hf_filter and not config.hf_filter(row):
-            return None
+            return []
         row["__index"] = next(kept)
         doc = config.prompt_function(row, config.name)
     except Exception as error:
@@ -133,4 +137,6 @@ def _make_doc(config: LightevalTaskConfig, row: Row, index: int, kept: Iterator[
         raise InputError(f"Row {index} (counted from 0): {cause}") from error
     if doc and not (isinstance(doc, Doc) and isinstance(doc.query, str)):
         raise InputError("Its prompt function must return a lighteval_batch.Doc with a text query.")
-    return doc
+    if doc:
+        doc.id = str(index)
+    return [doc]

@@ -1,6 +1,6 @@
 """A task as one run uses it: its samples, with their shots."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -26,6 +26,7 @@ class Task:
     docs: list[Doc]
     available_docs: int
     seeds: int = 1  # `docs` holds every sample once for each, a seed after the other
+    skipped_rows: int = field(default=0, kw_only=True)  # by the prompt function
     tokenizes_jointly: ClassVar[bool] = False  # a prompt with its choice, and not each alone
 
     @property

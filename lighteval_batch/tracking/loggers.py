@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 from xxhash import xxh64_hexdigest, xxh64_intdigest
 
+from lighteval_batch.analysis.health import unsound_cause
 from lighteval_batch.backends.model_files import Pins
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.config.text import public_url
+from lighteval_batch.metrics.judge import JudgeLLM
 from lighteval_batch.metrics.metric import Metric
-from lighteval_batch.samples import Doc, ModelResponse
+from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
 from lighteval_batch.tasks.task import Task
 from lighteval_batch.tracking.details_table import Detail, DetailsTable
 from lighteval_batch.tracking.spool import Spool
@@ -90,7 +92,11 @@ class DetailsLogger:
         counts["padded"] += response.padded_tokens_count > 0
         counts["non_padded"] += response.padded_tokens_count == 0
         counts["length_limited"] += response.finish_reasons.count("length")
-        counts["no_answer"] += sum(answer is None or not str(answer).strip() for answer in answers)
+        lacking = [answer is None or not str(answer).strip() for answer in answers]
+        counts["answers"] += len(response.text)
+        counts["no_answer"] += sum(lacking)
+        ends = zip(lacking, response.finish_reasons, strict=False)
+        counts["cut_before_answer"] += list(ends).count((True, "length"))
         counts["timed_out"] += specific.get("timed_out", 0)
         counts["no_verdict"] += specific.get("no_verdict", 0)
 
@@ -99,7 +105,7 @@ class DetailsLogger:
         self._counts[task_name].update(counts)
         self.tables[task_name].pack()
 
-    def summaries(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def summaries(self, scored: "TaskConfigLogger") -> tuple[dict[str, Any], dict[str, Any]]:
         """Of each task, and of all together."""
         tasks: dict[str, Any] = {}
         totals: Counter[str] = Counter()
@@ -108,12 +114,26 @@ class DetailsLogger:
             # As lighteval does: the hash of the samples' hashes, sorted and in hexadecimal.
             digests = [_hash(np.sort(column).astype(">u8").tobytes().hex()) for column in columns]
             tasks[name] = {"hashes": dict(zip(_HASHES, digests, strict=True)), **counts}
+            tasks[name]["unsound"] = _unsound_scores(scored.tasks[name], counts)
             totals.update(counts)
         hashes = {
             kind: _hash("".join(tasks[name]["hashes"][kind] for name in sorted(tasks)))
             for kind in _HASHES
         }
         return tasks, {"hashes": hashes, **totals}
+
+
+def _unsound_scores(task: Task, counts: Counter[str]) -> dict[str, str]:
+    causes = {
+        name: unsound_cause(
+            counts,
+            is_generated=metric.category == SamplingMethod.GENERATIVE,
+            is_judged=isinstance(metric.computation, JudgeLLM),
+        )
+        for metric in task.config.metrics
+        for name in metric.names
+    }
+    return {name: cause for name, cause in causes.items() if cause}
 
 
 def _hash(text: str) -> str:

@@ -7,18 +7,24 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from lighteval_batch.analysis.health import health_of_scores
+
 
 def print_scores(results: dict[str, Any]) -> None:
-    print_table(("Task", "Metric", "Value", "Stderr"), _score_rows(results))
+    rows = list(_score_rows(results))
+    columns = 5 if any(row[-1] for row in rows) else 4
+    headers = "Task", "Metric", "Value", "Stderr", "Health"
+    print_table(headers[:columns], (row[:columns] for row in rows))
 
 
 def _score_rows(results: dict[str, Any]) -> Iterable[Sequence[str]]:
+    healths = health_of_scores(results)
     for task, scores in results["results"].items():
         for metric, value in scores.items():
             if not metric.endswith("_stderr"):
-                error = scores.get(f"{metric}_stderr")
-                score = "undefined" if value is None else f"{value:.4f}"
-                yield task, metric, score, "" if error is None else f"± {error:.4f}"
+                error, health = scores.get(f"{metric}_stderr"), healths[task, metric]
+                score = "undefined" if value is None else health.mark(f"{value:.4f}")
+                yield task, metric, score, "" if error is None else f"± {error:.4f}", str(health)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> None:

@@ -98,7 +98,7 @@ class EvaluationTracker:
 
     def write(self) -> str:
         """Details come first, so a results file always has its own. Returns its URL."""
-        summary_tasks, summary_general = self.details_logger.summaries()
+        summary_tasks, summary_general = self.details_logger.summaries(self.task_config_logger)
         general = self.general_config_logger.section()
         results = {
             "config_general": {"format_version": FORMAT_VERSION} | general,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lighteval_batch.analysis.groups import groups_of
+from lighteval_batch.analysis.health import Health
 from lighteval_batch.analysis.results import Results, Score
 from lighteval_batch.analysis.sweeps import sweep_name
 
@@ -13,6 +14,7 @@ from lighteval_batch.analysis.sweeps import sweep_name
 class Cell:
     value: float
     stderr: float | None
+    health: Health
     is_best: bool
     bar: list[float]  # low, middle and high, in percent of the row's range
 
@@ -70,11 +72,13 @@ def _cells(scores: dict[int, Score], higher_is_better: bool, is_fair: bool) -> d
         return {}
     lows, values, highs = zip(*spans.values(), strict=True)
     best = max(values) if higher_is_better else min(values)
+    is_fair &= not any(score.health.unsound for score in scores.values())
     least, width = min(lows), max(highs) - min(lows)
     return {
         index: Cell(
             span[1],
             scores[index].stderr,
+            scores[index].health,
             is_best=is_fair and span[1] == best and len(set(values)) > 1,
             bar=[round(5 + 90 * (end - least) / width, 1) if width else 50 for end in span],
         )
@@ -96,7 +100,11 @@ def curves(runs: list[Results], rows: list[ScoreRow]) -> list[dict[str, Any]]:
             tasks = {i: {task for task, _ in _samples_of(runs[i], row.task)} for _, i in steps}
             last = tasks[max(steps)[1]] if row.is_group else {row.task}
             cells = [(step, row.cells[i]) for step, i in sorted(steps) if tasks[i] == last]
-            points = [(step, cell.value, cell.stderr) for step, cell in cells if cell]
+            points = [
+                (step, cell.value, cell.stderr)
+                for step, cell in cells
+                if cell and not cell.health.unsound
+            ]
             if len({step for step, _, _ in points}) > 1:
                 lines[name] = points
         if lines:

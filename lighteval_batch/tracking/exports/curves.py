@@ -8,6 +8,8 @@ from lighteval_batch.analysis.results import Results
 from lighteval_batch.analysis.sweeps import sweep_name
 from lighteval_batch.cache.keys import short_hash
 
+_HEALTH = "/health/"
+
 
 @dataclass(frozen=True)
 class Point:
@@ -18,7 +20,9 @@ class Point:
     @property
     def key(self) -> str:
         """Says what was measured. The same checkpoint on other tasks is another point."""
-        return short_hash([self.model_name, sorted(self.values)])
+        return short_hash(
+            [self.model_name, sorted(key for key in self.values if _HEALTH not in key)]
+        )
 
     @property
     def digest(self) -> str:
@@ -30,10 +34,16 @@ def curves(all_results: Sequence[Results]) -> dict[str, list[Point]]:
     by_name = defaultdict(list)
     for results in sorted(all_results, key=lambda results: (results.step or 0, results.date)):
         values = {
-            f"{score.task}/{score.metric}{suffix}": number
+            f"{score.task}/{score.metric}{'_unsound' * bool(score.health.unsound)}{suffix}": number
             for score in results.scores
             for suffix, number in [("", score.value), ("_stderr", score.stderr)]
             if number is not None
+        }
+        values |= {
+            f"{score.task}{_HEALTH}{name}": count
+            for score in results.scores
+            if score.task in results.tasks
+            for name, count in score.health.counts.items()
         }
         point = Point(results.model_name, results.step or 0, values)
         by_name[sweep_name(results.model_name)].append(point)

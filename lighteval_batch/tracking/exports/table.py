@@ -25,6 +25,8 @@ SCHEMA = pa.schema(
         "samples": pa.int64(),
         "date": pa.string(),
         "results": pa.string(),
+        "health": pa.string(),
+        "is_sound": pa.bool_(),
     }
 )
 # Some spreadsheets skip blanks first, and some take the full-width signs too.
@@ -51,6 +53,8 @@ def _rows(results: Results) -> Iterator[dict[str, Any]]:
             "samples": summaries.get(score.task, {}).get("samples"),
             "date": results.date or None,
             "results": results.url,
+            "health": str(score.health),
+            "is_sound": not score.health.unsound,
         }
 
 
