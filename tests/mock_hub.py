@@ -71,11 +71,15 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class MockModelHub(ThreadingHTTPServer):
-    """One model, with a folder for each revision."""
+    """One model, with a folder for each revision.
+
+    `fault` maps a request's path to None, to "drop", or to the status and headers of an error.
+    """
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _ModelHandler)
         self.url, self.folder = f"http://127.0.0.1:{self.server_port}", folder
+        self.fault = lambda path: None
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def commit_of(self, revision):
@@ -85,6 +89,8 @@ class MockModelHub(ThreadingHTTPServer):
 class _ModelHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         path = urlsplit(self.path).path.removeprefix("/api/models")
+        if fault := self.server.fault(path):
+            return None if fault == "drop" else self._send(fault[0], b"{}", fault[1])
         _, org, name, action, revision, file = [*path.split("/"), "", "", ""][:6]
         commits = {self.server.commit_of(own.name): own for own in self.server.folder.iterdir()}
         commit = revision if revision in commits else self.server.commit_of(revision)

@@ -34,6 +34,8 @@ def test_hidden_files_are_no_data(tmp_path, monkeypatch):
 
 
 def test_a_hub_that_is_down_is_no_bad_input(monkeypatch):
+    monkeypatch.setattr("lighteval_batch.hub.FIRST_RETRY_SECONDS", 0)
+
     class Down(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_error(503)

@@ -1,0 +1,67 @@
+"""A Hub that fails for a while is tried again, and is never taken for a mistake in the input."""
+
+import pytest
+from huggingface_hub import constants
+
+from lighteval_batch.errors import EvaluationError, InputError
+from lighteval_batch.hub import Snapshot
+from tests.mock_hub import MockModelHub
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    (tmp_path / "hub/main").mkdir(parents=True)
+    for name in "config.json", "weights":
+        (tmp_path / "hub/main" / name).write_text(name)
+    with MockModelHub(tmp_path / "hub") as hub:
+        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr("time.sleep", lambda _: None)
+        yield hub
+        hub.shutdown()
+
+
+def open_model(revision=None):
+    return Snapshot.open("org/model", "model", revision, ["config.json"])
+
+
+@pytest.mark.parametrize("fault", ["drop", (503, {}), (429, {})])
+def test_a_passing_fault_is_tried_again(hub, fault):
+    faults = iter([fault] * 2)
+    hub.fault = lambda _: next(faults, None)
+    assert (open_model().folder / "config.json").read_text() == "config.json"
+
+
+@pytest.mark.parametrize("step", ["/org/model", "/tree/", "/resolve/"])
+def test_a_connection_that_keeps_dropping_is_no_bad_input(hub, step):
+    hub.fault = lambda path: "drop" if step in path else None
+    with pytest.raises(EvaluationError, match="connection to the Hub failed") as raised:
+        open_model()
+    assert raised.value.exit_code == 1 and "spelling" not in str(raised.value)
+
+
+def test_cached_files_outlast_an_outage_and_the_others_wait_for_its_end(hub):
+    snapshot = open_model()
+    hub.fault = lambda _: "drop"
+    assert open_model() == snapshot
+    with pytest.raises(EvaluationError) as raised:
+        snapshot.fetch(["weights"])
+    assert raised.value.exit_code == 1
+
+
+def test_a_wrong_revision_is_not_tried_again(hub):
+    paths = []
+    hub.fault = paths.append
+    with pytest.raises(InputError, match="no revision"):
+        open_model("absent")
+    assert len(paths) == 1
+
+
+def test_a_gated_repository_is_called_that(hub):
+    hub.fault = lambda path: (401, {"X-Error-Code": "GatedRepo"}) if "/resolve/" in path else None
+    with pytest.raises(InputError, match=r"is gated.*HF_TOKEN"):
+        open_model()
