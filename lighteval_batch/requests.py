@@ -50,7 +50,7 @@ class Answer:
     greedy: list[bool] = field(default_factory=list)  # is each continuation the likeliest?
     text: str = ""
     tokens: list[int] = field(default_factory=list)
-    finish_reason: Literal["stop", "length"] | None = None
+    finish_reason: Literal["stop", "length", "refusal"] | None = None
     padding: int = 0
 
 

@@ -19,7 +19,13 @@ def server(project):
     yield from serving(project, max_retries=2)
 
 
+def block(kind, content):
+    return {"type": kind, kind: content}
+
+
 def right_answer(body):
+    if body["messages"][-1]["content"] == "Hello":
+        return chat("Hi")
     number = int(re.findall(r"(\d+) and", body["messages"][-1]["content"])[-1])
     return chat(str(2 * number))
 
@@ -52,7 +58,6 @@ def test_replies_out_of_order_reach_their_requests_and_concurrency_is_bounded(pr
     assert body == {
         "model": "org/served",
         "temperature": 0,
-        "seed": 0,
         "max_tokens": 6,
         "chat_template_kwargs": {"a": False},
     }
@@ -78,7 +83,13 @@ def test_passing_errors_are_retried_after_the_time_asked(project, server):
         (400, {"error": "too long"}, {}),
         {"choices": []},
         chat("8", "abort"),
+        (403, {"error": "flagged"}, {}),
         chat(None, None),
+        chat(None),
+        chat([]),
+        chat([{"type": "text", "text": None}]),
+        chat(None, refusal="No."),
+        {"choices": [{"message": {}, "finish_reason": "stop"}]},
         chat("8", "content_filter"),
         [],
     ],
@@ -98,7 +109,14 @@ def test_a_failed_request_is_neither_scored_nor_cached(project, server, bad):
     ("reply", "code", "told"),
     [
         ((401, {"error": f"{KEY} is wrong"}, {}), 2, "api_key_env"),
+        ((402, {}, {}), 2, "credit"),
+        ((403, {}, {}), 2, "what its key may use"),
         ((404, {}, {}), 2, "model_name"),
+        ((400, {"error": "Your credit balance is too low"}, {}), 2, "account's credit"),
+        ((400, {"error": "'temperature' is not supported"}, {}), 2, "{temperature: null}"),
+        ((422, {"detail": "max_tokens is too large"}, {}), 2, "lower max_new_tokens"),
+        ({"error": {"code": 402}}, 2, "credit"),
+        ({"error": {"message": f"{KEY} is busy"}}, 1, "is busy"),
         (b"<html>", 2, "does not answer in JSON"),
         ((502, {"error": KEY}, SOON), 1, "in a row"),
     ],
@@ -133,6 +151,13 @@ def test_no_key_is_sent_unasked_and_a_missing_one_is_bad_input(project, server, 
         (chat("3?</think>8"), "8", "3?", 0),
         (chat("8;9", reasoning_content="a;b"), "8", "a;b", 0),
         (chat(None, "length", reasoning="maybe 8"), "", "maybe 8", 1),
+        (chat(""), "", None, 0),
+        ({"choices": [chat(None)["choices"][0] | {"matched_stop": 2}]}, "", None, 0),
+        (chat(None, reasoning="hm"), "", "hm", 0),
+        (chat("8") | {"error": None}, "8", None, 0),
+        (chat([block("text", "1"), block("text", "8;9")]), "18", None, 0),
+        (chat([block("thinking", [block("text", "a;b")]), block("text", "8")]), "8", "a;b", 0),
+        (chat([block("thinking", "maybe 8")], "length"), "", "maybe 8", 1),
         (chat("\ud83d"), "\\ud83d", None, 0),
     ],
 )
@@ -221,12 +246,126 @@ def test_a_refused_seed_is_not_scored_as_a_refusal(project, server):
     assert "also refuses a harmless prompt" in project.run().stderr
 
 
-def test_settings_are_checked_once_however_many_prompts_are_refused(project, server):
-    project.model_args.update(score_refusals=True, system_prompt="Add.")
+def test_a_harmless_prompt_with_the_same_roles_follows_each_refusal(project, server):
+    project.model_args.update(score_refusals=True, system_prompt="Add.", concurrency=1)
     server.reply = lambda body: (400, {}, {}) if " and " in str(body) else chat("Hi")
     assert project.run().file["summary_general"]["no_answer"] == 10
-    [check] = [body for body in server.bodies if " and " not in str(body)]
-    assert [turn["role"] for turn in check["messages"]] == ["system", "user"]
+    checks = [[turn["role"] for turn in body["messages"]] for body in server.bodies[1::2]]
+    assert checks == [["system", "user"]] * 10 and " and " not in str(server.bodies[1::2])
+
+
+@pytest.mark.parametrize("reason", ["credit too low", "This organization is disabled", ""])
+def test_an_account_that_fails_after_a_real_refusal_stops_the_run(project, server, reason):
+    project.model_args.update(score_refusals=True, concurrency=1)
+    replies = iter([(400, {"error": ""}, {}), chat("Hi"), chat("x")])
+    server.reply = lambda _: next(replies, (400, {"error": reason}, {}))
+    stopped = project.run()
+    assert stopped.code == 3 and reason in stopped.stderr and len(server.requests) <= 5
+    server.reply = right_answer
+    assert project.run().computed == 8
+
+
+@pytest.mark.parametrize(("window", "code"), [(105, 3), (8, 0)])
+def test_a_budget_that_does_not_fit_is_no_refusal_but_a_prompt_is(project, server, window, code):
+    def reply(body):
+        prompt = body["messages"][-1]["content"]
+        fits = prompt == "Hello" or len(prompt) + body["max_tokens"] <= window
+        return chat("x") if fits else (400, {"error": f"The limit is {window} tokens"}, {})
+
+    server.reply = reply
+    project.say["max_new_tokens"], project.model_args["score_refusals"] = 100, True
+    finished = project.run()
+    assert finished.code == code and ("lower max_new_tokens" in finished.stderr) == bool(code)
+
+
+def test_a_refusal_is_not_scored_if_the_harmless_prompt_fails(project, server):
+    project.write_rows(1)
+    project.model_args["score_refusals"] = True
+    server.reply = lambda body: (400, {}, {}) if " and " in str(body) else (500, {}, SOON)
+    assert project.run().code == 3
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [(400, {}, {}), (403, {}, {}), chat(None, refusal="No."), chat([block("refusal", "No.")])],
+)
+def test_cached_refusals_count_only_while_the_option_is_set(project, server, refusal):
+    scoring = "models.0.model_args.score_refusals=true"
+    server.reply = lambda body: refusal if "4 and" in str(body) else right_answer(body)
+    assert project.run(scoring).scores["say|0"]["em"] == 0.9
+    assert project.run(scoring).computed == 0
+    assert project.run().code == 3
+    server.reply = right_answer
+    again = project.run()
+    assert (again.computed, again.scores["say|0"]["em"]) == (1, 1)
+    for overrides in [], [scoring]:
+        compacted = project.run(*overrides)
+        assert (compacted.computed, compacted.scores["say|0"]["em"]) == (0, 1)
+
+
+def test_a_cached_empty_answer_is_no_refusal(project, server):
+    server.reply = lambda _: chat("")
+    assert project.run().computed == 10 and project.run().computed == 0
+
+
+@pytest.mark.parametrize("score_refusals", [False, True])
+def test_a_null_completion_is_a_failure(project, server, score_refusals):
+    project.model_args.update(api="completions", score_refusals=score_refusals)
+    server.reply = lambda body: completion(None if "4 and" in body["prompt"] else "x")
+    failed = project.run()
+    assert failed.code == 3 and "no content" in failed.stderr
+
+
+def test_a_flagged_choice_fails_alone_and_is_never_scored(project, server):
+    def echo(body):
+        if body["prompt"].startswith("4 "):
+            return 403, {}, {}
+        tokens = [*body["prompt"], "!"]
+        return completion("", logprobs={"tokens": tokens, "token_logprobs": [-1] * len(tokens)})
+
+    server.reply = echo
+    project.manifest["tasks"] = ["pick"]
+    project.model_args.update(api="completions", score_refusals=True)
+    failed = project.run()
+    assert failed.code == 3 and "(1 of 10 requests)" in failed.stderr
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"error": {"code": 502, "message": "overloaded"}},
+        {"error": "overloaded"},
+        {"object": "error", "message": "overloaded"},
+        {"choices": [chat("half")["choices"][0] | {"error": {"message": "overloaded"}}]},
+    ],
+)
+def test_an_error_inside_a_200_is_retried_and_told(project, server, monkeypatch, error):
+    monkeypatch.setattr("lighteval_batch.backends.endpoint.server.FIRST_RETRY_SECONDS", 0)
+    project.write_rows(1)
+    replies = iter([error] * 4 + [chat("0")])
+    server.reply = lambda _: next(replies)
+    failed = project.run()
+    assert failed.code == 3 and "overloaded" in failed.stderr and len(server.requests) == 3
+    assert project.run().responses("say|0", "text") == [["0"]]
+
+
+def test_seeds_fit_31_bits_and_a_null_leaves_a_field_out(project, server):
+    project.say["temperature"] = 0.7
+    assert project.run().code == 0 and all(0 <= body["seed"] < 2**31 for body in server.bodies)
+    server.reply = lambda body: (
+        (422, {"detail": "seed: not permitted"}, {}) if "seed" in body else chat("x")
+    )
+    refused = project.run("models.0.model_args.revision=2")
+    assert "{seed: null}" in refused.stderr and "score_refusals" not in refused.stderr
+    assert project.run("models.0.model_args.extra_body={seed: 1}").code == 2
+    assert project.run("models.0.model_args.extra_body={seed: null, temperature: null}").code == 0
+    assert server.bodies[-1].keys() == {"model", "messages", "max_tokens"}
+
+
+def test_a_null_budget_is_sent_to_the_completions_api(project, server):
+    project.model_args.update(api="completions", extra_body={"max_tokens": None})
+    server.reply = lambda _: completion("x")
+    assert project.run().code == 0 and server.bodies[0]["max_tokens"] is None
 
 
 def test_it_runs_inside_a_running_event_loop(project, server):

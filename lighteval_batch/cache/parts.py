@@ -29,6 +29,7 @@ SCHEMA = pa.schema(
     metadata={"format_version": str(FORMAT_VERSION)},
 )
 _ANSWER_COLUMNS = [field.name for field in fields(Answer)]
+_KEY_SCHEMA = pa.schema([SCHEMA.field("key"), SCHEMA.field("finish_reason")])
 _SEAL = b"xxh3seal"
 _DIGEST_BYTES = 8
 
@@ -91,7 +92,7 @@ def _check_seal(content: bytes) -> bool:
 def decode(content: bytes, url: str, *, only_keys: bool = False) -> pa.Table:
     # Without a seal, only reading every column shows that a key has its answer.
     is_sealed = _check_seal(content)
-    schema = pa.schema([SCHEMA.field("key")]) if only_keys and is_sealed else SCHEMA
+    schema = _KEY_SCHEMA if only_keys and is_sealed else SCHEMA
     try:
         file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
         check_format(int(file.schema_arrow.metadata[b"format_version"]), url)
@@ -101,12 +102,27 @@ def decode(content: bytes, url: str, *, only_keys: bool = False) -> pa.Table:
         raise CorruptPartError(str(error)) from error
 
 
+def _is_refusal(table: pa.Table) -> pa.ChunkedArray:
+    return pc.equal(table["finish_reason"], "refusal").fill_null(False)
+
+
+def answered_keys(table: pa.Table, *, with_refusals: bool) -> pa.ChunkedArray:
+    """Each row's key, or null for a refusal that does not count as an answer."""
+    if with_refusals or not pc.any(refused := _is_refusal(table)).as_py():
+        return table["key"]
+    return pc.if_else(refused, None, table["key"])
+
+
 def earliest(tables: Iterable[pa.Table]) -> pa.Table:
-    """One row a key. Duplicates can differ, so every reader must keep the same one."""
+    """One row a key. Duplicates can differ, so every reader must keep the same one.
+
+    A refusal gives way to an answer, however late that came.
+    """
     tables = list(tables)
     if len(tables) == 1:
         return tables[0]
     table = pa.concat_tables(tables or [SCHEMA.empty_table()])
-    order = pc.sort_indices(table, [("stored_at_ns", "ascending"), ("writer", "ascending")])
+    ranks = table.select(["stored_at_ns", "writer"]).add_column(0, "refused", _is_refusal(table))
+    order = pc.sort_indices(ranks, [(name, "ascending") for name in ranks.column_names])
     keys = table["key"].take(order)
     return table.take(order.take(pc.index_in(keys.unique(), keys)))

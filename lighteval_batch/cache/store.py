@@ -41,11 +41,12 @@ class TaskCache:
     def is_empty(self) -> bool:
         return not self._parts.files()
 
-    def keys(self, *, with_tagged: bool = True) -> set[str]:
+    def keys(self, *, with_tagged: bool = True, with_refusals: bool = False) -> set[str]:
         """The keys that are stored now. Each call reads only the parts that are new to it."""
         skipped = () if with_tagged else (self._tag,)
         for _, table in self._read_unseen(self._seen, skipped, only_keys=True):
-            self._keys.update(table["key"].to_pylist())
+            keys = parts.answered_keys(table, with_refusals=with_refusals)
+            self._keys.update(keys.drop_null().to_pylist())
         return self._keys
 
     def read(self) -> Stored:

@@ -50,17 +50,17 @@ class EndpointModelConfig(ModelConfig):
     )
     """The most requests that one replica has open. Also `concurrent_requests`."""
     max_retries: NonNegativeInt = 6
-    """Further tries after a lost connection, a time-out, 408, 409, 429 or 5xx. They follow
-    `Retry-After`, up to the `openai` client's limit of a minute or two."""
+    """Further tries after a lost connection, a time-out, 408, 409, 429, 5xx or an error inside
+    a 200. They follow `Retry-After`, up to the `openai` client's limit of a minute or two."""
     timeout: PositiveFloat = 1800
     """Seconds to wait for one reply."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     """OpenAI's reasoning models need `max_completion_tokens`."""
     score_refusals: bool = False
-    """Count a generation that the server filters, or refuses with 400, as an empty answer, and
-    cache that. One more request, with a harmless prompt, checks that no setting is the cause."""
+    """Count a generation that the server filters, or refuses with 400, 403 or 422, as an empty
+    answer, if it then accepts a harmless prompt. Without this, cached refusals are asked again."""
     extra_body: Passthrough = {}
-    """Added to every request, such as `{reasoning_effort: low}`."""
+    """Added to every request, such as `{reasoning_effort: low}`. A null leaves a field out."""
 
     @field_validator("base_url")
     @classmethod
@@ -93,7 +93,10 @@ class EndpointModelConfig(ModelConfig):
             raise ValueError("max_length needs a tokenizer, to count tokens with")
         if not self.tokenizer and self.override_chat_template not in (None, self.api == "chat"):
             raise ValueError("Without a tokenizer, api decides whether prompts are chats")
-        if fixed := self.extra_body.keys() & {"model", "messages", "prompt", "n", "stream", "seed"}:
+        fixed = self.extra_body.keys() & {"model", "messages", "prompt", "n", "stream"}
+        if self.extra_body.get("seed") is not None:
+            fixed.add("seed")
+        if fixed:
             raise ValueError(f"extra_body cannot set {min(fixed)!r}")
         return self
 
@@ -116,6 +119,11 @@ class EndpointModelConfig(ModelConfig):
     @override
     def has_tokenizer(self) -> bool:
         return self.tokenizer is not None
+
+    @property
+    @override
+    def refusals_are_answers(self) -> bool:
+        return self.score_refusals
 
     def api_key(self) -> str | None:
         if not self.api_key_env:

@@ -132,6 +132,10 @@ class ModelConfig(Config):
         return bool(self.override_chat_template)
 
     @property
+    def refusals_are_answers(self) -> bool:
+        return False
+
+    @property
     def has_tokenizer(self) -> bool:
         return True
 

@@ -7,7 +7,7 @@ from itertools import batched
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lighteval_batch.cache.parts import to_answers
+from lighteval_batch.cache.parts import answered_keys, to_answers
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.errors import IncompleteError, some
 from lighteval_batch.stages.attempt import Attempt, units_by_task
@@ -80,7 +80,9 @@ class Answers:
     def _rows_of(self, task_name: str) -> dict[int, pa.ChunkedArray]:
         """For each unit, where its answers are among the stored ones, or null."""
         units, stored = self._units[task_name], self._stored[task_name].table
-        rows = pc.index_in(self._reader.column(units, "key"), stored["key"])
+        with_refusals = self._attempt.model.model_args.refusals_are_answers
+        keys = answered_keys(stored, with_refusals=with_refusals)
+        rows = pc.index_in(self._reader.column(units, "key"), keys)
         return self._reader.split(units, rows)
 
     def _check_complete(self) -> None:

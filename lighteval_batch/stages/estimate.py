@@ -102,7 +102,9 @@ def _missing_work(attempt: Attempt) -> list[_Work]:
         for own, hand in zip(work, hands, strict=True):
             for unit in hand:
                 if (task := units[unit].task) not in known:
-                    known[task] = TaskCache(attempt.model_cache, task).keys()
+                    known[task] = TaskCache(attempt.model_cache, task).keys(
+                        with_refusals=attempt.model.model_args.refusals_are_answers
+                    )
                 for item in reader.requests([unit]):
                     if item.key not in known[task]:
                         known[task].add(item.key)

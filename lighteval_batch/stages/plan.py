@@ -150,7 +150,12 @@ def record_of(
     cached, missing = {}, 0
     pending: list[int] = []
     by_task = units_by_task(attempt.plan)
-    stored = dict(in_parallel(lambda name: (name, TaskCache(model.cache, name).keys()), by_task))
+
+    def stored_keys(name: str) -> tuple[str, set[str]]:
+        with_refusals = model.entry.model_args.refusals_are_answers
+        return name, TaskCache(model.cache, name).keys(with_refusals=with_refusals)
+
+    stored = dict(in_parallel(stored_keys, by_task))
     with contextlib.closing(UnitReader(attempt.run)) as reader:
         for task_name, units in by_task.items():
             absent = reader.missing(units, stored.pop(task_name))

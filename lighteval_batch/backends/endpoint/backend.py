@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Iterator
+from functools import partial
 
 import openai
 from anyio.from_thread import start_blocking_portal
 
 from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.endpoint.generation import Generator
+from lighteval_batch.backends.endpoint.refusals import RefusalCheck
 from lighteval_batch.backends.endpoint.scoring import score
 from lighteval_batch.backends.endpoint.server import RequestFailedError, Server
 from lighteval_batch.backends.job import Deliver, Job
@@ -15,7 +17,7 @@ from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.text import public_url
 from lighteval_batch.errors import describe
-from lighteval_batch.requests import Request
+from lighteval_batch.requests import Answer, Request
 
 
 class EndpointBackend:
@@ -44,26 +46,28 @@ class EndpointBackend:
     async def _answer_all(self, jobs: Iterator[Job]) -> None:
         server = Server(self._config)
         generator = Generator(server, self._config, self._rules)
+        check = RefusalCheck(partial(self._ask, server, generator), self._config)
         try:
             async with asyncio.TaskGroup() as lanes:
                 for _ in range(self._config.concurrency):
-                    lanes.create_task(self._answer_in_turn(server, generator, jobs))
+                    lanes.create_task(self._answer_in_turn(check, jobs))
         finally:
             await server.close()
 
-    async def _answer_in_turn(
-        self, server: Server, generator: Generator, jobs: Iterator[Job]
-    ) -> None:
+    async def _answer_in_turn(self, check: RefusalCheck, jobs: Iterator[Job]) -> None:
         for job in jobs:
-            request = job.request
             try:
-                if request.decoding:
-                    answer = await generator.generate(request.context, request.decoding)
-                else:
-                    answer = await score(server, request, as_tokens=self._config.has_tokenizer)
+                answer = await check.answer(job.request)
             except RequestFailedError as error:
                 job.fail(str(error))
-            except (LookupError, TypeError, AttributeError) as error:
-                job.fail(f"The reply of {server.url} is not in OpenAI's format: {describe(error)}")
             else:
                 job.finish(answer)
+
+    async def _ask(self, server: Server, generator: Generator, request: Request) -> Answer:
+        try:
+            if request.decoding:
+                return await generator.generate(request.context, request.decoding)
+            return await score(server, request, as_tokens=self._config.has_tokenizer)
+        except (LookupError, TypeError, AttributeError) as error:
+            message = f"The reply of {server.url} is not in OpenAI's format: {describe(error)}"
+            raise RequestFailedError(message) from None

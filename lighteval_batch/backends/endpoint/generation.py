@@ -1,20 +1,17 @@
-"""One seeded request for each sample, through the chat or the completions API."""
+"""One request for each sample, through the chat or the completions API."""
 
-import asyncio
 import json
-from dataclasses import replace
 from typing import Any
 
 from lighteval_batch.backends.completion import StopRules, text_answer
 from lighteval_batch.backends.endpoint.server import RefusalError, RequestFailedError, Server
-from lighteval_batch.backends.endpoint.text_encoding import as_text, as_tokens
+from lighteval_batch.backends.endpoint.text_encoding import as_text
 from lighteval_batch.backends.reasoning import ends_in_thought, split_thoughts
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
-from lighteval_batch.errors import InputError
 from lighteval_batch.requests import Answer, Decoding, Tokens
 
 MAX_STOPS = 4  # OpenAI's limit. The rest are applied to the reply.
-HARMLESS = "Hello"
+HOSTED_SEEDS = 2**31  # some providers take only a signed 32-bit integer
 _ENDINGS = "stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls"
 # Settings that only some servers know, and the value at which each does nothing.
 _OPTIONAL = {"top_k": 0, "min_p": 0, "repetition_penalty": 1, "min_tokens": 0}
@@ -27,37 +24,8 @@ class Generator:
     ) -> None:
         self._server, self._config, self._rules = server, config, rules
         self._tags = config.reasoning_tags
-        self._accepted: set[tuple[bytes, Decoding]] = set()
-        self._probing = asyncio.Lock()
 
     async def generate(self, context: Tokens, decoding: Decoding) -> Answer:
-        try:
-            return await self._generate(context, decoding)
-        except RefusalError as error:
-            if self._config.score_refusals:
-                await self._check_settings(context, decoding)
-                return Answer([], finish_reason="stop")
-            advice = "To count that as no answer, set score_refusals=true in model_args."
-            raise RequestFailedError(f"{error}. {advice}") from None
-
-    async def _check_settings(self, context: Tokens, decoding: Decoding) -> None:
-        """A wrong setting gets a 400 too, and would be cached as an empty answer to every row."""
-        if self._config.api == "chat":
-            turns = [turn | {"content": HARMLESS} for turn in json.loads(as_text(context))]
-            harmless = as_tokens(json.dumps(turns))
-        else:
-            harmless = context[:1] if self._rules else as_tokens(HARMLESS)
-        kind = harmless.tobytes(), replace(decoding, seed=0)
-        async with self._probing:
-            if kind not in self._accepted:
-                try:
-                    await self._generate(harmless, decoding)
-                except RefusalError as error:
-                    advice = "It also refuses a harmless prompt, so check the model's settings."
-                    raise InputError(f"{error}. {advice}") from None
-                self._accepted.add(kind)
-
-    async def _generate(self, context: Tokens, decoding: Decoding) -> Answer:
         if self._config.api == "chat":
             return await self._chat(context, decoding)
         # The server's stop strings save tokens, but it cannot tell a thought from an answer.
@@ -78,9 +46,17 @@ class Generator:
             body["chat_template_kwargs"] = self._config.chat_template_kwargs
         choice = (await self._server.post("/chat/completions", body))["choices"][0]
         message = choice["message"]
-        text = message.get("content") or ""
+        content = message.get("content")
+        text = _text_of(content, "text")
+        thoughts = message.get("reasoning_content") or message.get("reasoning")
+        thoughts = thoughts or _text_of(content, "thinking")
+        if not text and (refusal := message.get("refusal") or _text_of(content, "refusal")):
+            raise RefusalError(f"The model refused: {refusal[:200]!r}")
         ended = _ended(choice, text)
-        if thoughts := message.get("reasoning_content") or message.get("reasoning"):
+        if text is None and not (thoughts or message.get("tool_calls")):
+            _check_is_empty_answer(choice)
+        text = text or ""
+        if thoughts:
             text = self._tags[0] + thoughts + (self._tags[1] + text if text or ended else "")
         return text_answer(text, decoding, self._tags, ended=ended)
 
@@ -95,6 +71,8 @@ class Generator:
         ended = _ended(choice, choice["text"])
         if self._rules and (tokens := choice.get("token_ids")):
             return self._rules.replay(tokens, decoding, ended=ended)
+        if choice["text"] is None:
+            _check_is_empty_answer(choice)
         return text_answer(choice["text"] or "", decoding, self._tags, ended=ended)
 
     def _settings(self, decoding: Decoding) -> dict[str, Any]:
@@ -104,12 +82,32 @@ class Generator:
         chosen = {k: value for k, value in values.items() if self._rules or value != _OPTIONAL[k]}
         if chosen.get("top_k") == 0:
             chosen["top_k"] = -1
-        return chosen | {"temperature": decoding.temperature, "seed": decoding.seed}
+        if decoding.temperature:
+            chosen["seed"] = decoding.seed if self._rules else decoding.seed % HOSTED_SEEDS
+        return chosen | {"temperature": decoding.temperature}
 
 
-def _ended(choice: dict[str, Any], text: str) -> bool:
+def _text_of(content: str | list[dict[str, Any]] | None, kind: str) -> str | None:
+    """Of the blocks of one kind, if there are any. A plain string is one block of text."""
+    if isinstance(content, str):
+        return content if kind == "text" else None
+    blocks = [block for block in content or [] if block["type"] == kind]
+    texts = [text for block in blocks if (text := _text_of(block[kind], "text")) is not None]
+    return "".join(texts) if texts else None
+
+
+def _check_is_empty_answer(choice: dict[str, Any]) -> None:
+    """A null is a lost answer, unless the reply shows that the model wrote nothing to see.
+
+    Hidden thoughts can use up the budget. SGLang sends null for "", and names what ended it.
+    """
+    if choice["finish_reason"] != "length" and choice.get("matched_stop") is None:
+        raise RequestFailedError("The server's reply has no content, no thought and no refusal.")
+
+
+def _ended(choice: dict[str, Any], text: str | None) -> bool:
     reason = choice.get("finish_reason")
-    if reason == "content_filter":
+    if reason in ("content_filter", "refusal"):
         raise RefusalError("The server's content filter ended the generation")
     if reason not in ("length", *_ENDINGS) and (reason or not text):
         raise RequestFailedError(f"The server ended the generation with {reason!r}.")

@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 import openai
+import tenacity
 
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.text import public_url
@@ -16,11 +18,16 @@ from lighteval_batch.errors import EvaluationError, InputError
 
 MAX_FAILURES_IN_A_ROW = 32
 CONNECT_SECONDS = 20
-_ADVICE = {
+FIRST_RETRY_SECONDS = 0.5
+_KEY_ADVICE = "Check api_key_env and what its key may use."
+_SETTINGS_ADVICE = "Check the model's settings and the account."
+_ENDS_WORK = {
     401: "Check api_key_env and its key.",
-    403: "Check api_key_env and what its key may use.",
+    402: "Check the account's credit.",
     404: "Check model_name, api, and that base_url ends as the server's does, usually in /v1.",
 }
+_REFUSING = 400, 403, 422
+_NO_CREDIT = re.compile(r"credit.{0,20}too low|insufficient.(balance|credit|funds|quota)", re.I)
 
 
 class RequestFailedError(Exception):
@@ -28,7 +35,35 @@ class RequestFailedError(Exception):
 
 
 class RefusalError(RequestFailedError):
-    """The server would refuse the same request again."""
+    """The server would refuse the same request again. `advice` is for when it refuses all."""
+
+    def __init__(self, reason: str, advice: str = _SETTINGS_ADVICE) -> None:
+        super().__init__(reason)
+        self.advice = advice
+
+
+class _ErrorInReplyError(Exception):
+    """A gateway that has already sent its 200 reports a failure in the body."""
+
+    def __init__(self, error: object) -> None:
+        super().__init__(f"Error in a reply of status 200: {error}")
+        code = str(error.get("code")) if isinstance(error, dict) else ""
+        self.status = int(code) if re.fullmatch("[45][0-9][0-9]", code) else 500
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, _ErrorInReplyError) and error.status not in (*_ENDS_WORK, *_REFUSING)
+
+
+def _error_in(reply: Any) -> object:
+    match reply:
+        case {"error": error} if error:
+            return error
+        case {"choices": [{"error": error}, *_]} if error:
+            return error
+        case {"object": "error"}:
+            return reply
+    return None
 
 
 @contextlib.contextmanager
@@ -54,47 +89,77 @@ class Server:
                 timeout=openai.Timeout(config.timeout, connect=CONNECT_SECONDS),
                 http_client=openai.DefaultAioHttpClient(),
             )
+        # The client tries again by itself after every other passing error.
+        self._send_until_answered = tenacity.retry(
+            retry=tenacity.retry_if_exception(_may_pass),
+            stop=tenacity.stop_after_attempt(config.max_retries + 1),
+            wait=tenacity.wait_random_exponential(FIRST_RETRY_SECONDS, max=8),
+            reraise=True,
+        )(self._send)
         self._slots = asyncio.Semaphore(config.concurrency)
         self._failures_in_a_row, self._has_answered = 0, False
 
     async def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        """Not the client's typed methods, which take longer over a request than a fast server."""
         body = {"model": self._config.model_name} | body | self._config.extra_body
+        # Left out, the completions API's budget would be 16 tokens. As a null it is unlimited.
+        kept = "max_tokens" if path == "/completions" else None
+        body = {key: value for key, value in body.items() if value is not None or key == kept}
         try:
             async with self._slots:
-                content = await self._client.post(path, body=body, cast_to=bytes)
+                return await self._send_until_answered(path, body)
+        except _ErrorInReplyError as error:
+            raise self._explained(error.status, str(error), body) from None
+        except openai.APIStatusError as error:
+            # The client's own text leaves out a reason that is not in OpenAI's format.
+            cause = f"Error {error.status_code} {error.body or ''}"
+            if error.status_code == 429 and (wait := error.response.headers.get("retry-after")):
+                cause = f"{self._without_key(cause)[:400].strip()} (Retry-After: {wait[:40]})"
+            raise self._explained(error.status_code, cause, body) from None
         except openai.APIError as error:
-            raise self._explained(error) from None
+            raise self._explained(0, f"{error} {error.__cause__ or ''}", body) from None
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _send(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        """Not the client's typed methods, which take longer over a request than a fast server."""
+        content = await self._client.post(path, body=body, cast_to=bytes)
         try:
             reply = json.loads(content)
         except ValueError:
             if self._has_answered:
                 raise RequestFailedError(f"A reply of {self.url} is not JSON.") from None
             raise InputError(f"{self.url} does not answer in JSON. Check base_url.") from None
+        if error := _error_in(reply):
+            raise _ErrorInReplyError(error)
         self._failures_in_a_row, self._has_answered = 0, True
         return reply
-
-    async def close(self) -> None:
-        await self._client.close()
 
     def _without_key(self, text: str) -> str:
         return (text.replace(self._key, "[key]") if self._key else text)[:500]
 
-    def _explained(self, error: openai.APIError) -> Exception:
-        status = getattr(error, "status_code", 0)
-        # The client's own text leaves out a reason that is not in OpenAI's format.
-        cause = (
-            f"Error {status} {error.body or ''}" if status else f"{error} {error.__cause__ or ''}"
-        )
+    def _explained(self, status: int, cause: str, body: dict[str, Any]) -> Exception:
         reason = f"{self.url}: {self._without_key(cause.strip())}"
-        if status in _ADVICE:
-            return InputError(f"{reason}. {_ADVICE[status]}")
-        if status == 400:
-            return RefusalError(reason)
-        if isinstance(error, openai.RateLimitError) and "retry-after" in error.response.headers:
-            reason += f" (Retry-After: {error.response.headers['retry-after'][:40]})"
+        if status in _REFUSING and _NO_CREDIT.search(cause):
+            status = 402
+        if status in _ENDS_WORK:
+            return InputError(f"{reason}. {_ENDS_WORK[status]}")
+        if status in _REFUSING:
+            return RefusalError(reason, _KEY_ADVICE if status == 403 else _advice(cause, body))
         if not status or status == 429 or status >= 500:
             self._failures_in_a_row += 1
         if self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
             return EvaluationError(f"{MAX_FAILURES_IN_A_ROW} requests in a row failed. {reason}")
         return RequestFailedError(reason)
+
+
+def _advice(cause: str, body: dict[str, Any]) -> str:
+    """About the first setting of the request that the server's reason names."""
+    settings = body.keys() - {"model", "messages", "prompt", "echo", "logprobs"}
+    words = re.findall(r"\w+", cause.lower().replace("random_seed", "seed"))
+    field = next((word for word in words if word in settings), None)
+    if not field:
+        return _SETTINGS_ADVICE
+    if field in ("max_tokens", "max_completion_tokens"):
+        return f"It names {field!r}: lower max_new_tokens, or change max_tokens_field."
+    return f"It names {field!r}: to leave that out, set extra_body: {{{field}: null}}."
