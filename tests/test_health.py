@@ -28,9 +28,7 @@ def cut_off_in(rows):
 
     def reply(body):
         row = int(body["messages"][-1]["content"][0])
-        content = chat("<think>Well" if row in rows else f"{2 * row}")
-        content["choices"][0]["finish_reason"] = "length" if row in rows else "stop"
-        return content
+        return chat("<think>Well", "length") if row in rows else chat(f"{2 * row}")
 
     return reply
 
@@ -78,6 +76,12 @@ def test_a_broken_judge_marks_only_its_own_score(project, server):
         assert project.run().file["summary_tasks"]["say|0"]["unsound"] == {
             "judge": "a broken judge"
         }
+
+
+def test_refusals_are_counted(project, server):
+    project.model_args["score_refusals"] = True
+    server.reply = lambda body: chat("", "content_filter") if "3 and" in str(body) else chat("0")
+    assert "1 with no answer, 1 refused" in project.cli("run", project.save()).stdout
 
 
 def test_rows_that_a_prompt_function_skips_are_counted(project, server):

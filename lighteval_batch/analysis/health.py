@@ -15,6 +15,7 @@ MOST_FAILED_SHARE = 0.1
 _WORDS = {
     "length_limited": "cut off",
     "no_answer": "with no answer",
+    "refused": "refused",
     "no_verdict": "with no verdict",
     "timed_out": "timed out",
     "truncated": "with a shortened prompt",

@@ -92,6 +92,7 @@ class DetailsLogger:
         counts["padded"] += response.padded_tokens_count > 0
         counts["non_padded"] += response.padded_tokens_count == 0
         counts["length_limited"] += response.finish_reasons.count("length")
+        counts["refused"] += response.finish_reasons.count("refusal")
         lacking = [answer is None or not str(answer).strip() for answer in answers]
         counts["answers"] += len(response.text)
         counts["no_answer"] += sum(lacking)
