@@ -7,10 +7,23 @@ from typing import Any
 from lighteval_batch.cli.lighteval_flags import BACKENDS
 from lighteval_batch.config.export_targets import switched_on
 from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.model_args import expand_model_args
 from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.config.overrides import apply_override
 from lighteval_batch.config.pipeline_parameters import PipelineParameters
 from lighteval_batch.errors import InputError
+
+
+def _model_args(options: Namespace) -> Any:
+    """With the flags that lighteval has since turned into model arguments."""
+    flags = {
+        "override_chat_template": options.use_chat_template,
+        "system_prompt": options.system_prompt,
+        "batch_size": options.override_batch_size,
+    }
+    given = {key: value for key, value in flags.items() if value is not None}
+    model_args = expand_model_args(options.model_args)
+    return model_args | given if isinstance(model_args, dict) else model_args
 
 
 def manifest_of(options: Namespace) -> Manifest:
@@ -19,7 +32,7 @@ def manifest_of(options: Namespace) -> Manifest:
         raise InputError("--vision-model is not supported.")
     names = [field.name for field in fields(PipelineParameters) if field.name in given]
     parameters = PipelineParameters(**{name: given[name] for name in names})
-    keys = parameters.manifest_keys(BACKENDS[options.command], options.model_args, options.tasks)
+    keys = parameters.manifest_keys(BACKENDS[options.command], _model_args(options), options.tasks)
     keys |= {name: given[name] for name in Outputs.model_fields if name in given}
     keys["exports"] = switched_on(
         options.output_dir, tensorboard=options.push_to_tensorboard, wandb=options.wandb

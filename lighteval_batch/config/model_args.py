@@ -17,24 +17,48 @@ _KEY = re.compile(r"[\w.-]+")
 _SPACE = re.compile(r"\s*")
 _TOP_VALUE = re.compile(r"[^,]*")
 _INNER_VALUE = re.compile(r"[^,\]}]*")
+# Keys of earlier lighteval releases, and what to write for each.
+_REPLACED = {
+    "pretrained": "model_name",
+    "use_chat_template": "override_chat_template",
+    "max_gen_toks": "generation_parameters.max_new_tokens",
+    "max_generation_toks": "generation_parameters.max_new_tokens",
+    "generation_size": "generation_parameters.max_new_tokens",
+    "gpu_memory_utilisation": "gpu_memory_utilization",
+}
 
 
 def expand_model_args(model_args: Any) -> Any:
     """The mapping that a string or a file name stands for."""
-    if isinstance(model_args, str):
-        if not _FILE.fullmatch(model_args):
-            return parse_model_args(model_args)
+    if isinstance(model_args, str) and _FILE.fullmatch(model_args):
         model_args = load_yaml(Path(absolute(model_args)), named_by=model_args)
-    if not isinstance(model_args, dict) or "model_parameters" not in model_args:
-        return model_args
-    # lighteval's own example files have `metric_options` with nothing in it.
-    options = model_args.get("metric_options") or {}
-    if isinstance(options, dict) and not any(options.values()):
-        model_args = {key: value for key, value in model_args.items() if key != "metric_options"}
-    if others := [key for key in model_args if key != "model_parameters"]:
-        message = f"{others[0]!r} cannot stand beside model_parameters. Set it in the task's entry."
-        raise InputError(located(others[0], message))
-    return model_args["model_parameters"]
+    elif isinstance(model_args, str):
+        model_args = parse_model_args(model_args)
+    if isinstance(model_args, dict) and "model_parameters" in model_args:
+        _check_sections(model_args)
+        model_args = model_args["model_parameters"]
+    for key in model_args if isinstance(model_args, dict) else ():
+        if key in _REPLACED:
+            raise InputError(located(key, f"Write {_REPLACED[key]!r} in place of {key!r}."))
+        if key == "model" and isinstance(model_args[key], dict):
+            message = "This is lighteval's older layout. Put the keys under 'model_parameters'."
+            raise InputError(located(key, message))
+    return model_args
+
+
+def _check_sections(file: dict[str, Any]) -> None:
+    """lighteval's own example files have spare sections with nothing in them."""
+    for key, section in file.items():
+        values = section.values() if isinstance(section, dict) else [section]
+        if key == "model_parameters" or all(value in (None, "", [], {}) for value in values):
+            continue
+        advice = (
+            "Set num_samples in the task's entry."
+            if key == "metric_options"
+            else "lighteval ignores it. Remove it, or move its settings under model_parameters, "
+            "and those for sampling under generation_parameters there."
+        )
+        raise InputError(located(key, f"{key!r} cannot stand beside model_parameters. {advice}"))
 
 
 def parse_model_args(source: str) -> dict[str, Any]:

@@ -23,6 +23,12 @@ def is_glob(source: str) -> bool:
 def _spelt_out(dtype: Any) -> Any:
     """From an engine's short name, or a torch.dtype."""
     name = str(dtype).removeprefix("torch.")
+    if name in ("4bit", "8bit"):
+        raise ValueError(
+            f"{name} is a quantization. Leave dtype out and name a quantized checkpoint, or set "
+            f"model_loading_kwargs: {{quantization_config: {{quant_method: bitsandbytes, "
+            f"load_in_{name}: true}}}} for transformers, or the engine's own key 'quantization'"
+        )
     return {"half": "float16", "float": "float32"}.get(name, dtype if name == dtype else name)
 
 
