@@ -5,7 +5,7 @@ import pytest
 from lighteval_batch import Doc, Metrics, ModelResponse
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.builtin import find_metric
-from lighteval_batch.tasks.row_templates import cell_text
+from lighteval_batch.tasks.cells import cell_text
 
 PASS_MATH = Metrics.pass_at_k_math({"k": 1})
 

@@ -211,9 +211,9 @@ SIGNED = "h/d.csv?sv=1&sig=Sec9", "me:Sec9@h/d.csv", "h/d.csv?api_key=Sec9", "Se
 
 @pytest.mark.parametrize("rest", SIGNED)
 def test_a_signed_url_of_an_unknown_format_is_not_printed(project, rest):
-    project.say["dataset"] = f"https://{rest}".replace(".csv", ".xlsx")
+    project.say["dataset"] = f"https://{rest}".replace(".csv", ".ods")
     refused = project.run()
-    assert refused.code == 2 and "https://h/d.xlsx is not named as" in refused.stderr
+    assert refused.code == 2 and "https://h/d.ods is not named as" in refused.stderr
     assert "Sec9" not in refused.stderr + refused.stdout
 
 

@@ -147,6 +147,24 @@ def test_a_python_task_has_no_empty_gold_either(project):
     assert "Row 4 (counted from 0): Its gold is empty" in shown.stderr
 
 
+@pytest.mark.parametrize(
+    ("doc", "metric", "cause"),
+    [
+        ("row['question'], ['x'], 0", "exact_match", "Its question is empty"),
+        ("'q', [' x', ' ' + row['answer']], 0", "loglikelihood_acc", "One of its choices is empty"),
+    ],
+)
+def test_nor_an_empty_question_or_choice(project, doc, metric, cause):
+    project.write("d.csv", "question,answer,id\na,b,1\n,,2\n")
+    task = (
+        "from lighteval_batch import *\n"
+        f"ask = lambda row, name: Doc({doc})\n"
+        f"TASKS_TABLE = [LightevalTaskConfig('t', ask, 'd.csv', metrics=[Metrics.{metric}])]"
+    )
+    shown = show_file(project, project.write("t.py", task), "t")
+    assert f"Row 1 (counted from 0): {cause}" in shown.stderr
+
+
 def test_a_letter_is_not_the_index_zero(project):
     keys = {"choices": ["x", "y"], "gold": "{{ answer | int }}"}
     assert golds(show(project, "d.csv", "question,answer\na,1\n", "pick", **keys)) == {"a": "y"}

@@ -9,6 +9,7 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.judge import JudgeLLM
 from lighteval_batch.metrics.metric import CorpusLevelComputation, Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
+from lighteval_batch.tasks.cells import is_blank
 from lighteval_batch.tasks.row_templates import NO_GOLD
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
@@ -73,6 +74,15 @@ def check_golds_filled(docs: list[Doc], metrics: Sequence[Metric]) -> None:
     for doc in docs if any(metric.computation.needs_gold for metric in metrics) else ():
         if not any(gold.strip() for gold in doc.get_golds()):
             raise InputError(f"Row {doc.id} (counted from 0): {NO_GOLD}")
+        asks = doc.query.strip() or doc.instruction or doc.messages
+        if not asks and SamplingMethod.GENERATIVE in doc.sampling_methods:
+            raise InputError(f"Row {doc.id} (counted from 0): Its question is empty. Fill it in.")
+    gaps = [doc for doc in docs if any(map(is_blank, doc.choices or ()))]
+    # In every row, white space is the task's own choice and not an empty cell.
+    if 0 < len(gaps) < len(docs) and SamplingMethod.LOGPROBS in gaps[0].sampling_methods:
+        raise InputError(
+            f"Row {gaps[0].id} (counted from 0): One of its choices is empty. Leave that one out."
+        )
 
 
 def check_lengths(docs: list[Doc]) -> None:

@@ -1,37 +1,40 @@
 """Jinja templates over a row, run in Jinja's sandbox."""
 
-import json
-import math
+import functools
 import re
-from collections.abc import Callable
-from decimal import Decimal
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn, override
 
 import jinja2
 from jinja2 import nodes
-from jinja2.filters import do_float, do_int
+from jinja2.filters import do_float, do_int, make_attrgetter
+from jinja2.runtime import Context
 
 from lighteval_batch.errors import InputError
+from lighteval_batch.tasks.cells import (
+    ListText,
+    cell_text,
+    filled,
+    is_blank,
+    is_null,
+    parse_list,
+    printable,
+)
 from lighteval_batch.tasks.task_config import Row
 from lighteval_batch.tasks.template_limits import MAX_CHARACTERS, BoundedEnvironment, budget
 
 NO_GOLD = "Its gold is empty. Fill it in or remove the row."
 _ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}\n?", re.DOTALL)
+_INDEXED_FIELD = re.compile(r"\{\w*[.\[]")
+_QUESTION_NAMES = "question", "query", "problem", "prompt"
+# Each of these calls str() on what it is given.
+_TEXT_FILTERS = (
+    *("capitalize", "center", "e", "escape", "forceescape", "format", "lower", "replace", "safe"),
+    *("striptags", "title", "trim", "upper", "urlize", "wordcount"),
+)
 
-
-def _is_null(value: Any) -> bool:
-    return value is None or (isinstance(value, float) and math.isnan(value))  # as pandas saves it
-
-
-def cell_text(value: Any) -> str:
-    if _is_null(value):
-        raise InputError("A cell that the task uses is null. Fill it in or remove the row.")
-    if callable(value) and not isinstance(value, jinja2.Undefined):
-        raise InputError("A template gives a function, not a cell. Check its column names.")
-    if isinstance(value, float) and 1e-10 < abs(value) < 1e-4:
-        return format(Decimal(str(value)), "f")  # as people write it, not 5e-05
-    return json.dumps(value) if isinstance(value, bool) else str(value)
+type Path = tuple[Any, ...]  # a name, and the keys that lead into its cell
 
 
 def column(row: Row, name: str) -> Any:
@@ -44,17 +47,14 @@ def column(row: Row, name: str) -> Any:
     return row[matches[0]]
 
 
-def choice_index(gold: Any, choices: list[str]) -> int:
-    if type(gold) is int:
-        return gold
-    text = cell_text(gold)
-    for candidates, wanted in (choices, text), ([c.strip() for c in choices], text.strip()):
-        if wanted in candidates:
-            return candidates.index(wanted)
-    raise InputError(
-        f"Its gold {text!r} is none of its choices. If the text is an index, "
-        "write the gold like '{{ answer | int }}'."
-    )
+def choice_texts(cells: list[Any]) -> list[str | None]:
+    return [None if is_blank(cell) else cell_text(cell) for cell in cells]
+
+
+def _holds(cell: Any, key: Any) -> bool:
+    if isinstance(cell, list):
+        return isinstance(key, int) and -len(cell) <= key < len(cell)
+    return isinstance(cell, dict) and key in cell
 
 
 def _folded(header: str) -> str:
@@ -73,43 +73,150 @@ def _strict(convert: Callable[..., Any]) -> Callable[..., Any]:
     return strict
 
 
-def _expects_gaps(tree: nodes.Template) -> bool:
-    """Whether the template may have its own way with an empty cell."""
-    if any(tree.find_all((nodes.If, nodes.CondExpr, nodes.Or, nodes.Test, nodes.Compare))):
-        return True
-    return any(
-        f.name in ("default", "d", "select", "reject")
-        or (f.name in ("int", "float") and (f.args or f.kwargs))
-        for f in tree.find_all(nodes.Filter)
+def _gap_handlers(tree: nodes.Template) -> Iterator[nodes.Node]:
+    """The parts in which a template may have its own way with an empty cell."""
+    for node in tree.find_all(nodes.Node):
+        match node:
+            case nodes.If() | nodes.CondExpr():
+                yield node.test
+            case nodes.Or() | nodes.Test() | nodes.Compare():
+                yield node
+            case nodes.Filter(name="default" | "d" | "select" | "reject"):
+                yield node
+            case nodes.Filter(name="int" | "float") if node.args or node.kwargs:
+                yield node
+
+
+def _path(node: nodes.Node) -> Path | None:
+    match node:
+        case nodes.Name(name=name):
+            return (name,)
+        case nodes.Getattr(attr=key) | nodes.Getitem(arg=nodes.Const(value=key)):
+            return (*start, key) if (start := _path(node.node)) else None
+    return None
+
+
+def _paths(node: nodes.Node) -> set[Path]:
+    if path := _path(node):
+        return {path}
+    return {path for child in node.iter_child_nodes() for path in _paths(child)}
+
+
+def _checked(function: Callable[..., Any], check: Callable[[Any], Any]) -> Callable[..., Any]:
+    start = int(hasattr(function, "jinja_pass_arg"))
+
+    @functools.wraps(function)
+    def checked(*given: Any, **named: Any) -> Any:
+        result = function(*given, **named)  # first, since it pays for the arguments' size
+        for argument in given[start:]:
+            check(argument)
+        return result
+
+    return checked
+
+
+class _Unparsed(ListText):
+    """A template that takes it for a list would get its characters."""
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise InputError(f"The cell {self[:60]} is text. Add '| parse_list' to use it as a list.")
+
+    __iter__ = index = _refuse
+
+    @override
+    def __getitem__(self, key: Any) -> str:
+        return super().__getitem__(key) if isinstance(key, slice) else self._refuse()
+
+
+class _CellEnvironment(BoundedEnvironment):
+    """Wherever Jinja would make "None" of a null or Python's notation of a list, it refuses."""
+
+    def __init__(self) -> None:
+        def part(value: Any) -> Any:
+            return printable(budget.pay(value))
+
+        super().__init__(
+            {"int": _strict(do_int), "float": _strict(do_float), "_part": part},
+            undefined=jinja2.StrictUndefined,
+            keep_trailing_newline=True,
+            finalize=lambda value: cell_text(budget.pay(value)),
+        )
+        self.filters |= {name: _checked(self.filters[name], printable) for name in _TEXT_FILTERS}
+        self.filters["string"] = _checked(self.filters["string"], filled)
+        self.filters["parse_list"] = lambda value: budget.pay(parse_list(value))
+        join = self.filters["join"]
+
+        @jinja2.pass_eval_context
+        def checked_join(context: Any, value: Any, d: str = "", attribute: Any = None) -> Any:
+            items = list(map(make_attrgetter(self, attribute), filled(value)))
+            joined = join(context, items, d)
+            for item in items:
+                printable(item)
+            return joined
+
+        self.filters["join"] = checked_join
+
+    @override
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        result = super().call_binop(context, operator, left, right)
+        if operator == "%" and isinstance(left, str) and "%(" not in left:
+            for value in right if isinstance(right, tuple) else [right]:
+                printable(value)
+        return result
+
+    @override
+    def call(self, context: Context, function: Any, /, *given: Any, **named: Any) -> Any:
+        result = super().call(context, function, *given, **named)
+        text = getattr(getattr(function, "__wrapped__", function), "__self__", None)
+        if isinstance(text, str) and function.__name__ == "format":
+            check = filled if _INDEXED_FIELD.search(text) else printable
+            for value in *given, *(v for key, v in named.items() if not key.endswith("_vars")):
+                check(value)
+        return result
+
+
+_JINJA = _CellEnvironment()
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    template: jinja2.Template
+    expression: Any  # if the template is only one
+    paths: set[Path]
+    optional: set[Path]  # those that may be empty
+    filters: set[str]
+    is_bare: bool
+
+
+@functools.lru_cache(maxsize=256)  # the tasks of a family share most of their templates
+def _compile(source: str) -> _Compiled:
+    tree, only = _JINJA.parse(source), _ONE_EXPRESSION.fullmatch(source)
+    filters = {node.name for node in tree.find_all(nodes.Filter)}
+    computes = any(tree.find_all((nodes.Call, nodes.Sub, nodes.Add)))
+    return _Compiled(
+        paths=_paths(tree),
+        optional={path for handler in _gap_handlers(tree) for path in _paths(handler)},
+        filters=filters,
+        is_bare=not (filters & {"int", "map"} or computes),
+        template=_JINJA.from_string(tree),  # last, since it rewrites the tree
+        expression=only and _JINJA.compile_expression(only[1].strip("-"), False),
     )
-
-
-_JINJA = BoundedEnvironment(
-    {"int": _strict(do_int), "float": _strict(do_float)},
-    undefined=jinja2.StrictUndefined,
-    keep_trailing_newline=True,
-    finalize=lambda value: cell_text(budget.pay(value)),
-)
-
-
-@lru_cache(maxsize=256)  # the tasks of a family share most of their templates
-def _compiled(source: str) -> tuple[set[str], bool, jinja2.Template, Any]:
-    tree = _JINJA.parse(source)
-    names, expects_gaps = {node.name for node in tree.find_all(nodes.Name)}, _expects_gaps(tree)
-    template, only = _JINJA.from_string(tree), _ONE_EXPRESSION.fullmatch(source)
-    expression = only and _JINJA.compile_expression(only[1].strip("-"), False)
-    return names, expects_gaps, template, expression
 
 
 class RowTemplate:
     def __init__(self, source: str, *, may_be_literal: bool = False) -> None:
         self._source, self._may_be_literal = source, may_be_literal
         try:
-            self._names, self._expects_gaps, self._template, self._expression = _compiled(source)
+            compiled = _compile(source)
         except jinja2.TemplateSyntaxError as error:
             raise InputError(f"The template {source!r} is not valid Jinja: {error}") from error
         except (RecursionError, SyntaxError) as error:
             raise InputError(f"The template {source[:60]!r} is nested too deeply.") from error
+        self._template, self._expression = compiled.template, compiled.expression
+        self._optional, self._expects_gaps = compiled.optional, bool(compiled.optional)
+        self._names = {path[0] for path in compiled.paths}
+        self.paths, self.filters = compiled.paths, compiled.filters
+        self.is_bare = compiled.is_bare  # it passes a number on, and does not compute one
 
     def text(self, row: Row) -> str:
         return self._evaluate(self._template.render, row)
@@ -120,17 +227,64 @@ class RowTemplate:
 
     def gold(self, row: Row) -> Any:
         """Text around an empty cell, or a filter on it, would make it pass for a gold."""
-        cells = self._cells(row).values()
-        is_empty = all(_is_null(c) or (isinstance(c, str) and not c.strip()) for c in cells)
-        if cells and is_empty and not self._expects_gaps:
+        if self._is_empty(row):
             raise InputError(NO_GOLD)
         return self.value(row)
+
+    def question(self, row: Row, choices: list["RowTemplate"]) -> str:
+        """The text, which must ask something beside listing the choices."""
+        text, listed = self.text(row), {path[0] for choice in choices for path in choice.paths}
+        cells = self._read(row)
+        named = {p: c for p, c in cells.items() if _folded(str(p[-1])) in _QUESTION_NAMES}
+        asking = named or {p: c for p, c in cells.items() if p[0] not in listed}
+        if asking and all(map(is_blank, asking.values())) and self._optional.isdisjoint(asking):
+            name = min(".".join(map(str, path)) for path in asking)
+            raise InputError(
+                f"Its question is empty. Fill in {name!r} or remove the row. If it may be empty, "
+                f"write '{{{{ {name} or \"\" }}}}'."
+            )
+        return text
+
+    def choice(self, row: Row) -> str | None:
+        """None if its cells are empty, whatever text stands around them."""
+        if self._is_empty(row):
+            return None
+        text = self.text(row)
+        return text if text.strip() or not self._names else None
+
+    def choices(self, row: Row) -> list[str | None]:
+        """Of a template that gives a list of them, or one."""
+        if self._is_empty(row):
+            return [None]
+        value = self.value(row)
+        if not self._names and isinstance(value, str):
+            return [value]
+        if isinstance(value, ListText) and not self._may_be_literal:
+            value = parse_list(value)
+        return choice_texts(value if isinstance(value, list) else [value])
+
+    def cells_read(self, row: Row) -> list[Any]:
+        return list(self._read(row).values())
+
+    def _is_empty(self, row: Row) -> bool:
+        cells = self.cells_read(row)
+        return bool(cells) and all(map(is_blank, cells)) and not self._expects_gaps
+
+    def _read(self, row: Row) -> dict[Path, Any]:
+        cells, found = self._cells(row), {}
+        for path in (path for path in self.paths if path[0] in cells):
+            cell, depth = cells[path[0]], 1
+            while depth < len(path) and _holds(cell, path[depth]):  # a method's name ends it
+                cell, depth = cell[path[depth]], depth + 1
+            found[path[:depth]] = cell
+        return found
 
     def _cells(self, row: Row) -> Row:
         cells = {}
         for name in self._names:
             try:
-                cells[name] = column(row, name)
+                cell = column(row, name)
+                cells[name] = _Unparsed(cell) if isinstance(cell, ListText) else cell
             except KeyError:  # an error only if used: it may be tested for
                 continue
         return cells
@@ -141,7 +295,7 @@ class RowTemplate:
                 f"{self._source!r} is a column. Write it as '{{{{ {self._source} }}}}'."
             )
         cells = self._cells(row)
-        nulls = sorted(name for name, cell in cells.items() if _is_null(cell))
+        nulls = sorted(name for name, cell in cells.items() if is_null(cell))
         if nulls and not self._expects_gaps:  # a filter would make the text "None" of it
             raise InputError(f"Its cell {nulls[0]!r} is null. Fill it in or remove the row.")
         budget.left = MAX_CHARACTERS

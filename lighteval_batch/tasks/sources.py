@@ -17,14 +17,14 @@ from lighteval_batch.tasks.task_config import Row
 
 logger = logging.getLogger(__name__)
 
-_FORMATS = "JSONL, JSON, CSV or Parquet"
+_FORMATS = "JSONL, JSON, CSV, XLSX or Parquet"
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})")
 _FRONT_MATTER = re.compile(r"---\n(.*?)\n---", re.DOTALL)
 _PLAIN_KEYS = {"config_name", "data_files", "default"}
 
 
 class DataFile:
-    """One table: every split is the whole of it."""
+    """One table: every split is the whole of it. A subset is a workbook's sheet."""
 
     commit = None
     is_own = True
@@ -33,7 +33,7 @@ class DataFile:
         self._url = url
 
     def rows(self, subset: str | None, split: str, *, as_typed: bool = False) -> Iterable[Row]:
-        return read_rows(self._url)
+        return read_rows(self._url, subset)
 
 
 class Repository:

@@ -110,7 +110,7 @@ class _Metered(NodeTransformer):
             parts = [getattr(part, "data", "") for part in node.find_all(nodes.Node)]
             node.iter = _filtered(node.iter, "_turns", sum(STEP + len(part) for part in parts))
         elif isinstance(node, nodes.Concat):
-            node.nodes = [_filtered(part, "_pay") for part in node.nodes]
+            node.nodes = [_filtered(part, "_part") for part in node.nodes]
         elif isinstance(node, nodes.List | nodes.Dict | nodes.Tuple):
             return _filtered(node, "_pay") if getattr(node, "ctx", "load") == "load" else node
         return node
@@ -129,7 +129,7 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
         super().__init__(optimized=False, **options)
         del self.globals["lipsum"]
         self.filters = {name: _paying_filter(name, f) for name, f in self.filters.items()}
-        self.filters |= filters | {"_pay": budget.pay, "_turns": budget.turns}
+        self.filters |= {"_pay": budget.pay, "_part": budget.pay, "_turns": budget.turns} | filters
 
     @override
     def make_globals(self, d: MutableMapping[str, Any] | None) -> dict[str, Any]:

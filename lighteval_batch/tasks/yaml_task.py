@@ -14,13 +14,9 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.builtin import find_metric, find_metrics
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
-from lighteval_batch.tasks.row_templates import (
-    NO_GOLD,
-    RowTemplate,
-    cell_text,
-    choice_index,
-    column,
-)
+from lighteval_batch.tasks.cells import ListText, cell_text, parse_list
+from lighteval_batch.tasks.golds import GoldReader, Options
+from lighteval_batch.tasks.row_templates import RowTemplate, choice_texts, column
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 from lighteval_batch.tasks.templates.adapters import PromptFunction
 from lighteval_batch.tasks.templates.yaml_templates import TemplateKeys, TemplatePrompt
@@ -102,7 +98,8 @@ def _written(task: YamlTask) -> LightevalTaskConfig:
             raise InputError(f"The metric {metric.names[0]} needs the key 'gold'.")
         if metric.category == SamplingMethod.LOGPROBS and not task.choices:
             raise InputError(f"The metric {metric.names[0]} needs the key 'choices'.")
-    return _to_config(task, YamlPrompt(task), metrics)
+    asks = any(metric.category != SamplingMethod.PERPLEXITY for metric in metrics)
+    return _to_config(task, YamlPrompt(task, asks=asks), metrics)
 
 
 def _to_config(
@@ -128,41 +125,51 @@ def _to_config(
 
 
 class YamlPrompt:
-    def __init__(self, task: YamlTask) -> None:
+    def __init__(self, task: YamlTask, *, asks: bool) -> None:
         self.__name__ = task.prompt  # stands for the prompt function in the results
+        self._asks = asks  # a corpus may have blank lines
         self._prompt = RowTemplate(task.prompt)
         self._instruction = RowTemplate(task.instruction) if task.instruction else None
-        self._gold = None if task.gold is None else RowTemplate(task.gold)
+        self._gold = None if task.gold is None else GoldReader([RowTemplate(task.gold)])
         self._choices = task.choices
         self._choice_templates = [
             RowTemplate(choice, may_be_literal=True) for choice in as_list(task.choices)
         ]
 
+        self._listed = self._choice_templates
+        if isinstance(task.choices, str) and task.choices.isidentifier():
+            self._listed = [RowTemplate("{{ " + task.choices + " }}")]
+
     def __call__(self, row: Row, task_name: str) -> Doc:
         instruction = self._instruction.text(row) if self._instruction else None
-        doc = Doc(self._prompt.text(row), instruction=instruction)
-        if self._choices:
-            doc.choices = self._read_choices(row)
-        if self._gold:
-            golds = as_list(self._gold.gold(row))
-            if not golds or any(gold is None or not cell_text(gold).strip() for gold in golds):
-                raise InputError(NO_GOLD)
-            if doc.choices is None:
-                doc.choices = [cell_text(gold) for gold in golds]
-                indexes = list(range(len(golds)))
-            else:
-                indexes = [choice_index(gold, doc.choices) for gold in golds]
-            doc.gold_index = indexes if len(indexes) > 1 else indexes[0]
+        query = self._prompt.question(row, self._listed) if self._asks else self._prompt.text(row)
+        doc = Doc(query, instruction=instruction)
+        options = self._read_choices(row) if self._choices else None
+        if options is not None:
+            doc.choices = [option for option in options if option is not None]
+        if not self._gold:
+            return doc
+        if options is None:
+            doc.choices = [cell_text(gold) for gold in self._gold.values(row)]
+            indexes = list(range(len(doc.choices)))
+        else:
+            indexes = self._gold.indexes(row, options)
+        doc.gold_index = indexes if len(indexes) > 1 else indexes[0]
         return doc
 
-    def _read_choices(self, row: Row) -> list[str]:
+    def check_rows(self) -> None:
+        if self._gold:
+            self._gold.check_rows()
+
+    def _read_choices(self, row: Row) -> Options:
         if not isinstance(self._choices, str):
-            return [template.text(row) for template in self._choice_templates]
+            return [template.choice(row) for template in self._choice_templates]
         is_template = "{" in self._choices
         values = self._choice_templates[0].value(row) if is_template else column(row, self._choices)
+        values = parse_list(values) if isinstance(values, ListText) else values
         if not isinstance(values, list):
             raise InputError(
                 f"choices: {self._choices} is not a list. For one column a choice, write "
                 'choices: ["{{ first }}", "{{ second }}"].'
             )
-        return [cell_text(value) for value in values]
+        return choice_texts(values)

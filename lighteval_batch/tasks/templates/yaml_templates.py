@@ -16,13 +16,16 @@ from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.metrics.number_match import NUMBER_MATCH
 from lighteval_batch.metrics.translation import KINDS
 from lighteval_batch.samples import Doc, as_list
-from lighteval_batch.tasks.row_templates import RowTemplate, cell_text, choice_index
+from lighteval_batch.tasks.cells import cell_text
+from lighteval_batch.tasks.golds import GoldReader, Options
+from lighteval_batch.tasks.row_templates import RowTemplate
 from lighteval_batch.tasks.task_config import Row
 from lighteval_batch.tasks.templates import continuations, formulations, nli, questions
 from lighteval_batch.tasks.templates.adapters import FIELDS, Fields, PromptFunction
 from lighteval_batch.tasks.templates.literals import TRANSLATION_LITERALS, TranslationLiterals
 
 _LISTS = "choices", "continuations", "target_text"
+_QUESTIONS = "question", "premise", "hypothesis", "source_text"
 _WITH_FORMULATION: dict[str, Callable[..., PromptFunction]] = {
     "mcq": questions.get_mcq_prompt_function,
     "boolq": questions.get_boolq_prompt_function,
@@ -60,6 +63,8 @@ class TemplatePrompt:
             ]
             for name, source in keys.fields.items()
         }
+        golds = _LISTS if self.generates else ["gold_idx"]
+        self._gold = GoldReader([t for name in golds for t in self._templates.get(name, ())])
         self._prompt = self._prompt_function()
 
     def __call__(self, row: Row, task_name: str) -> Doc | None:
@@ -67,6 +72,9 @@ class TemplatePrompt:
         if doc and self._instruction:
             doc.instruction = self._instruction.text(row)
         return doc
+
+    def check_rows(self) -> None:
+        self._gold.check_rows()
 
     def metrics(self) -> tuple[list[Metric], list[Metric]]:
         """The default ones, and others that the task may name."""
@@ -115,29 +123,26 @@ class TemplatePrompt:
 
     def _read(self, row: Row) -> Fields:
         fields: dict[str, Any] = {}
-        options = self._keys.relations
+        options: Options = list(self._keys.relations)
         for name, templates in self._templates.items():
-            if name not in (*_LISTS, "gold_idx"):
-                fields[name] = templates[0].text(row)
-                continue
-            is_gold = name == "gold_idx" or (name in _LISTS and self.generates)
-            values = [t.gold(row) if is_gold else t.value(row) for t in templates]
-            fields[name] = [cell for value in values for cell in _cells(value)]
-            if name in _LISTS:
-                options = fields[name] = [cell_text(cell) for cell in fields[name]]
-                if not all(map(str.strip, options)):
+            if name in _QUESTIONS:
+                fields[name] = templates[0].question(row, [])
+            elif name in _LISTS and self.generates:
+                fields[name] = [cell_text(gold) for gold in self._gold.values(row)]
+            elif name in _LISTS:
+                options = [option for template in templates for option in template.choices(row)]
+                fields[name] = [option for option in options if option is not None]
+                if not all(map(str.strip, fields[name])):
                     raise InputError(f"Its field {name!r} has an empty text. Fill it in.")
-        if "gold_idx" in fields:
+            elif name != "gold_idx":
+                fields[name] = templates[0].text(row)
+        if "gold_idx" in self._templates:
             if len(options) < 2:
                 raise InputError(
                     "It has only one choice. Give a list column or a list of templates."
                 )
-            fields["gold_idx"] = [choice_index(gold, options) for gold in fields["gold_idx"]]
+            fields["gold_idx"] = self._gold.indexes(row, options)
         return fields
-
-
-def _cells(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _check(keys: TemplateKeys) -> None:

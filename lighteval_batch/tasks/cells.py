@@ -1,0 +1,95 @@
+"""What a cell may hold, and the text that it stands for."""
+
+import ast
+import json
+import math
+import re
+import warnings
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any, Self
+
+import jinja2
+
+from lighteval_batch.errors import InputError
+
+_ITEM = r"""(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|-?\d++(?:\.\d*+)?+)"""
+_LIST = re.compile(rf"\[\s*+(?:{_ITEM}(?:(?:\s*+,\s*+|\s++){_ITEM})*+)?\s*+\]")  # NumPy: no commas
+
+
+class TypedFloat(float):
+    """A JSON number that prints as it was typed: 1.50, not 1.5."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = str(text)
+        return number
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class ListText(str):
+    """A table's cell that is spelt like a list. A table cannot say whether it is one."""
+
+
+def is_list_text(value: Any) -> bool:
+    return isinstance(value, str) and bool(_LIST.fullmatch(value.strip()))
+
+
+def parse_list(value: Any) -> list[Any]:
+    """A list of texts or numbers, as pandas, NumPy or JSON writes it into one cell."""
+    if isinstance(value, list):
+        return value
+    if not is_list_text(value):
+        raise InputError(f"A template needs a list, and the cell is {str(value)[:60]!r}.")
+    try:
+        return json.loads(value, parse_float=TypedFloat)
+    except ValueError:
+        with warnings.catch_warnings(action="ignore"):  # of escapes such as LaTeX's \sqrt
+            return [ast.literal_eval(item) for item in re.findall(_ITEM, value)]
+
+
+def is_null(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))  # as pandas saves it
+
+
+def is_blank(value: Any) -> bool:
+    return is_null(value) or (isinstance(value, str) and not value.strip())
+
+
+def filled[T](value: T) -> T:
+    if is_null(value):
+        raise InputError("A cell that the task uses is null. Fill it in or remove the row.")
+    return value
+
+
+def printable[T](value: T) -> T:
+    """Refuses what would be printed in Python's own notation."""
+    if isinstance(filled(value), str | jinja2.Undefined) or _is_numbers(value):
+        return value
+    if callable(value):
+        raise InputError("A template gives a function, not a cell. Check its column names.")
+    if isinstance(value, Iterable):
+        kind = {dict: "a mapping", bytes: "bytes"}.get(type(value), "a list")
+        raise InputError(
+            f"A template gives {kind} where text is needed. Pick a part, as in "
+            "'{{ messages[-1].content }}', or add '| join(\", \")', '| tojson' or, for Python's "
+            "notation, '| string'. Several golds or choices must be a list: add '| list'."
+        )
+    return value
+
+
+def _is_numbers(value: Any) -> bool:
+    """`[1, 2]` is how anyone writes them."""
+    if isinstance(value, list):
+        return all(map(_is_numbers, value))
+    return isinstance(value, int | float) and not isinstance(value, bool) and not is_null(value)
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(printable(value), float) and 1e-10 < abs(value) < 1e-4:
+        return format(Decimal(str(value)), "f")  # as people write it, not 5e-05
+    return json.dumps(value) if isinstance(value, bool) else str(value)
