@@ -57,7 +57,7 @@ def is_null(value: Any) -> bool:
 
 
 def is_blank(value: Any) -> bool:
-    return is_null(value) or (isinstance(value, str) and not value.strip())
+    return not value.strip() if isinstance(value, str) else is_null(value)
 
 
 def filled[T](value: T) -> T:
@@ -90,6 +90,8 @@ def _is_numbers(value: Any) -> bool:
 
 
 def cell_text(value: Any) -> str:
+    if type(value) is str:
+        return value
     if isinstance(printable(value), float) and 1e-10 < abs(value) < 1e-4:
         return format(Decimal(str(value)), "f")  # as people write it, not 5e-05
     return json.dumps(value) if isinstance(value, bool) else str(value)

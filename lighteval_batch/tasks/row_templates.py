@@ -57,6 +57,7 @@ def _holds(cell: Any, key: Any) -> bool:
     return isinstance(cell, dict) and key in cell
 
 
+@functools.lru_cache(maxsize=1024)
 def _folded(header: str) -> str:
     return re.sub(r"[\s_-]+", "_", header.strip()).casefold()
 
@@ -215,6 +216,7 @@ class RowTemplate:
         self._template, self._expression = compiled.template, compiled.expression
         self._optional, self._expects_gaps = compiled.optional, bool(compiled.optional)
         self._names = {path[0] for path in compiled.paths}
+        self._is_nested = any(len(path) > 1 for path in compiled.paths)
         self.paths, self.filters = compiled.paths, compiled.filters
         self.is_bare = compiled.is_bare  # it passes a number on, and does not compute one
 
@@ -264,7 +266,7 @@ class RowTemplate:
         return choice_texts(value if isinstance(value, list) else [value])
 
     def cells_read(self, row: Row) -> list[Any]:
-        return list(self._read(row).values())
+        return list((self._read(row) if self._is_nested else self._cells(row)).values())
 
     def _is_empty(self, row: Row) -> bool:
         cells = self.cells_read(row)
