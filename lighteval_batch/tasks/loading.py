@@ -78,6 +78,9 @@ def _load(
         for doc in docs:
             doc.fewshot_samples = pickers[doc.fewshot_seed].pick(doc)
     checks.check_lengths(docs)
+    # By now a YAML task has seen all its rows, and knows whether its golds are ambiguous.
+    if check_rows := getattr(config.prompt_function, "check_rows", None):
+        check_rows()
     pinned = entry.model_copy(update=revisions)
     config = replace(config, hf_revision=source.commit)
     return Task(pinned, config, docs, len(available), seeds, skipped_rows=len(rows) - len(in_order))

@@ -29,11 +29,6 @@ class Task:
     skipped_rows: int = field(default=0, kw_only=True)  # by the prompt function
     tokenizes_jointly: ClassVar[bool] = False  # a prompt with its choice, and not each alone
 
-    def __post_init__(self) -> None:
-        # By now a YAML task has seen all its rows, and knows whether its golds are ambiguous.
-        if check_rows := getattr(self.config.prompt_function, "check_rows", None):
-            check_rows()
-
     @property
     def name(self) -> str:
         return self.entry.task
