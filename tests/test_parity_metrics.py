@@ -67,7 +67,6 @@ SAME = {
         "word_perplexity byte_perplexity bits_per_byte prediction_perplexity target_perplexity "
         "acc_golds_likelihood"
     ),
-    "gsm8k": built_in("expr_gold_metric"),
     "math": [
         "Metrics.pass_at_k_math(dict(k=1, n=2))",
         "Metrics.avg_at_n_math(dict(n=2))",
@@ -77,6 +76,7 @@ SAME = {
 FAULTY = {
     "translations": built_in("chrf chrf_plus ter"),
     "drop": built_in("drop"),
+    "gsm8k": built_in("expr_gold_metric"),
     "letters": built_in(
         "gpqa_instruct_metric gpqa_instruct_pass_at_k(dict(k=1)) pass_at_k_letters(dict(k=1))"
     ),
@@ -188,12 +188,21 @@ def test_lighteval_misreads_the_references(both, case):
 
 
 @pytest.mark.parametrize("case", FAULTY["letters"])
-def test_letters_are_read_alike_but_for_one_in_latex(both, case):
+def test_letters_are_read_alike_but_for_two(both, case):
     ours, theirs = both("letters", case)
     [(key, our)] = ours.items()
     pairs = enumerate(zip(our["samples"], theirs[key]["samples"], strict=True))
-    # That one ends: The answer is \( \text{A. For 3, 5, 7, and 11 only} \).
-    assert {index: pair for index, pair in pairs if pair[0] != pair[1]} == {645: (1, 0)}
+    assert {index: pair for index, pair in pairs if pair[0] != pair[1]} == {
+        228: (0, 1),  # The answer is (A), (B), (C), and (D).
+        645: (1, 0),  # The answer is \( \text{A. For 3, 5, 7, and 11 only} \).
+    }
+
+
+def test_gsm8k_differs_only_where_lighteval_misreads_the_gold(both, shared):
+    ours, theirs = (own["extractive_match"]["samples"] for own in both("gsm8k", *FAULTY["gsm8k"]))
+    rows = pq.read_table(shared / "data/oracles/gsm8k_model_solutions/outputs.parquet")
+    verdicts = zip(rows["index"].to_pylist(), ours, theirs, strict=True)
+    assert {row for row, our, their in verdicts if our != their} == {258, 876, 1303}
 
 
 def test_the_gsm8k_authors_verdicts(shared):
