@@ -188,11 +188,14 @@ def test_lighteval_misreads_the_references(both, case):
 
 
 @pytest.mark.parametrize("case", FAULTY["letters"])
-def test_letters_are_read_alike_but_for_two(both, case):
+def test_letters_are_read_alike_but_for_a_few(both, case):
     ours, theirs = both("letters", case)
     [(key, our)] = ours.items()
     pairs = enumerate(zip(our["samples"], theirs[key]["samples"], strict=True))
-    assert {index: pair for index, pair in pairs if pair[0] != pair[1]} == {
+    differing = {index: pair for index, pair in pairs if pair[0] != pair[1]}
+    if "gpqa" in case:  # it takes a letter from anywhere
+        assert differing.pop(728) == (0, 1)  # There is no correct answer among the options.
+    assert differing == {
         228: (0, 1),  # The answer is (A), (B), (C), and (D).
         645: (1, 0),  # The answer is \( \text{A. For 3, 5, 7, and 11 only} \).
     }

@@ -34,6 +34,7 @@ _RESPELT_IN_EXPRESSIONS = [
     (re.compile(r"\u00d7|(?<=\d) x (?=\d)"), r"\\times "),
     (re.compile(r"\^(-\d+)"), r"^{\1}"),
     (re.compile(r"(?<=\d)(?:st|nd|rd|th)$"), ""),
+    (re.compile(r"(?<=[\d}]) [mgsh]$"), ""),  # a unit
 ]
 
 
@@ -106,7 +107,11 @@ def parse(
     ]
     try:
         with _processor_limit(seconds):
-            return Found(tuple(math_verify.parse(text, configs, fallback, mode, _NEVER)))
+            values = math_verify.parse(text, configs, fallback, mode, _NEVER)
+            # 40% also answers a gold of 40, which the math-verify that lighteval pins denies.
+            if percentage := re.fullmatch(r"\$(-?\d+) ?\\?%\$", text):
+                values[1:1] = math_verify.parse(percentage[1], parsing_timeout=_NEVER)[:1]
+            return Found(tuple(values))
     except _OutOfTime:
         return Found(timed_out=True)
 
