@@ -3,10 +3,10 @@
 import contextlib
 import os
 import resource
-import select
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,15 +37,14 @@ def _resident_bytes(root: psutil.Process) -> int:
 def measure(command: list[str], folder: Path, exit_code: int = 0) -> Measurement:
     log = folder / "command.log"
     start, peak = time.perf_counter(), 0
-    with log.open("w") as output:
+    with log.open("w") as output, ThreadPoolExecutor(1) as waiter:
         process = subprocess.Popen(
             command, cwd=folder, env=offline_environment(), stdout=output, stderr=output
         )
-        root, ended = psutil.Process(process.pid), os.pidfd_open(process.pid)
-        while not select.select([ended], [], [], 0.2)[0]:
+        root, ended = psutil.Process(process.pid), waiter.submit(os.wait4, process.pid, 0)
+        while not wait([ended], 0.2).done:
             peak = max(peak, _resident_bytes(root))
-        os.close(ended)
-    _, status, usage = os.wait4(process.pid, 0)
+    _, status, usage = ended.result()
     process.returncode = os.waitstatus_to_exitcode(status)
     # The kernel knows the peaks between two looks, but counts this process's size at the fork.
     if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
