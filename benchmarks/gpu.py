@@ -156,9 +156,9 @@ def measure(name: str, folder: Path, datasets_dir: str, factor: float) -> list[o
     backend = load_backend(
         attempt.model.model_args, ModelFiles(attempt.model.model_args, str(folder))
     )
+    backend.answer(iter(requests[-2:]), lambda *_: None)
     answers = {}
-    # The better of two, since each baseline gets the best of its runs.
-    ours = min(seconds(backend.answer, iter(requests), answers.__setitem__) for _ in range(2))
+    ours = seconds(backend.answer, iter(requests), answers.__setitem__)
     busy = kernel_seconds(backend.answer, iter(requests), lambda *_: None) / ours
     generated = sum(len(answer.tokens) for answer in answers.values())
     del backend
