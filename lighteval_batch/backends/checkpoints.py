@@ -62,8 +62,14 @@ class Checkpoint(ABC):
         return {name: _content_digest(folder / name) for name in names}
 
     def local_folder(self, *, weights: bool) -> Path:
-        extra = self.weight_files + _matching(self.sizes, _ADAPTERS) if weights else []
-        return self._fetch(_matching(self.sizes, *_SETTINGS) + extra)
+        folder = self._fetch(_matching(self.sizes, *_SETTINGS))
+        if not weights:
+            return folder
+        # An index may name more, such as `mtp.safetensors`.
+        index = folder / "model.safetensors.index.json"
+        listed = index.read_text("utf-8") if index.name in self.sizes else ""
+        others = [name for name in _matching(self.sizes, "*.safetensors") if f'"{name}"' in listed]
+        return self._fetch(self.weight_files + others + _matching(self.sizes, _ADAPTERS))
 
 
 class HubCheckpoint(Checkpoint):

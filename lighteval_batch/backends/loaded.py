@@ -6,7 +6,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any, Self, override
 
@@ -15,6 +15,9 @@ import xxhash
 from lighteval_batch.backends.checkpoints import LOADED, Checkpoint
 from lighteval_batch.config.models import TransformersModelConfig
 from lighteval_batch.errors import InputError
+
+# Their wrappers pass a model's logits on as they are.
+_WRAPPING_LIBRARIES = {"accelerate", "deepspeed", "peft", "torch", "trl"}
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,15 @@ def _unwrapped(model: Any) -> Any:
     inner = (m for m in getattr(model, "modules", tuple)() if isinstance(m, PreTrainedModel))
     if (found := next(inner, None)) is None or not found.can_generate():
         raise InputError(f"A {type(model).__name__} is no causal language model of transformers.")
+    for outer in takewhile(lambda layer: layer is not found, model.modules()):
+        if (
+            found in outer.modules()
+            and type(outer).forward.__module__.partition(".")[0] not in _WRAPPING_LIBRARIES
+        ):
+            raise InputError(
+                f"The forward of {type(outer).__name__} may change the logits, and only the "
+                f"{type(found).__name__} inside it can be evaluated. If that is meant, pass that."
+            )
     if any(config.is_prompt_learning for config in getattr(model, "peft_config", {}).values()):
         raise InputError("A model with a learned prompt cannot be evaluated.")
     return found

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.errors import InputError, describe
 
 DEFAULT_WINDOW = 2048
+_NOT_CAUSAL = re.compile(r"For(MaskedLM|PreTraining|\w+Classification|QuestionAnswering)$")
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,11 @@ class ModelFiles:
             raise InputError(
                 f"{self._config.model_name} is an encoder-decoder model. "
                 "Only causal language models can be evaluated."
+            )
+        if others := [name for name in settings.architectures or () if _NOT_CAUSAL.search(name)]:
+            raise InputError(
+                f"{self._config.model_name} is a {others[0]}, which does not predict the next "
+                "token. Only causal language models can be evaluated."
             )
         return settings
 
