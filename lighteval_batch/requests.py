@@ -28,6 +28,14 @@ class Decoding:
     presence_penalty: float = 0.0
     seed: int = 0
     thinking: bool = False  # the prompt ends with an open reasoning tag
+    # Within max_new_tokens, the budgets of a first thought and of the answer. 0 is none.
+    max_thinking_tokens: int = 0
+    max_answer_tokens: int = 0
+    # These keep a tokenizer's answers apart from those that were stored without regard to them.
+    has_own_markers: bool = False  # for thoughts, in place of the reasoning tags
+    adds_first_space: bool = False
+    # If a server's model turns out to think, it is asked again with room for that. In no key.
+    may_think: bool = False
 
 
 @dataclass(slots=True, eq=False)

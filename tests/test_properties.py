@@ -86,6 +86,7 @@ _SETTINGS = {
     tuple[str, ...]: st.sampled_from([(), ("a", "b"), ("ab",), ("a,b",)]),
 }
 _FIELDS = {field.name: _SETTINGS[field.type] for field in fields(Decoding)}
+del _FIELDS["may_think"]  # the first request to the model is the same
 _REQUESTS = st.builds(Request, _PIECES, st.lists(_PIECES, min_size=1, max_size=2)) | st.builds(
     Request, _PIECES, decoding=st.builds(Decoding, **_FIELDS)
 )

@@ -8,7 +8,9 @@ import time
 import pyarrow.parquet as pq
 import pytest
 
+from lighteval_batch.cache.keys import request_key
 from lighteval_batch.stages.attempt import Attempt
+from lighteval_batch.stages.units import UnitReader
 from tests.conftest import ROOT
 
 
@@ -98,7 +100,8 @@ def test_a_cache_plan_and_results_of_format_version_1_open(project):
     finished = project.cli("run", project.folder / "eval.yaml", "--json")
     assert finished.computed == 0 and finished.scores == expected["results"]
     assert finished.file["summary_general"]["hashes"] == expected["summary_general"]["hashes"]
-    assert Attempt.at(run).date != attempt.date  # the stored plan served again
+    planned = UnitReader(attempt.run).requests(range(len(attempt.plan.units)))
+    assert len(planned) == 40 and all(request_key(own.request) == own.key for own in planned)
 
 
 def test_a_sweep_stored_on_python_3_11_is_served_from_its_cache(project):
@@ -110,7 +113,13 @@ def test_a_sweep_stored_on_python_3_11_is_served_from_its_cache(project):
         for file in project.files("outputs/results/*/*.json")
     }
     finished = project.cli("run", project.folder / "eval.yaml", "--json")
-    for name, model in zip(["base", "chat", "thinking"], finished.models, strict=True):
+    *plain, thinking = finished.models
+    # Its choices were scored inside a thought, and its thoughts had no budget. Its texts still hit.
+    cached = {
+        task: own["cached_requests"] for task, own in thinking["results"]["summary_tasks"].items()
+    }
+    assert cached == {"pick|2": 0, "say|0": 0, "vote|2": 0, "read|0": 10}
+    for name, model in zip(["base", "chat"], plain, strict=True):
         summary = model["results"]["summary_general"]
         assert summary["cached_requests"] == summary["requests"] > 0
         assert model["results"]["results"].keys() == stored[name].keys()

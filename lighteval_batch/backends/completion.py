@@ -1,10 +1,16 @@
 """Decides when a generation ends, and what its text is. Shared by all backends."""
 
+import re
 from typing import Any
 
+from lighteval_batch.backends.chat_format import ChatFormat
 from lighteval_batch.backends.reasoning import Tags, ends_in_thought, first_stop
+from lighteval_batch.backends.tokenizing import adds_first_space
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.requests import Answer, Decoding
+
+# So many tokens of white space, or of a tag's start, may come before a thought or an answer.
+_LONGEST_PAUSE = 64
 
 
 def text_answer(text: str, decoding: Decoding, tags: Tags, *, ended: bool) -> Answer:
@@ -15,22 +21,40 @@ def text_answer(text: str, decoding: Decoding, tags: Tags, *, ended: bool) -> An
 
 
 class StopRules:
+    """What ends one model's generations, and how their tokens become text."""
+
     def __init__(self, tokenizer: Any, end_tokens: set[int], config: ModelConfig) -> None:
         self._tokenizer, self.tags = tokenizer, config.reasoning_tags
         self.end_tokens = end_tokens
-        self._special = {
+        # After a word, a generation's first space is not dropped.
+        word = tokenizer.encode("a", add_special_tokens=False)
+        self._word = word if adds_first_space(tokenizer) else []
+        chat = ChatFormat(tokenizer, config)
+        # Whatever marks a model's thoughts, its text gets `tags`, which merge knows.
+        opening, closing = chat.thoughts.tags if chat.thoughts else self.tags
+        self._markers = {closing: self.tags[1], opening: self.tags[0]}
+        if (lead := chat.lead.strip()) and opening not in lead and not lead.startswith(closing):
+            self._markers[lead] = ""
+        self.longest_marker = max(len(marker.encode()) for marker in self._markers)
+        special = {
             token.content: token_id
             for token_id, token in tokenizer.added_tokens_decoder.items()
             if token.special and token.content not in self.tags
         }
-        self._hidden = end_tokens.union(
-            self._special.values() if config.skip_special_tokens else ()
-        )
+        self._special = special
+        skipped = special if config.skip_special_tokens else {}
+        # These are hidden only where they are no part of a marker.
+        parts = [text for text in skipped if any(text in marker for marker in self._markers)]
+        self._markers = dict.fromkeys(parts, "") | self._markers
+        longest_first = sorted(self._markers, key=len, reverse=True)
+        self._marker = re.compile("|".join(map(re.escape, longest_first)))
+        self._skipped = set(skipped.values())
+        self._hidden = end_tokens | (self._skipped - {special[text] for text in parts})
 
     def ending(self, decoding: Decoding) -> set[int]:
         """A stop that is a special token may be hidden from the text, where stops are sought."""
         named = {self._special.get(stop) for stop in decoding.stop}
-        return self.end_tokens | (self._hidden & named)
+        return self.end_tokens | (self._skipped & named)
 
     def replay(self, tokens: list[int], decoding: Decoding, *, ended: bool) -> Answer:
         """The answer in a whole generation, which may have run past its end."""
@@ -38,7 +62,49 @@ class StopRules:
         return next(filter(None, map(completion.add, tokens)), None) or completion.end(ended=ended)
 
     def decode(self, tokens: list[int]) -> str:
-        return self._tokenizer.decode([token for token in tokens if token not in self._hidden])
+        return self.with_tags(self._written(tokens))
+
+    def with_tags(self, text: str) -> str:
+        return self._marker.sub(lambda found: self._markers[found[0]], text)
+
+    def may_start_marker(self, tokens: list[int]) -> bool:
+        """Whether these are only white space, or the start of a marker."""
+        text = self._written(tokens).lstrip()
+        return any(marker.startswith(text) and marker != text for marker in self._markers)
+
+    def _written(self, tokens: list[int]) -> str:
+        shown = [token for token in tokens if token not in self._hidden]
+        return self._tokenizer.decode(self._word + shown)[bool(self._word) :]
+
+
+class _Budgets:
+    """Counts a generation's first thought and its answer apart. What lies between them is free."""
+
+    def __init__(self, rules: StopRules, decoding: Decoding) -> None:
+        self._rules, self._decoding = rules, decoding
+        self._is_thinking, self._start = decoding.thinking, 0
+        self._answer_start: int | None = None
+
+    def is_spent(self, tokens: list[int]) -> bool:
+        """Call after each token."""
+        rules, decoding = self._rules, self._decoding
+        if self._is_thinking:
+            if rules.tags[1] not in rules.decode(tokens[-rules.longest_marker - 2 :]):
+                return len(tokens) >= decoding.max_thinking_tokens
+            self._is_thinking, self._start = False, len(tokens)
+        elif self._answer_start is None:
+            self._read_start(tokens)
+        if self._answer_start is None or not decoding.max_answer_tokens:
+            return False
+        return len(tokens) - self._answer_start >= decoding.max_answer_tokens
+
+    def _read_start(self, tokens: list[int]) -> None:
+        rules, new = self._rules, tokens[self._start :]
+        text = rules.decode(new).lstrip()
+        if not self._start and text.startswith(rules.tags[0]):
+            self._is_thinking = True
+        elif len(new) > _LONGEST_PAUSE or (text and not rules.may_start_marker(new)):
+            self._answer_start = len(tokens) - 1
 
 
 class Completion:
@@ -48,6 +114,7 @@ class Completion:
         self._rules, self._decoding = rules, decoding
         self._awaited = decoding.stop  # inside a thought, only its closing tag matters
         self._end_tokens = rules.ending(decoding)
+        self._budgets = _Budgets(rules, decoding) if decoding.max_thinking_tokens else None
         self.tokens: list[int] = []
 
     def add(self, token: int) -> Answer | None:
@@ -56,6 +123,8 @@ class Completion:
         ended = token in self._end_tokens
         if ended or len(self.tokens) >= self._decoding.max_new_tokens:
             return self.end(ended=ended)
+        if self._budgets and self._budgets.is_spent(self.tokens):
+            return self.end(ended=False)
         if not self._sees_awaited():
             return None
         answer, tags = self.end(ended=False), self._rules.tags
@@ -76,5 +145,7 @@ class Completion:
         if not self._awaited:
             return False
         longest = max(len(text.encode()) for text in self._awaited)
+        if self._awaited != self._decoding.stop:
+            longest = self._rules.longest_marker
         tail = self._rules.decode(self.tokens[-longest - 2 :])
         return any(text in tail for text in self._awaited)

@@ -5,14 +5,24 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lighteval_batch.backends.tokenizing import BatchTokenizer
+from lighteval_batch.backends.chat_format import ChatFormat
+from lighteval_batch.backends.reasoning import Tags
+from lighteval_batch.backends.tokenizing import BatchTokenizer, adds_first_space
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.requests import Request, Tokens, Turns
 
+_TAIL_CHARACTERS = 64  # more than any token has
+
 
 class Encoder(Protocol):
     uses_chat: bool
+    adds_first_space: bool
+    thought_tags: Tags | None  # None unless the model is known to think
+
+    def at_answer(self, prompt: str) -> str: ...
+
+    def room_after(self, request: Request) -> int | None: ...
 
     def render_chat(self, conversations: list[Turns], *, continued: bool = False) -> list[str]: ...
 
@@ -37,21 +47,23 @@ class PromptEncoder:
         self._batches = BatchTokenizer(tokenizer)
         self._encode = self._batches.encode
         self._bos, self._eos = tokenizer.bos_token_id, tokenizer.eos_token_id
-        has_template = tokenizer.chat_template is not None
-        if config.override_chat_template and not has_template:
+        if config.override_chat_template and tokenizer.chat_template is None:
             raise InputError("override_chat_template is true, but the tokenizer has no template.")
-        self.uses_chat = has_template and config.override_chat_template is not False
+        self.adds_first_space = adds_first_space(tokenizer)
+        self._chat = ChatFormat(tokenizer, config)
+        self.uses_chat = self._chat.is_used
+        self.thought_tags = self._chat.thoughts.tags if self._chat.thoughts else None
+
+    def at_answer(self, prompt: str) -> str:
+        return self._chat.at_answer(prompt)
+
+    def room_after(self, request: Request) -> int | None:
+        return self._window - len(request.context)
 
     def render_chat(self, conversations: list[Turns], *, continued: bool = False) -> list[str]:
         """`continued`: the model goes on with the last turn, and does not start its own."""
         try:
-            return self._tokenizer.apply_chat_template(
-                conversations,
-                tokenize=False,
-                add_generation_prompt=not continued,
-                continue_final_message=continued,
-                **self._config.chat_template_kwargs,
-            )
+            return self._chat.render(conversations, continued=continued)
         except Exception as error:
             raise InputError(f"The chat template refuses a prompt: {describe(error)}") from error
 
@@ -60,7 +72,7 @@ class PromptEncoder:
     ) -> list[list[Request]]:
         """Each side is tokenized alone. With `joint`, a choice has its tokens in the whole text."""
         texts, endings = zip(*map(split_at_whitespace, prompts, choices), strict=True)
-        tails = [self._batches.tail(text) if joint else "" for text in texts]
+        tails = [self._tail(text, joint) for text in texts]
         pairs = [[(tail, end) for end in own] for tail, own in zip(tails, endings, strict=True)]
         encoded = self._continuations({pair for own in pairs for pair in own})
         requests = []
@@ -96,6 +108,13 @@ class PromptEncoder:
             request = self._cut(context, room, [])
             fitted.append((request, min(wanted or window, window - len(request.context))))
         return fitted
+
+    def _tail(self, prompt: str, joint: bool) -> str:
+        """The end of a prompt that its choices are tokenized after."""
+        if joint:
+            return self._batches.tail(prompt)
+        # Alone, a choice would gain a space that the text does not have.
+        return prompt[-_TAIL_CHARACTERS:] if self.adds_first_space else ""
 
     def _continuations(self, pairs: set[tuple[str, str]]) -> dict[tuple[str, str], Tokens]:
         """The tokens of each ending after its tail, or alone where a token spans the join."""

@@ -5,10 +5,6 @@ from collections.abc import Sequence
 type Tags = tuple[str, str]
 
 
-def opens_thought(prompt: str, tags: Tags) -> bool:
-    return prompt.rstrip().endswith(tags[0])
-
-
 def answer_spans(text: str, tags: Tags, *, thinking: bool) -> list[tuple[int, int]]:
     """The stretches outside thoughts. A thought that is never closed runs to the end."""
     opening, closing = tags

@@ -67,6 +67,13 @@ class BatchTokenizer:
         return [np.array(ids, np.int32) for ids in encoded["input_ids"]]
 
 
+def adds_first_space(tokenizer: Any) -> bool:
+    """Whether it puts a space before a text, as Llama 2's does, and drops it when decoding."""
+    tokens = tokenizer.encode("a b", add_special_tokens=False)
+    whole, rest = tokenizer.decode(tokens), tokenizer.decode(tokens[1:])
+    return whole == "a b" and rest == "b"
+
+
 def _only_wraps_rust(tokenizer: Any) -> bool:
     """Whether its class leaves texts and ids as the Rust tokenizer takes and gives them."""
     methods = (getattr(type(tokenizer), name, None) for name in _ENCODING_METHODS)

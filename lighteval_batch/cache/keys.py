@@ -40,5 +40,6 @@ def _as_bytes(tokens: Tokens) -> bytes:
 def _settings(decoding: Decoding) -> bytes:
     """Defaults are left out, so that a new setting keeps the old keys."""
     defaults = asdict(Decoding(max_new_tokens=0))
-    changed = {key: value for key, value in asdict(decoding).items() if value != defaults[key]}
+    settings = asdict(replace(decoding, may_think=False))
+    changed = {key: value for key, value in settings.items() if value != defaults[key]}
     return json.dumps(changed, sort_keys=True).encode()

@@ -7,12 +7,16 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from lighteval_batch.config.fields import Config, OneOrMany
 
 MAX_SAMPLES_PER_PROMPT = 4096
+MAX_THINKING_TOKENS = 32_768
 Stops = Annotated[list[Annotated[str, Field(min_length=1)]] | None, OneOrMany]
 
 
 class Sampling(Config):
     max_new_tokens: PositiveInt | None = None
-    """The most tokens to generate. Default: the task's, else the rest of the window."""
+    """The most tokens to generate, a thought's included. Default: the task's for the answer, else
+    the rest of the window."""
+    max_thinking_tokens: PositiveInt | None = None
+    """The most tokens of a thought. Default: what the window leaves, at most 32,768."""
     min_new_tokens: NonNegativeInt | None = None
     """The end-of-sequence token is not generated before this many tokens."""
     temperature: NonNegativeFloat | None = None

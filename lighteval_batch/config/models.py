@@ -45,6 +45,9 @@ def _resolve_source(source: Any, info: ValidationInfo) -> Any:
 Source = Annotated[str, Field(min_length=1), BeforeValidator(_resolve_source)]
 
 
+THINK_TAGS = "<think>", "</think>"
+
+
 class ModelConfig(Config):
     BACKEND: ClassVar[str]
     # These keys say where a model is and how it runs. They cannot change an answer.
@@ -87,8 +90,9 @@ class ModelConfig(Config):
     """Whether to use the chat template. Default: when the tokenizer has one."""
     chat_template_kwargs: Passthrough = {}
     """Variables for the chat template, such as `{enable_thinking: false}`."""
-    reasoning_tags: tuple[Tag, Tag] = ("<think>", "</think>")
-    """The tags around thoughts, which are left out of scoring."""
+    reasoning_tags: tuple[Tag, Tag] = THINK_TAGS
+    """The tags around thoughts, which are left out of scoring. A chat model's own markers are
+    found by themselves, and written as these."""
     remove_reasoning_tags: bool = True
     """`false` scores thoughts with the answer."""
     add_special_tokens: bool = True

@@ -9,6 +9,7 @@ from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.samples import SamplingMethod
 from lighteval_batch.stages.attempt import PLAN_FILE
+from lighteval_batch.stages.decodings import has_users_budget
 from lighteval_batch.stages.pinning import PinnedModel
 from lighteval_batch.stages.records import Plan, PlannedTask
 from lighteval_batch.stages.task_requests import TaskRequests
@@ -19,7 +20,7 @@ from lighteval_batch.storage import Folder
 from lighteval_batch.tasks.task import Task
 
 # Raise this when the same inputs come to give other requests, so that old plans are not reused.
-PLANNER_VERSION = 1
+PLANNER_VERSION = 2
 UNITS_WANTED = 2048
 MIN_UNIT_COST = 2048
 COPY_BYTES = 16_000_000
@@ -33,8 +34,9 @@ def ensure_plan(
 ) -> Folder:
     """Given other models' plans of these tasks, a sweep's checkpoints tokenize once."""
     digests = {task.name: task_digest(task, model.entry.model_args) for task in tasks}
+    bounded = [has_users_budget(task, model.entry.model_args) for task in tasks]
     run = runs / short_hash(
-        [PLANNER_VERSION, model.entry.name, model.model_hash, [*digests.items()]]
+        [PLANNER_VERSION, model.entry.name, model.model_hash, [*digests.items()], bounded]
     )
     if not (run.exists(PLAN_FILE) and run.exists(REQUESTS_FILE)):
         alike = (own for other, own in reversed(earlier) if other.encoding == model.encoding)

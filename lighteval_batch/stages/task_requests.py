@@ -7,12 +7,12 @@ from itertools import chain, islice
 from typing import Any
 
 from lighteval_batch.backends.encoding import Encoder
-from lighteval_batch.backends.reasoning import opens_thought
 from lighteval_batch.cache.keys import request_key, request_seed
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.errors import InputError
-from lighteval_batch.requests import Decoding, Request
+from lighteval_batch.requests import Request
 from lighteval_batch.samples import SamplingMethod
+from lighteval_batch.stages.decodings import Decodings
 from lighteval_batch.stages.units import PlannedRequest
 from lighteval_batch.tasks.prompts import UNCONDITIONED, Prompt
 from lighteval_batch.tasks.task import Task
@@ -23,20 +23,17 @@ SAMPLES_AT_ONCE = 512
 # Plan and merge hold one block at a time. Requests of different blocks are not sorted together.
 BLOCK_TOKENS = 16_000_000
 REQUEST_OVERHEAD_TOKENS = 200  # take as much memory as a request's own objects
-_ONLY_WHEN_SAMPLING = ("top_k", "top_p", "min_p", "seed")
 
 
 class TaskRequests:
     def __init__(self, task: Task, encoder: Encoder, config: ModelConfig) -> None:
-        self._task, self._encoder, self._config = task, encoder, config
+        self._task, self._encoder = task, encoder
         self._style = task.style(config, uses_chat=encoder.uses_chat)
-        self._decodings: dict[tuple[int, bool], Decoding] = {}
         self._cut = self._short = 0  # samples
         self.generation: dict[str, Any] | None = None
         if SamplingMethod.GENERATIVE in task.methods:
-            self.generation = task.generation_settings(
-                config.generation_parameters, chat=encoder.uses_chat
-            )
+            self._decodings = Decodings(task, encoder, config)
+            self.generation = self._decodings.settings
 
     def blocks(self) -> Iterator[list[PlannedRequest]]:
         """Each holds all requests of some consecutive samples."""
@@ -62,7 +59,7 @@ class TaskRequests:
         asked = self._task.prompts(samples, method, self._style)
         if not (prompts := list(chain(*asked))):
             return
-        texts = self._texts(prompts)
+        texts = self._texts(prompts, method)
         built = zip(texts, self._requests(texts, prompts, method), strict=True)
         for index, (doc, own) in enumerate(zip(self._task.docs[samples], asked, strict=True)):
             requests = ((text, r) for text, several in islice(built, len(own)) for r in several)
@@ -70,7 +67,7 @@ class TaskRequests:
                 labels = start + index, doc.id, str(method), order, None if order else text
                 yield PlannedRequest(request_key(request), *labels, request)
 
-    def _texts(self, prompts: list[Prompt]) -> list[str]:
+    def _texts(self, prompts: list[Prompt], method: str) -> list[str]:
         texts: list[Any] = [prompt.content for prompt in prompts]
         for continued in False, True:
             chats = [
@@ -80,8 +77,9 @@ class TaskRequests:
             ]
             if chats:
                 rendered = self._encoder.render_chat([texts[i] for i in chats], continued=continued)
+                is_scored = method != SamplingMethod.GENERATIVE and not continued
                 for index, text in zip(chats, rendered, strict=True):
-                    texts[index] = text
+                    texts[index] = self._encoder.at_answer(text) if is_scored else text
         return texts
 
     def _requests(
@@ -102,10 +100,7 @@ class TaskRequests:
     def _repeats(
         self, request: Request, budget: int, prompt: str, settings: dict[str, Any]
     ) -> list[Request]:
-        kind = budget, opens_thought(prompt, self._config.reasoning_tags)
-        if kind not in self._decodings:
-            self._decodings[kind] = _decoding(settings, *kind)
-        decoding = self._decodings[kind]
+        decoding = self._decodings.of(prompt, request, budget)
         if not decoding.temperature:
             return [replace(request, decoding=decoding)]
         repeats = range(settings["num_samples"])
@@ -125,14 +120,3 @@ class TaskRequests:
         if self._short and self.generation:
             message = "%s: %d prompts leave room for fewer than %d new tokens."
             logger.warning(message, name, self._short, self.generation["max_new_tokens"])
-
-
-def _decoding(settings: dict[str, Any], budget: int, thinking: bool) -> Decoding:
-    settings = settings | {
-        "max_new_tokens": budget,
-        "stop": tuple(sorted(set(settings["stop"]))),
-        "top_k": max(settings.get("top_k", 0), 0),
-        "thinking": thinking,
-    }
-    unused = "num_samples", *(() if settings["temperature"] else _ONLY_WHEN_SAMPLING)
-    return Decoding(**{name: value for name, value in settings.items() if name not in unused})

@@ -12,6 +12,7 @@ import numpy as np
 from xxhash import xxh64_hexdigest, xxh64_intdigest
 
 from lighteval_batch.analysis.health import unsound_cause
+from lighteval_batch.backends.chat_format import TEMPLATE_DATE
 from lighteval_batch.backends.model_files import Pins
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.config.text import public_url
@@ -38,6 +39,7 @@ class GeneralConfigLogger:
             "model_dtype": model.model_args.dtype,
             "model_hash": model_hash,
             "backend": model.backend,
+            "template_date": TEMPLATE_DATE.date().isoformat(),
             "model_config": model.model_args.model_dump(mode="json"),
         }
 

@@ -1,6 +1,7 @@
 """One request for each sample, through the chat or the completions API."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from lighteval_batch.backends.completion import StopRules, text_answer
@@ -8,6 +9,7 @@ from lighteval_batch.backends.endpoint.server import RefusalError, RequestFailed
 from lighteval_batch.backends.endpoint.text_encoding import as_text
 from lighteval_batch.backends.reasoning import ends_in_thought, split_thoughts
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
+from lighteval_batch.config.generation import MAX_THINKING_TOKENS
 from lighteval_batch.requests import Answer, Decoding, Tokens
 
 MAX_STOPS = 4  # OpenAI's limit. The rest are applied to the reply.
@@ -26,6 +28,35 @@ class Generator:
         self._tags = config.reasoning_tags
 
     async def generate(self, context: Tokens, decoding: Decoding) -> Answer:
+        """A model's tokenizer tells whether it thinks. Without one, only its reply does."""
+        if not self._rules and decoding.max_answer_tokens and decoding.max_thinking_tokens:
+            return await self._with_room_to_think(context, decoding)
+        answer = await self._generate(context, decoding)
+        is_cut_thought = answer.finish_reason == "length" and self._is_unanswered(answer.text)
+        if not (decoding.may_think and is_cut_thought):
+            return answer
+        budget = decoding.max_new_tokens + MAX_THINKING_TOKENS
+        return await self._with_room_to_think(context, replace(decoding, max_new_tokens=budget))
+
+    def _is_unanswered(self, text: str) -> bool:
+        """A hidden thought leaves no text at all."""
+        thinking = ends_in_thought(text, self._tags, thinking=False)
+        return (
+            self._tags[0].startswith(text.strip())
+            or thinking
+            or text.rstrip().endswith(self._tags[1])
+        )
+
+    async def _with_room_to_think(self, context: Tokens, decoding: Decoding) -> Answer:
+        try:
+            return await self._generate(context, decoding)
+        except RefusalError as error:
+            if self._config.api != "chat" or "token" not in str(error):
+                raise
+        # The server's limit is lower. Given none, it takes what its window leaves.
+        return await self._generate(context, replace(decoding, max_new_tokens=0))
+
+    async def _generate(self, context: Tokens, decoding: Decoding) -> Answer:
         if self._config.api == "chat":
             return await self._chat(context, decoding)
         # The server's stop strings save tokens, but it cannot tell a thought from an answer.
@@ -65,6 +96,7 @@ class Generator:
         body |= {"stop": stops} if stops else {}
         if self._rules:
             body |= {"prompt": context.tolist(), "return_token_ids": True}
+            body |= {"skip_special_tokens": False} if decoding.has_own_markers else {}
         else:
             body["prompt"] = as_text(context)
         choice = (await self._server.post("/completions", body))["choices"][0]
@@ -73,7 +105,8 @@ class Generator:
             return self._rules.replay(tokens, decoding, ended=ended)
         if choice["text"] is None:
             _check_is_empty_answer(choice)
-        return text_answer(choice["text"] or "", decoding, self._tags, ended=ended)
+        text = self._rules.with_tags(choice["text"] or "") if self._rules else choice["text"]
+        return text_answer(text or "", decoding, self._tags, ended=ended)
 
     def _settings(self, decoding: Decoding) -> dict[str, Any]:
         """A server that is sent tokens is one's own, and is told every setting."""

@@ -5,6 +5,7 @@ import json
 import numpy as np
 
 from lighteval_batch.backends.encoding import split_at_whitespace
+from lighteval_batch.backends.reasoning import Tags
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.errors import InputError
 from lighteval_batch.requests import Request, Tokens, Turns
@@ -21,6 +22,15 @@ def as_tokens(text: str) -> Tokens:
 class TextEncoder:
     def __init__(self, config: EndpointModelConfig) -> None:
         self.uses_chat = config.api == "chat"
+        self.adds_first_space = False
+        self.thought_tags: Tags | None = None
+
+    def at_answer(self, prompt: str) -> str:
+        return prompt
+
+    def room_after(self, request: Request) -> int | None:
+        """The server's window is unknown."""
+        return None
 
     def render_chat(self, conversations: list[Turns], *, continued: bool = False) -> list[str]:
         return [json.dumps(messages, ensure_ascii=False) for messages in conversations]

@@ -50,9 +50,9 @@ class PlainRunner(Runner):
             if isinstance(branch, Choice):
                 rows, tokens, pads = len(sequences), self._limits.step_tokens, self._pads_right
             else:
-                # Finished rows step on with the rest, and must not pass the model's last position.
+                # A batch ends with its least budget, and its other rows are then read again.
                 budgets.add(branch.decoding.max_new_tokens - len(branch.tokens))
-                if len(budgets) > 1:
+                if max(budgets) > 2 * min(budgets):
                     break
                 rows, pads = len(batch) + 1, self._pads_left
                 tokens = self._limits.step_tokens * GENERATION_BATCH_FACTOR
@@ -99,7 +99,8 @@ class PlainRunner(Runner):
         self._model.generate(
             self._tensor([np.pad(prompt, (width - len(prompt), 0)) for prompt in prompts]),
             attention_mask=self._tensor([np.arange(width) >= width - len(p) for p in prompts]),
-            max_new_tokens=max(g.decoding.max_new_tokens - len(g.tokens) for g in generations),
+            # Finished rows step on with the rest, and must not pass the model's last position.
+            max_new_tokens=min(g.decoding.max_new_tokens - len(g.tokens) for g in generations),
             logits_processor=[pick],
             stopping_criteria=[finished],
         )
