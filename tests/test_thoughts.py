@@ -10,7 +10,7 @@ from lighteval_batch.backends.encoding import PromptEncoder
 from lighteval_batch.backends.reasoning import split_thoughts
 from lighteval_batch.config.models import TransformersModelConfig
 from lighteval_batch.requests import Decoding
-from tests.mock_server import MockServer, chat
+from tests.mock_server import MockServer, chat, completion
 from tests.tiny_models import EOS, byte_tokenizer, save_model
 
 CONFIG = TransformersModelConfig(model_name="tiny")
@@ -127,6 +127,13 @@ def test_choices_are_scored_where_an_answer_stands(kind):
     assert chat_format.at_answer(prompt).partition("assistant")[2] == KINDS[kind][3]
 
 
+def test_a_model_that_is_told_to_think_has_its_choices_after_an_empty_thought():
+    config = TransformersModelConfig(
+        model_name="tiny", chat_template_kwargs={"enable_thinking": True}
+    )
+    assert ChatFormat(tokenizer_of("blocks"), config).at_answer("Q") == "Q[THINK][/THINK]"
+
+
 def test_a_plain_template_has_no_thoughts_a_fixed_date_and_a_folded_system_turn():
     plain = (
         "{{ strftime_now('%Y-%m-%d') }}{% for m in messages %}{% if m.role == 'system' %}"
@@ -154,13 +161,24 @@ def test_a_run_gives_a_thought_its_budget_unless_the_manifest_bounds_both(projec
     assert lengths(max_new_tokens=6) == {6}
 
 
-@pytest.mark.parametrize("thought", [{"reasoning_content": "Hm"}, {}])
-def test_a_served_model_that_thinks_is_asked_again_with_room(project, thought):
+HIDDEN = {"usage": {"completion_tokens_details": {"reasoning_tokens": 5}}}
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        chat(None, "length", reasoning_content="Hm"),
+        chat("It", "length", reasoning_content="Hm"),
+        chat(None, "length"),
+        chat("It", "length") | HIDDEN,
+    ],
+)
+def test_a_served_model_that_thinks_is_asked_again_with_room(project, cut):
     def reply(body):
         if (budget := body.get("max_tokens", 4000)) > 4000:
             return 400, {"error": {"message": "max_tokens is too large"}}, {}
         right = f"{2 * int(body['messages'][-1]['content'][0])}"
-        return chat(right, **thought) if budget > 6 else chat(None, "length", **thought)
+        return chat(right) if budget > 6 else cut
 
     with MockServer() as server:
         server.reply = reply
@@ -170,6 +188,33 @@ def test_a_served_model_that_thinks_is_asked_again_with_room(project, thought):
         assert project.run().scores["say|0"]["em"] == 1
         project.manifest["tasks"] = [{"task": "say", "max_new_tokens": 6}]
         assert project.run().scores["say|0"]["em"] == 0
+
+
+def test_a_server_with_a_small_window_and_no_token_ids_keeps_the_answers_budget(project):
+    tokenizer = byte_tokenizer(chat_template=template(TAGGED, "<think>\n"))
+    folder = save_model(project.folder / "thinker", tokenizer=tokenizer)
+    too_many = 400, {"error": {"message": "max_tokens is too large"}}, {}
+    with MockServer() as server:
+        server.reply = lambda body: (
+            too_many if body["max_tokens"] > 200 else completion("Hm</think>a heron flies")
+        )
+        served = {"base_url": server.url, "api": "completions", "tokenizer": str(folder)}
+        project.manifest["models"] = [
+            {"backend": "endpoint", "model_args": served | {"model_name": "m"}}
+        ]
+        project.manifest["tasks"] = ["say"]
+        assert project.run().responses("say|0", "text_post_processed") == [["a hero"]] * 10
+
+
+def test_a_base_model_on_a_server_is_not_asked_again_for_white_space(project):
+    with MockServer() as server:
+        server.reply = lambda body: completion(" ", "length")
+        served = {"base_url": server.url, "api": "completions", "model_name": "m"}
+        project.manifest |= {
+            "models": [{"backend": "endpoint", "model_args": served}],
+            "tasks": ["say"],
+        }
+        assert project.run().code == 0 and len(server.requests) == 10
 
 
 def test_a_tokenizer_that_adds_a_first_space_neither_loses_nor_gains_one():
@@ -187,3 +232,9 @@ def test_a_tokenizer_that_adds_a_first_space_neither_loses_nor_gains_one():
     )
     found = [[pieces[token] for token in request.continuations[0]] for [request] in requests]
     assert found == [["A"], ["\n", "A"], [f"{space}A"]]
+
+    # After `[/INST]`, the space is the template's.
+    tokenizer.chat_template = "{{ messages[0].content }}"
+    assert StopRules(tokenizer, set(), CONFIG).decode([8]) == "A"
+    requests = PromptEncoder(tokenizer, 16, CONFIG).scoring(["a (", "a\n"], [["A"], ["A"]])
+    assert [request.continuations[0].tolist() for [request] in requests] == [[8], [5, 3]]

@@ -71,8 +71,17 @@ class ChatFormat:
         opening = self.thoughts.tags[0]
         if prompt.rstrip().endswith(opening):
             return prompt + self.thoughts.ending
+        if not self.lead and self._is_told_to_think:
+            return prompt + opening + self.thoughts.ending
         is_whole = opening in self.lead or not self.lead.strip().startswith(self.thoughts.tags[1])
         return prompt + self.lead * is_whole
+
+    @cached_property
+    def _is_told_to_think(self) -> bool:
+        """By the template's variable, or by a system prompt of its own that names the tag."""
+        assert self.thoughts
+        is_named = self.thoughts.tags[0] in self._sample(_ASKED, add_generation_prompt=True)
+        return is_named or self._config.chat_template_kwargs.get("enable_thinking") is True
 
     @cached_property
     def _has_system_role(self) -> bool:

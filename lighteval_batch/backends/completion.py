@@ -1,6 +1,7 @@
 """Decides when a generation ends, and what its text is. Shared by all backends."""
 
 import re
+from functools import cache
 from typing import Any
 
 from lighteval_batch.backends.chat_format import ChatFormat
@@ -26,15 +27,17 @@ class StopRules:
     def __init__(self, tokenizer: Any, end_tokens: set[int], config: ModelConfig) -> None:
         self._tokenizer, self.tags = tokenizer, config.reasoning_tags
         self.end_tokens = end_tokens
-        # After a word, a generation's first space is not dropped.
-        word = tokenizer.encode("a", add_special_tokens=False)
-        self._word = word if adds_first_space(tokenizer) else []
         chat = ChatFormat(tokenizer, config)
+        # After a word, a generation's first space is not dropped. In a chat it is the template's.
+        self._word = self.encode("a") if adds_first_space(tokenizer) and not chat.is_used else []
         # Whatever marks a model's thoughts, its text gets `tags`, which merge knows.
         opening, closing = chat.thoughts.tags if chat.thoughts else self.tags
         self._markers = {closing: self.tags[1], opening: self.tags[0]}
         if (lead := chat.lead.strip()) and opening not in lead and not lead.startswith(closing):
             self._markers[lead] = ""
+        # Part of a character is decoded as U+FFFD.
+        endings = {closing[-1], self.tags[1][-1], "\N{REPLACEMENT CHARACTER}"}
+        self._may_close = cache(lambda token: not endings.isdisjoint(self._written([token])))
         self.longest_marker = max(len(marker.encode()) for marker in self._markers)
         special = {
             token.content: token_id
@@ -62,10 +65,16 @@ class StopRules:
         return next(filter(None, map(completion.add, tokens)), None) or completion.end(ended=ended)
 
     def decode(self, tokens: list[int]) -> str:
-        return self.with_tags(self._written(tokens))
+        return self._marker.sub(lambda found: self._markers[found[0]], self._written(tokens))
 
-    def with_tags(self, text: str) -> str:
-        return self._marker.sub(lambda found: self._markers[found[0]], text)
+    def encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False)
+
+    def closes_thought(self, tokens: list[int]) -> bool:
+        """Whether the last token ends a closing tag. Few can, so few cost a decoding."""
+        if not self._may_close(tokens[-1]):
+            return False
+        return self.tags[1] in self.decode(tokens[-self.longest_marker - 2 :])
 
     def may_start_marker(self, tokens: list[int]) -> bool:
         """Whether these are only white space, or the start of a marker."""
@@ -89,7 +98,7 @@ class _Budgets:
         """Call after each token."""
         rules, decoding = self._rules, self._decoding
         if self._is_thinking:
-            if rules.tags[1] not in rules.decode(tokens[-rules.longest_marker - 2 :]):
+            if not rules.closes_thought(tokens):
                 return len(tokens) >= decoding.max_thinking_tokens
             self._is_thinking, self._start = False, len(tokens)
         elif self._answer_start is None:

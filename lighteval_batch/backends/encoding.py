@@ -72,7 +72,7 @@ class PromptEncoder:
     ) -> list[list[Request]]:
         """Each side is tokenized alone. With `joint`, a choice has its tokens in the whole text."""
         texts, endings = zip(*map(split_at_whitespace, prompts, choices), strict=True)
-        tails = [self._tail(text, joint) for text in texts]
+        tails = [self._tail(prompt, joint) for prompt in prompts]
         pairs = [[(tail, end) for end in own] for tail, own in zip(tails, endings, strict=True)]
         encoded = self._continuations({pair for own in pairs for pair in own})
         requests = []
@@ -111,10 +111,12 @@ class PromptEncoder:
 
     def _tail(self, prompt: str, joint: bool) -> str:
         """The end of a prompt that its choices are tokenized after."""
+        text = prompt.rstrip()
         if joint:
-            return self._batches.tail(prompt)
-        # Alone, a choice would gain a space that the text does not have.
-        return prompt[-_TAIL_CHARACTERS:] if self.adds_first_space else ""
+            return self._batches.tail(text)
+        # Alone, a choice gains a space. That is right only where a chat template has left it out.
+        is_templates = self.uses_chat and text == prompt
+        return text[-_TAIL_CHARACTERS:] if self.adds_first_space and not is_templates else ""
 
     def _continuations(self, pairs: set[tuple[str, str]]) -> dict[tuple[str, str], Tokens]:
         """The tokens of each ending after its tail, or alone where a token spans the join."""

@@ -16,7 +16,8 @@ class Sampling(Config):
     """The most tokens to generate, a thought's included. Default: the task's for the answer, else
     the rest of the window."""
     max_thinking_tokens: PositiveInt | None = None
-    """The most tokens of a thought. Default: what the window leaves, at most 32,768."""
+    """The most tokens of a thought. Default beside a task's own budget: what the window leaves, at
+    most 32,768."""
     min_new_tokens: NonNegativeInt | None = None
     """The end-of-sequence token is not generated before this many tokens."""
     temperature: NonNegativeFloat | None = None

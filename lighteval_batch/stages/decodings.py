@@ -28,9 +28,7 @@ class Decodings:
         )
         self._is_bounded = has_users_budget(task, config)
         own_budget = task.config.sampling.max_new_tokens or task.config.generation_size
-        self._repeats_own_budget = (
-            self._is_bounded and self.settings["max_new_tokens"] == own_budget
-        )
+        self._repeats_own_budget = bool(own_budget) and task.entry.max_new_tokens == own_budget
         self._decoding = cache(self._new_decoding)
 
     def of(self, prompt: str, request: Request, budget: int) -> Decoding:
@@ -54,7 +52,7 @@ class Decodings:
             "stop": tuple(sorted(set(self.settings["stop"]))),
             "top_k": max(self.settings.get("top_k", 0), 0),
             "thinking": is_open,
-            "adds_first_space": self._encoder.adds_first_space,
+            "adds_first_space": self._encoder.adds_first_space and not self._encoder.uses_chat,
             "has_own_markers": self._encoder.thought_tags
             not in (None, self._config.reasoning_tags),
         }

@@ -29,32 +29,30 @@ class Generator:
 
     async def generate(self, context: Tokens, decoding: Decoding) -> Answer:
         """A model's tokenizer tells whether it thinks. Without one, only its reply does."""
-        if not self._rules and decoding.max_answer_tokens and decoding.max_thinking_tokens:
-            return await self._with_room_to_think(context, decoding)
-        answer = await self._generate(context, decoding)
-        is_cut_thought = answer.finish_reason == "length" and self._is_unanswered(answer.text)
-        if not (decoding.may_think and is_cut_thought):
-            return answer
-        budget = decoding.max_new_tokens + MAX_THINKING_TOKENS
-        return await self._with_room_to_think(context, replace(decoding, max_new_tokens=budget))
+        if decoding.max_answer_tokens and decoding.max_thinking_tokens:
+            return await self._with_room_to_think(context, decoding, decoding.max_answer_tokens)
+        answer, own_budget = await self._generate(context, decoding), decoding.max_new_tokens
+        if decoding.may_think and answer.finish_reason == "length" and self._thought(answer.text):
+            roomy = replace(decoding, max_new_tokens=own_budget + MAX_THINKING_TOKENS)
+            return await self._with_room_to_think(context, roomy, own_budget)
+        return answer
 
-    def _is_unanswered(self, text: str) -> bool:
-        """A hidden thought leaves no text at all."""
-        thinking = ends_in_thought(text, self._tags, thinking=False)
-        return (
-            self._tags[0].startswith(text.strip())
-            or thinking
-            or text.rstrip().endswith(self._tags[1])
-        )
+    def _thought(self, text: str) -> bool:
+        """In a chat, a hidden thought leaves no text, and a tag may be cut short."""
+        is_start = self._config.api == "chat" and self._tags[0].startswith(text.strip())
+        return is_start or any(tag in text for tag in self._tags)
 
-    async def _with_room_to_think(self, context: Tokens, decoding: Decoding) -> Answer:
-        try:
-            return await self._generate(context, decoding)
-        except RefusalError as error:
-            if self._config.api != "chat" or "token" not in str(error):
-                raise
-        # The server's limit is lower. Given none, it takes what its window leaves.
-        return await self._generate(context, replace(decoding, max_new_tokens=0))
+    async def _with_room_to_think(self, context: Tokens, decoding: Decoding, least: int) -> Answer:
+        """The server's limit may be lower than the budget, which then gives way."""
+        while True:
+            try:
+                return await self._generate(context, decoding)
+            except RefusalError as error:
+                if decoding.max_new_tokens <= least or "token" not in str(error):
+                    raise
+            # Given no budget, the chat API takes what its window leaves.
+            smaller = 0 if self._config.api == "chat" else max(decoding.max_new_tokens // 2, least)
+            decoding = replace(decoding, max_new_tokens=smaller)
 
     async def _generate(self, context: Tokens, decoding: Decoding) -> Answer:
         if self._config.api == "chat":
@@ -75,7 +73,8 @@ class Generator:
             body[self._config.max_tokens_field] = decoding.max_new_tokens
         if self._config.chat_template_kwargs:
             body["chat_template_kwargs"] = self._config.chat_template_kwargs
-        choice = (await self._server.post("/chat/completions", body))["choices"][0]
+        reply = await self._server.post("/chat/completions", body)
+        choice = reply["choices"][0]
         message = choice["message"]
         content = message.get("content")
         text = _text_of(content, "text")
@@ -87,8 +86,11 @@ class Generator:
         if text is None and not (thoughts or message.get("tool_calls")):
             _check_is_empty_answer(choice)
         text = text or ""
-        if thoughts:
-            text = self._tags[0] + thoughts + (self._tags[1] + text if text or ended else "")
+        spent = (reply.get("usage") or {}).get("completion_tokens_details") or {}
+        if thoughts or (not ended and spent.get("reasoning_tokens")):
+            text = (
+                self._tags[0] + (thoughts or "") + (self._tags[1] + text if text or ended else "")
+            )
         return text_answer(text, decoding, self._tags, ended=ended)
 
     async def _complete(self, context: Tokens, decoding: Decoding, stops: list[str]) -> Answer:
@@ -105,8 +107,10 @@ class Generator:
             return self._rules.replay(tokens, decoding, ended=ended)
         if choice["text"] is None:
             _check_is_empty_answer(choice)
-        text = self._rules.with_tags(choice["text"] or "") if self._rules else choice["text"]
-        return text_answer(text or "", decoding, self._tags, ended=ended)
+        text = choice["text"] or ""
+        if self._rules and (decoding.max_thinking_tokens or decoding.has_own_markers):
+            return self._rules.replay(self._rules.encode(text), decoding, ended=ended)
+        return text_answer(text, decoding, self._tags, ended=ended)
 
     def _settings(self, decoding: Decoding) -> dict[str, Any]:
         """A server that is sent tokens is one's own, and is told every setting."""
