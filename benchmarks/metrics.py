@@ -7,8 +7,8 @@ each with a number of its own at the end, so that no cache can answer for them.
 """
 
 import argparse
-import os
 import random
+import time
 from collections.abc import Iterator
 from itertools import cycle, islice
 from pathlib import Path
@@ -20,7 +20,7 @@ from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.metrics.normalizers import helm_normalizer
 from lighteval_batch.metrics.statistics import score_and_error
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
-from lighteval_batch.stages.scoring import Sample, score
+from lighteval_batch.stages.scoring import Sample
 
 ANSWERS = 8  # of a sample, for the metrics that take several
 PARSED_SAMPLES = 2000
@@ -69,11 +69,12 @@ def samples(data: Path, name: str, metric: Metric, count: int) -> Iterator[Sampl
 
 
 def cpu_seconds(metric: Metric, scored: list[Sample]) -> float:
-    start = sum(os.times()[:4])  # with the scoring processes'
-    score(scored, [metric])
+    start = time.process_time()
+    for sample in scored:  # in this process, so that all its time is counted
+        sample.scores = metric.compute_sample(sample.doc, sample.responses[metric.category])
     for name, aggregation in metric.get_corpus_aggregations().items():
         score_and_error(aggregation, [sample.scores[name] for sample in scored])
-    return sum(os.times()[:4]) - start
+    return time.process_time() - start
 
 
 def main() -> None:
