@@ -14,11 +14,12 @@ PYTHON_VERSION := $(shell cat .python-version)
 PRINT_IF_SUPPORTED := import sys; sys.exit(sys.version_info < (3, 12) or print(sys.executable))
 RUN_EXTRAS := transformers,endpoint,s3,tensorboard,mlflow,wandb
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+PYTEST_ON_ALL_CORES := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
 # uv compiles no bytecode, so Python must keep it, or every process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install eval test test-install test-browser test-parity test-bridges test-chaos test-slurm test-kubernetes test-engines images lint bench lock schema
+.PHONY: install eval test test-slow test-install test-browser test-parity test-bridges test-chaos test-slurm test-kubernetes test-engines images lint bench lock schema
 
 install: .venv/installed
 
@@ -57,7 +58,10 @@ eval: .venv/runnable
 	@$(BIN)/lighteval-batch run "$$MANIFEST_PATH" $(ARGS)
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal $(ARGS)
+	$(PYTEST_ON_ALL_CORES) $(ARGS)
+
+test-slow: install
+	$(PYTEST_ON_ALL_CORES) -m 'slow and not (vllm or sglang)' $(ARGS)
 
 test-install: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m install --numprocesses=2 --dist=loadgroup tests/test_install.py $(ARGS)

@@ -33,6 +33,7 @@ def one_for_each_dataset(mirror):
     return {config.hf_repo: config for config in reversed(mirrored_tasks(mirror).values())}
 
 
+@pytest.mark.slow
 def test_a_task_of_each_dataset_runs(project, mirror):
     assert_run(project, mirror, one_for_each_dataset(mirror).values())
 

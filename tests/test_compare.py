@@ -233,6 +233,7 @@ def test_unreadable_inputs_name_their_cause(project, evaluate):
         assert refused.code == 2 and cause in refused.stderr, arguments
 
 
+@pytest.mark.slow
 def test_the_example_repository_gates(project, evaluate, tmp_path_factory):
     evaluate("wrong-0")
     folder = shutil.copytree(ROOT / "examples/mlops", tmp_path_factory.mktemp("mlops") / "own")

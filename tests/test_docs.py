@@ -199,6 +199,7 @@ def test_yaml_blocks_load(path, tmp_path):
         check_yaml(file)
 
 
+@pytest.mark.slow
 def test_python_blocks_run(shared, tmp_path):
     """As one script, each page's in their order, so that torch is imported once."""
     examples = [code for page in PAGES for code in blocks(page, "python")]

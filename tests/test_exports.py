@@ -115,6 +115,7 @@ def test_tensorboard(project):
     assert scalars("boards/run/step-N", "eval/quiz|5/pass@1") == CURVE
 
 
+@pytest.mark.slow
 def test_mlflow(project):
     from mlflow import MlflowClient
 

@@ -15,6 +15,8 @@ from lighteval_batch.stages.attempt import Attempt
 from tests.cluster_support import make_slow, saved_keys, wait_until
 from tests.conftest import COMMAND, ROOT
 
+pytestmark = pytest.mark.slow
+
 # No periodic save is ever due, so only the signal can save the first five answers.
 STOPPED_AT_THE_SIXTH = """
 import itertools, signal, sys

@@ -7,6 +7,7 @@ import pytest
 from tests.engine_support import ENGINES, SERVED, model_arguments
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["transformers", *ENGINES, SERVED])
 @pytest.mark.parametrize(("model", "samples"), [("SmolLM2-135M", 12), ("SmolLM2-135M-Instruct", 6)])
 def test_every_reference_sample_is_matched(project, shared, backend, model, samples):
