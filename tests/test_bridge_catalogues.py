@@ -173,7 +173,6 @@ def test_groups_and_tags_have_the_members_that_lm_eval_gives_them(monkeypatch):
         ("lm_eval/ifeval", "immutabledict"),
         ("lm_eval/slr_bench_all", "SWI-Prolog"),
         ("lm_eval/helaswag", "Did you mean 'lm_eval/hellaswag'"),
-        ("lm_eval/piqa", "Cannot find the dataset 'baber/piqa'"),
         ({"task": "lm_eval/gsm8k", "metrics": "em"}, "its own metrics"),
         ({"task": "lm_eval/gsm8k", "num_samples": 4, "temperature": 1}, "repeats"),
     ],
@@ -182,6 +181,13 @@ def test_a_task_that_cannot_run_is_refused_when_planned(project, task, reason):
     project.manifest["tasks"] = [task]
     finished = project.run(command="plan")
     assert finished.code == 2 and reason in finished.stderr, finished.stderr
+
+
+def test_a_dataset_out_of_reach_is_no_bad_input(project, monkeypatch):
+    monkeypatch.setattr("lighteval_batch.hub.FIRST_RETRY_SECONDS", 0)
+    project.manifest["tasks"] = ["lm_eval/piqa"]
+    finished = project.run(command="plan")
+    assert finished.code == 1 and "Cannot fetch the dataset 'baber/piqa'" in finished.stderr
 
 
 @pytest.mark.parametrize(
