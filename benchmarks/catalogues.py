@@ -22,7 +22,7 @@ from unittest import mock
 from benchmarks import peers
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.task_entries import LM_EVAL
-from lighteval_batch.errors import InputError
+from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.tasks.loading import load_tasks
 
 LOADS = "loads"
@@ -77,7 +77,7 @@ def read(name: str, mirror: Path) -> str:
     keys = {"models": [{"model_args": "model_name=none"}], "tasks": name, "max_samples": 2}
     try:
         load_tasks(Manifest.parse(keys | {"datasets_dir": str(mirror)}, name))
-    except InputError as error:
+    except EvaluationError as error:  # also a second dataset, on the Hub
         return str(error).partition(": ")[2]
     return LOADS
 
