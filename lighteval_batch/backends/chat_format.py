@@ -58,11 +58,13 @@ class ChatFormat:
     @cached_property
     def lead(self) -> str:
         """What a model that can think writes before an answer for which it does not."""
+        if not self.thoughts:
+            return ""
         prompt = self._sample(_ASKED, add_generation_prompt=True)
         answered = self._sample([*_ASKED, {"role": "assistant", "content": _ANSWER}])
         before, found, _ = answered.partition(_ANSWER)
         lead = before.removeprefix(prompt) if found and before.startswith(prompt) else ""
-        return lead if self.thoughts and lead.strip() else ""
+        return lead if lead.strip() else ""
 
     def at_answer(self, prompt: str) -> str:
         """A chat prompt, continued to where the answer stands, past an empty thought."""

@@ -38,21 +38,20 @@ class StopRules:
         # Part of a character is decoded as U+FFFD.
         endings = {closing[-1], self.tags[1][-1], "\N{REPLACEMENT CHARACTER}"}
         self._may_close = cache(lambda token: not endings.isdisjoint(self._written([token])))
-        self.longest_marker = max(len(marker.encode()) for marker in self._markers)
-        special = {
+        self._longest_marker = max(len(marker.encode()) for marker in self._markers)
+        self._special = {
             token.content: token_id
             for token_id, token in tokenizer.added_tokens_decoder.items()
             if token.special and token.content not in self.tags
         }
-        self._special = special
-        skipped = special if config.skip_special_tokens else {}
+        skipped = self._special if config.skip_special_tokens else {}
         # These are hidden only where they are no part of a marker.
         parts = [text for text in skipped if any(text in marker for marker in self._markers)]
         self._markers = dict.fromkeys(parts, "") | self._markers
         longest_first = sorted(self._markers, key=len, reverse=True)
         self._marker = re.compile("|".join(map(re.escape, longest_first)))
         self._skipped = set(skipped.values())
-        self._hidden = end_tokens | (self._skipped - {special[text] for text in parts})
+        self._hidden = end_tokens | (self._skipped - {skipped[text] for text in parts})
 
     def ending(self, decoding: Decoding) -> set[int]:
         """A stop that is a special token may be hidden from the text, where stops are sought."""
@@ -74,7 +73,7 @@ class StopRules:
         """Whether the last token ends a closing tag. Few can, so few cost a decoding."""
         if not self._may_close(tokens[-1]):
             return False
-        return self.tags[1] in self.decode(tokens[-self.longest_marker - 2 :])
+        return self.tags[1] in self.decode(tokens[-self._longest_marker - 2 :])
 
     def may_start_marker(self, tokens: list[int]) -> bool:
         """Whether these are only white space, or the start of a marker."""
@@ -121,7 +120,7 @@ class Completion:
 
     def __init__(self, rules: StopRules, decoding: Decoding) -> None:
         self._rules, self._decoding = rules, decoding
-        self._awaited = decoding.stop  # inside a thought, only its closing tag matters
+        self._awaits_closing = False  # inside a thought, no stop string matters
         self._end_tokens = rules.ending(decoding)
         self._budgets = _Budgets(rules, decoding) if decoding.max_thinking_tokens else None
         self.tokens: list[int] = []
@@ -134,13 +133,13 @@ class Completion:
             return self.end(ended=ended)
         if self._budgets and self._budgets.is_spent(self.tokens):
             return self.end(ended=False)
-        if not self._sees_awaited():
+        closes = self._rules.closes_thought
+        if not (closes(self.tokens) if self._awaits_closing else self._sees_stop()):
             return None
         answer, tags = self.end(ended=False), self._rules.tags
         if answer.finish_reason == "stop":
             return answer
-        in_thought = ends_in_thought(answer.text, tags, thinking=self._decoding.thinking)
-        self._awaited = (tags[1],) if in_thought else self._decoding.stop
+        self._awaits_closing = ends_in_thought(answer.text, tags, thinking=self._decoding.thinking)
         return None
 
     def end(self, *, ended: bool) -> Answer:
@@ -149,12 +148,10 @@ class Completion:
         answer.tokens = self.tokens
         return answer
 
-    def _sees_awaited(self) -> bool:
+    def _sees_stop(self) -> bool:
         """Decodes only the tail. A token is at least a byte; the spare ones restore spaces."""
-        if not self._awaited:
+        if not (stops := self._decoding.stop):
             return False
-        longest = max(len(text.encode()) for text in self._awaited)
-        if self._awaited != self._decoding.stop:
-            longest = self._rules.longest_marker
+        longest = max(len(stop.encode()) for stop in stops)
         tail = self._rules.decode(self.tokens[-longest - 2 :])
-        return any(text in tail for text in self._awaited)
+        return any(stop in tail for stop in stops)

@@ -14,12 +14,12 @@ _ONLY_WHEN_SAMPLING = ("top_k", "top_p", "min_p", "seed")
 
 
 def has_users_budget(task: Task, config: ModelConfig) -> bool:
-    """A manifest's `max_new_tokens` bounds thought and answer. A task's own is for the answer."""
+    """Whether the manifest sets `max_new_tokens`, which then bounds thought and answer together."""
     return bool(task.entry.max_new_tokens or config.generation_parameters.max_new_tokens)
 
 
 class Decodings:
-    """Those of one task and model. A model that does not think gets no thought's settings."""
+    """Makes the final generation settings of each prompt of one task, for one model."""
 
     def __init__(self, task: Task, encoder: Encoder, config: ModelConfig) -> None:
         self._encoder, self._config = encoder, config

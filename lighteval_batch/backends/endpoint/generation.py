@@ -32,13 +32,17 @@ class Generator:
         if decoding.max_answer_tokens and decoding.max_thinking_tokens:
             return await self._with_room_to_think(context, decoding, decoding.max_answer_tokens)
         answer, own_budget = await self._generate(context, decoding), decoding.max_new_tokens
-        if decoding.may_think and answer.finish_reason == "length" and self._thought(answer.text):
+        if (
+            decoding.may_think
+            and answer.finish_reason == "length"
+            and self._has_thought(answer.text)
+        ):
             roomy = replace(decoding, max_new_tokens=own_budget + MAX_THINKING_TOKENS)
             return await self._with_room_to_think(context, roomy, own_budget)
         return answer
 
-    def _thought(self, text: str) -> bool:
-        """In a chat, a hidden thought leaves no text, and a tag may be cut short."""
+    def _has_thought(self, text: str) -> bool:
+        """Whether a reply shows a thought. In a chat, no text or the start of a tag does too."""
         is_start = self._config.api == "chat" and self._tags[0].startswith(text.strip())
         return is_start or any(tag in text for tag in self._tags)
 
