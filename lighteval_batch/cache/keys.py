@@ -1,6 +1,7 @@
 """Hashes that name models and requests. A key changes exactly when the request does."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import lru_cache
 from typing import Any
@@ -16,14 +17,27 @@ def short_hash(value: Any) -> str:
 
 
 def request_key(request: Request) -> str:
+    return _finished(_tokens_digest(request), request.decoding)
+
+
+def keys_with(request: Request, decodings: Iterable[Decoding]) -> list[str]:
+    """The keys that the request would have with each of these settings."""
+    digest = _tokens_digest(request)
+    return [_finished(digest.copy(), decoding) for decoding in decodings]
+
+
+def _tokens_digest(request: Request) -> xxhash.xxh3_128:
     pieces = [request.context, *request.continuations]
     digest = xxhash.xxh3_128(repr([len(piece) for piece in pieces]).encode())
     for piece in pieces:
         digest.update(_as_bytes(piece))
-    if request.decoding:
-        seed = request.decoding.seed
-        digest.update(_settings(replace(request.decoding, seed=0) if seed else request.decoding))
-        digest.update(repr(seed).encode())
+    return digest
+
+
+def _finished(digest: xxhash.xxh3_128, decoding: Decoding | None) -> str:
+    if decoding:
+        digest.update(_settings(replace(decoding, seed=0) if decoding.seed else decoding))
+        digest.update(repr(decoding.seed).encode())
     return digest.hexdigest()
 
 

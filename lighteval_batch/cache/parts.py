@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
+from lighteval_batch.cache.revisions import REVISION, is_expired, reviewed
 from lighteval_batch.requests import Answer
 from lighteval_batch.storage import FORMAT_VERSION, check_format
 
@@ -25,11 +26,12 @@ SCHEMA = pa.schema(
         "writer": pa.string(),
         "engine": pa.string(),
         "device": pa.string(),
+        "revision": pa.int32(),
     },
     metadata={"format_version": str(FORMAT_VERSION)},
 )
 _ANSWER_COLUMNS = [field.name for field in fields(Answer)]
-_KEY_SCHEMA = pa.schema([SCHEMA.field("key"), SCHEMA.field("finish_reason")])
+_KEY_SCHEMA = pa.schema(map(SCHEMA.field, ["key", "finish_reason", "revision"]))
 _SEAL = b"xxh3seal"
 _DIGEST_BYTES = 8
 
@@ -50,7 +52,9 @@ def to_table(answers: Sequence[tuple[str, Answer]], origin: Origin) -> pa.Table:
     columns["key"] = [key for key, _ in answers]
     # Escaped, since an engine may return half a surrogate pair, which Arrow refuses.
     columns["text"] = [text.encode(errors="backslashreplace") for text in columns["text"]]
-    for name, value in (vars(origin) | {"stored_at_ns": time.time_ns()}).items():
+    for name, value in (
+        vars(origin) | {"stored_at_ns": time.time_ns(), "revision": REVISION}
+    ).items():
         columns[name] = [value] * len(answers)
     return pa.table({name: columns[name] for name in SCHEMA.names}, schema=SCHEMA)
 
@@ -96,10 +100,19 @@ def decode(content: bytes, url: str, *, only_keys: bool = False) -> pa.Table:
     try:
         file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
         check_format(int(file.schema_arrow.metadata[b"format_version"]), url)
-        table = file.read(schema.names, use_threads=False)
-        return table if table.schema.equals(schema) else table.cast(schema)
+        table = _read(file, schema)
+        if pc.any(is_expired(table)).as_py():
+            table = reviewed(table if schema is SCHEMA else _read(file, SCHEMA))
+        return table
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
         raise CorruptPartError(str(error)) from error
+
+
+def _read(file: pq.ParquetFile, schema: pa.Schema) -> pa.Table:
+    table = file.read(schema.names, use_threads=False)
+    if "revision" not in table.column_names:  # it was written before the first fix
+        table = table.append_column("revision", pa.repeat(pa.scalar(0, pa.int32()), len(table)))
+    return table if table.schema.equals(schema) else table.cast(schema)
 
 
 def _is_refusal(table: pa.Table) -> pa.ChunkedArray:
@@ -107,22 +120,22 @@ def _is_refusal(table: pa.Table) -> pa.ChunkedArray:
 
 
 def answered_keys(table: pa.Table, *, with_refusals: bool) -> pa.ChunkedArray:
-    """Each row's key, or null for a refusal that does not count as an answer."""
-    if with_refusals or not pc.any(refused := _is_refusal(table)).as_py():
-        return table["key"]
-    return pc.if_else(refused, None, table["key"])
+    """Each row's key, or null where it has expired, or is a refusal that does not count."""
+    unfit = is_expired(table) if with_refusals else pc.or_(is_expired(table), _is_refusal(table))
+    return pc.if_else(unfit, None, table["key"]) if pc.any(unfit).as_py() else table["key"]
 
 
 def earliest(tables: Iterable[pa.Table]) -> pa.Table:
     """One row a key. Duplicates can differ, so every reader must keep the same one.
 
-    A refusal gives way to an answer, however late that came.
+    An expired row gives way to any other, and a refusal to an answer, however late that came.
     """
     tables = list(tables)
     if len(tables) == 1:
         return tables[0]
     table = pa.concat_tables(tables or [SCHEMA.empty_table()])
     ranks = table.select(["stored_at_ns", "writer"]).add_column(0, "refused", _is_refusal(table))
+    ranks = ranks.add_column(0, "expired", is_expired(table))
     order = pc.sort_indices(ranks, [(name, "ascending") for name in ranks.column_names])
     keys = table["key"].take(order)
     return table.take(order.take(pc.index_in(keys.unique(), keys)))

@@ -1,11 +1,13 @@
 """The answers of one model, a folder of parts for each task. No operation takes a lock."""
 
+import contextlib
 import logging
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from lighteval_batch.cache import parts
 from lighteval_batch.errors import EvaluationError
@@ -18,6 +20,27 @@ MAX_LISTINGS = 20
 
 def model_cache(cache_dir: str, model_name: str, model_hash: str) -> Folder:
     return Folder(cache_dir) / f"{safe_path(model_name)}/{model_hash}"
+
+
+def tasks_by_key(model_cache: Folder) -> dict[str, str]:
+    """For each answer of a model's merged tasks, a task that holds it. Only keys are fetched.
+
+    It is a hint, read from the tasks' copies with no check.
+    """
+
+    def keys_in(name: str) -> list[str]:
+        with (
+            contextlib.suppress(OSError, KeyError, pa.ArrowException),
+            model_cache.open(name) as file,
+        ):
+            return pq.ParquetFile(file).read(["key"], use_threads=False)["key"].to_pylist()
+        return []
+
+    names = [name for name in model_cache.files() if name.endswith(".parquet")]
+    owners: dict[str, str] = {}
+    for name, keys in zip(names, in_parallel(keys_in, names), strict=True):
+        owners |= dict.fromkeys(keys, name.removesuffix(".parquet"))
+    return owners
 
 
 @dataclass(frozen=True)

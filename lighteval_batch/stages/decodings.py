@@ -27,8 +27,7 @@ class Decodings:
             config.generation_parameters, chat=encoder.uses_chat
         )
         self._is_bounded = has_users_budget(task, config)
-        own_budget = task.config.sampling.max_new_tokens or task.config.generation_size
-        self._repeats_own_budget = bool(own_budget) and task.entry.max_new_tokens == own_budget
+        self._repeats_own_budget = task.entry.max_new_tokens == (task.own_budget or 0)
         self._decoding = cache(self._new_decoding)
 
     def of(self, prompt: str, request: Request, budget: int) -> Decoding:

@@ -32,6 +32,7 @@ from lighteval_batch.stages.model_plan import ensure_plan
 from lighteval_batch.stages.pinning import PinnedModel, checkpoints_of, pin_model
 from lighteval_batch.stages.placement import check_placement
 from lighteval_batch.stages.records import SKIPPED, AttemptRecord
+from lighteval_batch.stages.reuse import Missing, reuse_answers
 from lighteval_batch.stages.units import UnitReader, finish_importing_arrow
 from lighteval_batch.storage import Folder, in_parallel
 from lighteval_batch.tasks.loading import load_tasks
@@ -147,26 +148,16 @@ def record_of(
     model: PinnedModel,
     tasks: list[Task],
 ) -> AttemptRecord:
-    cached, missing = {}, 0
-    pending: list[int] = []
     by_task = units_by_task(attempt.plan)
-
-    def stored_keys(name: str) -> tuple[str, set[str]]:
-        with_refusals = model.entry.model_args.refusals_are_answers
-        return name, TaskCache(model.cache, name).keys(with_refusals=with_refusals)
-
-    stored = dict(in_parallel(stored_keys, by_task))
-    with contextlib.closing(UnitReader(attempt.run)) as reader:
-        for task_name, units in by_task.items():
-            absent = reader.missing(units, stored.pop(task_name))
-            total = sum(attempt.plan.units[unit].requests for unit in units)
-            cached[task_name] = total - sum(map(len, absent.values()))
-            pending += absent
-            missing += len(set().union(*absent.values()))
-    if pending:
-        model.cache.check_writable()
-        if isinstance(model.entry.model_args, EngineModelConfig):
-            check_fit(model.entry.model_args, model.files)
+    missing = _missing_keys(attempt, model, tasks)
+    cached = {
+        name: sum(attempt.plan.units[unit].requests for unit in units)
+        - sum(map(len, missing[name].values()))
+        for name, units in by_task.items()
+    }
+    pending = [unit for own in missing.values() for unit in own]
+    if pending and isinstance(model.entry.model_args, EngineModelConfig):
+        check_fit(model.entry.model_args, model.files)
     pinned = manifest.model_copy(
         update={
             "models": [model.entry],
@@ -180,9 +171,30 @@ def record_of(
         pins=model.pins,
         model_hash=model.model_hash,
         cached_requests=cached,
-        missing_requests=missing,
+        missing_requests=sum(len(set().union(*own.values())) for own in missing.values()),
         pending_units=pending,
     )
+
+
+def _missing_keys(attempt: Attempt, model: PinnedModel, tasks: list[Task]) -> Missing:
+    """What is left to ask, once each task has been given what the model has answered elsewhere."""
+    by_task = units_by_task(attempt.plan)
+
+    def stored_keys(name: str) -> tuple[str, set[str]]:
+        with_refusals = model.entry.model_args.refusals_are_answers
+        return name, TaskCache(model.cache, name).keys(with_refusals=with_refusals)
+
+    stored = dict(in_parallel(stored_keys, by_task))
+    with contextlib.closing(UnitReader(attempt.run)) as reader:
+        missing = {name: reader.missing(units, stored.pop(name)) for name, units in by_task.items()}
+        if any(missing.values()):
+            model.cache.check_writable()
+            for name, gained in reuse_answers(attempt, model, tasks, missing, reader).items():
+                left = {
+                    u: [k for k in keys if k not in gained] for u, keys in missing[name].items()
+                }
+                missing[name] = {unit: keys for unit, keys in left.items() if keys}
+    return missing
 
 
 def save_attempt(attempt: Attempt) -> None:

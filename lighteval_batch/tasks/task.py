@@ -41,6 +41,12 @@ class Task:
     def needs_unconditioned(self) -> bool:
         return any(metric.computation.needs_unconditioned for metric in self.config.metrics)
 
+    @property
+    def own_budget(self) -> int | None:
+        """The tokens that its definition allows an answer."""
+        budget = self.config.sampling.max_new_tokens or self.config.generation_size or 0
+        return budget if budget > 0 else None
+
     def groups(self) -> Groups | None:
         """None where its name says which group it is in."""
         return None

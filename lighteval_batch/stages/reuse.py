@@ -1,0 +1,132 @@
+"""Finds the answers that a plan lacks among the model's others, and stores them for its tasks.
+
+A request may have been answered for a task of another name, or with another token budget.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import batched
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lighteval_batch.cache.keys import keys_with
+from lighteval_batch.cache.parts import answered_keys
+from lighteval_batch.cache.store import TaskCache, tasks_by_key
+from lighteval_batch.requests import Decoding
+from lighteval_batch.stages.attempt import Attempt
+from lighteval_batch.stages.pinning import PinnedModel
+from lighteval_batch.stages.units import UnitReader
+from lighteval_batch.storage import Folder, in_parallel
+from lighteval_batch.tasks.task import Task
+
+UNITS_AT_ONCE = 16
+
+type Missing = dict[str, dict[int, list[str]]]  # the keys of each task, by unit
+
+
+class _Match(NamedTuple):
+    """A stored answer that may serve a missing request."""
+
+    task: str
+    key: str
+    stored_key: str
+    stored_budget: int = 0  # 0 where the request is the same
+    most_tokens: int = 0  # that the missing request allows
+
+
+def reuse_answers(
+    attempt: Attempt, model: PinnedModel, tasks: list[Task], missing: Missing, reader: UnitReader
+) -> dict[str, set[str]]:
+    """Returns the keys that each task has gained."""
+    budgets = _noted_budgets(attempt, model)
+    if not (owners := tasks_by_key(model.cache)):
+        return {}
+    matches: defaultdict[str, list[_Match]] = defaultdict(list)
+    for task in (task for task in tasks if missing.get(task.name)):
+        keys = {key for own in missing[task.name].values() for key in own}
+        found = [_Match(task.name, key, key) for key in keys & owners.keys()]
+        settings = attempt.plan.tasks[task.name].generation
+        # Of sampled answers, those that ended early would be no fair sample.
+        if settings and not settings["temperature"]:
+            own_budgets = budgets | {task.own_budget or 0}
+            others = _with_other_budgets(task.name, missing[task.name], reader, own_budgets)
+            found += (own for own in others if own.stored_key in owners and own.key in keys)
+        for match in found:
+            matches[owners[match.stored_key]].append(match)
+    gained: defaultdict[str, set[str]] = defaultdict(set)
+    for owner, own in matches.items():
+        _copy(model, owner, own, gained)
+    return gained
+
+
+def _noted_budgets(attempt: Attempt, model: PinnedModel) -> set[int]:
+    """The token budgets that the model was ever asked with. This plan's are noted for later."""
+    notes = Folder(model.cache_dir) / f".budgets/{model.model_hash}"
+    noted = {int(name) for name in notes.files() if name.isdecimal()}
+    settings = [task.generation or {} for task in attempt.plan.tasks.values()]
+    own = {own.get(name) for own in settings for name in ("max_new_tokens", "max_thinking_tokens")}
+    in_parallel(notes.touch, map(str, own - noted - {None}))
+    return noted
+
+
+def _with_other_budgets(
+    task: str, missing: dict[int, list[str]], reader: UnitReader, budgets: set[int]
+) -> Iterator[_Match]:
+    variants_of = cache(lambda decoding: _variants(decoding, budgets))
+    for units in batched(missing, UNITS_AT_ONCE):
+        for item in reader.requests(units):
+            if item.request.decoding:
+                variants = variants_of(item.request.decoding)
+                keys = keys_with(item.request, variants)
+                for key, (variant, most) in zip(keys, variants.items(), strict=True):
+                    yield _Match(task, item.key, key, variant.max_new_tokens, most)
+
+
+def _variants(decoding: Decoding, budgets: set[int]) -> dict[Decoding, int]:
+    """The same settings with each other budget, and the most tokens that their answer may have."""
+    total, answer = decoding.max_new_tokens, decoding.max_answer_tokens
+    thought = decoding.max_thinking_tokens
+    most = min(filter(None, [total, answer, thought]), default=0)
+    plain = replace(decoding, max_answer_tokens=0, max_thinking_tokens=0)
+    variants = {replace(plain, max_new_tokens=budget): most for budget in budgets if budget}
+    for less in (budget for budget in budgets if answer and 0 < budget < thought):
+        within = min(answer + less, total)
+        variants[replace(decoding, max_new_tokens=within, max_thinking_tokens=less)] = total
+    return {variant: most for variant, most in variants.items() if variant != decoding}
+
+
+def _copy(
+    model: PinnedModel, owner: str, matches: list[_Match], gained: defaultdict[str, set[str]]
+) -> None:
+    config = model.entry.model_args
+    stored = TaskCache(model.cache, owner).read().table
+    keys = answered_keys(stored, with_refusals=config.refusals_are_answers)
+    places = pc.index_in(pa.array(match.stored_key for match in matches), keys)
+    facts = {
+        "finish": stored["finish_reason"],
+        "tokens": pc.list_value_length(stored["tokens"]),
+        "thought": pc.match_substring(stored["text"], config.reasoning_tags[0]),
+    }
+    rows: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for match, place, own in zip(
+        matches, places.to_pylist(), pa.table(facts).take(places).to_pylist(), strict=True
+    ):
+        if place is not None and match.key not in gained[match.task] and _serves(match, **own):
+            rows[match.task][match.key] = place
+            gained[match.task].add(match.key)
+    for task, own_rows in rows.items():
+        table = stored.take(list(own_rows.values()))
+        TaskCache(model.cache, task).add(table.set_column(0, "key", pa.array(list(own_rows))))
+
+
+def _serves(match: _Match, finish: str | None, tokens: int, thought: bool) -> bool:
+    """Under another budget, an answer must have ended by itself, and within this one."""
+    if not match.stored_budget:
+        return True
+    # A server tells no tokens, and gives a thought more than the budget.
+    length = tokens or (None if thought else match.stored_budget)
+    return finish == "stop" and length is not None and length <= match.most_tokens
