@@ -14,10 +14,13 @@ _MOST_MARKERS = 100
 
 _MARKER = re.compile(
     r"""(?P<box> \\(?:boxed|fbox)\s*\{ )
-    | (?P<tag> <answer> )
-    | (?<!\#)\#{4}(?!\#) (?= [^\n]*\Z | (?![ *]*\d+[.)](?!\d)) [ *$\\-]*\d )  # but not a heading
-    | (?P<other> \b(?:(?:check|verify|confirm|test)\w*\ \w+(?:\ final)?|reference)\ answers? )
-    | (?P<heading> ^[#* ]*(?:final\ )?answer[* ]*$ | \b(?:answers?|verdict)[*_]*\ ?: )
+    | (?P<tag> <(?:final_)?(?:answer|verdict)> | <\|begin_of_box\|> )
+    | (?<!\#)\#{4}(?!\#)  # but not a heading
+      (?= [^\n]*\Z | (?![ *]*\d+(?:[.)](?!\d)|\ [a-z]+\ [a-z])) [ *$\\-]*\d )
+    | (?P<other> \b(?:(?:check|verify|confirm|test)\w*\ \w+(?:\ final)?
+                    |reference|wrong|incorrect|step-by-step)\ answers? )
+    | (?P<heading> ^[#* ]*(?:final\ )?answer(?:[* ]*$|\ -(?=\ )) | \u7b54\u6848\ ?[:\uff1a]
+        | \b(?:(?:final_)?answers?|verdict|(?:correct|right|best)\ (?:option|choice))[*_"]*\ ?: )
     | \b(?: final\ answer\b[^\n.]{0,100}?
           | answer\ to\ (?:the|this|your)\ (?:question|problem)\b[^\n]{0,200}?
           | (?:answers?|verdict|(?:correct|right|best)\ (?:option|choice))
@@ -27,19 +30,28 @@ _MARKER = re.compile(
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
 _HEDGES = re.compile(
-    r"(?:[\s:,]|[*_]+(?=[\s:])|(?:most|likely|probably|clearly|definitely|actually|simply|exactly"
+    r"(?:\n *(?:- |> ?)|[\s:,~]|[*_]+(?=[\s:])|(?:most|likely|probably"
+    r"|clearly|definitely|actually|simply|exactly"
     r"|approximately|about|still|indeed|thus|therefore)\b)*",
     re.IGNORECASE,
 )
 # What may stand between two boxes of one answer, as in `\boxed{1}$ and $x = \boxed{2}`.
 _JOINT = re.compile(
-    r"(?:[\s$]|\\[()]|\\q?quad)*(?:,|(?:[a-z]+ )?(?:, )?(?:and|or)|\\text\{ ?(?:and|or) ?\})"
-    r"(?:[\s$]|\\[()]|\\q?quad|and|or)*(?:\w+ ?= ?)?"
+    r"\s*(?:\$\$\s*\$\$|\\\]\s*\\\[)\s*"  # lines of their own, with nothing between
+    r"|(?:[\s$]|\\[][()]|\\q?quad)*(?:,|(?:[a-z]+ )?(?:, )?(?:and|or)|\\text\{ ?(?:and|or) ?\})"
+    r"(?:[\s$]|\\[][()]|\\q?quad|and|or)*(?:\w+ ?= ?)?"
 )
+# It is no retraction if the model only checks, asks itself, or finds no mistake.
 _RETRACTION = re.compile(
-    r"\b(?:(?:Wait|Hold on|Actually|Oops|Sorry|No)[,.!:][^\n?]{0,60}?"
-    r"\b(?:wrong|mistake|forgot|missed|misread|incorrect|not right|I meant?|no(?=[,.]))\b"
-    r"|Correction:|On second thought)"
+    r"\b(?:(?:Wait|Hold on|Actually|Oops|Sorry|No|Hmm)(?:[,.!:]| ?\u2014)"
+    r"(?:(?!\b(?:sure|check|if|whether|no (?=\w))|n't (?:miss|ma|forg))[^\n?]){0,60}?"
+    r"\b(?:wrong|mistake|error|forgot|missed|misread|incorrect|not right|I meant?|no(?=[,.]))\b"
+    r"(?![^\n.?]*\?)|Correction\**:|[Oo]n (?:second thought|reflection))"
+)
+# Emoji and ticks, text that is struck out, and the lines that fence code.
+_DECORATION = re.compile(
+    r" ?[\u2600-\u27bf\u2b50\ufe0f\U0001f300-\U0001faff]+|~~[^~\n]{1,200}~~ ?|^```\w*$\n?",
+    re.MULTILINE,
 )
 _HASHED = r"#### *+(?!\*\*\d+\.\*\*)\**-?\$?-?\d[\d,.]*"
 _QUESTION = r"[#* ]{0,6}(?:(?:Q|Question|Problem)(?: \d+)?\**:|\[Question\])"
@@ -65,7 +77,8 @@ class Commitment:
 
 def readings(reply: str) -> list[str]:
     """The parts of a reply to seek its answer in: what follows its last retraction, then all."""
-    text = re.sub(r"\s{3,}", _one_gap, reply.replace("\r\n", "\n")).strip()
+    text = _DECORATION.sub("", reply.replace("\r\n", "\n"))
+    text = re.sub(r"\s{3,}", _one_gap, text).strip()
     if run_on := _RUN_ON.search(text):
         text = text[: run_on.end()]
     retracted = max((found.end() for found in _RETRACTION.finditer(text)), default=0)
@@ -76,6 +89,7 @@ def commitments(text: str) -> Iterator[Commitment]:
     """Each commitment in the text, the last first."""
     markers = [marker for marker in _MARKER.finditer(text) if not marker["other"]]
     del markers[:-_MOST_MARKERS]
+    markers[1:] = [marker for marker in markers[1:] if not _is_supposed(marker)]
     while markers:
         marker = markers.pop()
         rest = text[marker.end() : marker.end() + LONGEST_ANSWER]
@@ -83,11 +97,17 @@ def commitments(text: str) -> Iterator[Commitment]:
             if boxed := _boxes_up_to(marker, markers):
                 yield Commitment(marker.start(), boxed, is_enclosed=True)
         elif marker["tag"]:
-            inside = re.split("(?i)</answer>", rest)[0].strip()
+            inside = re.split(r"</\w+>|<\|end_of_box", rest)[0].strip()
             yield Commitment(marker.start(), inside, is_heading=True)
         else:
             stated = _HEDGES.sub("", rest, count=1)
             yield Commitment(marker.start(), stated, is_heading=bool(marker["heading"]))
+
+
+def _is_supposed(marker: re.Match[str]) -> bool:
+    """As in "If she ate two, the answer would be 20", which takes no earlier answer back."""
+    before = marker.string[max(marker.start() - 200, 0) : marker.start()]
+    return marker[0].endswith("would be") and bool(re.search(r"\b[Ii]f\b[^.\n]*$", before))
 
 
 def closing_brace(text: str, start: int) -> int | None:

@@ -1,17 +1,27 @@
 """A model as judge. The metric builds requests and reads replies; the stages get them answered."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from lighteval_batch.errors import InputError
+from lighteval_batch.metrics.commitments import readings
 from lighteval_batch.metrics.final_answer import final_label
 from lighteval_batch.metrics.metric import Metric, SampleLevelComputation, SampleLevelMetric
 from lighteval_batch.requests import Turns
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
 
 _VERDICTS = "CORRECT", "INCORRECT", "NOT CORRECT", "PARTIALLY CORRECT", "PARTLY CORRECT"
+_NAMED = f"({'|'.join(_VERDICTS)})"
+# As a sentence of its own or after a label, it outranks whatever the explanation says.
+_VERDICT_ALONE = re.compile(
+    rf"(?im)(?:^|(?<=[.!] )|(?:verdict|grade|judge?ment|assessment): ?)"
+    rf"{_NAMED}(?=[.!]| *$| [-\u2013\u2014])"
+)
+_VERDICT_IN_A_SENTENCE = re.compile(rf"(?i)(?:The response is|Yes,|No,) {_NAMED}[.,]")
+_DENIAL = re.compile(r"\b(?:cannot|can't|not) be \w+ CORRECT\W*\Z")
 
 
 class JudgeLLM(SampleLevelComputation):
@@ -85,8 +95,16 @@ def _grading_prompt(question: str, answer: str, gold: str, **_: object) -> str:
 
 def _grade(reply: str) -> float | None:
     """The word also occurs in explanations, so it counts only where the judge commits to it."""
-    verdict = final_label(reply, _VERDICTS, anywhere=False)
-    return None if verdict is None else float(verdict == "CORRECT")
+    text = readings(reply)[0].replace("*", "")
+    *_, verdict = None, *_VERDICT_ALONE.findall(text)
+    verdict = verdict or final_label(reply, _VERDICTS, anywhere=False)
+    if verdict is None and (said := _VERDICT_IN_A_SENTENCE.match(text)):
+        verdict = said[1]
+    return (
+        None
+        if verdict is None
+        else float(verdict.upper() == "CORRECT" and not _DENIAL.search(text))
+    )
 
 
 JUDGE = SampleLevelMetric(

@@ -2,6 +2,7 @@
 
 import re
 import signal
+import unicodedata
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -26,15 +27,43 @@ _RESPELT = [
     (re.compile(r"(?:\\\$|(?<=-)\$|[€£¥₹])(?=\d)"), ""),
     (re.compile(r"(?i)answer"), "reply"),  # it ranks what follows this word above all later maths
 ]
-_RESPELT_IN_EXPRESSIONS = [
-    (re.compile(r"\s+"), " "),
+_SYMBOLS = {
+    "\N{DEGREE SIGN}": r"^\circ ",
+    "\N{INFINITY}": r"\infty ",
+    "\N{MIDDLE DOT}": r"\cdot ",
+    "\N{LESS-THAN OR EQUAL TO}": r"\le ",
+    "\N{GREATER-THAN OR EQUAL TO}": r"\ge ",
+    "\N{ELEMENT OF}": r"\in ",
+    "\N{UNION}": r"\cup ",
+}
+_RESPELT_IN_EXPRESSIONS: list[tuple[re.Pattern[str], Any]] = [
+    (re.compile(r"(?:\s|~|\\[,;!])+"), " "),
+    (re.compile(r"\\[Bb]igg?[lr]?(?![a-z])|(?<=\\\\)\[\d+(?:pt|mm|em)\]"), ""),
+    (re.compile(r"\\mathrm\{([ie])\}"), r"\1"),
+    (re.compile(r"(?<=\w)\*\*(?=\w)"), "^"),
+    (re.compile(r"(?<![\\a-z])inf(?:inity)?\b"), r"\\infty"),
+    (re.compile(r"(?<=[)\]]) U (?=[(\[])"), r" \\cup "),
+    (re.compile("[\u2070\u00b9\u00b2\u00b3\u2074-\u207b]+"), lambda up: f"^{{{_plain(up[0])}}}"),
+    (re.compile("[\u2080-\u2089]+"), lambda down: f"_{{{_plain(down[0])}}}"),
+    (re.compile("[\u00bc-\u00be\u2150-\u215e]"), lambda part: _as_fraction(part[0])),
+    (re.compile("|".join(_SYMBOLS)), lambda symbol: _SYMBOLS[symbol[0]]),
+    (re.compile(r"(\d+)\.(\d*)\\overline\{(\d+)\}"), lambda found: _repeating(*found.groups())),
+    (re.compile(r"^0+(?=\d)"), ""),
     (re.compile(r"^(-?\d+) (\d+)/(\d+)$"), r"\1\\frac{\2}{\3}"),
     (re.compile(r"(?:\u221a|(?<!\\)sqrt)(?:\(([^()]*)\)|(\d+|\w))"), r"\\sqrt{\1\2}"),
     (re.compile(r"\u03c0|(?<![\\a-z])pi\b"), r"\\pi "),
     (re.compile(r"\u00d7|(?<=\d) x (?=\d)"), r"\\times "),
     (re.compile(r"\^(-\d+)"), r"^{\1}"),
     (re.compile(r"(?<=\d)(?:st|nd|rd|th)$"), ""),
-    (re.compile(r"(?<=[\d}]) [mgsh]$"), ""),  # a unit
+    # A unit after a number. A small letter is one only if a space sets it off, or it is m or g.
+    (
+        re.compile(
+            r"^(-?[\d.,]+(?: ?\\times +10\^\{?-?\d+\}?)?)"
+            r"(?: [A-Zmgsh]| [a-z]+/[a-z]+(?:\^\{?\d\}?)?| ?\^\\circ [CF]|\u00a2)$"
+        ),
+        r"\1",
+    ),
+    (re.compile(r"(?<=[\d}])([a-fh-ln-z])$"), r"{\1}"),
 ]
 
 
@@ -98,6 +127,9 @@ def parse(
     for form, plain in _RESPELT + (_RESPELT_IN_EXPRESSIONS if maths.is_expression else []):
         text = form.sub(plain, text)
     if maths.is_expression:
+        text = text.strip()
+        if "=" in text and not re.search(r"[(\[{]", text):  # then no comma parts a list
+            text = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", text)
         number = re.sub(r"[^-\d.]", "", text) if _GROUPED.fullmatch(text) else text
         text, targets = f"${number}$", (LatexExtractionConfig(),)
     configs = [
@@ -109,11 +141,25 @@ def parse(
         with _processor_limit(seconds):
             values = math_verify.parse(text, configs, fallback, mode, _NEVER)
             # 40% also answers a gold of 40, which the math-verify that lighteval pins denies.
-            if percentage := re.fullmatch(r"\$(-?\d+) ?\\?%\$", text):
+            if percentage := re.fullmatch(r"\$(-?[\d.]+) ?\\?%\$", text):
                 values[1:1] = math_verify.parse(percentage[1], parsing_timeout=_NEVER)[:1]
             return Found(tuple(values))
     except _OutOfTime:
         return Found(timed_out=True)
+
+
+def _plain(raised: str) -> str:
+    return unicodedata.normalize("NFKC", raised).replace("\N{MINUS SIGN}", "-")
+
+
+def _as_fraction(character: str) -> str:
+    return r"\frac{{{}}}{{{}}}".format(*_plain(character).split("\N{FRACTION SLASH}"))
+
+
+def _repeating(whole: str, once: str, period: str) -> str:
+    """A decimal whose last digits repeat for ever, as a fraction."""
+    numerator = int(whole + once + period) - int(whole + once)
+    return rf"\frac{{{numerator}}}{{{'9' * len(period)}{'0' * len(once)}}}"
 
 
 def without_exponents(text: str) -> str:
@@ -138,7 +184,7 @@ def _same(gold: Any, answer: Any, decimals: int) -> bool:
         return isinstance(gold, str) and isinstance(answer, str) and gold == answer != ""
     from math_verify import verify
 
-    is_same = verify(gold, answer, decimals, timeout_seconds=_NEVER)
+    is_same = verify(gold, answer, decimals, allow_set_relation_comp=True, timeout_seconds=_NEVER)
     with suppress(Exception):  # sympy raises all kinds of errors for what it cannot evaluate
         if is_same:
             return _has_the_tiny_numbers(gold, answer)

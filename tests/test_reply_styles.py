@@ -1,0 +1,165 @@
+"""Answers as chat models dress them: with units, symbols, notes, checks and corrections."""
+
+import pytest
+
+from lighteval_batch import Doc, Metrics, ModelResponse
+from lighteval_batch.metrics.benchmark_rules import BIG_BENCH_ANSWER, SQUAD_MATCH, on_final_words
+from lighteval_batch.metrics.final_answer import final_label
+from tests.test_final_answers import TIMES, score
+
+TICK, DEGREES = "\N{WHITE HEAVY CHECK MARK}", "\N{DEGREE SIGN}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"**Final Answer: 18** {TICK}",
+        "Answer: ~18",
+        "Answer: US$18",
+        "Answer: eighteen",
+        "Answer: 18, i.e. 9 eggs",
+        "Answer: ~~9~~ 18",
+        r"\boxed{18 dollars}",
+        r"\boxed{\text{18 dollars}}",
+        r"\boxed{\text{She makes \$18 a day}}",
+        r"\boxed{\textbf{018}}",
+        r"\boxed{18.}",
+        r"\boxed{18~\text{m}}",
+        f"Answer: 18{DEGREES}F",
+        f"Answer: 18 {DEGREES}C",
+        "Answer: 18 L",
+        "Answer: 18 m/s\N{SUPERSCRIPT TWO}",
+        "Answer: 18.0%",
+        "### Final Answer:\n\n- **18 dollars**",
+        "Answer:\n- $18",
+        "**Final Answer:**\n\n> **18**",
+        "**Answer:**\n1. Eggs left: 9\n2. Money: $18",
+        f"**Answer:** 9 eggs {TIMES} $2 = $18",
+        "**Answer:** 9 friends pay **$18** in total.",
+        "**Step-by-step answer:**\n\n16 - 7 = 9 eggs\n\nShe makes $18.",
+        '{"reasoning": "9 eggs at 2 each", "answer": 18}',
+        '```json\n{"final_answer": "18", "confidence": 0.9}\n```',
+        "<final_answer>18</final_answer>",
+        "<|begin_of_box|>18<|end_of_box|>",
+        "So she makes **$18** a day.\n\n*Note: this assumes that all 9 are sold.*",
+        "She makes $18 a day.\n\n**Check:** 18 / 2 = 9",
+        "18\n\nExplanation: she has 9 eggs left.",
+        "She makes $18, not $9.",
+        "The answer is 18.\n\nIf she ate more, the answer would be 9.",
+        "Answer: $18.\n\nA common wrong answer is 9.",
+        "**Answer: $18**\n\n#### 9 ways to check\nDivide.",
+        "\\boxed{18}\n\nWait, let me make sure I haven't missed anything: 18 / 2 = 9. Good.",
+        "\\boxed{18}\n\nWait, did I make a mistake? It fits the 9 eggs.",
+        "The answer is 18. No, there is no mistake in step 9.",
+        "Answer: 9\n\nWait \N{EM DASH} I forgot the price. It is 18 dollars.",
+        "Answer: 9\n\n**Correction**: it is 18 dollars.",
+        "The answer is 9.\n\nHmm, I made an error: at two each it is 18 dollars.",
+    ],
+)
+def test_a_number(text):
+    assert [score(gold, text) for gold in ("18", "9", "1", "-18")] == [1, 0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "right", "wrong"),
+    [
+        ("Answer: $2 million", "2000000", "2"),
+        ("The answer is negative 10.", "-10", "10"),
+        (r"\boxed{x = 1,200}", "1200", "200"),
+        ("Answer: 1,000 + 200 = 1,200", "1200", "200"),
+        (r"The profit is \$70{,}000.", "70000", "0"),
+        (r"\boxed{70\,000 \text{ dollars}}", "70000", "70"),
+        (f"ANSWER: 90{DEGREES}", r"90^\circ", "9"),
+        ("ANSWER: \N{VULGAR FRACTION THREE QUARTERS}", r"\frac{3}{4}", "3"),
+        ("ANSWER: x\N{SUPERSCRIPT TWO} + 1", "x^2+1", "x+1"),
+        ("ANSWER: x**2 + 2*x", "x^2+2x", "x"),
+        ("ANSWER: 3\N{MIDDLE DOT}\N{SQUARE ROOT}13", r"3\sqrt{13}", "3"),
+        ("ANSWER: (2, \N{INFINITY})", r"(2,\infty)", "2"),
+        ("ANSWER: (-inf, 2) U (3, infinity)", r"(-\infty,2)\cup(3,\infty)", r"(-\infty,2)"),
+        (r"\boxed{-2 \le x \le 7}", "[-2,7]", "(-2,7)"),
+        (r"\boxed{0.1\overline{6}}", r"\frac{1}{6}", "0.16"),
+        (r"\boxed{6 - 5\mathrm{i}}", "6-5i", "6"),
+        (r"\boxed{\bigl(3,\tfrac{\pi}{2}\bigr)}", r"(3, \frac{\pi}{2})", "3"),
+        ("Answer: 1.6e-19 C", r"1.6 \times 10^{-19}", "1.6"),
+        ("Answer: 1.6 x 10^-19 J", r"1.6 \times 10^{-19}", "1.6"),
+        (r"\boxed{12.5\%}", "12.5", "12"),
+        (r"ANSWER: \{\frac{1}{2}, 3\}", r"\{3, 0.5\}", "0.5"),
+        (r"\boxed{4t}", "4t", "4"),
+        ("$$\\boxed{1}$$\n$$\\boxed{-2}$$", "1,-2", "-2"),
+        (r"\[\boxed{1}\] and \[\boxed{-2}\]", "1,-2", "-2"),
+    ],
+)
+def test_other_maths(text, right, wrong):
+    assert (score(right, text), score(wrong, text)) == (1, 0)
+
+
+@pytest.mark.parametrize("text", ["The answer is not 2.", "ANSWER: 2 arctan(3)"])
+def test_a_number_that_is_not_the_answer(text):
+    assert score("2", text) == 0
+
+
+@pytest.mark.parametrize("anywhere", [True, False])
+@pytest.mark.parametrize(
+    ("text", "letter"),
+    [
+        ("The answer is A based on the data.", "A"),
+        ("**A** best explains it.", "A"),
+        ("**B**\n\nThe others fail:\nA. too slow\nC. too fast", "B"),
+        ("The likeliest diagnosis is **B. Hepatitis A**.", "B"),
+        ("This matches **option B**, while C and D overshoot.", "B"),
+        ("So it is 12, which corresponds to (B).", "B"),
+        ("So the answer is 08/03/1996 (D).", "D"),
+        ("**Correct option: B**\n\nOption D is a distractor.", "B"),
+        ("The answer is:\n\n\N{WHITE RIGHT POINTING BACKHAND INDEX} **B. Ice**\n\nA melts.", "B"),
+        ('{"answer": "B", "reason": "C is too slow"}', "B"),
+        ("Answer - B", "B"),
+        ("**Answer: B**\n\nIncorrect answers:\nA. Nucleus\nC. Ribosome", "B"),
+        ("Answer: B\n\nIf the pump were off, the answer would be C.", "B"),
+        ("Answer: B\n\nWait, let me check I haven't missed anything. C needs a pump.", "B"),
+        ("Answer: N/A", None),
+        ("The answer is A or B depending on the acid.", None),
+        (f"I cannot tell. It is at 25 {DEGREES}C", None),
+    ],
+)
+def test_a_letter(text, letter, anywhere):
+    assert final_label(text, tuple("ABCD"), anywhere=anywhere) == letter
+
+
+@pytest.mark.parametrize(
+    ("metric", "text", "right", "wrong"),
+    [
+        (BIG_BENCH_ANSWER, "So it evaluates to **False**.", "False", "True"),
+        (BIG_BENCH_ANSWER, "You have **7** objects.", "7", "8"),
+        (BIG_BENCH_ANSWER, "Answer:\n```\napple cat dog\n```", "apple cat dog", "cat apple dog"),
+        (Metrics.expr_gold_metric, f"**Answer: Yes** {TICK}", "Yes", "No"),
+        (Metrics.expr_gold_metric, "No it isn't.", "No", "Yes"),
+        (on_final_words(SQUAD_MATCH), "It was Ada Lovelace.", "Ada Lovelace", "Ada"),
+        (on_final_words(SQUAD_MATCH), "Answer: 12 yards", "12", "yards"),
+        (on_final_words(SQUAD_MATCH), "Ada \N{EM DASH} not **Bo**.", "Ada", "Bo"),
+    ],
+)
+def test_a_short_answer(metric, text, right, wrong):
+    found = [
+        metric.compute_sample(Doc("", [gold], 0), ModelResponse(text=[text]))["extractive_match"]
+        for gold in (right, wrong)
+    ]
+    assert found == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdict"),
+    [
+        (f"CORRECT {TICK}", 1),
+        ("Grade: Correct", 1),
+        ("<verdict>CORRECT</verdict>", 1),
+        ("The response is correct.", 1),
+        ("CORRECT. Calling it an egret would be INCORRECT.", 1),
+        ("CORRECT\n\nNothing in the answer is incorrect.", 1),
+        ("INCORRECT. Only the first part of the answer is correct.", 0),
+        ("INCORRECT - 18 would be CORRECT.", 0),
+        ("The answer cannot be considered CORRECT.", 0),
+        ("CORRECT. Wait, that is wrong. It is INCORRECT.", 0),
+    ],
+)
+def test_a_judges_verdict(reply, verdict):
+    assert Metrics.judge.computation.process_judge_response(reply) == verdict
