@@ -315,3 +315,32 @@ def test_an_empty_section_and_older_flags_are_accepted(tmp_path):
     options = build_parser().parse_args(["accelerate", str(file), "gsm8k", *flags])
     model = manifest_of(options).models[0].model_args
     assert (model.override_chat_template, model.system_prompt, model.batch_size) == (True, "Hi", 2)
+
+
+@pytest.mark.parametrize(
+    ("cells", "keys", "cause"),
+    [
+        ("q,False", {"gold": "{{ 'yes' if answer else 'no' }}"}, "takes for true"),
+        ("q,#DIV/0!", {}, "in place of a value"),
+        ("q,nan", {}, "in place of a value"),
+        ("q,1.5", {"gold": "{{ answer | int }}", "choices": ["a", "b"]}, "whole number"),
+        ("q,1", {"choices": ["1", "2", "3"]}, "also one of the choices"),
+        ("\"[{'role': 'user', 'content': 'q'}]\",a", {}, "Python's notation"),
+    ],
+)
+def test_a_csv_cell_that_would_be_misread_is_refused(load, cells, keys, cause):
+    with pytest.raises(InputError, match=cause):
+        load(f"question,answer\n{cells}\n", "d.csv", **keys)
+
+
+@pytest.mark.parametrize(
+    ("keys", "gold"),
+    [
+        ({"gold": "{{ 'yes' if answer != '0' else 'no' }}"}, "no"),
+        ({"gold": "{{ answer if answer else 'none' }}"}, "0"),
+        ({"gold": "{{ answer | string }}", "choices": ["1", "0"]}, "0"),
+        ({"choices": ["0", "1"]}, "0"),
+    ],
+)
+def test_a_csv_cell_whose_meaning_is_plain_is_read(load, keys, gold):
+    assert golds(load("question,answer\nq,0\n", "d.csv", **keys)) == [gold]

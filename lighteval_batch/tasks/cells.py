@@ -35,6 +35,17 @@ class ListText(str):
     """A table's cell that is spelt like a list. A table cannot say whether it is one."""
 
 
+class DigitsText(str):
+    """A table's cell of one or two digits. As a gold, it may be an index or a choice's text."""
+
+
+def table_cell(text: str) -> str:
+    """Marked where a table leaves open what it stands for."""
+    if len(text) < 3 and text.isdecimal():
+        return DigitsText(text)
+    return ListText(text) if is_list_text(text) else text
+
+
 def is_list_text(value: Any) -> bool:
     return isinstance(value, str) and bool(_LIST.fullmatch(value.strip()))
 

@@ -22,7 +22,7 @@ import pyarrow.parquet as pq
 
 from lighteval_batch.config.text import public_url
 from lighteval_batch.errors import InputError
-from lighteval_batch.tasks.cells import ListText, TypedFloat, is_list_text
+from lighteval_batch.tasks.cells import TypedFloat, table_cell
 from lighteval_batch.tasks.json_layouts import rows_of_object
 from lighteval_batch.tasks.task_config import Row
 
@@ -177,7 +177,7 @@ def _table_rows(records: Iterator[Record], top: int, advice: str) -> Iterator[Ro
             raise ValueError(f"line {line} repeats the header. Remove it.")
         if _filled(cells[len(header) :]):
             raise ValueError(f"line {line} has more cells than the header. {advice}")
-        padded = [ListText(c) if is_list_text(c) else c for c in cells] + [""] * len(header)
+        padded = [*map(table_cell, cells)] + [""] * len(header)
         yield _unique_keys([pair for pair in zip(header, padded, strict=False) if pair[0]])
 
 

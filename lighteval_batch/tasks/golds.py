@@ -5,6 +5,7 @@ from typing import Any
 
 from lighteval_batch.errors import InputError
 from lighteval_batch.tasks.cells import (
+    DigitsText,
     ListText,
     cell_text,
     filled,
@@ -18,6 +19,7 @@ from lighteval_batch.tasks.task_config import Row
 type Options = list[str | None]  # None for an empty cell, which still has its index and letter
 
 _LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
+_FAILED_CELLS = "#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "nan"
 _INDEX_OR_TEXT = (
     "Write the gold like '{{ answer | int }}' for an index from 0, '{{ answer - 1 }}' for one "
     "from 1, or '{{ answer | string }}' for a choice's text."
@@ -32,12 +34,18 @@ class GoldReader:
     def __init__(self, templates: list[RowTemplate]) -> None:
         self._templates = templates
         self._is_bare = all(template.is_bare for template in templates)
+        self._is_text = not all(own.is_bare and "string" not in own.filters for own in templates)
         self._seen: dict[str, str] = {}  # the first gold of each kind
 
     def values(self, row: Row, options: Options | None = None) -> list[Any]:
         golds: list[Any] = []
         for template in self._templates:
             value = template.gold(row)
+            if value in _FAILED_CELLS and "string" not in template.filters:
+                raise InputError(
+                    f"Its gold is {value}, which a table holds in place of a value. Correct the "
+                    "row, or write the gold like '{{ answer | string }}' if it is that text."
+                )
             if is_list_text(value) and "string" not in template.filters:
                 self._note_list(value, template.cells_read(row), options)
             else:
@@ -103,7 +111,12 @@ class GoldReader:
                 f"Its gold {text!r} is none of its choices, nor the letter of one. If the text is "
                 "an index, write the gold like '{{ answer | int }}'."
             )
-        if by_text != by_letter:
+        is_also_index = (
+            isinstance(gold, DigitsText) and int(text) < len(options) and not self._is_text
+        )
+        if is_also_index and int(text) != index:
+            self._seen.setdefault("index or text", f"{text} in {str(options)[:60]}")
+        elif by_text != by_letter and not is_also_index:
             self._seen.setdefault("letter" if by_text is None else "text", repr(text[:60]))
         return index
 

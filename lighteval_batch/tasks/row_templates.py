@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn, override
@@ -27,6 +28,7 @@ from lighteval_batch.tasks.template_limits import MAX_CHARACTERS, BoundedEnviron
 NO_GOLD = "Its gold is empty. Fill it in or remove the row."
 _ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}\n?", re.DOTALL)
 _INDEXED_FIELD = re.compile(r"\{\w*[.\[]")
+_FALSE_TEXTS = "false", "no", "0", "0.0"
 _QUESTION_NAMES = "question", "query", "problem", "prompt"
 # Each of these calls str() on what it is given.
 _TEXT_FILTERS = (
@@ -101,6 +103,15 @@ def _paths(node: nodes.Node) -> set[Path]:
     if path := _path(node):
         return {path}
     return {path for child in node.iter_child_nodes() for path in _paths(child)}
+
+
+def _only_tested(tree: nodes.Template) -> set[Path]:
+    """The cells of which a template asks only whether they are true."""
+    tests = [node.test for node in tree.find_all(nodes.If)]
+    tests += [node.test for node in tree.find_all(nodes.CondExpr)]
+    bare = [test.node if isinstance(test, nodes.Not) else test for test in tests]
+    names = Counter(node.name for node in tree.find_all(nodes.Name))
+    return {path for path in map(_path, bare) if path and names[path[0]] == 1}
 
 
 def _checked(function: Callable[..., Any], check: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -185,6 +196,7 @@ class _Compiled:
     expression: Any  # if the template is only one
     paths: set[Path]
     optional: set[Path]  # those that may be empty
+    tested: set[Path]
     filters: set[str]
     is_bare: bool
 
@@ -197,6 +209,7 @@ def _compile(source: str) -> _Compiled:
     return _Compiled(
         paths=_paths(tree),
         optional={path for handler in _gap_handlers(tree) for path in _paths(handler)},
+        tested=_only_tested(tree),
         filters=filters,
         is_bare=not (filters & {"int", "map"} or computes),
         template=_JINJA.from_string(tree),  # last, since it rewrites the tree
@@ -215,6 +228,7 @@ class RowTemplate:
             raise InputError(f"The template {source[:60]!r} is nested too deeply.") from error
         self._template, self._expression = compiled.template, compiled.expression
         self._optional, self._expects_gaps = compiled.optional, bool(compiled.optional)
+        self._tested = compiled.tested
         self._names = {path[0] for path in compiled.paths}
         self._is_nested = any(len(path) > 1 for path in compiled.paths)
         self.paths, self.filters = compiled.paths, compiled.filters
@@ -231,13 +245,30 @@ class RowTemplate:
         """Text around an empty cell, or a filter on it, would make it pass for a gold."""
         if self._is_empty(row):
             raise InputError(NO_GOLD)
+        if self._tested or self.filters == {"int"}:
+            self._check_gold_cells(self._read(row))
         return self.value(row)
+
+    def _check_gold_cells(self, cells: dict[Path, Any]) -> None:
+        for path, cell in cells.items():
+            if path in self._tested and isinstance(cell, str) and cell.lower() in _FALSE_TEXTS:
+                raise InputError(
+                    f"Its cell {cell!r} is text, which a template takes for true. Compare it, as "
+                    f'in "{path[-1]} != {cell!r}".'
+                )
+            if self.filters == {"int"} and re.fullmatch(r"\d*\.\d*[1-9]\d*", str(cell)):
+                raise InputError(f"Its gold needs a whole number, and the cell is {cell}.")
 
     def question(self, row: Row, choices: list["RowTemplate"]) -> str:
         """The text, which must ask something beside listing the choices."""
         text, listed = self.text(row), {path[0] for choice in choices for path in choice.paths}
         cells = self._read(row)
         named = {p: c for p, c in cells.items() if _folded(str(p[-1])) in _QUESTION_NAMES}
+        if "[{'role': " in text and "string" not in self.filters:
+            raise InputError(
+                "Its prompt would hold a list of messages in Python's notation, as pandas writes "
+                "it to a CSV. Save the data as JSONL, or add '| string' to keep it."
+            )
         asking = named or {p: c for p, c in cells.items() if p[0] not in listed}
         if asking and all(map(is_blank, asking.values())) and self._optional.isdisjoint(asking):
             name = min(".".join(map(str, path)) for path in asking)
