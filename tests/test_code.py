@@ -34,6 +34,11 @@ number = {"x86_64": 319, "aarch64": 279}[os.uname().machine]
 if ctypes.CDLL(None, use_errno=True).syscall(number, b"a", 0) < 0:
     raise OSError(ctypes.get_errno(), "memfd_create")
 """
+TRACE_ME = """
+import ctypes
+if ctypes.CDLL(None, use_errno=True).ptrace(0, 0, 0, 0) < 0:
+    raise OSError(ctypes.get_errno(), "ptrace")
+"""
 
 
 def raises(program, error):
@@ -101,6 +106,7 @@ def test_the_filter_and_the_namespace_each_keep_the_network_out(monkeypatch):
         ("bytearray(300 << 20)", "MemoryError"),
         pytest.param(MEMORY_FILE, "PermissionError", id="memfd_create"),
         ("os.fork() or os._exit(0)", "PermissionError"),
+        pytest.param(TRACE_ME, "PermissionError", id="ptrace"),
         ("threading.Thread().start()", "RuntimeError"),
         ("for n in range(20): open(str(n), 'wb').write(bytes(1 << 20))", "OSError"),
         ("for n in range(20): os.write(1, bytes(1 << 20))", "OSError"),

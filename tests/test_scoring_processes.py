@@ -145,6 +145,13 @@ def test_a_crash_costs_one_sample_unless_all_crash(project):
     assert failed.code == 1 and "The metric own raised ProcessExpired" in failed.stderr
 
 
+def test_a_sample_whose_worker_is_killed_once_keeps_its_score(project):
+    mark = str(project.folder / "killed")
+    once = f"doc.id == '4' and not os.path.exists({mark!r}) and open({mark!r}, 'w')"
+    finished = run_own(project, own(f"return os.kill(os.getpid(), 9) if {once} else 1"))
+    assert finished.scores["own|0"]["own"] == 1 and os.path.exists(mark)
+
+
 @pytest.mark.parametrize(
     ("compute", "load", "cause"),
     [

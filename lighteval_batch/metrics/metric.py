@@ -20,7 +20,7 @@ class SampleLevelComputation:
     ranks_choices: bool = False  # so some choice must be wrong
     needs_unconditioned: bool = False  # the choices are also scored after `unconditioned_query`
     runs_code: bool = False  # the manifest must allow it
-    # Seconds for each answer. With a limit, samples are scored in processes, on all cores.
+    # Seconds of processor time or sleep for each answer. With a limit, all cores score samples.
     time_limit: float | None = None
     shared_modules: tuple[str, ...] = ()  # imported once, for all those processes
 
@@ -38,7 +38,7 @@ class SampleLevelComputation:
         """Raise InputError if no answer to this row could be scored. Called when planning."""
 
     def load(self) -> None:
-        """With a time limit: import or create what `compute` needs, before the clock starts."""
+        """With a time limit: import or create what `compute` needs, before its time counts."""
 
 
 class CorpusLevelComputation:

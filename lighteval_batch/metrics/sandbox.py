@@ -6,7 +6,7 @@ import secrets
 import select
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
@@ -17,17 +17,20 @@ from typing import IO
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.sandbox_files import PYTHON, interpreter_options
 from lighteval_batch.metrics.sandbox_syscalls import syscall_filter
+from lighteval_batch.metrics.stopwatch import LOOK_SECONDS, Stopwatch
 
 START_SECONDS = 20
 FILE_BYTES = 16 << 20  # for its output, and for all of its files together
-# The limit is on processor time, so that a busy machine fails no program. This ends one that waits.
-WALL_FACTOR = 3
+# The kernel limits processor time. With its sleep, a program may take this many times as long.
+SLEEP_FACTOR = 3
 _KILLED = 128 + 9  # by the kernel, at the limit on processor time
 _ISOLATION = """
     --unshare-user --unshare-pid --unshare-net --unshare-ipc --unshare-uts --unshare-cgroup-try
     --uid 65534 --gid 65534 --hostname sandbox --cap-drop ALL --new-session
     --as-pid-1 --die-with-parent --setenv PYTHONHASHSEED 0
 """
+
+type _Process = subprocess.Popen[bytes]
 
 
 class Outcome(StrEnum):
@@ -43,7 +46,7 @@ class Sandbox:
 
     @property
     def longest_run(self) -> float:
-        return START_SECONDS + WALL_FACTOR * self.seconds
+        return START_SECONDS + SLEEP_FACTOR * self.seconds
 
     def run(self, sources: Sequence[str]) -> Outcome:
         """Runs the sources in turn, in one namespace. They pass if the last one reaches its end."""
@@ -57,18 +60,15 @@ class Sandbox:
             "CORE": 0,
         }
         with _started({"sources": sources, "limits": limits, "proof": proof}) as process:
-            reply = _read(process, len(proof), WALL_FACTOR * self.seconds)
-            if reply is None:
+            if not _within(SLEEP_FACTOR * self.seconds, process, _has_ended):
                 return Outcome.TIMED_OUT
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(1)
-            if reply == proof.encode():
+            if _read(process, len(proof)) == proof.encode():
                 return Outcome.PASSED
             return Outcome.TIMED_OUT if process.returncode == _KILLED else Outcome.FAILED
 
 
 @contextmanager
-def _started(job: dict[str, object]) -> Iterator[subprocess.Popen[bytes]]:
+def _started(job: dict[str, object]) -> Iterator[_Process]:
     with (
         _file_of(json.dumps(job).encode()) as stdin,
         _file_of(syscall_filter()) as rules,
@@ -84,7 +84,7 @@ def _started(job: dict[str, object]) -> Iterator[subprocess.Popen[bytes]]:
     ):
         try:
             # A sandbox that did not start must never count as a wrong answer.
-            if not _read(process, 1, START_SECONDS):
+            if not (_within(START_SECONDS, process, _has_output) and _read(process, 1)):
                 output.seek(0)
                 cause = output.read(1000).decode(errors="replace").strip() or "no reply"
                 raise InputError(
@@ -112,12 +112,33 @@ def _command(filter_descriptor: int) -> list[str]:
     ]
 
 
-def _read(process: subprocess.Popen[bytes], size: int, seconds: float) -> bytes | None:
-    """Empty once the process has ended, and None if it says nothing in time."""
+def _within(seconds: float, process: _Process, happens: Callable[[_Process], bool]) -> bool:
+    """`happens` waits for one look of the stopwatch."""
+    stopwatch = Stopwatch(process.pid)
+    while not happens(process):
+        if stopwatch.read() > seconds:
+            return False
+    return True
+
+
+def _has_output(process: _Process) -> bool:
+    """Or has closed it."""
     assert process.stdout
     poll = select.poll()
     poll.register(process.stdout, select.POLLIN)
-    return os.read(process.stdout.fileno(), size) if poll.poll(seconds * 1000) else None
+    return bool(poll.poll(LOOK_SECONDS * 1000))
+
+
+def _has_ended(process: _Process) -> bool:
+    if _has_output(process):  # which, unlike `wait`, wakes at once
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(LOOK_SECONDS)
+    return process.returncode is not None
+
+
+def _read(process: _Process, size: int) -> bytes:
+    assert process.stdout
+    return os.read(process.stdout.fileno(), size)
 
 
 @contextmanager

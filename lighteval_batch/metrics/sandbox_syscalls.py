@@ -24,6 +24,7 @@ _REFUSED = {
     "msgget": (68, 186),
     "unshare": (272, 97),  # would let it mount a file system of any size
     "prctl": (157, 167),  # would let it outlive its parent
+    "ptrace": (101, 117),  # would let it stop itself, and a pause has no limit
     "socket": (41, 198),  # some families ignore network namespaces
     "io_uring_setup": (425, 425),  # opens sockets, too
     "add_key": (248, 217),  # the session's keys are inherited

@@ -67,7 +67,7 @@ class Pool[Key: Hashable]:
     def map(self, key: Key, items: Sequence[object], seconds: Sequence[float]) -> Iterator[Any]:
         """The function's value for each item in turn, or the exception that took its place.
 
-        Read it to its end, or close the pool.
+        `seconds` are a `Stopwatch`'s. Read it to its end, or close the pool.
         """
         assert key not in self.refused
         calls = list(zip(pickled((key, item) for item in items), seconds, strict=True))

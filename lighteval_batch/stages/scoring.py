@@ -130,8 +130,7 @@ def _score_in_processes(samples: Sequence[Sample], limited: _Limited, pool: Scor
         _score_without_limit(samples, limited, reason)
         return
     metrics, lost = limited.metrics, 0
-    outcomes = pool.map(limited.key, samples, [_time_limit(own, metrics) for own in samples])
-    for sample, outcome in zip(samples, outcomes, strict=True):
+    for sample, outcome in _outcomes(samples, limited, pool):
         if isinstance(outcome, TimeoutError | ProcessExpired):
             lost += 1
             _check_zero_is_fair(sample, metrics, outcome, is_all=1 < lost == len(samples))
@@ -140,6 +139,25 @@ def _score_in_processes(samples: Sequence[Sample], limited: _Limited, pool: Scor
             raise outcome
         else:
             sample.scores, sample.doc.specific = outcome
+
+
+def _outcomes(
+    samples: Sequence[Sample], limited: _Limited, pool: ScoringPool
+) -> Iterator[tuple[Sample, Any]]:
+    """A sample whose process died has a second try: a machine short of memory kills any."""
+
+    def tried(some: Sequence[Sample]) -> Iterator[tuple[Sample, Any]]:
+        limits = [_time_limit(sample, limited.metrics) for sample in some]
+        return zip(some, pool.map(limited.key, some, limits), strict=True)
+
+    crashed = []
+    for sample, outcome in tried(samples):
+        if isinstance(outcome, ProcessExpired):
+            crashed.append(sample)
+        else:
+            yield sample, outcome
+    if crashed:
+        yield from tried(crashed)
 
 
 def _score_without_limit(samples: Sequence[Sample], limited: _Limited, reason: str) -> None:
