@@ -121,6 +121,19 @@ def test_a_real_models_scores_equal_lightevals(folder, shards):
     assert len({worker["shard"] for worker in run.file["config_general"]["workers"]}) == shards
 
 
+def test_a_custom_metric_of_the_first_answer_gets_the_mean():
+    from lighteval_batch import Doc, ModelResponse
+    from lighteval_batch.tasks.bridges.lighteval_task import LightevalMetric
+
+    exec(CUSTOM_FILE, custom := {})
+    lengths, best = (
+        LightevalMetric(custom["Metrics"][n].value) for n in ("lengths", "exact_match")
+    )
+    rows = [Doc("", ["a"], 0, specific={"index": 0})], [ModelResponse(text=["a b c", "a"])]
+    assert lengths.compute_batch(*rows) == [{"characters": 3, "words": 2}]
+    assert best.compute_batch(*rows) == [{"em": 1}]
+
+
 def their_details(folder, spec):
     [file] = folder.glob(f"lighteval-out/details/**/details_{spec}_*.parquet")
     return read_details(file)

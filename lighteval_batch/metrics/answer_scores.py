@@ -31,7 +31,7 @@ class AnswerScores:
             results.append(self._known[setting, text])
         if len(texts) >= self._noted:
             self._noted = len(texts)
-            _gather(doc, [notes for _, notes in results])
+            gather_notes(doc, [notes for _, notes in results])
         return results
 
 
@@ -45,11 +45,15 @@ def _score(scorer: Any, doc: Doc, choices: list[Any], text: str) -> Scored:
         score = scorer(alone, response)
     if isinstance(score, dict):  # a grouping's first score is its main one
         score = next(iter(score.values()))
-    after = (alone.specific or {}).items()
-    return score, {key: v for key, v in after if key not in before or v is not before[key]}
+    return score, new_notes(alone, before)
 
 
-def _gather(doc: Doc, notes: list[Notes]) -> None:
+def new_notes(doc: Doc, before: Notes) -> Notes:
+    after = (doc.specific or {}).items()
+    return {key: v for key, v in after if key not in before or v is not before[key]}
+
+
+def gather_notes(doc: Doc, notes: list[Notes]) -> None:
     gathered: Notes = defaultdict(list)
     for note in notes:
         for key, value in note.items():

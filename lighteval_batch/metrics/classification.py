@@ -14,7 +14,7 @@ from lighteval_batch.samples import as_list
 class _Classification(CountedComputation):
     num_classes = 0
 
-    def scorer(self, items: list[Item]) -> Scorer:
+    def _scorer(self, items: list[Item]) -> Scorer:
         classes: dict[Hashable, int] = {index: index for index in range(self.num_classes)}
         rows = [[classes.setdefault(c, len(classes)) for c in _classes(item)] for item in items]
         # Samples with the same two classes are added up first.

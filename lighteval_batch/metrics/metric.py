@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from lighteval_batch.errors import InputError, suggestion
+from lighteval_batch.metrics.each_answer import Compute, over_each_answer
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod, as_list
 
 type Aggregation = Callable[[list[Any]], float]
@@ -107,12 +108,29 @@ class Metric:
         return responses[self.category]
 
     def compute_sample(self, doc: Doc, model_response: ModelResponse) -> dict[str, Any]:
-        return self._by_name(self.computation.compute(doc=doc, model_response=model_response))
+        def compute(docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
+            value = self.computation.compute(doc=docs[0], model_response=responses[0])
+            return [self._by_name(value)]
+
+        if len(model_response.text) < 2:
+            return compute([doc], [model_response])[0]
+        return self._over_each_answer(compute, [doc], [model_response])[0]
 
     def compute_batch(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
+        return self._over_each_answer(self._compute_batch, docs, responses)
+
+    def _compute_batch(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
         compute: Callable[..., Any] = self.computation.compute
         values = compute(responses=list(responses), docs=list(docs))
         return [self._by_name(value) for value, _ in zip(values, docs, strict=True)]
+
+    def _over_each_answer(
+        self, compute: Compute, docs: Sequence[Doc], responses: Sequence[Any]
+    ) -> list[dict[str, Any]]:
+        if self.computation.num_samples() > 1:  # so it is about several answers
+            return compute(docs, responses)
+        is_corpus = isinstance(self, CorpusLevelMetric | CorpusLevelMetricGrouping)
+        return over_each_answer(compute, docs, responses, is_corpus=is_corpus)
 
     def __call__(self, sample_params: dict[str, Any]) -> Self:
         """A copy with other settings, which its name then shows: `pass@k:k=1&n=4`."""

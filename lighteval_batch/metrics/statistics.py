@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lighteval_batch.errors import describe
+from lighteval_batch.metrics.each_answer import PerAnswer, by_answer
 from lighteval_batch.metrics.metric import CorpusLevelComputation
 
 logger = logging.getLogger(__name__)
@@ -23,10 +24,48 @@ class CountedComputation(CorpusLevelComputation):
     """Reads its samples once, so that a bootstrap draw costs only arithmetic on arrays."""
 
     def scorer(self, items: list[Any]) -> Scorer:
+        """With several answers a row, the mean of the scores of `by_answer`'s corpora."""
+        scorers = list(map(self._scorer, by_answer(list(map(_apart, items)))))
+        return lambda times: sum(scorer(times) for scorer in scorers) / len(scorers)
+
+    def _scorer(self, items: list[Any]) -> Scorer:
         raise NotImplementedError
 
     def compute_corpus(self, items: list[Any]) -> float:
         return float(self.scorer(items)(np.ones(len(items))))
+
+
+def _apart(item: Any) -> Any:
+    texts = item.get("preds") if isinstance(item, dict) else None
+    if isinstance(texts, list) and len(texts) > 1 and isinstance(texts[0], str):
+        return PerAnswer(item | {"preds": [text]} for text in texts)
+    return item
+
+
+class _MeanOverAnswers(CorpusLevelComputation):
+    def __init__(self, aggregation: Callable[[list[Any]], Any]) -> None:
+        self._aggregation = aggregation
+        self.most_draws = getattr(getattr(aggregation, "__self__", None), "most_draws", None)
+
+    def compute_corpus(self, items: list[Any]) -> Any:
+        scores = list(map(self._aggregation, by_answer(items)))
+        if isinstance(scores[0], dict):  # a grouping's, by name
+            return {name: statistics.fmean(own[name] for own in scores) for name in scores[0]}
+        return statistics.fmean(scores)
+
+
+def fitted_to(
+    values: list[Any], aggregation: Callable[[list[Any]], float]
+) -> Callable[[list[Any]], float]:
+    """The aggregation, made to take rows that have a value for each answer, if any has."""
+    if _is_counted(aggregation) or not any(isinstance(value, PerAnswer) for value in values):
+        return aggregation
+    return _MeanOverAnswers(aggregation).compute_corpus
+
+
+def _is_counted(aggregation: Callable[[list[Any]], float]) -> bool:
+    """A subclass with a compute_corpus of its own is a function like any other."""
+    return getattr(aggregation, "__func__", None) is CountedComputation.compute_corpus
 
 
 def score_and_error(
@@ -51,8 +90,7 @@ def _of_one_run(
     count, owner = len(values), getattr(aggregation, "__self__", None)
     if (most := getattr(owner, "most_draws", None)) is not None:
         draws = min(draws, most)
-    # A subclass with a compute_corpus of its own is a function like any other.
-    if owner and getattr(aggregation, "__func__", None) is CountedComputation.compute_corpus:
+    if owner and _is_counted(aggregation):
         scorer = owner.scorer(values)
         error = _spread(
             lambda drawn: scorer(np.bincount(drawn, minlength=count) * 1.0), count, draws

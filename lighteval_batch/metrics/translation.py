@@ -1,4 +1,4 @@
-"""BLEU, chrF and TER of a corpus, as sacrebleu defines them. A sample's first answer counts."""
+"""BLEU, chrF and TER of a corpus, as sacrebleu defines them."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -58,7 +58,7 @@ class CorpusLevelTranslationMetric(CountedComputation):
                 f"pip install 'sacrebleu[{self.lang}]'"
             ) from error
 
-    def scorer(self, items: list[Item]) -> Scorer:
+    def _scorer(self, items: list[Item]) -> Scorer:
         metric = self.get_metric()
         if self.lang == "zh" and self.metric_type in ("bleu", "ter"):
             metric.tokenizer = partial(_tokenize_chinese, metric.tokenizer)

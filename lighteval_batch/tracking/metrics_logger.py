@@ -8,7 +8,12 @@ from typing import Any
 from lighteval_batch.analysis.groups import weights_in_groups
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.metrics.metric import Aggregation, Metric, MetricGrouping
-from lighteval_batch.metrics.statistics import BOOTSTRAP_DRAWS, error_of_average, score_and_error
+from lighteval_batch.metrics.statistics import (
+    BOOTSTRAP_DRAWS,
+    error_of_average,
+    fitted_to,
+    score_and_error,
+)
 from lighteval_batch.tasks.task import Task
 from lighteval_batch.tracking.loggers import TaskConfigLogger
 
@@ -58,6 +63,7 @@ class MetricsLogger:
         self, task: Task, metric: Metric, name: str, aggregation: Aggregation
     ) -> dict[str, float]:
         values = self.metrics_values[task.name][name]
+        aggregation = fitted_to(values, aggregation)
         # A grouping's function may give several scores by name. Those have no errors.
         if isinstance(metric, MetricGrouping) and isinstance(whole := aggregation(values), dict):
             return {key: float(value) for key, value in whole.items()}

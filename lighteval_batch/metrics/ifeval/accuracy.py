@@ -3,6 +3,8 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -18,12 +20,17 @@ class IFEvalMetrics(SampleLevelComputation):
     time_limit = 10
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> dict[str, Any]:
-        checks, answer = checks_of(doc), model_response.final_text[0]
+        """With several answers, each verdict is the share of them that obey."""
+        checks, answers = checks_of(doc), model_response.final_text
+        mean: Callable[..., Any] = fmean if len(answers) > 1 else itemgetter(0)
         scores: dict[str, Any] = {}
-        for mode, texts in (("strict", [answer]), ("loose", _loosened(answer))):
-            obeyed = [any(check(text) for text in texts if text.strip()) for check in checks]
-            scores[f"prompt_level_{mode}_acc"] = int(all(obeyed))
-            scores[f"inst_level_{mode}_acc"] = obeyed
+        for mode, forms in (("strict", as_list), ("loose", _loosened)):
+            obeyed = [
+                [any(check(text) for text in texts if text.strip()) for check in checks]
+                for texts in map(forms, answers)
+            ]
+            scores[f"prompt_level_{mode}_acc"] = mean([int(all(own)) for own in obeyed])
+            scores[f"inst_level_{mode}_acc"] = list(map(mean, zip(*obeyed, strict=True)))
         return scores
 
     def load(self) -> None:

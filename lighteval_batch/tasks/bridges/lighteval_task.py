@@ -14,12 +14,14 @@ from lighteval.metrics import apply_metric
 from lighteval.metrics.metrics_corpus import CorpusLevelTranslationMetric as TheirTranslationMetric
 from lighteval.metrics.metrics_sample import JudgeLLM
 from lighteval.metrics.normalizations import LogProbPMINorm
+from lighteval.metrics.utils.metric_utils import CorpusLevelMetric, CorpusLevelMetricGrouping
 from lighteval.models.model_output import ModelResponse as TheirResponse
 from lighteval.tasks.requests import Doc as TheirDoc
 from lighteval.tasks.templates import qa
 
 from lighteval_batch.config.task_entries import LIGHTEVAL
 from lighteval_batch.errors import InputError
+from lighteval_batch.metrics.each_answer import over_each_answer
 from lighteval_batch.metrics.metric import MetricGrouping, SampleLevelComputation
 from lighteval_batch.metrics.preparators import Item
 from lighteval_batch.metrics.translation import CorpusLevelTranslationMetric
@@ -137,6 +139,12 @@ class LightevalMetric(scoring.BridgedMetric, MetricGrouping):
     @override
     def scores(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
         scoring.refuse_nan(responses)
+        if self.computation.num_samples() > 1:
+            return self._apply(docs, responses)
+        is_corpus = isinstance(self.theirs, CorpusLevelMetric | CorpusLevelMetricGrouping)
+        return over_each_answer(self._apply, docs, responses, is_corpus=is_corpus)
+
+    def _apply(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
         # A copy, since some remember what they saw first, which may be another model's.
         self._running = copy.deepcopy(self.theirs)
         rows = apply_metric(list(map(self._response, responses)), list(docs), [self._running])
