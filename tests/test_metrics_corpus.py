@@ -26,6 +26,7 @@ from lighteval_batch.tasks.checks import check_metrics
 
 PIECES = ["a ", "b ", "Ab", "c, ", "1.", "\n", " ", "茶", "水", "。", "'s", "\ud83d"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=25).map("".join)
+LATIN_TEXTS = TEXTS.map(lambda text: text.replace("茶", "é").replace("水", "ß"))
 FOX, OWL = "red fox runs home", "big owl sits down"
 
 
@@ -92,7 +93,24 @@ def test_a_missing_tokenizer_is_found_by_the_check(monkeypatch):
         check_metrics([find_metric("bleu_ja")], None)
 
 
-@given(TEXTS, TEXTS, TEXTS)
+@pytest.mark.parametrize(
+    ("gold", "half"),
+    [
+        ("Цапля стоит", "ЦАПЛЯ летит"),
+        ("我喝茶了。", "我喝水吗"),
+        ("बगुला खड़ा।", "बगुला उड़ा"),
+        ("กินข้าว ok", "กินขาด no"),
+    ],
+)
+def test_rouge_finds_the_words_of_other_scripts(gold, half):
+    scores = [
+        ROUGE("rouge1").compute(Doc("", [gold], 0), ModelResponse(text=[text]))
+        for text in (gold, half, "heron")
+    ]
+    assert scores == [1, 0.5, 0]
+
+
+@given(TEXTS, LATIN_TEXTS, LATIN_TEXTS)
 def test_rouge_equals_rouge_score(text, gold, other):
     expected = RougeScorer(METHODS).score_multi([gold, other], text)
     doc, response = Doc("", [gold, other], [0, 1]), ModelResponse(text=[text])

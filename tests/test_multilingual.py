@@ -200,7 +200,10 @@ def test_a_language_has_several_spellings(spelling):
 @pytest.mark.parametrize(
     ("language", "text", "words"),
     [
-        ("deu", "Die Katze, die «schläft».", "die katze schläft"),
+        ("deu", "Die Katze, die «schläft».", "katze schläft"),
+        ("fra", "L'été", "été"),
+        ("eng", "Vitamin A", "vitamin a"),
+        ("eng", "A.", "a"),
         ("zho", "我今天喝茶。", "我 今天 喝茶"),
         ("tha", "ฉันรักแมว!", "ฉัน รัก แมว"),
         ("jpn", "猫は3匹、OK。", "猫 は 3 匹 ok"),
@@ -208,6 +211,29 @@ def test_a_language_has_several_spellings(spelling):
 )
 def test_the_normalizer_finds_words(language, text, words):
     assert multilingual.get_multilingual_normalizer(language)(text) == words
+
+
+@pytest.mark.parametrize(
+    ("text", "gold", "score"),
+    [
+        ("-18", "18", 0),
+        ("1.8", "18", 0),
+        ("18", "-18", 0),
+        ("180", "18", 0),
+        ("18.", " 18", 1),
+        ("1,8", "1.8", 1),
+        ("70,000", "70000", 1),
+        ("The Broncos", "the Broncos", 1),
+    ],
+)
+def test_normalizing_neither_changes_a_number_nor_minds_a_first_capital(text, gold, score):
+    for metric in (
+        multilingual.MultilingualQuasiExactMatchMetric("eng"),
+        multilingual.MultilingualQuasiExactMatchMetric("eng", "prefix"),
+        multilingual.MultilingualQuasiF1ScoreMetric("eng"),
+    ):
+        found = metric.compute_sample(Doc("", [gold], 0), ModelResponse(text=[text]))
+        assert list(found.values()) == [score]
 
 
 @pytest.mark.parametrize(

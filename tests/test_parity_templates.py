@@ -78,8 +78,9 @@ for language in Language:
                 continue
             prompts[f"{language.value} {f} {t}"] = [[getattr(d, k) for k in KEPT] for d in docs]
 
+# lighteval keeps a capitalized article at the start too.
 ANSWERS = [
-    "The cat", "the cat", " a  cat, (black)!", "¿la «gata»?", "l'été d'un chat", "die Katze 1,5",
+    "Cat The", "the cat", " a  cat, (black)!", "¿la «gata»?", "l'été d'un chat", "die Katze 1,5",
     "bir kedi", "τό ὦ ה", "$5 + 3 €", "İSTANBUL", "القطة، نعم", "बिल्ली।", "", "...",
     "o as unha egy az ett det het een yks se els gli uno uma ei",
 ]

@@ -7,10 +7,11 @@ import unicodedata
 from collections.abc import Callable
 from functools import cache
 
-from lighteval_batch.metrics.exact_match import ExactMatches
+from lighteval_batch.metrics.exact_match import ExactMatches, TextComparison
 from lighteval_batch.metrics.f1 import F1_score
 from lighteval_batch.metrics.metric import Metric, SampleLevelMetric
 from lighteval_batch.metrics.multilingual_languages import language_code, language_tag
+from lighteval_batch.metrics.number_match import lacks_number
 from lighteval_batch.metrics.translation import TranslationMetric
 from lighteval_batch.samples import SamplingMethod
 
@@ -38,10 +39,11 @@ _KANA_OR_KANJI = re.compile(r"([\u3005\u3040-\u30ff\u3400-\u9fff])")
 def get_multilingual_normalizer(lang: str, lower: bool = True) -> Callable[[str], str]:
     """Gives the text's words, without articles or punctuation, joined by spaces."""
     code = language_code(lang)
-    articles = code in ARTICLES and re.compile(rf"\b({'|'.join(ARTICLES[code].split())})\b")
+    words = "|".join(ARTICLES.get(code, "").split())
+    # Only an answer's first word has its capital by position: the A of "vitamin A" is no article.
+    articles = re.compile(rf"\b({words})\b|^\W*(?i:{words})(?:(?<=')|\s+)(?=\w)") if words else None
 
     def multilingual_normalizer(text: str) -> str:
-        # Before lowering, as in lighteval: a capitalized article stays.
         text = articles.sub(" ", text) if articles else text
         text = text.translate(_WITHOUT_PUNCTUATION)
         return " ".join(" ".join(_splitter(code)(text.lower() if lower else text)).split())
@@ -74,6 +76,21 @@ def _splitter(code: str) -> Callable[[str], list[str]]:
     return _KANA_OR_KANJI.split if code == "jpn" else str.split
 
 
+class _KeepingNumbers(TextComparison):
+    """Without their punctuation, -18 and 1.8 would be 18."""
+
+    def compute_one_item(self, gold: str, pred: str) -> float:
+        return 0 if lacks_number(pred, gold) else super().compute_one_item(gold, pred)
+
+
+class QuasiExactMatches(_KeepingNumbers, ExactMatches):
+    pass
+
+
+class QuasiF1(_KeepingNumbers, F1_score):
+    pass
+
+
 class MultilingualQuasiExactMatchMetric(SampleLevelMetric):
     def __init__(
         self,
@@ -82,7 +99,7 @@ class MultilingualQuasiExactMatchMetric(SampleLevelMetric):
         aggregation_function: Callable[[list[float]], float] = max,
     ) -> None:
         normalize = get_multilingual_normalizer(language)
-        match = ExactMatches(
+        match = QuasiExactMatches(
             aggregation_function, normalize, normalize, type_exact_match=match_type
         )
         name = f"exact_match_{language_code(language)}_{match_type}"
@@ -94,7 +111,7 @@ class MultilingualQuasiF1ScoreMetric(SampleLevelMetric):
         self, language: str, aggregation_function: Callable[[list[float]], float] = max
     ) -> None:
         normalize = get_multilingual_normalizer(language)
-        f1 = F1_score(aggregation_function, normalize, normalize)
+        f1 = QuasiF1(aggregation_function, normalize, normalize)
         super().__init__(f"f1_{language_code(language)}", True, SamplingMethod.GENERATIVE, f1)
 
 

@@ -20,8 +20,7 @@ _NUMBER = re.compile(
 
 def last_number(text: str, decimal_marks: str = "") -> str:
     """In any script's digits. `1.234` and `1,234` are whole, unless theirs is a decimal mark."""
-    text = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
-    numbers = _NUMBER.findall(text.replace("\N{MINUS SIGN}", "-"))
+    numbers = _NUMBER.findall(_plain(text))
     if not numbers:
         return ""
     sign, whole, mark, fraction = numbers[-1]
@@ -30,6 +29,18 @@ def last_number(text: str, decimal_marks: str = "") -> str:
     digits = "".join(filter(str.isdecimal, whole)).lstrip("0") or "0"
     number = f"{digits}.{fraction}".rstrip("0").rstrip(".")
     return f"-{number}" if sign and number != "0" else number
+
+
+def lacks_number(text: str, gold: str) -> bool:
+    """The gold is a number, and the text does not have it in any spelling."""
+    if not _NUMBER.fullmatch(_plain(gold).strip()):
+        return False
+    return last_number(gold) not in (last_number(own[0]) for own in _NUMBER.finditer(_plain(text)))
+
+
+def _plain(text: str) -> str:
+    text = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
+    return text.replace("\N{MINUS SIGN}", "-")
 
 
 class _SameNumber(TextComparison):

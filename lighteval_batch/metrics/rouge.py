@@ -3,9 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 from statistics import fmean
 from typing import Any
+
+import regex
 
 from lighteval_batch.metrics.metric import SampleLevelComputation
 from lighteval_batch.metrics.normalizers import Normalizer
@@ -14,6 +17,10 @@ from lighteval_batch.metrics.settings import check_function, one_of
 from lighteval_batch.samples import Doc, ModelResponse, as_list
 
 METHODS = "rouge1", "rouge2", "rougeL", "rougeLsum"
+_ASCII_WORD = re.compile("[a-z0-9]+")  # rouge-score's, which finds none in other scripts
+_OTHER_SCRIPT = regex.compile(r"[^\P{L}\p{Latin}\p{Common}]")
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_ANY_WORD = regex.compile(rf"(?V1)[\p{{L}}\p{{N}}\p{{M}}--{_UNSPACED}]+|[\p{{L}}\p{{N}}]\p{{M}}*")
 
 
 class ROUGE(SampleLevelComputation):
@@ -53,8 +60,10 @@ class ROUGE(SampleLevelComputation):
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> float | dict[str, float]:
         texts = doc.get_golds()[: 1 if self.bootstrap else None]
-        golds = [self._lines(text, self.normalize_gold) for text in texts]
-        answers = [self._lines(text, self.normalize_pred) for text in model_response.final_text]
+        is_latin = all(text.isascii() or not _OTHER_SCRIPT.search(text) for text in texts)
+        lines = partial(self._lines, word=_ASCII_WORD if is_latin else _ANY_WORD)
+        golds = [lines(text, self.normalize_gold) for text in texts]
+        answers = [lines(text, self.normalize_pred) for text in model_response.final_text]
         pairs = [[_spelt(gold, answer) for gold in golds] for answer in answers]
         scores = {}
         for method in as_list(self.methods):
@@ -64,11 +73,11 @@ class ROUGE(SampleLevelComputation):
             scores[method] = 100 * fmean(kept) if self.bootstrap else combine(kept)
         return scores if len(scores) > 1 else scores.popitem()[1]
 
-    def _lines(self, text: str, normalize: Normalizer | None) -> list[list[str]]:
+    def _lines(self, text: str, normalize: Normalizer | None, word: Any) -> list[list[str]]:
         lines = filter(None, (normalize(text) if normalize else text).split("\n"))
         if self.tokenizer:
             return [self.tokenizer.tokenize(line) for line in lines]
-        return [re.findall("[a-z0-9]+", line.lower()) for line in lines]
+        return [word.findall(line.lower()) for line in lines]
 
 
 def _spelt(gold: list[list[str]], answer: list[list[str]]) -> tuple[list[str], list[str]]:
