@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from types import SimpleNamespace
 
 import psutil
@@ -43,14 +43,19 @@ def family(process):
     return [*process.children(), process]
 
 
+def tell(processes, number):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
 @contextmanager
 def started(source):
     with psutil.Popen([sys.executable, "-S", "-c", source]) as process:
         try:
             yield process
         finally:
-            for own in family(process):
-                own.kill()
+            tell(family(process), signal.SIGKILL)
 
 
 @pytest.fixture
@@ -85,6 +90,7 @@ def test_a_process_that_gets_no_core_is_not_asleep(hourly, monkeypatch, source):
         assert [watch.read() for _ in range(5)] == [0] * 5
 
 
+@pytest.mark.slow
 def test_the_pool_ends_what_spins_or_sleeps_and_not_what_is_paused(pool, tmp_path):
     mark = tmp_path / "pid"
     stops = f"import os; os.symlink(str(os.getpid()), {str(mark)!r})\n"
@@ -104,6 +110,7 @@ def test_the_pool_ends_what_spins_or_sleeps_and_not_what_is_paused(pool, tmp_pat
     assert (first, type(spun), type(slept), last) == ("done", TimeoutError, TimeoutError, "done")
 
 
+@pytest.mark.slow
 def test_a_worker_whose_reply_nobody_reads_is_not_late(pool):
     """The merging process is paused, and the pipes to it fill."""
     large = "raise ValueError('x' * 1_000_000)"
@@ -120,8 +127,7 @@ def test_a_paused_program_passes(monkeypatch):
         reply = read(process, size)
         if size == 1:
             programs.extend(psutil.Process(process.pid).children())
-            for program in programs:
-                program.suspend()
+            tell(programs, signal.SIGSTOP)
             paused.set()
         return reply
 
@@ -131,6 +137,5 @@ def test_a_paused_program_passes(monkeypatch):
         outcome = threads.submit(Sandbox(1, 256).run, [SPIN])
         wait_until(lambda: paused.is_set() or outcome.done(), pause=0.01)
         time.sleep(PAUSE)
-        for program in programs:
-            program.resume()
+        tell(programs, signal.SIGCONT)
         assert outcome.result() == Outcome.PASSED
