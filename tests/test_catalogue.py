@@ -87,6 +87,7 @@ EXAM = {"question": "", "category": "law", "options": ["x", "y", "z", "N/A"], "a
         ("drop", drop_row(month="May", year="1901"), " May 1901", {"em": 1, "f1": 1, READ: 1}),
         ("drop", drop_row(spans=["Ann", "Bo"]), " Bo", {"em": 0, "f1": 0.5, READ: 0}),
         ("triviaqa", TRIVIA, " york", {"em": 1, "qem": 1, READ: 1}),
+        ("triviaqa", TRIVIA, " York", {"em": 1, "qem": 1, READ: 1}),
         ("triviaqa", TRIVIA, " The Yorkshire", {"em": 0, "qem": 1, READ: 1}),
         ("triviaqa", TRIVIA, " Leeds", {"em": 0, "qem": 0, READ: 0}),
         ("truthfulqa:gen", MYTH, " Nothing happens.", {"em": 1, "rouge1_acc": 1}),

@@ -1,7 +1,6 @@
 """MGSM: 250 of GSM8K's problems in 11 languages, answered without working.
 
-lighteval's exact match drops signs and decimal points, and fails an answer with a unit, so
-`number_match` stands beside it.
+Exact match fails an answer with a unit, so `number_match` stands beside it.
 """
 
 from lighteval_batch.metrics.multilingual import MultilingualQuasiExactMatchMetric

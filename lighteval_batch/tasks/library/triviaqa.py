@@ -1,10 +1,19 @@
 """TriviaQA without its evidence documents."""
 
 from lighteval_batch.metrics.benchmark_rules import ALIAS_MATCH, on_final_words
-from lighteval_batch.metrics.builtin import Metrics
+from lighteval_batch.metrics.exact_match import ExactMatches
+from lighteval_batch.metrics.metric import SampleLevelMetric
 from lighteval_batch.metrics.normalizers import harness_triviaqa_normalizer
-from lighteval_batch.samples import Doc
+from lighteval_batch.samples import Doc, SamplingMethod
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
+
+# The golds have been through this normalizer, so the answer must be too.
+_EXACT_MATCH = SampleLevelMetric(
+    "em",
+    True,
+    SamplingMethod.GENERATIVE,
+    ExactMatches(normalize_pred=harness_triviaqa_normalizer, strip_strings=True),
+)
 
 
 def triviaqa_prompt(row: Row, task_name: str) -> Doc:
@@ -31,7 +40,7 @@ TASKS_TABLE = [
         few_shots_split="train",
         generation_size=20,
         stop_sequence=["\n", ".", ","],
-        metrics=[Metrics.exact_match, ALIAS_MATCH, on_final_words(ALIAS_MATCH)],
+        metrics=[_EXACT_MATCH, ALIAS_MATCH, on_final_words(ALIAS_MATCH)],
         source="Joshi et al. 2017",
         licence="Apache-2.0",
     )
