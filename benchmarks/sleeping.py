@@ -59,7 +59,11 @@ class Workload:
         (folder / "task.yaml").write_text(
             json.dumps(task | {"max_new_tokens": self.max_new_tokens})
         )
-        model = {"model_name": "sleeper", "base_url": "http://127.0.0.1:1/v1"}  # never called
+        model = {
+            "model_name": "sleeper",
+            "base_url": "http://127.0.0.1:1/v1",
+            "check_weights": False,
+        }
         manifest = {
             "models": [{"backend": "endpoint", "model_args": model}],
             "tasks": ["solve|0"],

@@ -60,6 +60,7 @@ class Answer:
     tokens: list[int] = field(default_factory=list)
     finish_reason: Literal["stop", "length", "refusal"] | None = None
     padding: int = 0
+    engine: str = field(default="", compare=False)  # where it differs from its backend's
 
 
 @dataclass(frozen=True, slots=True)

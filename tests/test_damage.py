@@ -40,7 +40,7 @@ def test_no_wrong_bit_in_a_part_changes_an_answer():
     ],
 )
 def test_a_damaged_plan_is_named(project, damage):
-    model_args = {"model_name": "m", "base_url": "http://127.0.0.1:1/v1"}  # a plan sends nothing
+    model_args = {"model_name": "m", "base_url": "http://127.0.0.1:1/v1", "check_weights": False}
     project.manifest |= {"models": [{"backend": "endpoint", "model_args": model_args}]}
     assert project.run("tasks=[say]", command="plan").code == 0
     [file] = project.files(f"outputs/runs/*/{REQUESTS_FILE}")

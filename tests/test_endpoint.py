@@ -265,8 +265,8 @@ def test_an_account_that_fails_after_a_real_refusal_stops_the_run(project, serve
     assert project.run().computed == 8
 
 
-@pytest.mark.parametrize(("window", "code"), [(105, 3), (8, 0)])
-def test_a_budget_that_does_not_fit_is_no_refusal_but_a_prompt_is(project, server, window, code):
+@pytest.mark.parametrize(("window", "count"), [(105, "budget_fitted"), (8, "refused")])
+def test_a_budget_that_does_not_fit_is_no_refusal_but_a_prompt_is(project, server, window, count):
     def reply(body):
         prompt = body["messages"][-1]["content"]
         fits = prompt == "Hello" or len(prompt) + body["max_tokens"] <= window
@@ -274,8 +274,7 @@ def test_a_budget_that_does_not_fit_is_no_refusal_but_a_prompt_is(project, serve
 
     server.reply = reply
     project.say["max_new_tokens"], project.model_args["score_refusals"] = 100, True
-    finished = project.run()
-    assert finished.code == code and ("lower max_new_tokens" in finished.stderr) == bool(code)
+    assert project.run().file["summary_general"][count] == 10
 
 
 def test_a_refusal_is_not_scored_if_the_harmless_prompt_fails(project, server):

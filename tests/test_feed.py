@@ -30,7 +30,11 @@ def test_another_shard_goes_on_inside_a_begun_unit(project, monkeypatch):
     backend = Interrupted()
     monkeypatch.setattr("lighteval_batch.stages.work.load_backend", lambda *_: backend)
     monkeypatch.setattr(model_plan, "MIN_UNIT_COST", 10**6)
-    model_args = {"model_name": "served", "base_url": "http://127.0.0.1:1/v1"}
+    model_args = {
+        "model_name": "served",
+        "base_url": "http://127.0.0.1:1/v1",
+        "check_weights": False,
+    }
     project.manifest["models"] = [{"backend": "endpoint", "model_args": model_args}]
     project.manifest["tasks"] = ["say|0", "say|1"]
     project.write_rows(5)

@@ -40,7 +40,11 @@ class SeededBackend:
 def unsharded(project, monkeypatch):
     backend = SeededBackend()
     monkeypatch.setattr("lighteval_batch.stages.work.load_backend", lambda *_: backend)
-    model_args = {"model_name": "served", "base_url": "http://127.0.0.1:1/v1"}
+    model_args = {
+        "model_name": "served",
+        "base_url": "http://127.0.0.1:1/v1",
+        "check_weights": False,
+    }
     project.manifest["models"] = [{"backend": "endpoint", "model_args": model_args}]
     project.manifest |= {"tasks": ["say|0", "say|1"], "bootstrap_iters": 20}
     project.say |= {"gold": "a b", "num_samples": 2, "temperature": 1}

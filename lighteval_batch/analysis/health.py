@@ -14,6 +14,7 @@ from lighteval_batch.analysis.groups import weights_in_groups
 MOST_FAILED_SHARE = 0.1
 _WORDS = {
     "length_limited": "cut off",
+    "budget_fitted": "with a smaller budget",
     "no_answer": "with no answer",
     "refused": "refused",
     "no_verdict": "with no verdict",

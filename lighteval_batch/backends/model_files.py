@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from lighteval_batch.backends.checkpoints import Checkpoint, NoCheckpoint, open_checkpoint
+from lighteval_batch.backends.endpoint.weights import ServedWeights
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.errors import InputError, describe
@@ -66,7 +67,13 @@ class ModelFiles:
     def pins(self) -> Pins:
         size = sum(self.weights.sizes[name] for name in self.weights.weight_files)
         sha = "+".join(files.sha(weights=True) for files, weights in self.needed() if weights)
+        sha = self.served.sha() if self._is_served else sha
         return Pins(sha, self.tokenizer_files.sha(weights=False), size)
+
+    @property
+    def served(self) -> ServedWeights:
+        assert isinstance(self._config, EndpointModelConfig)
+        return ServedWeights(self._config, self._cache_dir)
 
     def stored_dtype(self) -> str | None:
         settings = self._json("config.json")

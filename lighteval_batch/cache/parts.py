@@ -52,6 +52,7 @@ def to_table(answers: Sequence[tuple[str, Answer]], origin: Origin) -> pa.Table:
     columns["text"] = [text.encode(errors="backslashreplace") for text in columns["text"]]
     for name, value in (vars(origin) | {"stored_at_ns": time.time_ns()}).items():
         columns[name] = [value] * len(answers)
+    columns["engine"] = [answer.engine or origin.engine for _, answer in answers]
     return pa.table({name: columns[name] for name in SCHEMA.names}, schema=SCHEMA)
 
 

@@ -25,13 +25,14 @@ class EndpointModelConfig(ModelConfig):
     BACKEND = "endpoint"
     PLACEMENT = ModelConfig.PLACEMENT - {"model_name", "revision"} | {
         *("api_key_env", "concurrency", "max_retries", "timeout", "max_tokens_field"),
+        *("stream", "check_weights"),
         "score_refusals",  # or turning it on would pay for every other answer again
     }
 
     model_name: Annotated[str, Field(min_length=1)]
     """The model's name on the server."""
     revision: str = "main"
-    """Any label. Change it when the server's model changes, or cached answers are reused."""
+    """Any label. Change it when the server's model changes and its `/models` does not show that."""
     max_length: Annotated[int, Field(ge=16)] | None = Field(
         None, validation_alias=AliasChoices("max_length", "max_model_length")
     )
@@ -53,7 +54,12 @@ class EndpointModelConfig(ModelConfig):
     """Further tries after a lost connection, a time-out, 408, 409, 429, 5xx or an error inside
     a 200. They follow `Retry-After`, up to the `openai` client's limit of a minute or two."""
     timeout: PositiveFloat = 1800
-    """Seconds to wait for one reply."""
+    """Seconds to wait for one reply, or for the next part of a stream."""
+    stream: bool = True
+    """Stream generations that may pass 128 tokens, so that a proxy sees no idle connection."""
+    check_weights: bool = True
+    """Count other weights in the server's `/models` as another model. Turn it off where replicas
+    behind one URL keep the same weights at different paths."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     """OpenAI's reasoning models need `max_completion_tokens`."""
     score_refusals: bool = False

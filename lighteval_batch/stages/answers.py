@@ -7,6 +7,7 @@ from itertools import batched
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lighteval_batch.backends.endpoint.notes import FITTED, models_in
 from lighteval_batch.cache.parts import answered_keys, to_answers
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.errors import IncompleteError, some
@@ -22,6 +23,7 @@ from lighteval_batch.tasks.task import Task
 logger = logging.getLogger(__name__)
 
 ANSWERS_AT_ONCE = 2048
+_MIXED = "The answers of %s come from several models: %s. Change its revision to ask afresh."
 
 
 class Answers:
@@ -66,10 +68,14 @@ class Answers:
             table = self._stored[task_name].table.take(pa.array(own_rows, pa.int32()))
             origins = table["engine"].to_pylist(), table["device"].to_pylist()
             self.engines.update(zip(*origins, strict=True))
+            if fitted := sum(engine.endswith(FITTED) for engine in origins[0]):
+                counts["budget_fitted"] = counts.get("budget_fitted", 0) + fitted
             yield from zip(items, to_answers(table), strict=True)
 
     def tidy(self) -> None:
-        """Drop the claims and compact the cache."""
+        """Tell of a mix of models, drop the claims and compact the cache."""
+        if len(models := models_in(engine for engine, _ in self.engines)) > 1:
+            logger.warning(_MIXED, self._attempt.model.name, some(models, 10))
         self._reader.close()
         close_claims(self._attempt.claims)
         try:

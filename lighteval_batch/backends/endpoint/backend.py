@@ -12,19 +12,23 @@ from lighteval_batch.backends.endpoint.generation import Generator
 from lighteval_batch.backends.endpoint.refusals import RefusalCheck
 from lighteval_batch.backends.endpoint.scoring import score
 from lighteval_batch.backends.endpoint.server import RequestFailedError, Server
+from lighteval_batch.backends.endpoint.weights import listed_weights
 from lighteval_batch.backends.job import Deliver, Job
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.text import public_url
-from lighteval_batch.errors import describe
+from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.requests import Answer, Request
+
+WATCH_SECONDS = 10
 
 
 class EndpointBackend:
-    engine = f"endpoint, openai {openai.__version__}"
-
     def __init__(self, config: EndpointModelConfig, files: ModelFiles) -> None:
         self._config, self.device = config, public_url(config.base_url)
+        self._weights = files.served.latest()  # the worker has just asked
+        self.engine = f"endpoint, openai {openai.__version__}"
+        self.engine += f"; weights {self._weights}" if self._weights else ""
         self._rules = None
         if config.has_tokenizer:
             self._rules = StopRules(files.tokenizer, files.end_tokens(), config)
@@ -48,11 +52,24 @@ class EndpointBackend:
         generator = Generator(server, self._config, self._rules)
         check = RefusalCheck(partial(self._ask, server, generator), self._config)
         try:
-            async with asyncio.TaskGroup() as lanes:
-                for _ in range(self._config.concurrency):
-                    lanes.create_task(self._answer_in_turn(check, jobs))
+            async with asyncio.TaskGroup() as tasks:
+                watch = tasks.create_task(self._watch_weights())
+                lanes = [self._answer_in_turn(check, jobs) for _ in range(self._config.concurrency)]
+                await asyncio.wait([*map(tasks.create_task, lanes)])
+                watch.cancel()
         finally:
             await server.close()
+
+    async def _watch_weights(self) -> None:
+        """Requests outlast a server's restart, and it may come back with other weights."""
+        while self._weights:
+            await asyncio.sleep(WATCH_SECONDS)
+            listed = await asyncio.to_thread(listed_weights, self._config)
+            if listed not in ("", self._weights):
+                raise EvaluationError(
+                    f"{self.device} now has {listed}, and not {self._weights}. "
+                    "Run again to evaluate it as another model."
+                )
 
     async def _answer_in_turn(self, check: RefusalCheck, jobs: Iterator[Job]) -> None:
         for job in jobs:
@@ -61,6 +78,7 @@ class EndpointBackend:
             except RequestFailedError as error:
                 job.fail(str(error))
             else:
+                answer.engine = self.engine + answer.engine
                 job.finish(answer)
 
     async def _ask(self, server: Server, generator: Generator, request: Request) -> Answer:

@@ -1,10 +1,14 @@
 """One request for each sample, through the chat or the completions API."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from lighteval_batch.backends.completion import StopRules, text_answer
+from lighteval_batch.backends.endpoint.budgets import Budgets
+from lighteval_batch.backends.endpoint.notes import FITTED, model_note
 from lighteval_batch.backends.endpoint.server import RefusalError, RequestFailedError, Server
 from lighteval_batch.backends.endpoint.text_encoding import as_text
 from lighteval_batch.backends.reasoning import ends_in_thought, split_thoughts
@@ -13,11 +17,14 @@ from lighteval_batch.config.generation import MAX_THINKING_TOKENS
 from lighteval_batch.requests import Answer, Decoding, Tokens
 
 MAX_STOPS = 4  # OpenAI's limit. The rest are applied to the reply.
+LONGEST_UNSTREAMED = 128  # tokens. Even a slow server ends these before a proxy loses patience.
 HOSTED_SEEDS = 2**31  # some providers take only a signed 32-bit integer
 _ENDINGS = "stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls"
 # Settings that only some servers know, and the value at which each does nothing.
 _OPTIONAL = {"top_k": 0, "min_p": 0, "repetition_penalty": 1, "min_tokens": 0}
 _OPTIONAL |= {"top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
+
+type Reply = dict[str, Any]
 
 
 class Generator:
@@ -25,38 +32,22 @@ class Generator:
         self, server: Server, config: EndpointModelConfig, rules: StopRules | None
     ) -> None:
         self._server, self._config, self._rules = server, config, rules
-        self._tags = config.reasoning_tags
+        self._tags, self._budgets = config.reasoning_tags, Budgets()
 
     async def generate(self, context: Tokens, decoding: Decoding) -> Answer:
         """A model's tokenizer tells whether it thinks. Without one, only its reply does."""
-        if decoding.max_answer_tokens and decoding.max_thinking_tokens:
-            return await self._with_room_to_think(context, decoding, decoding.max_answer_tokens)
-        answer, own_budget = await self._generate(context, decoding), decoding.max_new_tokens
-        if (
-            decoding.may_think
-            and answer.finish_reason == "length"
-            and self._has_thought(answer.text)
-        ):
-            roomy = replace(decoding, max_new_tokens=own_budget + MAX_THINKING_TOKENS)
-            return await self._with_room_to_think(context, roomy, own_budget)
+        generate = partial(self._budgets.fitted, partial(self._generate, context))
+        answer = await generate(decoding)
+        is_cut = answer.finish_reason == "length" and not answer.engine.endswith(FITTED)
+        if decoding.may_think and is_cut and self._has_thought(answer.text):
+            roomy = decoding.max_new_tokens + MAX_THINKING_TOKENS
+            return await generate(replace(decoding, max_new_tokens=roomy))
         return answer
 
     def _has_thought(self, text: str) -> bool:
         """Whether a reply shows a thought. In a chat, no text or the start of a tag does too."""
         is_start = self._config.api == "chat" and self._tags[0].startswith(text.strip())
         return is_start or any(tag in text for tag in self._tags)
-
-    async def _with_room_to_think(self, context: Tokens, decoding: Decoding, least: int) -> Answer:
-        """The server's limit may be lower than the budget, which then gives way."""
-        while True:
-            try:
-                return await self._generate(context, decoding)
-            except RefusalError as error:
-                if decoding.max_new_tokens <= least or "token" not in str(error):
-                    raise
-            # Given no budget, the chat API takes what its window leaves.
-            smaller = 0 if self._config.api == "chat" else max(decoding.max_new_tokens // 2, least)
-            decoding = replace(decoding, max_new_tokens=smaller)
 
     async def _generate(self, context: Tokens, decoding: Decoding) -> Answer:
         if self._config.api == "chat":
@@ -77,7 +68,9 @@ class Generator:
             body[self._config.max_tokens_field] = decoding.max_new_tokens
         if self._config.chat_template_kwargs:
             body["chat_template_kwargs"] = self._config.chat_template_kwargs
-        reply = await self._server.post("/chat/completions", body)
+        return await self._ask("/chat/completions", body, decoding, self._chat_answer)
+
+    def _chat_answer(self, reply: Reply, decoding: Decoding) -> Answer:
         choice = reply["choices"][0]
         message = choice["message"]
         content = message.get("content")
@@ -105,7 +98,10 @@ class Generator:
             body |= {"skip_special_tokens": False} if decoding.has_own_markers else {}
         else:
             body["prompt"] = as_text(context)
-        choice = (await self._server.post("/completions", body))["choices"][0]
+        return await self._ask("/completions", body, decoding, self._completion_answer)
+
+    def _completion_answer(self, reply: Reply, decoding: Decoding) -> Answer:
+        choice = reply["choices"][0]
         ended = _ended(choice, choice["text"])
         if self._rules and (tokens := choice.get("token_ids")):
             return self._rules.replay(tokens, decoding, ended=ended)
@@ -115,6 +111,20 @@ class Generator:
         if self._rules and (decoding.max_thinking_tokens or decoding.has_own_markers):
             return self._rules.replay(self._rules.encode(text), decoding, ended=ended)
         return text_answer(text, decoding, self._tags, ended=ended)
+
+    async def _ask(
+        self,
+        path: str,
+        body: dict[str, Any],
+        decoding: Decoding,
+        read: Callable[[Reply, Decoding], Answer],
+    ) -> Answer:
+        is_short = 0 < decoding.max_new_tokens <= LONGEST_UNSTREAMED
+        send = self._server.streamed if self._config.stream and not is_short else self._server.post
+        reply = await send(path, body)
+        answer = read(reply, decoding)
+        answer.engine = model_note(reply)
+        return answer
 
     def _settings(self, decoding: Decoding) -> dict[str, Any]:
         """A server that is sent tokens is one's own, and is told every setting."""

@@ -13,7 +13,6 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.requests import Answer, Request
 
 HARMLESS = "Hello"
-SMALL_BUDGET = 16
 
 
 class RefusalCheck:
@@ -33,9 +32,6 @@ class RefusalCheck:
             await self._blame_prompt(request, refusal)
             if not request.decoding:
                 raise
-            if await self._is_budget_refused(request, refusal):
-                advice = "It accepts the prompt with a smaller budget, so lower max_new_tokens."
-                raise RequestFailedError(f"{refusal}. {advice}") from None
             if self._config.score_refusals:
                 return Answer([], finish_reason="refusal")
             advice = "To count that as no answer, set score_refusals=true in model_args."
@@ -61,18 +57,6 @@ class RefusalCheck:
                 message = f"{refusal}. A harmless prompt then failed too: {error}"
                 raise RequestFailedError(message) from None
             self._cleared[kind] = covered
-
-    async def _is_budget_refused(self, request: Request, refusal: RefusalError) -> bool:
-        """A budget can fit the server's window beside a harmless prompt, and not beside this."""
-        decoding = request.decoding
-        if not decoding or decoding.max_new_tokens <= SMALL_BUDGET or "token" not in str(refusal):
-            return False
-        smaller = replace(decoding, max_new_tokens=SMALL_BUDGET)
-        try:
-            await self._ask(replace(request, decoding=smaller))
-        except RefusalError:
-            return False
-        return True
 
     def _harmless(self, request: Request) -> Request:
         """With the same settings and, in a chat, the same roles."""

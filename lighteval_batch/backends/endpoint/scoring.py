@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lighteval_batch.backends.endpoint.notes import model_note
 from lighteval_batch.backends.endpoint.server import RequestFailedError, Server
 from lighteval_batch.backends.endpoint.text_encoding import as_text
 from lighteval_batch.errors import InputError
@@ -19,6 +20,7 @@ class _Echo:
     tokens: list[str]
     logprobs: list[float | None]
     alternatives: list[dict[str, float] | None]
+    note: str  # of the whole reply
 
 
 async def score(server: Server, request: Request, *, as_tokens: bool) -> Answer:
@@ -29,7 +31,7 @@ async def score(server: Server, request: Request, *, as_tokens: bool) -> Answer:
     calls = [echo(request.context, choice) for choice in request.continuations]
     # Only the server knows where its tokens of the context end, so it is asked for those too.
     echoes = await asyncio.gather(*calls, *([] if as_tokens else [echo(request.context)]))
-    answer = Answer([])
+    answer = Answer([], engine=echoes[0].note)
     for choice, whole in zip(request.continuations, echoes, strict=False):
         # A token that spans the join is scored with the choice.
         both = [echoes[-1].tokens, whole.tokens]
@@ -57,6 +59,5 @@ async def _echo(server: Server, prompt: str | list[int]) -> _Echo:
             "tasks that generate."
         )
     alternatives = echoed.get("top_logprobs") or [None] * length
-    return _Echo(
-        echoed["tokens"][:length], echoed["token_logprobs"][:length], alternatives[:length]
-    )
+    items = echoed["tokens"][:length], echoed["token_logprobs"][:length], alternatives[:length]
+    return _Echo(*items, model_note(reply))

@@ -12,9 +12,10 @@ from urllib.parse import parse_qsl, urlsplit
 import openai
 import tenacity
 
+from lighteval_batch.backends.endpoint.streams import StreamedReply
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.text import public_url
-from lighteval_batch.errors import EvaluationError, InputError
+from lighteval_batch.errors import EvaluationError, InputError, describe
 
 MAX_FAILURES_IN_A_ROW = 32
 CONNECT_SECONDS = 20
@@ -27,6 +28,9 @@ _ENDS_WORK = {
     404: "Check model_name, api, and that base_url ends as the server's does, usually in /v1.",
 }
 _REFUSING = 400, 403, 422
+_ABOUT_STREAMING = re.compile(r"\bstream|include_usage", re.IGNORECASE)
+_EVENT = re.compile(rb"^data:", re.MULTILINE)
+_Chunks = openai.AsyncStream[Any]
 _NO_CREDIT = re.compile(r"credit.{0,20}too low|insufficient.(balance|credit|funds|quota)", re.I)
 
 
@@ -37,13 +41,14 @@ class RequestFailedError(Exception):
 class RefusalError(RequestFailedError):
     """The server would refuse the same request again. `advice` is for when it refuses all."""
 
-    def __init__(self, reason: str, advice: str = _SETTINGS_ADVICE) -> None:
+    def __init__(self, reason: str, advice: str = _SETTINGS_ADVICE, said: str = "") -> None:
         super().__init__(reason)
         self.advice = advice
+        self.said = said  # the server's own words, if it refused before it generated
 
 
 class _ErrorInReplyError(Exception):
-    """A gateway that has already sent its 200 reports a failure in the body."""
+    """A server that has already sent its 200 reports a failure in the body, or breaks off."""
 
     def __init__(self, error: object) -> None:
         super().__init__(f"Error in a reply of status 200: {error}")
@@ -98,6 +103,21 @@ class Server:
         )(self._send)
         self._slots = asyncio.Semaphore(config.concurrency)
         self._failures_in_a_row, self._has_answered = 0, False
+        self._streaming = {"stream": True, "stream_options": {"include_usage": True}}
+
+    async def streamed(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        """The same reply as `post` gives. What a server refuses of streaming is left out."""
+        fields = self._streaming
+        while True:
+            try:
+                reply = await self.post(path, body | fields)
+            except RefusalError as error:
+                if not (fields and _ABOUT_STREAMING.search(error.said)):
+                    raise
+                fields = {"stream": True} if "stream_options" in fields else {}
+            else:
+                self._streaming = min(self._streaming, fields, key=len)
+                return reply
 
     async def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         body = {"model": self._config.model_name} | body | self._config.extra_body
@@ -123,17 +143,46 @@ class Server:
 
     async def _send(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         """Not the client's typed methods, which take longer over a request than a fast server."""
-        content = await self._client.post(path, body=body, cast_to=bytes)
-        try:
-            reply = json.loads(content)
-        except ValueError:
-            if self._has_answered:
-                raise RequestFailedError(f"A reply of {self.url} is not JSON.") from None
-            raise InputError(f"{self.url} does not answer in JSON. Check base_url.") from None
+        if body.get("stream"):
+            reply = await self._read_stream(path, body)
+        else:
+            reply = self._parsed(await self._client.post(path, body=body, cast_to=bytes))
         if error := _error_in(reply):
             raise _ErrorInReplyError(error)
         self._failures_in_a_row, self._has_answered = 0, True
         return reply
+
+    async def _read_stream(self, path: str, body: dict[str, Any]) -> Any:
+        chunks = await self._client.post(
+            path, body=body, cast_to=object, stream=True, stream_cls=_Chunks
+        )
+        response, reply = chunks.response, StreamedReply()
+        try:
+            if "event-stream" not in response.headers.get("content-type", ""):
+                content = await response.aread()
+                if not _EVENT.search(content):  # some servers answer whole all the same
+                    return self._parsed(content)
+            async for chunk in chunks:
+                if _error_in(chunk):
+                    return chunk
+                reply.add(chunk)
+        except (RequestFailedError, InputError):
+            raise
+        except Exception as error:  # the client's releases differ in what a lost connection raises
+            raise _ErrorInReplyError(getattr(error, "body", None) or describe(error)) from None
+        finally:
+            await response.aclose()
+        if not reply.is_finished:
+            raise _ErrorInReplyError("the stream ended before the generation did")
+        return reply.whole()
+
+    def _parsed(self, content: bytes) -> Any:
+        try:
+            return json.loads(content)
+        except ValueError:
+            if self._has_answered:
+                raise RequestFailedError(f"A reply of {self.url} is not JSON.") from None
+            raise InputError(f"{self.url} does not answer in JSON. Check base_url.") from None
 
     def _without_key(self, text: str) -> str:
         return (text.replace(self._key, "[key]") if self._key else text)[:500]
@@ -145,7 +194,8 @@ class Server:
         if status in _ENDS_WORK:
             return InputError(f"{reason}. {_ENDS_WORK[status]}")
         if status in _REFUSING:
-            return RefusalError(reason, _KEY_ADVICE if status == 403 else _advice(cause, body))
+            advice = _KEY_ADVICE if status == 403 else _advice(cause, body)
+            return RefusalError(reason, advice, said=cause)
         if not status or status == 429 or status >= 500:
             self._failures_in_a_row += 1
         if self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
@@ -155,7 +205,7 @@ class Server:
 
 def _advice(cause: str, body: dict[str, Any]) -> str:
     """About the first setting of the request that the server's reason names."""
-    settings = body.keys() - {"model", "messages", "prompt", "echo", "logprobs"}
+    settings = body.keys() - {"model", "messages", "prompt", "echo", "logprobs", "stream"}
     words = re.findall(r"\w+", cause.lower().replace("random_seed", "seed"))
     field = next((word for word in words if word in settings), None)
     if not field:
