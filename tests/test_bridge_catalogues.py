@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 from unittest import mock
 
 import pytest
@@ -72,6 +73,26 @@ from lighteval.tasks.requests import Doc
 metrics = [Metrics.pass_at_k_math({"k": 1}), Metrics.avg_at_n_math({"n": 4})]
 prompt = lambda row, _: Doc(row["question"], ["4"], 0)
 TASKS_TABLE = [LightevalTaskConfig("sums", prompt, "one.jsonl", "", metrics)]
+"""
+ASKING = """
+import json, os, urllib.request
+from statistics import fmean
+from lighteval.metrics.metrics_sample import SampleLevelComputation
+from lighteval.metrics.utils.metric_utils import SampleLevelMetric
+from lighteval.tasks.lighteval_task import LightevalTaskConfig
+from lighteval.tasks.requests import Doc, SamplingMethod
+
+def ask(row, _=None):
+    urllib.request.urlopen(os.environ["JUDGE"], json.dumps(row).encode()).close()
+    return {"exact_match": 1}
+
+class Asking(SampleLevelComputation):
+    def compute(self, doc, model_response, **_):
+        return ask(doc.query)["exact_match"]
+
+metric = SampleLevelMetric("asked", True, SamplingMethod.GENERATIVE, Asking(), fmean)
+prompt = lambda row, _: Doc(row["question"], [row["answer"]], 0)
+TASKS_TABLE = [LightevalTaskConfig("asked", prompt, "rows.jsonl", "", [metric], generation_size=2)]
 """
 JUDGED = """
 import os
@@ -407,6 +428,34 @@ def test_lightevals_judge_is_called_by_the_merge_alone(project, monkeypatch):
         assert project.run(command="plan").code == 0 and not server.requests
         assert project.run().scores["judged|0"]["judged"] == 0.1
     assert len(server.requests) == 10
+
+
+@pytest.mark.parametrize(("task", "file"), [("asked", "asking.py"), ("lm_eval/quiz", "quiz.yaml")])
+def test_a_look_at_a_task_sends_nothing_to_a_metrics_own_judge(project, monkeypatch, task, file):
+    project.write("asking.py", ASKING)
+    project.write("quiz_yaml", json.dumps(QUIZ))
+    project.write(
+        "quiz.yaml", "include: quiz_yaml\ntask: quiz\nprocess_results: !function asking.ask"
+    )
+    project.manifest |= {"tasks": task, "custom_tasks": file}
+    with MockServer() as judge:
+        monkeypatch.setenv("JUDGE", judge.url)
+        shown = project.cli("tasks", "show", task, "--custom-tasks", project.folder / file)
+        assert shown.code == 0 and project.cli("run", project.save(), "--dry-run").code == 0
+        assert not judge.requests
+        assert project.run(command="plan").code == 0 and len(judge.requests) == 1
+
+
+def test_cmmlu_loads_from_a_script_and_a_zip_in_both_packages(project):
+    script = project.write("mirror/haonan-li/cmmlu/cmmlu.py", "raise SystemExit")
+    with zipfile.ZipFile(script.with_name("cmmlu_v1_0_1.zip"), "w") as archive:
+        for split in "dev", "test":
+            archive.writestr(
+                f"{split}/arts.csv", f",Question,A,B,C,D,Answer\n0,{split}?,a,b,c,d,B\n"
+            )
+    project.manifest["tasks"] = ["lm_eval/cmmlu_arts|1", "lighteval/cmmlu_zho_mcf:arts|1"]
+    project.manifest["datasets_dir"] = "mirror"
+    assert project.run().file["summary_general"]["samples"] == 2
 
 
 def test_lightevals_question_template_keeps_the_order_of_the_golds():

@@ -197,6 +197,45 @@ def test_a_runs_record_cannot_allow_more_than_its_manifest(project, server, comm
     assert finished.code == 2 and "names code that its manifest does not" in finished.stderr
 
 
+@pytest.mark.parametrize("command", ["work", "merge"])
+@pytest.mark.parametrize("key", ["base_url", "api_key_env", "judge", "exports", "push_to_hub"])
+def test_a_runs_record_cannot_send_anything_elsewhere(project, server, monkeypatch, command, key):
+    monkeypatch.setenv("MY_KEY", "secret")
+    project.run(command="plan")
+
+    def edit(stored):
+        [model] = stored["models"]
+        elsewhere = model["model_args"] | {"base_url": f"{server.url}/other"}
+        owner, value = {
+            "base_url": (model["model_args"], elsewhere["base_url"]),
+            "api_key_env": (model["model_args"], "MY_KEY"),
+            "judge": (stored, model | {"model_args": elsewhere}),
+            "exports": (stored, [str(project.folder / "other.csv")]),
+            "push_to_hub": (stored, True),
+        }[key]
+        owner[key], stored["hub_results_org"] = value, "other"
+
+    edit_record(project, edit)
+    server.gets.clear()
+    finished = project.run(command=command)
+    assert finished.code == 2 and "where its manifest does not" in finished.stderr
+    assert not server.requests and not server.gets
+
+
+def test_a_judges_record_cannot_name_another_server(project, server):
+    project.say["metrics"], project.manifest["judge"] = ["judge"], project.manifest["models"][0]
+    server.reply = lambda body: chat("x") if body["max_tokens"] == 6 else (404, {}, {})
+    project.run()
+    records = {
+        file: json.loads(file.read_text()) for file in project.files("outputs/**/attempt.json")
+    }
+    [file] = (file for file, record in records.items() if record["is_judging"])
+    file.write_text(file.read_text().replace("/v1", "/other"))
+    finished = project.run(command="merge")
+    assert finished.code and "where its manifest does not" in finished.stderr
+    assert "/other" not in str(server.requests + server.gets)
+
+
 @pytest.mark.parametrize("pattern", ["steps/*", "steps/**/a", "steps/**/[1]"])
 def test_trusted_checkpoints_under_a_glob_are_merged(project, tiny_model, pattern):
     shutil.copytree(tiny_model, project.folder / "steps/[1]")

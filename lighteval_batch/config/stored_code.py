@@ -1,10 +1,11 @@
-"""Whoever may write answers or results must not thereby get to run code."""
+"""Whoever may write answers or results must not thereby get to run code, or be sent a key."""
 
 import os
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.task_entries import IMPORTED, LM_EVAL
 from lighteval_batch.config.task_files import lm_eval_files
@@ -38,6 +39,22 @@ def refuse_more_code(stored: Manifest, own: Manifest) -> None:
         raise InputError(
             f"The run in {own.output_dir} names code that its manifest does not. Plan it again."
         )
+    if added := _destinations(stored) - _destinations(own):
+        raise InputError(
+            f"The run in {own.output_dir} would send keys or data where its manifest does not "
+            f"({added.pop()[0]}). Plan it again."
+        )
+
+
+def _destinations(manifest: Manifest) -> set[tuple[object, ...]]:
+    """Where requests and results go, each after the names of its settings."""
+    found: set[tuple[object, ...]] = {("exports", target) for target in manifest.exports}
+    if manifest.push_to_hub:
+        found.add(("push_to_hub", manifest.hub_results_org, manifest.public))
+    for config in (model.model_args for model in manifest.models_and_judge):
+        if isinstance(config, EndpointModelConfig):
+            found.add(("base_url, api_key_env", config.base_url, config.api_key_env))
+    return found
 
 
 def _code_of(manifest: Manifest) -> Iterator[str]:

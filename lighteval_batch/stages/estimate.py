@@ -49,7 +49,7 @@ class _Work:
 
 
 def estimates(manifest: Manifest) -> list[Estimate]:
-    planned = preview(manifest)
+    planned = preview(manifest, rehearse=False)
     samples = sum(len(task.docs) for task in planned.tasks or ())
     with torch_hidden(model.model_args for model in manifest.models):
         return [_estimate(attempt, samples) for attempt in planned.attempts]

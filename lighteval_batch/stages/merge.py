@@ -47,7 +47,7 @@ def merge(
     attempt: Attempt, tasks: list[Task] | None = None, tracker: EvaluationTracker | None = None
 ) -> Merged:
     answers, manifest, record = Answers(attempt), attempt.manifest, attempt.record
-    tasks = tasks or load_tasks(manifest)
+    tasks = tasks or load_tasks(manifest, rehearse=False)
     for task in tasks:
         _check_unchanged(attempt, task)
     judging, replies = judged(attempt, answers, tasks)

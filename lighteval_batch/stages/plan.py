@@ -13,6 +13,7 @@ from lighteval_batch.backends.model_files import torch_hidden
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.config.manifest import Manifest, ModelEntry
+from lighteval_batch.config.stored_code import refuse_more_code
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.stages.attempt import (
     ATTEMPT_FILE,
@@ -67,6 +68,8 @@ def plan_once(manifest: Manifest, launch: str) -> Planned:
     planned = read(latest_attempts)(manifest, launch)
     if not planned:
         raise InputError(f"The run that {runs.url_of(name)} points to was deleted.")
+    for attempt in planned.attempts:
+        refuse_more_code(attempt.manifest, manifest)
     return replace(planned, tasks=tasks)
 
 
@@ -81,12 +84,12 @@ def _open_attempts(manifest: Manifest, *, may_work: bool) -> Planned:
 
 
 @collecting_rarely()
-def preview(manifest: Manifest, *, may_work: bool = False) -> Planned:
+def preview(manifest: Manifest, *, may_work: bool = False, rehearse: bool = True) -> Planned:
     """The plans are stored. The attempts are not, so no command finds them."""
     check_placement(manifest)
     start = datetime.now(UTC)
     finish_importing_arrow()
-    tasks = load_tasks(manifest)
+    tasks = load_tasks(manifest, rehearse=rehearse)
     runs_folder(manifest).check_writable()
     if manifest.judge:
         manifest = manifest.model_copy(update={"judge": _pinned_judge(manifest.judge, manifest)})

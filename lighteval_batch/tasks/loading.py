@@ -12,6 +12,7 @@ from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError, describe, suggestion
 from lighteval_batch.samples import Doc, SamplingMethod
 from lighteval_batch.tasks import checks
+from lighteval_batch.tasks.bridges.scoring import BridgedMetric
 from lighteval_batch.tasks.few_shot import ShotPicker
 from lighteval_batch.tasks.registry import select_tasks
 from lighteval_batch.tasks.seeding import seeded
@@ -22,24 +23,29 @@ from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 SAMPLE_ORDER_SEED = 42
 
 
-def load_tasks(manifest: Manifest, *, to_run: bool = True) -> list[Task]:
+def load_tasks(manifest: Manifest, *, to_run: bool = True, rehearse: bool = True) -> list[Task]:
+    """`rehearse` runs another package's metrics once, and these may send a row to a judge."""
     refuse_stored_code(manifest)
     selected = select_tasks(manifest.tasks, manifest.custom_tasks)
     sources = Sources(manifest.datasets_dir)
     tasks = []
     for entry, definition in selected:
         try:
-            if not isinstance(definition, LightevalTaskConfig):
-                tasks.append(definition.load(entry, sources, manifest))
-                continue
-            if definition.refusal:
-                raise InputError(definition.refusal)
-            if to_run:
-                checks.check_metrics(definition.metrics, manifest)
-                checks.check_num_samples(definition)
-            tasks.append(_load(entry, definition, sources, manifest))
+            if isinstance(definition, LightevalTaskConfig):
+                if definition.refusal:
+                    raise InputError(definition.refusal)
+                if to_run:
+                    checks.check_metrics(definition.metrics, manifest)
+                    checks.check_num_samples(definition)
+                task = _load(entry, definition, sources, manifest)
+            else:
+                task = definition.load(entry, sources, manifest)
+            for metric in task.config.metrics if rehearse else ():
+                if isinstance(metric, BridgedMetric):
+                    metric.rehearse_on(task.docs[0])
         except InputError as error:
             raise InputError(f"{entry.task}: {error}") from error
+        tasks.append(task)
     return tasks
 
 

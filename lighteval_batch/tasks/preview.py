@@ -52,7 +52,7 @@ def _lm_eval_row(name: str, config: dict[str, Any]) -> dict[str, Any]:
 
 
 def show_tasks(manifest: Manifest, *, chat: bool) -> list[dict[str, Any]]:
-    tasks = load_tasks(manifest, to_run=False)
+    tasks = load_tasks(manifest, to_run=False, rehearse=False)
     return [row for task in tasks for row in _samples(task, Style(chat=chat))]
 
 

@@ -14,6 +14,7 @@ from lighteval.metrics import apply_metric
 from lighteval.metrics.metrics_corpus import CorpusLevelTranslationMetric as TheirTranslationMetric
 from lighteval.metrics.metrics_sample import JudgeLLM
 from lighteval.metrics.normalizations import LogProbPMINorm
+from lighteval.metrics.utils.llm_as_judge import JudgeLM
 from lighteval.models.model_output import ModelResponse as TheirResponse
 from lighteval.tasks.requests import Doc as TheirDoc
 from lighteval.tasks.templates import qa
@@ -99,24 +100,16 @@ def _prompt_function(theirs: Any) -> Callable[[Row, str], Doc | None]:
 class _Needs(SampleLevelComputation):
     """What the planner asks of a metric."""
 
-    def __init__(self, metric: "LightevalMetric") -> None:
-        self._metric, self.func = metric, metric.theirs.sample_level_fn
+    def __init__(self, func: Any) -> None:
+        self.func = func
         self.needs_unconditioned = any(
             isinstance(setting, LogProbPMINorm)
             for setting in getattr(self.func, "__dict__", {}).values()
         )
-        self._is_checked = isinstance(self.func, JudgeLLM)  # whose calls are paid for
 
     @override
     def num_samples(self) -> int:
         return self.func.num_samples() if hasattr(self.func, "num_samples") else 1
-
-    @override
-    def check_doc(self, doc: Doc) -> None:
-        if not self._is_checked:
-            self._is_checked = True
-            response = scoring.made_up_response(len(doc.choices or ()), self.num_samples())
-            self._metric.rehearse(doc, response)
 
 
 class _Response(TheirResponse):
@@ -132,7 +125,17 @@ class LightevalMetric(scoring.BridgedMetric, MetricGrouping):
         self.theirs = self._running = theirs
         names = [_steady(name) for name in as_list(theirs.metric_name)]
         category = SamplingMethod(theirs.category.value)
-        super().__init__(names, True, category, _Needs(self), batched_compute=True)
+        super().__init__(
+            names, True, category, _Needs(theirs.sample_level_fn), batched_compute=True
+        )
+
+    @override
+    def rehearse_on(self, doc: Doc) -> None:
+        owners = self.theirs, self.theirs.sample_level_fn
+        held = [value for own in owners for value in getattr(own, "__dict__", {}).values()]
+        if not any(isinstance(value, JudgeLLM | JudgeLM) for value in held):  # paid calls
+            texts = self.computation.num_samples()
+            self._try_scoring(doc, scoring.made_up_response(len(doc.choices or ()), texts))
 
     @override
     def scores(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:

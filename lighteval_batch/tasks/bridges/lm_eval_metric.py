@@ -40,16 +40,24 @@ class LmEvalMetric(scoring.BridgedMetric):
     def pick(self, responses: Responses) -> Responses:
         return responses
 
-    def check_on(self, doc: Doc) -> None:
+    def check_functions(self) -> None:
         """lm-eval only logs a metric that it cannot find."""
-        task = self._task
-        is_own_way = type(task).process_results is not ConfigurableTask.process_results
-        is_listed = not (is_own_way or task.config.process_results)
-        if is_listed and self.category == SamplingMethod.GENERATIVE:
-            for name in (name for name, function in task._metric_fn_list.items() if not function):
+        if self._is_listed and self.category == SamplingMethod.GENERATIVE:
+            functions = self._task._metric_fn_list
+            for name in (name for name, function in functions.items() if not function):
                 raise InputError(f"Neither lm-eval nor the evaluate package can load {name!r}.")
-        if self.rehearse(doc, self._made_up_responses()) == {} and is_listed:
-            raise InputError(f"None of its metrics applies to the output_type {task.OUTPUT_TYPE}.")
+
+    @override
+    def rehearse_on(self, doc: Doc) -> None:
+        if self._try_scoring(doc, self._made_up_responses()) == {} and self._is_listed:
+            kind = self._task.OUTPUT_TYPE
+            raise InputError(f"None of its metrics applies to the output_type {kind}.")
+
+    @property
+    def _is_listed(self) -> bool:
+        """Whether its metrics are those of its list, and not a function's of its own."""
+        is_own_way = type(self._task).process_results is not ConfigurableTask.process_results
+        return not (is_own_way or self._task.config.process_results)
 
     def _made_up_responses(self) -> Responses:
         counts = Counter(METHODS[own.request_type] for own in self._instances[0])

@@ -117,7 +117,7 @@ def load_task(recipe: Recipe, entry: TaskEntry, sources: Sources, manifest: Mani
     docs = [_doc(task, own, entry.task, methods) for own in samples]
     checks.check_lengths(docs)
     metric = LmEvalMetric(task, rows, samples)
-    metric.check_on(docs[0])
+    metric.check_functions()
     docs += [replace(doc, fewshot_seed=seed) for seed in range(1, source.seeds) for doc in docs]
     config = _config(task, entry.name, commit, metric)
     config.sampling = sampling_of(list(chain(*samples)))

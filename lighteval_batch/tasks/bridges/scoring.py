@@ -36,8 +36,11 @@ class BridgedMetric(Metric):
         """Whether higher is better, and the function over the corpus."""
         raise NotImplementedError
 
-    def rehearse(self, doc: Doc, response: Any) -> dict[str, Any] | None:
+    def rehearse_on(self, doc: Doc) -> None:
         """Scoring a made-up answer shows what is not installed, before any GPU is paid for."""
+        raise NotImplementedError
+
+    def _try_scoring(self, doc: Doc, response: Any) -> dict[str, Any] | None:
         scores = None
         try:
             with warnings.catch_warnings(action="ignore"):  # about a corpus of one
