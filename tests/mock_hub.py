@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -71,7 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class MockModelHub(ThreadingHTTPServer):
-    """One model, with a folder for each revision.
+    """One model or dataset, with a folder for each revision.
 
     `fault` maps a request's path to None, to "drop", or to the status and headers of an error.
     """
@@ -88,7 +89,7 @@ class MockModelHub(ThreadingHTTPServer):
 
 class _ModelHandler(BaseHTTPRequestHandler):
     def do_GET(self):
-        path = urlsplit(self.path).path.removeprefix("/api/models")
+        path = re.sub("^(/api)?/(models|datasets)", "", urlsplit(self.path).path)
         if fault := self.server.fault(path):
             return None if fault == "drop" else self._send(fault[0], b"{}", fault[1])
         _, org, name, action, revision, file = [*path.split("/"), "", "", ""][:6]

@@ -1,5 +1,8 @@
 """A Hub that fails for a while is tried again, and is never taken for a mistake in the input."""
 
+import json
+import zipfile
+
 import pytest
 from huggingface_hub import constants
 
@@ -65,3 +68,20 @@ def test_a_gated_repository_is_called_that(hub):
     hub.fault = lambda path: (401, {"X-Error-Code": "GatedRepo"}) if "/resolve/" in path else None
     with pytest.raises(InputError, match=r"is gated.*HF_TOKEN"):
         open_model()
+
+
+def test_a_repository_of_a_script_and_a_zip_loads_without_the_script(hub, project, monkeypatch):
+    (hub.folder / "main/README.md").write_text("---\nconfigs:\n- anatomy\n---\n")
+    (hub.folder / "main/cmmlu.py").write_text("raise SystemExit")
+    with zipfile.ZipFile(hub.folder / "main/cmmlu_v1_0_1.zip", "w") as archive:
+        for split in "dev", "test":
+            table = f",Question,A,B,C,D,Answer\n0,{split}?,NA,007,1.0,None,B\n"
+            archive.writestr(f"{split}/anatomy.csv", table)
+    for is_offline in False, True:
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", is_offline)
+        shown = project.cli("tasks", "show", "cmmlu_zho_cf:anatomy|1", "--json")
+        sample = json.loads(shown.stdout)[0]
+        assert "Dev" in sample["prompt"] and "Test" in sample["prompt"]
+        assert [choice.strip() for choice in sample["choices"]] == ["NA", "007", "1.0", "None"]
+    missing = project.cli("tasks", "show", "cmmlu_zho_cf:astronomy")
+    assert missing.code == 2 and "no subset 'astronomy'" in missing.stderr

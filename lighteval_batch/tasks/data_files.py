@@ -50,7 +50,12 @@ def read_rows(url: str, sheet: str | None = None) -> Iterator[Row]:
         # Not its message, where an HTTP client repeats the signed URL.
         cause = getattr(error, "status", None) or getattr(error, "strerror", None) or ""
         raise InputError(f"Cannot read {name}: {type(error).__name__} {cause}") from None
-    suffix, packing = _suffixes(url)
+    yield from rows_in(content, name, sheet)
+
+
+def rows_in(content: bytes, name: str, sheet: str | None = None) -> Iterator[Row]:
+    """The file's name tells its format."""
+    suffix, packing = _suffixes(name)
     try:
         content = _UNPACKERS[packing](content) if packing else content
         if suffix == ".parquet":

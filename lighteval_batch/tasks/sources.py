@@ -2,9 +2,11 @@
 
 import logging
 import re
+import zipfile
+import zlib
 from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import yaml
@@ -12,7 +14,7 @@ import yaml
 from lighteval_batch.config.text import is_url, public_url
 from lighteval_batch.errors import InputError, describe, suggestion
 from lighteval_batch.hub import Snapshot
-from lighteval_batch.tasks.data_files import is_data_file, read_rows
+from lighteval_batch.tasks.data_files import is_data_file, read_rows, rows_in
 from lighteval_batch.tasks.task_config import Row
 
 logger = logging.getLogger(__name__)
@@ -21,6 +23,8 @@ _FORMATS = "JSONL, JSON, CSV, XLSX or Parquet"
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})")
 _FRONT_MATTER = re.compile(r"---\n(.*?)\n---", re.DOTALL)
 _PLAIN_KEYS = {"config_name", "data_files", "default"}
+_SPLITS = "train", "dev", "val", "validation", "test"
+MAX_ARCHIVE_BYTES = 100_000_000  # it is fetched before its layout is known
 
 
 class DataFile:
@@ -48,12 +52,61 @@ class Repository:
         self.commit = snapshot.commit if snapshot else None
 
     def rows(self, subset: str | None, split: str, *, as_typed: bool = False) -> Iterable[Row]:
+        if tables := self.archived(subset):
+            if split not in tables:
+                hint = suggestion(split, tables)
+                raise InputError(f"The dataset {self._name} has no split {split!r}. {hint}")
+            return tables[split]
         files = self._listed_files(subset, split)
         if not files or not all(file.suffix == ".parquet" for file in files):
             files = self._own_text_files(subset, split) if as_typed else []
         if not files:
             return self._load_with_datasets(subset, split)
         return (row for file in files for row in read_rows(str(file)))
+
+    def archived(self, subset: str | None) -> dict[str, Iterable[Row]]:
+        """Each split, where the data is a zip of `{split}/{subset}.csv` beside a loading script.
+
+        `datasets` refuses those, and the script is never run.
+        """
+        if not self._archive:
+            return {}
+        try:
+            with zipfile.ZipFile(self._archive) as archive:
+                paths = [PurePosixPath(name) for name in archive.namelist() if is_data_file(name)]
+                tables = [path for path in paths if len(path.parts) == 2]
+                found: dict[str, Iterable[Row]] = {
+                    path.parts[0]: rows_in(archive.read(str(path)), f"{self._archive}/{path}")
+                    for path in tables
+                    if path.stem == subset
+                }
+        except (zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(f"Cannot unpack {self._archive}: {error}") from error
+        if not any(path.parts[0] in _SPLITS for path in tables):
+            return {}
+        if not found:
+            hint = suggestion(subset or "", {path.stem for path in tables})
+            raise InputError(f"The dataset {self._name} has no subset {subset!r}. {hint}")
+        return found
+
+    @cached_property
+    def _archive(self) -> Path | None:
+        if any("data_files" in config for config in self._configs.values()):
+            return None
+        if self._snapshot:
+            sizes = self._snapshot.file_sizes()
+        else:
+            files = filter(Path.is_file, self._folder.iterdir())
+            sizes = {file.name: file.stat().st_size for file in files}
+        scripts, zips = (
+            [name for name in sizes if name.endswith(suffix) and "/" not in name]
+            for suffix in (".py", ".zip")
+        )
+        if not scripts or len(zips) != 1 or sizes[zips[0]] > MAX_ARCHIVE_BYTES:
+            return None
+        if self._snapshot:
+            self._snapshot.fetch([*scripts, *zips])  # offline, only fetched files may be known
+        return self._folder / zips[0]
 
     @property
     def path(self) -> str:
@@ -69,7 +122,7 @@ class Repository:
         except yaml.YAMLError as error:
             raise InputError(f"{card} does not start with valid YAML: {error}") from error
         configs = metadata.get("configs", []) if isinstance(metadata, dict) else []
-        return {config["config_name"]: config for config in configs}
+        return {config["config_name"]: config for config in configs if isinstance(config, dict)}
 
     def _listed_files(self, subset: str | None, split: str) -> list[Path]:
         if subset and self._configs and subset not in self._configs:
@@ -125,7 +178,10 @@ class Repository:
                 self.path, subset or None, split=split, revision=self.commit
             ).to_list()
         except Exception as error:
-            raise InputError(f"Cannot load the dataset {self._name}: {describe(error)}") from error
+            cause = describe(error)
+            if "scripts are no longer supported" in cause:
+                cause += ". Put a copy of its rows in datasets_dir, or name another dataset."
+            raise InputError(f"Cannot load the dataset {self._name}: {cause}") from error
 
 
 class Sources:

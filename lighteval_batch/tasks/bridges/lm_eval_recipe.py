@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import datasets
 from lm_eval import utils
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.tasks._yaml_loader import load_yaml
@@ -84,6 +85,10 @@ class Recipe:
                         raise InputError("dataset_path names a file. That belongs in data_files.")
                     self.DATASET_PATH, arguments["revision"] = source.path, source.commit
                     commits.append(source.commit)
+                    if tables := source.archived(self.DATASET_NAME):
+                        splits = {k: datasets.Dataset.from_list([*tables[k]]) for k in tables}
+                        self.dataset = datasets.DatasetDict(splits)
+                        return
                 super().download(arguments)
 
             def fewshot_docs(self) -> Any:
