@@ -69,7 +69,7 @@ class Repository:
 
         `datasets` refuses those, and the script is never run.
         """
-        if not self._archive:
+        if not (subset and self._archive):
             return {}
         try:
             with zipfile.ZipFile(self._archive) as archive:
@@ -85,7 +85,7 @@ class Repository:
         if not any(path.parts[0] in _SPLITS for path in tables):
             return {}
         if not found:
-            hint = suggestion(subset or "", {path.stem for path in tables})
+            hint = suggestion(subset, {path.stem for path in tables})
             raise InputError(f"The dataset {self._name} has no subset {subset!r}. {hint}")
         return found
 

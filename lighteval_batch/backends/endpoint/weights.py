@@ -66,7 +66,7 @@ def listed_weights(config: EndpointModelConfig) -> str:
     try:
         cards = {card["id"]: card for card in _get(config, f"{path}/models")["data"]}
         catch_all = (card for card in cards.values() if card.get("owned_by") in _ANSWER_TO_ANY_NAME)
-        card = cards.get(config.model_name) or next(catch_all, {})
+        card: Card = cards.get(config.model_name) or next(catch_all, {})
         # An adapter's card names its base model as the parent.
         names = [_weights_of(config, own) for own in (cards.get(card.get("parent"), {}), card)]
     except (OSError, HTTPException, InputError, ValueError, LookupError, TypeError, AttributeError):
