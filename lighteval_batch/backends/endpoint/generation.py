@@ -41,7 +41,10 @@ class Generator:
         is_cut = answer.finish_reason == "length" and not answer.engine.endswith(FITTED)
         if decoding.may_think and is_cut and self._has_thought(answer.text):
             roomy = decoding.max_new_tokens + MAX_THINKING_TOKENS
-            return await generate(replace(decoding, max_new_tokens=roomy))
+            answer = await generate(replace(decoding, max_new_tokens=roomy))
+            # An empty thought stands for a hidden one: this answer serves no smaller budget.
+            if not any(tag in answer.text for tag in self._tags):
+                answer.text = "".join(self._tags) + answer.text
         return answer
 
     def _has_thought(self, text: str) -> bool:
