@@ -1,5 +1,8 @@
 """Tiny random models, and a tokenizer for them, made without a download."""
 
+import base64
+import json
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
@@ -56,6 +59,20 @@ ARCHITECTURES = {
     "smollm3": _GROUPED | _MIXED_LAYERS | {"use_sliding_window": True, "no_rope_layers": [1, 0]},
     "starcoder2": _GROUPED | {"sliding_window": 9},
 }
+_TOWER = {"hidden_size": 16, "intermediate_size": 16}
+_THREE_AXES = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [4, 6, 6]}
+# Models that also read images: the settings of their text part, and of their tower.
+WRAPPERS = {
+    "mistral3": (
+        {"model_type": "mistral"},
+        _TOWER | {"num_hidden_layers": 1, "num_attention_heads": 1, "head_dim": 16},
+    ),
+    "qwen3_vl": (
+        {"rope_parameters": _THREE_AXES},
+        _TOWER
+        | {"depth": 1, "num_heads": 1, "out_hidden_size": 32, "deepstack_visual_indexes": []},
+    ),
+}
 
 
 def byte_tokenizer(*, adds_bos=False, chat_template=None):
@@ -79,6 +96,31 @@ def random_model(architecture, seed=0, **settings):
     config = transformers.AutoConfig.for_model(architecture.partition("+")[0], **settings)
     torch.manual_seed(seed)
     return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+
+
+def random_wrapper(kind, **settings):
+    text, tower = WRAPPERS[kind]
+    text = _COMMON | _GROUPED | {"head_dim": 32} | text | settings
+    config = transformers.AutoConfig.for_model(kind, text_config=text, vision_config=dict(tower))
+    torch.manual_seed(0)
+    return transformers.AutoModelForImageTextToText.from_config(config).eval()
+
+
+def save_tekken(folder):
+    """Mistral's tokenizer file: seven special tokens, and then one token a byte."""
+    special = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", "<pad>", "[SYSTEM_PROMPT]"]
+    sizes = {"default_vocab_size": 256 + len(special), "default_num_special_tokens": len(special)}
+    tekken = {
+        "config": sizes | {"pattern": r"\s+|\S+", "num_vocab_tokens": 256, "version": "v3"},
+        "vocab": [
+            {"rank": n, "token_bytes": base64.b64encode(bytes([n])).decode(), "token_str": None}
+            for n in range(256)
+        ],
+        "special_tokens": [
+            {"rank": n, "token_str": text, "is_control": True} for n, text in enumerate(special)
+        ],
+    }
+    (folder / "tekken.json").write_text(json.dumps(tekken))
 
 
 def save_model(folder, architecture="llama", seed=0, tokenizer=None, **settings):

@@ -144,6 +144,20 @@ class ChatFormat:
         return ""
 
     def _apply(self, chats: list[Any], **options: bool) -> Any:
+        return self._fill(_in_blocks(chats) if self._needs_blocks else chats, **options)
+
+    @cached_property
+    def _needs_blocks(self) -> bool:
+        """Templates for images may leave out, or refuse, content that is not a list of blocks."""
+
+        def shows_question(turns: list[Any]) -> bool:
+            with contextlib.suppress(Exception):
+                return _QUESTION in self._fill(turns)
+            return False
+
+        return not shows_question(_ASKED) and shows_question(_in_blocks(_ASKED))
+
+    def _fill(self, chats: list[Any], **options: bool) -> Any:
         variables = self._config.chat_template_kwargs | {"chat_template": self._template}
         return self._tokenizer.apply_chat_template(chats, tokenize=False, **options, **variables)
 
@@ -159,6 +173,14 @@ class ChatFormat:
 
 def _pair_of(closing: str) -> Tags | None:
     return (closing.replace("/", "", 1), closing) if closing[1] == "/" else None
+
+
+def _in_blocks(item: Any) -> Any:
+    """A turn, a chat or several chats, with each text as a block."""
+    if isinstance(item, list):
+        return list(map(_in_blocks, item))
+    text = item["content"]
+    return item | {"content": [{"type": "text", "text": text}]} if isinstance(text, str) else item
 
 
 def _without_system_turn(turns: Turns) -> Turns:

@@ -23,7 +23,7 @@ _SETTINGS = (
     *("*token*.json", "tekken.json", "*vocab*", "*merges*", "*.model", "*.model.v*", "*.tiktoken"),
 )
 # The first pattern that matches names the weights that engines load.
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "*.safetensors")
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "*.safetensors", "adapter_model.bin")
 _ADAPTERS = "adapter_model.*"
 # Smaller files are read again each time: that is as quick as looking up their digest.
 _REMEMBER_ABOVE_BYTES = 16_000_000

@@ -5,17 +5,21 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
+from lighteval_batch.backends.adapters import ADAPTER_CONFIG, is_only_adapter, open_base
 from lighteval_batch.backends.checkpoints import Checkpoint, NoCheckpoint, open_checkpoint
+from lighteval_batch.backends.tekken import TEKKEN_FILE, load_tekken
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
-from lighteval_batch.config.models import ModelConfig
+from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
 from lighteval_batch.errors import InputError, describe
 
 DEFAULT_WINDOW = 2048
+_VOCABULARIES = {"tokenizer.json", "tokenizer.model", "vocab.json", TEKKEN_FILE}
 _NOT_CAUSAL = re.compile(r"For(MaskedLM|PreTraining|\w+Classification|QuestionAnswering)$")
 
 
@@ -30,33 +34,51 @@ class ModelFiles:
     def __init__(self, config: ModelConfig, cache_dir: str) -> None:
         self._config, self._cache_dir = config, cache_dir
         self._is_served = isinstance(config, EndpointModelConfig)
-        self.weights = NoCheckpoint() if self._is_served else self._open_weights()
-        self.adapter = self._open_adapter(*config.adapter) if config.adapter else None
-        self.tokenizer_files = (
-            open_checkpoint(config.tokenizer, config.tokenizer_revision, None, cache_dir)
-            if config.tokenizer
-            else self.weights
-        )
+        # What model_name names: the weights, or an adapter for them.
+        self.named = NoCheckpoint() if self._is_served else self._open_named()
+        self.weights = self.named if self._is_served else self._open_weights()
+        self.adapter = self._open_adapter()
+        self.tokenizer_files = self._open_tokenizer_files()
         # A served model's window and end tokens are read from the files beside its tokenizer.
         self._settings_files = self.tokenizer_files if self._is_served else self.weights
 
-    def _open_weights(self) -> Checkpoint:
+    def _open_named(self) -> Checkpoint:
         config = self._config
-        found = open_checkpoint(
+        return open_checkpoint(
             config.model_name, config.revision, config.subfolder, self._cache_dir
         )
+
+    def _open_weights(self) -> Checkpoint:
+        found, name = self.named, self._config.model_name
+        if is_only_adapter(found):
+            found, name = open_base(found, name, self._cache_dir), f"The base of {name}"
         if "config.json" not in found.sizes or not found.weight_files:
             raise InputError(
-                f"{config.model_name} holds no model. "
-                "It needs a config.json and .safetensors or .bin weights."
+                f"{name} holds no model. It needs a config.json and .safetensors or .bin weights."
             )
         return found
 
-    def _open_adapter(self, source: str, revision: str) -> Checkpoint:
+    def _open_adapter(self) -> Checkpoint | None:
+        config = self._config
+        if self.named is not self.weights:
+            if config.adapter:
+                raise InputError(f"{config.model_name} is an adapter itself. Leave out lora_path.")
+            return self.named
+        if not config.adapter:
+            # Only transformers applies one that lies beside a whole model's weights.
+            is_applied = isinstance(config, TransformersModelConfig)
+            return self.named if is_applied and ADAPTER_CONFIG in self.named.sizes else None
+        source, revision = config.adapter
         found = open_checkpoint(source, revision, None, self._cache_dir)
-        if "adapter_config.json" not in found.sizes:
-            raise InputError(f"{source} holds no LoRA adapter. It needs an adapter_config.json.")
+        if ADAPTER_CONFIG not in found.sizes:
+            raise InputError(f"{source} holds no LoRA adapter. It needs an {ADAPTER_CONFIG}.")
         return found
+
+    def _open_tokenizer_files(self) -> Checkpoint:
+        """An adapter may bring new tokens, or a chat template."""
+        if source := self._config.tokenizer:
+            return open_checkpoint(source, self._config.tokenizer_revision, None, self._cache_dir)
+        return self.named if _VOCABULARIES & self.named.sizes.keys() else self.weights
 
     def needed(self) -> list[tuple[Checkpoint, bool]]:
         """What a worker reads, and whether it reads the weights of each."""
@@ -73,11 +95,15 @@ class ModelFiles:
         settings = settings.get("text_config", {}) | settings
         return settings.get("dtype") or settings.get("torch_dtype")
 
+    def has_long_rope(self) -> bool:
+        """From the file alone, since a run that is all cached does not import transformers."""
+        settings = self._json("config.json")
+        rope = settings.get("rope_parameters") or settings.get("rope_scaling") or {}
+        return "long_factor" in rope
+
     @cached_property
     def tokenizer(self) -> Any:
-        from transformers import AutoTokenizer
-
-        tokenizer = self._load(AutoTokenizer, self.tokenizer_files, "tokenizer")
+        tokenizer = self._load(self._read_tokenizer, self.tokenizer_files, "tokenizer")
         # Without tokenizer files, transformers makes an empty tokenizer and says nothing.
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
             raise InputError(
@@ -86,11 +112,25 @@ class ModelFiles:
             )
         return tokenizer
 
+    def _read_tokenizer(self, folder: Path) -> Any:
+        from transformers import AutoTokenizer
+
+        if TEKKEN_FILE in self.tokenizer_files.sizes:
+            tokenizer = load_tekken(folder, self._config)
+        else:
+            is_trusted = self._config.trust_remote_code
+            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=is_trusted)
+        # A model that reads images may have its template only where its processor looks.
+        if tokenizer.chat_template is None and (own := folder / "chat_template.json").exists():
+            tokenizer.chat_template = json.loads(own.read_bytes())["chat_template"]
+        return tokenizer
+
     @cached_property
     def settings(self) -> Any:
         from transformers import AutoConfig
 
-        settings = self._load(AutoConfig, self._settings_files, "config")
+        read = partial(AutoConfig.from_pretrained, trust_remote_code=self._config.trust_remote_code)
+        settings = self._load(read, self._settings_files, "config")
         if settings.is_encoder_decoder:
             raise InputError(
                 f"{self._config.model_name} is an encoder-decoder model. "
@@ -147,10 +187,10 @@ class ModelFiles:
         except ValueError as error:
             raise InputError(f"{name} of {self._config.model_name} is not JSON: {error}") from error
 
-    def _load(self, loader: Any, checkpoint: Checkpoint, what: str) -> Any:
+    def _load(self, read: Callable[[Path], Any], checkpoint: Checkpoint, what: str) -> Any:
         folder = checkpoint.local_folder(weights=False)
         try:
-            return loader.from_pretrained(folder, trust_remote_code=self._config.trust_remote_code)
+            return read(folder)
         except Exception as error:
             raise InputError(
                 f"Cannot load the {what} of {self._config.model_name}: {describe(error)}"

@@ -19,10 +19,10 @@ from lighteval_batch.backends.transformers.cpu_tuning import (
 )
 from lighteval_batch.backends.transformers.jobs import branches_of
 from lighteval_batch.backends.transformers.limits import Limits
+from lighteval_batch.backends.transformers.loading import load_model
 from lighteval_batch.backends.transformers.plain_runner import PlainRunner
 from lighteval_batch.backends.transformers.tree_runner import TreeRunner
 from lighteval_batch.config.models import TransformersModelConfig
-from lighteval_batch.errors import EvaluationError, some
 from lighteval_batch.requests import Request
 
 # Without cuDNN's, which is compiled anew for each shape, and every step has another shape.
@@ -42,7 +42,7 @@ class TransformersBackend:
     def load(cls, config: TransformersModelConfig, files: ModelFiles) -> Self:
         if isinstance(files.weights, LoadedCheckpoint):
             model = files.weights.twin()
-        elif (model := _load_model(config, files)).device.type == "cpu":
+        elif (model := load_model(config, files)).device.type == "cpu":
             keep_freed_memory()
         rules = StopRules(files.tokenizer, files.end_tokens(), config)
         return cls(model, rules, Limits.default(model.device, config.batch_size))
@@ -55,36 +55,3 @@ class TransformersBackend:
 
     def close(self) -> None:
         """It runs in this process."""
-
-
-def _load_model(config: TransformersModelConfig, files: ModelFiles) -> Any:
-    transformers.logging.disable_progress_bar()
-    fixed: dict[str, Any] = {"dtype": config.dtype, "trust_remote_code": config.trust_remote_code}
-    options = _placement(config) | config.model_loading_kwargs | fixed
-    if memory := options.get("max_memory"):  # a manifest's keys are text, and a GPU's is a number
-        options["max_memory"] = {int(k) if str(k).isdigit() else k: v for k, v in memory.items()}
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        files.weights.local_folder(weights=True),
-        output_loading_info=True,
-        **options,
-    )
-    if missing := sorted(report["missing_keys"]):
-        raise EvaluationError(
-            f"The checkpoint lacks weights that {type(model).__name__} needs, and they would be "
-            f"random: {some(missing)}."
-        )
-    return model.eval()
-
-
-def _placement(config: TransformersModelConfig) -> dict[str, Any]:
-    if config.device == "cpu":
-        return {}
-    if torch.cuda.device_count() < config.tp_size:
-        raise EvaluationError(
-            f"The model needs {config.tp_size} GPUs, and torch {torch.__version__} sees "
-            f"{torch.cuda.device_count()}. To run without, set device=cpu in model_args."
-        )
-    if config.tp_size == 1:
-        return {"device_map": "cuda"}
-    memory = {gpu: torch.cuda.mem_get_info(gpu)[0] for gpu in range(config.tp_size)}
-    return {"device_map": "balanced", "max_memory": memory}

@@ -1,0 +1,91 @@
+"""Loads a checkpoint, and any adapter, as a model that predicts the next token of a text."""
+
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from lighteval_batch.backends.model_files import ModelFiles
+from lighteval_batch.config.models import TransformersModelConfig
+from lighteval_batch.errors import EvaluationError, InputError, describe, some
+
+
+def load_model(config: TransformersModelConfig, files: ModelFiles) -> Any:
+    if files.adapter and not importlib.util.find_spec("peft"):
+        raise InputError(
+            f"{config.model_name} holds an adapter, and peft is not installed. "
+            "Install lighteval-batch with the extra [transformers]."
+        )
+    transformers.logging.disable_progress_bar()
+    fixed: dict[str, Any] = {"dtype": config.dtype, "trust_remote_code": config.trust_remote_code}
+    options = _placement(config) | config.model_loading_kwargs | fixed
+    if memory := options.get("max_memory"):  # a manifest's keys are text, and a GPU's is a number
+        options["max_memory"] = {int(k) if str(k).isdigit() else k: v for k, v in memory.items()}
+    model, report = _loader(config, files.settings).from_pretrained(
+        files.weights.local_folder(weights=True),
+        output_loading_info=True,
+        **options,
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise EvaluationError(
+            f"The checkpoint lacks weights that {type(model).__name__} needs, and they would be "
+            f"random: {some(missing)}."
+        )
+    # transformers itself applies an adapter that lies beside the weights.
+    if files.adapter and files.adapter is not files.weights:
+        model = _adapted(model, files.adapter.local_folder(weights=True))
+    # A model that also speaks has its text written by this part.
+    return getattr(model, "thinker", model).eval()
+
+
+def _loader(config: TransformersModelConfig, settings: Any) -> Any:
+    """Most models that also read images or sound have no class for text alone."""
+    kind = type(settings)
+    own_classes = getattr(settings, "auto_map", {}) if config.trust_remote_code else {}
+    is_causal = (
+        "AutoModelForCausalLM" in own_classes or kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    )
+    if not is_causal and kind in transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING:
+        return transformers.AutoModelForMultimodalLM
+    return transformers.AutoModelForCausalLM
+
+
+def _adapted(model: Any, folder: Path) -> Any:
+    """Not merged: in half precision, that rounds much of an adapter away."""
+    import peft
+
+    # An adapter that was trained with new tokens brings its own embeddings.
+    embeddings = model.get_input_embeddings()
+    name = next(name for name, layer in model.named_modules() if layer is embeddings)
+    saved = peft.load_peft_weights(os.fspath(folder), device="cpu")
+    for ending in "weight", "base_layer.weight", "token_adapter.base_layer.weight":
+        if (own := saved.get(f"base_model.model.{name}.{ending}")) is not None:
+            model.resize_token_embeddings(len(own), mean_resizing=False)
+    try:
+        adapted = peft.PeftModel.from_pretrained(
+            model, folder, torch_device="cpu", strict_adapter_check="error"
+        )
+    except torch.OutOfMemoryError:
+        raise
+    except (RuntimeError, ValueError) as error:
+        raise InputError(
+            f"The adapter does not fit its base model: {describe(error)[:500]}"
+        ) from error
+    return adapted.get_base_model()
+
+
+def _placement(config: TransformersModelConfig) -> dict[str, Any]:
+    if config.device == "cpu":
+        return {}
+    if torch.cuda.device_count() < config.tp_size:
+        raise EvaluationError(
+            f"The model needs {config.tp_size} GPUs, and torch {torch.__version__} sees "
+            f"{torch.cuda.device_count()}. To run without, set device=cpu in model_args."
+        )
+    if config.tp_size == 1:
+        return {"device_map": "cuda"}
+    memory = {gpu: torch.cuda.mem_get_info(gpu)[0] for gpu in range(config.tp_size)}
+    return {"device_map": "balanced", "max_memory": memory}
