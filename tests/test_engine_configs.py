@@ -96,21 +96,20 @@ def test_bad_arguments_are_refused_when_planning(project, tiny_model, name, mode
 
 
 @pytest.mark.parametrize(
-    ("rope", "reach", "spare"),
+    ("rope", "reach"),
     [
-        ({"rope_type": "default"}, 512, True),
-        ({"rope_type": "llama3", "factor": 8}, 512, True),
-        ({"rope_type": "yarn", "factor": 4}, 2048, True),
-        ({"rope_type": "longrope", "factor": 4}, 512, False),
+        ({"rope_type": "default"}, 512),
+        ({"rope_type": "llama3", "factor": 8}, 512),
+        ({"rope_type": "yarn", "factor": 4}, 2048),
+        ({"rope_type": "longrope", "factor": 4}, 512),
     ],
 )
-def test_how_far_the_window_may_reach(rope, reach, spare):
+def test_how_far_the_window_may_reach(rope, reach):
     architecture = SimpleNamespace(rope_parameters=rope | {"original_max_position_embeddings": 512})
     files = SimpleNamespace(architecture=architecture, positions=lambda: 512, window=lambda: 512)
     fit.check_fit(VLLMModelConfig(model_name="m", max_length=reach, dtype="half"), files)
     with pytest.raises(InputError):
         fit.check_fit(VLLMModelConfig(model_name="m", max_length=reach + 1, hf_overrides={}), files)
-    assert fit.has_spare_positions(files) == spare
 
 
 def test_each_replica_gets_its_own_gpus_and_too_few_are_refused(project, tiny_model, monkeypatch):
@@ -126,7 +125,7 @@ def test_each_replica_gets_its_own_gpus_and_too_few_are_refused(project, tiny_mo
 def test_an_engine_that_loses_a_race_for_a_port_is_started_again(monkeypatch):
     errors = [EngineError("DistNetworkError: EADDRINUSE, message: address already in use")]
 
-    def receive(*_):
+    def receive(*_, **__):
         if errors:
             raise errors.pop()
         return "ready"

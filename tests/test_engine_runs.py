@@ -1,5 +1,6 @@
 """Whole runs on the real vLLM and SGLang."""
 
+import contextlib
 import json
 import re
 import signal
@@ -13,8 +14,11 @@ from safetensors.torch import save_file
 from transformers import AutoTokenizer
 
 from benchmarks.engines import distinct_tokens, planned_requests
+from lighteval_batch.backends.model_files import ModelFiles
+from lighteval_batch.backends.selection import load_backend
 from lighteval_batch.config.manifest import ModelEntry
 from lighteval_batch.errors import InputError
+from lighteval_batch.requests import Decoding, Request
 from lighteval_batch.stages import model_plan
 from lighteval_batch.stages.attempt import Attempt
 from tests.cluster_support import (
@@ -25,7 +29,15 @@ from tests.cluster_support import (
 )
 from tests.conftest import COMMAND
 from tests.engine_support import ENGINES, WIDE, cpu_arguments
-from tests.tiny_models import byte_tokenizer, random_model, save_model
+from tests.plain_answers import answers_of, assert_same, plain_answer, tokens
+from tests.tiny_models import (
+    ARCHITECTURES,
+    byte_tokenizer,
+    random_model,
+    random_wrapper,
+    save_model,
+    save_tekken,
+)
 
 pytestmark = pytest.mark.parametrize("backend", ENGINES)
 
@@ -169,3 +181,29 @@ def test_a_lora_adapter_gives_the_merged_models_scores(project, backend, tmp_pat
     if backend == "sglang":
         project.model_args["lora_backend"] = "torch_native"
     assert_same_run(project.run(), on_transformers(project, tmp_path / "merged"))
+
+
+def test_long_rope_gives_transformers_answers_on_both_sides_of_its_length(backend, tmp_path):
+    rope = ARCHITECTURES["phi3+longrope"]["rope_parameters"]
+    rope = rope | {"short_factor": [1.0] * 16, "long_factor": [4.0] * 16}
+    settings = WIDE | {"rope_parameters": rope, "sliding_window": None}
+    save_model(tmp_path, "phi3+longrope", **settings)
+    model = random_model("phi3+longrope", **settings)
+    contexts = [tokens(range(2, 2 + length)) for length in (20, 126, 128, 129, 200)]
+    requests = [Request(context, [tokens([7]), tokens([8, 9])]) for context in contexts]
+    requests += [Request(context, decoding=Decoding(6)) for context in contexts]
+    config = ModelEntry(backend=backend, model_args=cpu_arguments(backend, tmp_path)).model_args
+    with contextlib.closing(load_backend(config, ModelFiles(config, str(tmp_path)))) as engine:
+        assert_same(answers_of(engine, requests), [plain_answer(model, r) for r in requests])
+
+
+def test_a_mistral_that_reads_images_and_has_only_a_tekken_file(project, backend, tmp_path):
+    if backend == "sglang":
+        pytest.skip("It needs the files of an image processor.")
+    model = random_wrapper("mistral3", **WIDE, vocab_size=263, bos_token_id=1, eos_token_id=2)
+    model.save_pretrained(tmp_path / "mistral")
+    save_tekken(tmp_path / "mistral")
+    project.model_args["model_name"] = str(tmp_path / "mistral")
+    finished = project.run()
+    assert_same_run(finished, on_transformers(project))
+    assert finished.responses("say|0", "input_tokens")[0][:2] == [1, 3]  # <s>[INST]

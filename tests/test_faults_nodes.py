@@ -31,12 +31,19 @@ def engine_arguments(engine, setups):
 @pytest.fixture
 def setup():
     with mock.patch.dict(os.environ):  # an engine's module sets variables at import
-        yield mock.MagicMock(window=131_072, batch_size=256, adapter=None, arguments={})
+        yield mock.MagicMock(
+            window=131_072, batch_size=256, adapter=None, arguments={}, config_changes={}
+        )
 
 
 def test_vllm_reads_few_tokens_a_step_however_long_the_window(setup):
     [arguments] = engine_arguments("vllm", [setup])
     assert arguments["max_num_batched_tokens"] == 2048
+
+
+def test_vllm_loads_no_vision_tower(setup):
+    [arguments] = engine_arguments("vllm", [setup])
+    assert arguments["language_model_only"] is True
 
 
 def test_engines_on_one_node_are_not_given_one_port(setup):

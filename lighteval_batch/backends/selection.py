@@ -58,12 +58,13 @@ def _how_to_install(backend: str) -> str:
     )
 
 
-def load_backend(config: ModelConfig, files: ModelFiles) -> Backend:
+def load_backend(config: ModelConfig, files: ModelFiles, positions: int | None = None) -> Backend:
+    """`positions` is the most that any of its requests takes, where that is known."""
     check_ready(config)
     if isinstance(config, EngineModelConfig):
         from lighteval_batch.backends.engines.backend import EngineBackend
 
-        return EngineBackend.load(config, files)
+        return EngineBackend.load(config, files, positions)
     if isinstance(config, EndpointModelConfig):
         from lighteval_batch.backends.endpoint.backend import EndpointBackend
 

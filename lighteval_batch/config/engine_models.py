@@ -65,7 +65,7 @@ class EngineModelConfig(ModelConfig):
     seed: NonNegativeInt | None = Field(None, validation_alias=AliasChoices("seed", "random_seed"))
     """The default of `generation_parameters.seed`. Also `random_seed`."""
     start_timeout: PositiveFloat = 1800
-    """Seconds that the engine may take to start."""
+    """Seconds without a line in its log after which an engine that is starting counts as hung."""
     stall_timeout: PositiveFloat = 300
     """Seconds without a token or an answer after which the engine counts as hung."""
     pairwise_tokenization: bool | None = Field(None, exclude=True)

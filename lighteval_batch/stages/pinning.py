@@ -8,16 +8,18 @@ from functools import cached_property
 
 import fsspec
 
+from lighteval_batch.backends.engines.long_rope import longest_short
 from lighteval_batch.backends.model_files import ModelFiles, Pins
 from lighteval_batch.backends.unfinished import check_finished
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.cache.store import model_cache
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
+from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.config.manifest import Manifest, ModelEntry
-from lighteval_batch.config.models import is_glob
+from lighteval_batch.config.models import ModelConfig, is_glob
 from lighteval_batch.config.text import is_url, natural_order
 from lighteval_batch.errors import InputError
-from lighteval_batch.stages.devices import installed_gpus, visible_gpus
+from lighteval_batch.stages.devices import has_gpus, lacks_bfloat16
 from lighteval_batch.storage import Folder
 
 logger = logging.getLogger(__name__)
@@ -33,7 +35,13 @@ class PinnedModel:
     @cached_property
     def model_hash(self) -> str:
         identity = self.entry.backend, self.pins.weights_sha, self.pins.tokenizer_sha
-        return short_hash([*identity, self.entry.model_args.answer_settings()])
+        return short_hash([*identity, self.entry.model_args.answer_settings(), *self._fixes()])
+
+    def _fixes(self) -> list[str]:
+        """These keep its answers apart from wrong ones that an earlier release stored."""
+        config = self.entry.model_args
+        short = isinstance(config, EngineModelConfig) and longest_short(config, self.files)
+        return ["rotary factors by length"] if short and self.files.window() > short else []
 
     @cached_property
     def cache(self) -> Folder:
@@ -79,22 +87,28 @@ def pin_model(model: ModelEntry, manifest: Manifest, *, in_sweep: bool = False) 
     config = model.model_args
     files = ModelFiles(config, manifest.cache_dir_of(model))
     if in_sweep:  # before the weights are read for their digest
-        folder_name = "" if files.weights.commit else config.model_name.rpartition("/")[2]
-        check_finished(files.weights, folder_name)
+        folder_name = "" if files.named.commit else config.model_name.rpartition("/")[2]
+        check_finished(files.named, folder_name)
     device = _device(model, manifest)
     fixed = {"device": device}
     if config.tokenizer:
         fixed["tokenizer_revision"] = files.tokenizer_files.commit or config.tokenizer_revision
-    if files.adapter and files.adapter.commit:
+    if config.adapter and files.adapter and files.adapter.commit:
         fixed["lora_revision"] = files.adapter.commit
     if not isinstance(config, EndpointModelConfig):
-        fixed["revision"] = files.weights.commit or config.revision
+        fixed["revision"] = files.named.commit or config.revision
         if config.dtype == "auto":
             # Many CPUs have no instructions for half precision, and run it ten times slower.
-            on_gpu = device == "cuda"
-            fixed["dtype"] = config.gpu_dtype(files.stored_dtype()) if on_gpu else "float32"
+            fixed["dtype"] = _gpu_dtype(config, files, manifest) if device == "cuda" else "float32"
     entry = model.model_copy(update={"model_args": config.model_copy(update=fixed)})
     return PinnedModel(entry, files, files.pins(), manifest.cache_dir_of(model))
+
+
+def _gpu_dtype(config: ModelConfig, files: ModelFiles, manifest: Manifest) -> str:
+    """Without bfloat16, the engine knows which models bear float16. A cluster's GPUs are unseen."""
+    is_local_engine = isinstance(config, EngineModelConfig) and manifest.executor.kind == "local"
+    dtype = config.gpu_dtype(files.stored_dtype())
+    return "auto" if dtype == "bfloat16" and is_local_engine and lacks_bfloat16() else dtype
 
 
 def _device(model: ModelEntry, manifest: Manifest) -> str:
@@ -106,7 +120,7 @@ def _device(model: ModelEntry, manifest: Manifest) -> str:
             f"executor.gpus is {executor.gpus}, but {model.name} needs {config.gpus_per_shard} "
             "(tp_size × dp_size, times any pp_size)."
         )
-    if executor.kind != "local" or executor.gpus or (installed_gpus() and visible_gpus()):
+    if executor.kind != "local" or executor.gpus or has_gpus():
         return "cuda"
     if config.device == "cuda":
         logger.warning("%s asks for cuda, but no GPU is visible. It runs on the CPU.", model.name)

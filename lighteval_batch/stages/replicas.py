@@ -9,9 +9,10 @@ import threading
 import time
 from collections.abc import Sequence
 
+from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.stages.attempt import Attempt
-from lighteval_batch.stages.devices import usable_cores, visible_gpus
+from lighteval_batch.stages.devices import showing_only, usable_cores, visible_gpus
 from lighteval_batch.stages.work import claims_of, work
 
 _PARENT_VARIABLE = "LIGHTEVAL_BATCH_PARENT_PID"
@@ -63,11 +64,14 @@ def work_shards(
 
 def worker_environment(attempt: Attempt, slot: int, workers: int) -> dict[str, str]:
     config = attempt.model.model_args
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max(usable_cores() // workers, 1))
-    environment = {_PARENT_VARIABLE: str(os.getpid()), "OMP_NUM_THREADS": threads}
+    environment = {_PARENT_VARIABLE: str(os.getpid())}
+    # On a GPU the engines serve with one thread, which vLLM does only if this variable is unset.
+    if config.device == "cpu" or not isinstance(config, EngineModelConfig):
+        share = max(usable_cores() // workers, 1)
+        environment["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS") or str(share)
     if config.device != "cpu":
         gpus = visible_gpus()[slot * config.gpus_per_replica :][: config.gpus_per_replica]
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        environment |= showing_only(gpus)
     return environment
 
 

@@ -2,7 +2,10 @@
 
 import logging
 import os
+import sys
+from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 from typing import Any, Self
 
@@ -10,7 +13,7 @@ import tenacity
 
 from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.engines.calls import Call, calls_of
-from lighteval_batch.backends.engines.fit import has_spare_positions
+from lighteval_batch.backends.engines.long_rope import longest_short, only_factors
 from lighteval_batch.backends.engines.messages import Setup
 from lighteval_batch.backends.engines.prefixes import PrefixOwners
 from lighteval_batch.backends.engines.process import EngineError, EngineProcess
@@ -25,39 +28,53 @@ DEFAULT_BATCH_SIZE = 256
 MAX_BACKLOG_TOKENS = 16_384
 # The room in the engine's cache that a long generation is expected to take.
 EXPECTED_NEW_TOKENS = 2048
+# A smaller window would save no memory worth having.
+MIN_WINDOW = 2048
+# So many calls may wait for a LongRoPE model's other factors before the engine is started anew.
+MAX_SET_ASIDE = 4096
 
 
 class EngineBackend:
-    def __init__(
-        self, setup: Setup, config: EngineModelConfig, rules: StopRules, files: ModelFiles
-    ) -> None:
-        self._rules, self._stall_timeout = rules, config.stall_timeout
+    def __init__(self, setup: Setup, config: EngineModelConfig, files: ModelFiles) -> None:
+        self._setup, self._config = setup, config
         self._files = files  # files that were staged from a URL last as long as this
-        self._process, ready = _start(setup, config.start_timeout)
-        self.engine, self.device = ready["engine"], ready["device"]
-        if "warning" in ready:
-            logger.warning("%s", ready["warning"])
+        self._rules = StopRules(files.tokenizer, files.end_tokens(), config)
+        self._longest_short = longest_short(config, files) or sys.maxsize
+        self._start_engine(is_for_long=False)
         self._max_open = setup.batch_size + setup.batch_size // 2 + 1
-        self._cache_tokens = ready["cache_tokens"]
-        self._owners = PrefixOwners()
+        self._set_aside: list[Call] = []
         self._names = (f"{number}." for number in count())  # SGLang aborts by a name's prefix
         self._sent: dict[str, Call] = {}
         self._open = self._backlog_tokens = self._expected_tokens = 0
         self.prompt_tokens = self.cached_tokens = 0
 
     @classmethod
-    def load(cls, config: EngineModelConfig, files: ModelFiles) -> Self:
-        rules = StopRules(files.tokenizer, files.end_tokens(), config)
-        return cls(setup_of(config, files), config, rules, files)
+    def load(
+        cls, config: EngineModelConfig, files: ModelFiles, positions: int | None = None
+    ) -> Self:
+        return cls(setup_of(config, files, positions), config, files)
 
     def answer(self, requests: Iterator[Request], deliver: Deliver) -> None:
+        due: deque[Call] = deque()
         while True:
-            while self._has_room() and (request := next(requests, None)):
-                for call in calls_of(Job(request, deliver), self._rules):
+            while due and self._has_room():
+                self._admit(due.popleft())
+            while (
+                self._has_room()
+                and len(self._set_aside) < MAX_SET_ASIDE
+                and (request := next(requests, None))
+            ):
+                for call in calls_of(Job(request, deliver), self._rules, self._longest_short):
                     self._admit(call)
-            if not self._open:
+            if self._open:
+                self._handle(self._process.receive(self._config.stall_timeout, "stall_timeout"))
+            elif self._set_aside:
+                logger.info("%s starts anew, with the model's other rotary factors.", self.engine)
+                self._process.close()
+                self._start_engine(is_for_long=not self._is_for_long)
+                due, self._set_aside = deque(self._set_aside), []
+            else:
                 return
-            self._handle(self._process.receive(self._stall_timeout, "stall_timeout"))
 
     def close(self) -> None:
         self._process.close()
@@ -66,6 +83,19 @@ class EngineBackend:
                 "%s computed %d prompt tokens, and read %d from its prefix cache.",
                 *(self.engine, self.prompt_tokens - self.cached_tokens, self.cached_tokens),
             )
+
+    def _start_engine(self, *, is_for_long: bool) -> None:
+        setup = self._setup
+        if self._longest_short < sys.maxsize:
+            changes = only_factors(self._files, "long" if is_for_long else "short")
+            window = setup.window if is_for_long else min(setup.window, self._longest_short + 1)
+            setup = replace(setup, window=window, config_changes=changes)
+        self._process, ready = _start(setup, self._config.start_timeout)
+        self.engine, self.device = ready["engine"], ready["device"]
+        if "warning" in ready:
+            logger.warning("%s", ready["warning"])
+        self._is_for_long, self._cache_tokens = is_for_long, ready["cache_tokens"]
+        self._owners = PrefixOwners()
 
     def _has_room(self) -> bool:
         """More would only keep work from other replicas, and push prefixes out of the cache."""
@@ -76,6 +106,9 @@ class EngineBackend:
         )
 
     def _admit(self, call: Call) -> None:
+        if (len(call.tokens) > self._longest_short) != self._is_for_long:
+            self._set_aside.append(call)
+            return
         leader = self._owners.leader_of(call)
         self._open += 1
         self._backlog_tokens += call.new_tokens
@@ -105,6 +138,8 @@ class EngineBackend:
         del self._sent[name]
         self._open -= 1
         self._expected_tokens -= _expected_tokens(call)
+        if rest := call.rest():
+            self._admit(rest)
 
     def _mark_read(self, call: Call, cached: int) -> None:
         call.is_read = True
@@ -121,7 +156,8 @@ def _expected_tokens(call: Call) -> int:
     return min(decoding.max_new_tokens, EXPECTED_NEW_TOKENS) if decoding else 0
 
 
-def setup_of(config: EngineModelConfig, files: ModelFiles) -> Setup:
+def setup_of(config: EngineModelConfig, files: ModelFiles, positions: int | None) -> Setup:
+    """vLLM refuses to start unless its cache holds a whole window, so that is kept small."""
     return Setup(
         backend=config.BACKEND,
         weights=os.fspath(files.weights.local_folder(weights=True)),
@@ -129,8 +165,8 @@ def setup_of(config: EngineModelConfig, files: ModelFiles) -> Setup:
         adapter=os.fspath(files.adapter.local_folder(weights=True)) if files.adapter else None,
         dtype=config.dtype,
         device=config.device,
-        window=files.window(),
-        may_exceed_window=has_spare_positions(files),
+        window=min(files.window(), max(positions, MIN_WINDOW)) if positions else files.window(),
+        config_changes={},
         tp_size=config.tp_size,
         pp_size=config.pp_size,
         batch_size=config.batch_size or DEFAULT_BATCH_SIZE,
@@ -152,7 +188,7 @@ def _is_port_clash(error: BaseException) -> bool:
 def _start(setup: Setup, timeout: float) -> tuple[EngineProcess, dict[str, Any]]:
     process = EngineProcess(setup)
     try:
-        return process, process.receive(timeout, "start_timeout")
+        return process, process.receive(timeout, "start_timeout", log_is_progress=True)
     except BaseException:
         process.close(grace_seconds=0)
         raise

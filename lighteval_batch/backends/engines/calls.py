@@ -1,7 +1,8 @@
 """The engine calls that answer one request."""
 
+import sys
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import batched
 from typing import Any, override
 
@@ -13,7 +14,7 @@ from lighteval_batch.requests import Answer, Decoding, Tokens
 
 MAX_CANDIDATES = 128  # vLLM's limit for one call
 _SAMPLING = (
-    *("temperature", "top_k", "top_p", "min_p", "seed", "max_new_tokens"),
+    *("temperature", "top_k", "top_p", "min_p", "seed"),
     *("repetition_penalty", "frequency_penalty", "presence_penalty"),
 )
 
@@ -37,6 +38,10 @@ class Call:
     def record(self, reply: dict[str, Any]) -> bool:
         """Returns whether the call is over."""
         raise NotImplementedError
+
+    def rest(self) -> "Call | None":
+        """What is left to do of a call that is over."""
+        return None
 
 
 @dataclass(eq=False)
@@ -69,13 +74,16 @@ class ScoreCall(Call):
 class GenerateCall(Call):
     decoding: Decoding
     completion: Completion
+    longest_input: int  # past so many tokens, another call goes on
     logprobs: list[float] = field(default_factory=list)
 
     @override
     def message(self) -> dict[str, Any]:
-        settings = asdict(self.decoding)
-        least = min(self.decoding.min_new_tokens, self.decoding.max_new_tokens)
-        return {"decoding": {key: settings[key] for key in _SAMPLING} | {"min_new_tokens": least}}
+        decoding, done = asdict(self.decoding), len(self.logprobs)
+        most = min(decoding["max_new_tokens"] - done, self.longest_input + 1 - len(self.tokens))
+        least = min(max(decoding["min_new_tokens"] - done, 0), most)
+        lengths = {"max_new_tokens": most, "min_new_tokens": least}
+        return {"decoding": {key: decoding[key] for key in _SAMPLING} | lengths}
 
     @override
     def record(self, reply: dict[str, Any]) -> bool:
@@ -85,6 +93,8 @@ class GenerateCall(Call):
                 return self._finish(answer)
         if reply["finish"] == "stop":  # at an end token that only the engine knows
             return self._finish(self.completion.end(ended=True))
+        if len(self.tokens) + len(self.logprobs) > self.longest_input:
+            return True
         if reply["finish"]:
             self.job.fail(
                 f"The engine ended a generation ({reply['finish']}) after {len(self.logprobs)} "
@@ -92,20 +102,25 @@ class GenerateCall(Call):
             )
         return self.job.done
 
+    @override
+    def rest(self) -> Call | None:
+        if self.job.done:
+            return None
+        tokens = np.concatenate([self.tokens, np.array(self.completion.tokens, np.int32)])
+        return replace(self, tokens=tokens, longest_input=sys.maxsize)
+
     def _finish(self, answer: Answer) -> bool:
         answer.logprobs = [self.logprobs]
         self.job.finish(answer)
         return True
 
 
-def calls_of(job: Job, rules: StopRules) -> list[Call]:
+def calls_of(job: Job, rules: StopRules, longest_short: int = sys.maxsize) -> list[Call]:
+    """A generation that outgrows `longest_short` tokens ends its call there."""
     request = job.request
-    if request.decoding:
-        return [
-            GenerateCall(
-                job, request.context, request.decoding, Completion(rules, request.decoding)
-            )
-        ]
+    if decoding := request.decoding:
+        longest = longest_short if len(request.context) <= longest_short else sys.maxsize
+        return [GenerateCall(job, request.context, decoding, Completion(rules, decoding), longest)]
     by_stem = defaultdict(list)
     for choice, targets in enumerate(request.continuations):
         by_stem[tuple(targets[:-1].tolist())].append(choice)

@@ -13,19 +13,18 @@ _CONFIG_OVERRIDES = "hf_overrides", "json_model_override_args"
 def check_fit(config: EngineModelConfig, files: ModelFiles) -> None:
     if config.tp_size > 1:
         _check_heads(config, files)
-    overrides = str([config.engine_arguments.get(key) for key in _CONFIG_OVERRIDES])
-    is_stretched = "rope" in overrides or "position" in overrides
-    if config.max_length and not is_stretched and config.max_length > (own := _reach(files)):
+    if is_stretched(config):
+        return
+    if config.max_length and config.max_length > (own := _reach(files)):
         raise InputError(
             f"max_length is {config.max_length}, but {config.model_name} has only {own} positions."
         )
 
 
-def has_spare_positions(files: ModelFiles) -> bool:
-    """LongRoPE changes every position's encoding once the engine's window passes a length."""
-    rope = _rope(files)
-    short_window = rope.get("original_max_position_embeddings")
-    return rope.get("rope_type") != "longrope" or files.window() != short_window
+def is_stretched(config: EngineModelConfig) -> bool:
+    """Whether the user tells the engine how to encode positions."""
+    overrides = str([config.engine_arguments.get(key) for key in _CONFIG_OVERRIDES])
+    return "rope" in overrides or "position" in overrides
 
 
 def _rope(files: ModelFiles) -> dict[str, Any]:

@@ -13,8 +13,8 @@ class Setup:
     adapter: str | None
     dtype: str
     device: str
-    window: int
-    may_exceed_window: bool  # the engine may be given room beyond it, which changes no answer
+    window: int  # the most positions that a call takes
+    config_changes: dict[str, Any]  # to the model's config.json
     tp_size: int
     pp_size: int
     batch_size: int

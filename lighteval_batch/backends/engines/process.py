@@ -4,6 +4,7 @@ The engines kill their caller or all its children when they end, so they cannot 
 """
 
 import contextlib
+import io
 import json
 import os
 import queue
@@ -50,6 +51,7 @@ class EngineProcess:
         self._sender = ThreadPoolExecutor(1)  # a hung engine must not block the worker
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._errors: deque[str] = deque(maxlen=50)
+        self._logged_at = time.monotonic()
         self._relay = threading.Thread(target=self._relay_log, daemon=True)
         self._relay.start()
         threading.Thread(
@@ -60,8 +62,10 @@ class EngineProcess:
     def send(self, message: dict[str, Any]) -> None:
         self._sender.submit(self._write, json.dumps(message).encode() + b"\n")
 
-    def receive(self, timeout: float, limit_name: str) -> dict[str, Any]:
-        deadline = time.monotonic() + timeout
+    def receive(
+        self, timeout: float, limit_name: str, *, log_is_progress: bool = False
+    ) -> dict[str, Any]:
+        start = time.monotonic()
         while True:
             with contextlib.suppress(queue.Empty):
                 reply = json.loads(self._replies.get(timeout=POLL_SECONDS))
@@ -70,7 +74,8 @@ class EngineProcess:
                 self._fail(
                     f"ended with {signal.Signals(-code).name if code < 0 else f'code {code}'}"
                 )
-            if time.monotonic() > deadline:
+            last_sign = max(start, self._logged_at) if log_is_progress else start
+            if time.monotonic() > last_sign + timeout:
                 self._fail(f"gave no sign of progress for {timeout:g} s ({limit_name})")
         if "bad_input" in reply:
             raise InputError(reply["bad_input"])
@@ -108,9 +113,10 @@ class EngineProcess:
 
     def _relay_log(self) -> None:
         assert self._process.stdout
-        with self._process.stdout as log:
-            for raw in log:
-                line = raw.decode(errors="replace").rstrip()
-                print(line, file=sys.stderr)
-                if error := _ERROR_LINE.search(line[:2000]):
+        # A progress bar ends its lines with carriage returns.
+        with io.TextIOWrapper(self._process.stdout, "utf-8", "replace", newline="") as log:
+            for line in log:
+                self._logged_at = time.monotonic()
+                print(line, end="", file=sys.stderr)
+                if error := _ERROR_LINE.search(line[:2000].rstrip()):
                     self._errors.append(error[0])

@@ -1,5 +1,6 @@
 """SGLang's side of the calls."""
 
+import json
 import os
 import socket
 from collections.abc import AsyncIterator
@@ -15,6 +16,7 @@ from sglang import Engine
 from sglang.srt.server_args import ServerArgs
 
 from lighteval_batch.backends.engines.messages import NewTokens, Ready, RefusedError, Scores, Setup
+from lighteval_batch.errors import InputError
 
 # SGLang keeps the last positions of its window for itself. They are never read.
 SPARE_POSITIONS = 8
@@ -42,6 +44,10 @@ def engine_arguments(setup: Setup) -> dict[str, Any]:
     }
     if setup.adapter:
         fixed |= {"enable_lora": True, "lora_paths": {_ADAPTER: setup.adapter}}
+    if setup.config_changes:
+        own = setup.arguments.get("json_model_override_args") or {}
+        changes = (json.loads(own) if isinstance(own, str) else own) | setup.config_changes
+        fixed["json_model_override_args"] = json.dumps(changes)
     return {"chunked_prefill_size": STEP_TOKENS} | setup.arguments | fixed
 
 
@@ -53,6 +59,10 @@ def _free_port() -> int:
 class SglangEngine:
     def __init__(self, setup: Setup) -> None:
         self._llm = Engine(**engine_arguments(setup))
+        # SGLang would take float16 by itself, and its answers would be stored as bfloat16's.
+        is_bfloat16_on_gpu = (setup.device, setup.dtype) == ("cuda", "bfloat16")
+        if is_bfloat16_on_gpu and not torch.cuda.is_bf16_supported(including_emulation=False):
+            raise InputError("This GPU has no bfloat16. Set dtype=float16 in model_args.")
         self.loop = self._llm.loop
         self._adapter = setup.adapter and _ADAPTER
         self._end_tokens = setup.end_tokens

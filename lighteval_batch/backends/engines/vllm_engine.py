@@ -43,15 +43,16 @@ def argument_names() -> list[str]:
 
 def engine_arguments(setup: Setup) -> dict[str, Any]:
     defaults: dict[str, Any] = {"max_num_batched_tokens": max(STEP_TOKENS, setup.batch_size)}
-    defaults |= {"disable_log_stats": True, "use_tqdm_on_load": False}
+    # With images off, no tower is loaded, and a step need not have room for a whole video.
+    defaults |= {"disable_log_stats": True, "language_model_only": True}
     if setup.adapter:
         rank = json.loads(Path(setup.adapter, "adapter_config.json").read_bytes())["r"]
         defaults["max_lora_rank"] = min((r for r in _LORA_RANKS if r >= rank), default=rank)
-    fixed = {
+    fixed: dict[str, Any] = {
         "model": setup.weights,
         "tokenizer": setup.tokenizer,
         "dtype": setup.dtype,
-        "max_model_len": setup.window + setup.may_exceed_window,
+        "max_model_len": setup.window + 1,
         "tensor_parallel_size": setup.tp_size,
         "pipeline_parallel_size": setup.pp_size,
         "max_num_seqs": setup.batch_size,
@@ -60,6 +61,8 @@ def engine_arguments(setup: Setup) -> dict[str, Any]:
         "max_logprobs": -1,
         "enable_lora": bool(setup.adapter),
     }
+    if setup.config_changes:
+        fixed["hf_overrides"] = (setup.arguments.get("hf_overrides") or {}) | setup.config_changes
     return defaults | setup.arguments | fixed
 
 
