@@ -1,7 +1,7 @@
 """LongRoPE has one set of rotary factors for short sequences, and another for long ones.
 
-transformers chooses by each sequence's length, vLLM by its window, and SGLang by what else is in
-the step. So an engine is started with only one set, and is given the sequences that it is for.
+transformers chooses by each sequence's length, and the engines by their window or by what else is in
+a step. So an engine is started with only one set, and is given the sequences that it is for.
 """
 
 import math
@@ -30,5 +30,6 @@ def only_factors(files: ModelFiles, kind: Literal["short", "long"]) -> dict[str,
     # SGLang misreads the first position past the original ones, so there is to be none.
     unswitched = {_ORIGINAL: positions}
     factors = dict.fromkeys(["short_factor", "long_factor"], rope[f"{kind}_factor"])
-    scales = dict.fromkeys(["short_mscale", "long_mscale"], scale)
+    # The last is for the models that vLLM runs with transformers' code, such as Phi-3.
+    scales = dict.fromkeys(["short_mscale", "long_mscale", "attention_factor"], scale)
     return unswitched | {"rope_parameters": rope | unswitched | factors | scales}
