@@ -15,7 +15,7 @@ from transformers import AutoTokenizer
 
 from benchmarks.engines import distinct_tokens, planned_requests
 from lighteval_batch.backends.model_files import ModelFiles
-from lighteval_batch.backends.selection import load_backend
+from lighteval_batch.backends.selection import encoder_for, load_backend
 from lighteval_batch.config.manifest import ModelEntry
 from lighteval_batch.errors import InputError
 from lighteval_batch.requests import Decoding, Request
@@ -197,10 +197,17 @@ def test_long_rope_gives_transformers_answers_on_both_sides_of_its_length(backen
         assert_same(answers_of(engine, requests), [plain_answer(model, r) for r in requests])
 
 
+def test_mistral_common_does_not_replace_a_checkpoints_tokenizer(backend, tmp_path):
+    save_tekken(save_model(tmp_path, "mistral", tokenizer=byte_tokenizer(chat_template="own")))
+    config = ModelEntry(backend=backend, model_args=cpu_arguments(backend, tmp_path)).model_args
+    encoder = encoder_for(config, ModelFiles(config, str(tmp_path)))
+    assert encoder.render_chat([[{"role": "user", "content": "Hi"}]]) == ["own"]
+
+
 def test_a_mistral_that_reads_images_and_has_only_a_tekken_file(project, backend, tmp_path):
     if backend == "sglang":
         pytest.skip("It needs the files of an image processor.")
-    model = random_wrapper("mistral3", **WIDE, vocab_size=263, bos_token_id=1, eos_token_id=2)
+    model = random_wrapper("mistral3", **WIDE, vocab_size=270, bos_token_id=1, eos_token_id=2)
     model.save_pretrained(tmp_path / "mistral")
     save_tekken(tmp_path / "mistral")
     project.model_args["model_name"] = str(tmp_path / "mistral")

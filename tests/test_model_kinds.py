@@ -165,4 +165,4 @@ def test_a_tekken_file_alone_gives_a_start_token_and_special_tokens(tmp_path):
     (tmp_path / "chat_template.jinja").write_text("<s>[INST]{{ messages[0].content }}[/INST]")
     encoder = encoder_for(*files_of(tmp_path))
     [(chat, _)] = encoder.generation(encoder.render_chat(ASKED), 1)
-    assert plain.context.tolist() == [1, 79, 112] and chat.context.tolist() == [1, 3, 79, 112, 4]
+    assert plain.context.tolist() == [1, 86, 119] and chat.context.tolist() == [1, 3, 86, 119, 4]

@@ -107,8 +107,10 @@ def random_wrapper(kind, **settings):
 
 
 def save_tekken(folder):
-    """Mistral's tokenizer file: seven special tokens, and then one token a byte."""
-    special = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", "<pad>", "[SYSTEM_PROMPT]"]
+    """Mistral's tokenizer file: 14 special tokens, and then one token a byte."""
+    special = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[TOOL_CALLS]", "<pad>", "[PREFIX]"]
+    special += ["[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]", "[TOOL_RESULTS]", "[/TOOL_RESULTS]"]
+    special += ["[MIDDLE]", "[SUFFIX]"]
     sizes = {"default_vocab_size": 256 + len(special), "default_num_special_tokens": len(special)}
     tekken = {
         "config": sizes | {"pattern": r"\s+|\S+", "num_vocab_tokens": 256, "version": "v3"},
