@@ -154,11 +154,14 @@ def test_an_adapter_that_cannot_be_applied_whole_is_refused(tmp_path, tiny_model
         load_backend(*files_of(tmp_path))
 
 
-def test_a_tekken_file_alone_gives_a_start_token_and_special_tokens(tmp_path):
+def test_a_tekken_file_alone_gives_a_start_token_and_special_tokens(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "transformers.integrations.mistral.tokenizer.is_mistral_common_available", lambda: False
+    )
     random_model("mistral").save_pretrained(tmp_path)
     save_tekken(tmp_path)
     with pytest.raises(InputError, match="override_chat_template=false"):
-        encoder_for(*files_of(tmp_path))  # mistral-common is not installed
+        encoder_for(*files_of(tmp_path))
     [(plain, _)] = encoder_for(*files_of(tmp_path, override_chat_template=False)).generation(
         ["Hi"], 1
     )

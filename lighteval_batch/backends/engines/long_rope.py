@@ -1,7 +1,7 @@
 """LongRoPE has one set of rotary factors for short sequences, and another for long ones.
 
-transformers chooses by each sequence's length, and the engines by their window or by what else is in
-a step. So an engine is started with only one set, and is given the sequences that it is for.
+transformers chooses by each sequence's length, and the engines by their window or by what else is
+in a step. So an engine is started with only one set, and is given the sequences that it is for.
 """
 
 import math

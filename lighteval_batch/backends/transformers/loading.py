@@ -24,7 +24,10 @@ def load_model(config: TransformersModelConfig, files: ModelFiles) -> Any:
     options = _placement(config) | config.model_loading_kwargs | fixed
     if memory := options.get("max_memory"):  # a manifest's keys are text, and a GPU's is a number
         options["max_memory"] = {int(k) if str(k).isdigit() else k: v for k, v in memory.items()}
-    model, report = _loader(config, files.settings).from_pretrained(
+    settings = files.settings
+    if hasattr(settings, "thinker_config"):  # of a model that also speaks, the part that writes
+        options["config"] = settings = settings.thinker_config
+    model, report = _loader(config, settings).from_pretrained(
         files.weights.local_folder(weights=True),
         output_loading_info=True,
         **options,
@@ -37,8 +40,7 @@ def load_model(config: TransformersModelConfig, files: ModelFiles) -> Any:
     # transformers itself applies an adapter that lies beside the weights.
     if files.adapter and files.adapter is not files.weights:
         model = _adapted(model, files.adapter.local_folder(weights=True))
-    # A model that also speaks has its text written by this part.
-    return getattr(model, "thinker", model).eval()
+    return model.eval()
 
 
 def _loader(config: TransformersModelConfig, settings: Any) -> Any:
