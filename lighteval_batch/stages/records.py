@@ -40,6 +40,7 @@ class Unit(BaseModel):
     task: str
     cost: int  # about the tokens to compute
     requests: int
+    positions: int | None = None  # the most that a request takes; unknown in older plans
 
 
 class PlannedTask(BaseModel):

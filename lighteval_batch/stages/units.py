@@ -77,7 +77,8 @@ class UnitWriter:
         columns["decoding"] = [r.decoding and _decoding_json(r.decoding) for r in requests]
         columns["truncated"] = [request.truncated for request in requests]
         self._writer.write_table(pa.table(columns, _SCHEMA), row_group_size=len(planned))
-        self.units.append(Unit(task=task, cost=cost, requests=len(planned)))
+        positions = max(map(_positions, requests))
+        self.units.append(Unit(task=task, cost=cost, requests=len(planned), positions=positions))
 
     def close(self) -> None:
         self._writer.close()
@@ -150,6 +151,11 @@ class UnitReader:
 
     def close(self) -> None:
         self._file.close(force=True)
+
+
+def _positions(request: Request) -> int:
+    new_tokens = request.decoding.max_new_tokens if request.decoding else 0
+    return len(request.context) + max(map(len, request.continuations), default=new_tokens)
 
 
 def _token_arrays(lists: pa.ListArray) -> list[Tokens]:

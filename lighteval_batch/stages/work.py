@@ -93,7 +93,7 @@ class _Worker:
     def _load_backend(self) -> Backend:
         start, files = time.monotonic(), self._planned_files()
         config = self._attempt.model.model_args
-        self._backend = backend = load_backend(config, files)
+        self._backend = backend = load_backend(config, files, self._positions_needed())
         self._meter.tokens = TokenCount(is_shared=shares_prefixes(config, files))
         self._planned_files()  # again: a trainer may have written to them during the load
         self._saver.origin = replace(
@@ -101,6 +101,11 @@ class _Worker:
         )
         self._status.device, self._status.load_seconds = backend.device, time.monotonic() - start
         return backend
+
+    def _positions_needed(self) -> int | None:
+        units = self._attempt.plan.units
+        needs = [units[index].positions or 0 for index in self._attempt.record.pending_units]
+        return max(needs) if needs and all(needs) else None
 
     def _planned_files(self) -> ModelFiles:
         files = ModelFiles(self._attempt.model.model_args, self._attempt.cache_dir)
