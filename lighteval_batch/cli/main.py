@@ -1,5 +1,6 @@
 """Logging, signals and exit codes. Nothing heavy is imported before it is needed."""
 
+import contextlib
 import io
 import logging
 import os
@@ -14,6 +15,7 @@ from lighteval_batch.cli.arguments import build_parser
 from lighteval_batch.cli.ending import end_quickly
 from lighteval_batch.errors import describe, exit_code
 from lighteval_batch.stages.garbage import collecting_rarely
+from lighteval_batch.stages.stopping import STOP
 
 logger = logging.getLogger("lighteval_batch")
 
@@ -32,13 +34,15 @@ class _StandardError(logging.Handler):
     @override
     def emit(self, record: logging.LogRecord) -> None:
         level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        print(level + self.format(record), file=sys.stderr, flush=True)
+        with contextlib.suppress(OSError):  # a job's log may be on the disk that is full
+            print(level + self.format(record), file=sys.stderr, flush=True)
 
 
 def _stop(signal_number: int, frame: object) -> None:
     # Once only, so that a second signal cannot cut short the saving that the first one started.
     for stop_signal in _STOP_SIGNALS:
         signal.signal(stop_signal, signal.SIG_IGN)
+    STOP.request()
     raise KeyboardInterrupt if signal_number == signal.SIGINT else SystemExit(128 + signal_number)
 
 
@@ -70,11 +74,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for switch in _LIBRARY_SWITCHES:
         os.environ.setdefault(switch, "1")
     end_quickly()
+    STOP.clear()
     try:
         with collecting_rarely():
             return _command(options)(options)
     except KeyboardInterrupt:
-        logger.error("Interrupted. Saved answers are kept: the same command resumes.")
+        logger.error("Interrupted. The same command resumes from the answers that were saved.")
         return 128 + signal.SIGINT
     except SystemExit as stop:
         if stop.code:

@@ -8,6 +8,7 @@ import uuid
 from lighteval_batch.cache.parts import Origin
 from lighteval_batch.cache.writer import CacheWriter
 from lighteval_batch.errors import EvaluationError, describe
+from lighteval_batch.requests import Answer
 from lighteval_batch.stages.attempt import Attempt
 from lighteval_batch.stages.claims import Claims
 from lighteval_batch.stages.outages import MAX_OUTAGE_SECONDS, through_outage
@@ -27,6 +28,7 @@ class Saver:
         self.answers = CacheWriter(attempt.model_cache, attempt.tag)
         is_local = attempt.model_cache.is_local and attempt.folder.is_local
         self.interval = LOCAL_SECONDS if is_local else REMOTE_SECONDS
+        self._received = 0
         self._answered_units: list[int] = []
         self.failed_units: set[int] = set()
         self._saved_at = time.monotonic()
@@ -35,11 +37,15 @@ class Saver:
         self._thread = threading.Thread(target=self._keep_saving, daemon=True)
         self._thread.start()
 
+    def add(self, task_name: str, key: str, answer: Answer) -> None:
+        self.answers.add(task_name, key, answer)
+        self._received += 1
+
     def unit_answered(self, unit: int) -> None:
         self._answered_units.append(unit)
 
     def check(self) -> None:
-        if self._error and time.monotonic() - self._saved_at > MAX_OUTAGE_SECONDS:
+        if self._error and self._is_hopeless():
             raise EvaluationError(f"Answers cannot be saved: {describe(self._error)}")
 
     def save(self) -> None:
@@ -57,9 +63,22 @@ class Saver:
             self._saved_at, self._error = time.monotonic(), None
 
     def close(self) -> None:
-        self._stopping.set()
-        self._thread.join()
-        through_outage(self.save)()
+        """Saves what is left, and says so if any answer is lost."""
+        try:
+            self._stopping.set()
+            self._thread.join()
+            (self.save if self._is_hopeless() else through_outage(self.save))()
+        except BaseException as error:
+            if (lost := self._received - self.answers.saved) > 0:
+                cause = error if isinstance(error, Exception) else self._error or error
+                logger.error(
+                    "Unsaved answers are lost: %d of this worker's %d. Cannot write to %s: %s",
+                    *(lost, self._received, self._attempt.cache_dir, describe(cause)),
+                )
+            raise
+
+    def _is_hopeless(self) -> bool:
+        return bool(self._error) and time.monotonic() - self._saved_at > MAX_OUTAGE_SECONDS
 
     def _keep_saving(self) -> None:
         while not self._stopping.wait(self.interval):

@@ -21,6 +21,7 @@ from lighteval_batch.stages.pace import Pace
 from lighteval_batch.stages.records import WorkerStatus
 from lighteval_batch.stages.saver import Saver
 from lighteval_batch.stages.schedule import Schedule, deal_units
+from lighteval_batch.stages.stopping import STOP
 from lighteval_batch.stages.token_count import TokenCount
 from lighteval_batch.stages.units import finish_importing_arrow
 
@@ -35,7 +36,10 @@ def claims_of(attempt: Attempt, shard: int, replica: int) -> Claims:
 
 def work(attempt: Attempt, shard: int, replica: int, shards: int) -> None:
     finish_importing_arrow()
-    _Worker(attempt, shard, replica, shards).run()
+    try:
+        _Worker(attempt, shard, replica, shards).run()
+    finally:
+        STOP.clear()  # a Python session goes on after Ctrl-C
 
 
 class _Worker:
@@ -67,15 +71,26 @@ class _Worker:
         finally:
             if status.state == "running":
                 status.state = "stopped"
-            with contextlib.ExitStack() as last_first:
-                if self._backend:
-                    last_first.callback(self._backend.close)
-                last_first.callback(self._claims.release)
-                if self._feed:
-                    last_first.callback(self._feed.close)
-                self._saver.close()
+                STOP.request()
+            # A failure to save must not take the place of a signal, or the command would go on.
+            ignored = [Exception] if status.state == "stopped" else []
+            with contextlib.suppress(*ignored):
+                self._close()
         if status.failed_requests:
             raise EvaluationError(f"{status.failed_requests} requests failed. {status.errors[0]}")
+
+    def _close(self) -> None:
+        with contextlib.ExitStack() as last_first:
+            if self._backend:
+                last_first.callback(self._backend.close)
+            last_first.callback(self._release_claims)
+            if self._feed:
+                last_first.callback(self._feed.close)
+            self._saver.close()
+
+    def _release_claims(self) -> None:
+        with contextlib.suppress(OSError):  # they go stale by themselves
+            self._claims.release()
 
     def _answer_all(self) -> None:
         self._feed = feed = Feed(self._attempt, self._schedule, self._claims, self._saver)
@@ -125,7 +140,7 @@ class _Worker:
     def _deliver(self, feed: Feed, request: Request, outcome: Answer | Failure) -> None:
         unit, item = self._in_flight.pop(request)
         if isinstance(outcome, Answer):
-            self._saver.answers.add(unit.task, item.key, outcome)
+            self._saver.add(unit.task, item.key, outcome)
         else:
             feed.failed(unit, item.key)
             self._saver.failed_units.add(unit.index)

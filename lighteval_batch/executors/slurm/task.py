@@ -87,7 +87,7 @@ def work_until_warned(attempt: Attempt, shard: int, shards: int) -> int:
     if len(barren.files()) > getattr(attempt.manifest.executor, "retries", DEFAULT_RETRIES):
         logger.error("Out of time too often with nothing saved. Raise the time limit.")
         raise SystemExit(1)
-    logger.info("The answers so far are saved. Requeueing.")
+    logger.info("Requeueing, to resume from the answers that were saved.")
     raise SystemExit(REQUEUE)
 
 
