@@ -4,12 +4,14 @@ import contextlib
 import json
 import random
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from benchmarks.measure import OURS, Measurement, measure
@@ -33,6 +35,25 @@ KINDS: dict[str, dict[str, Any]] = {
     "multiple-choice": {"choices": "options"},
     "generative": {"max_new_tokens": 16, "stop": ["\n"]},
 }
+VOCABULARY = 30_000
+BYTES_A_TOKEN = 4
+TEXT_A_FLUSH = 6_000_000
+
+
+@dataclass(frozen=True)
+class LongTexts:
+    name: str
+    questions: int
+    answers: int  # to each
+    prompt_bytes: int
+    answer_bytes: int
+
+
+LONG_TEXTS = [
+    LongTexts("110 questions × 64 answers of 100 KB", 110, 64, 200, 100_000),
+    LongTexts("10,000 answers of 30 KB", 10_000, 1, 200, 30_000),
+    LongTexts("200 prompts of 510 KB", 200, 1, 510_000, 200),
+]
 
 
 def rows(datasets_dir: Path, scratch: Path) -> Iterator[Row]:
@@ -42,6 +63,8 @@ def rows(datasets_dir: Path, scratch: Path) -> Iterator[Row]:
     with ThreadPoolExecutor(len(KINDS)) as pool:
         large = list(pool.map(lambda kind: list(_one_large_task(kind, scratch / kind)), KINDS))
     yield from chain(*large)
+    for texts in LONG_TEXTS:
+        yield from _long_texts(texts, scratch / "long")
     yield from _tiny_tasks(scratch / "tiny")
     yield _crowded_cache(scratch / "crowded")
 
@@ -63,6 +86,44 @@ def _one_large_task(kind: str, folder: Path) -> Iterator[Row]:
         name = f"{stage} {SIZES[1]:,} {kind} samples"
         yield _seconds(name, large, goal=300, beside=f"{SIZES[0]:,} samples: {small}")
         yield Row("Growth", f"{name}: peak memory", large.peak_bytes / 1e9, "GB", 2, True)
+
+
+def _long_texts(texts: LongTexts, folder: Path) -> Iterator[Row]:
+    answer_long_texts(texts, folder)
+    for name, *arguments in ("Merge", "merge", "eval.yaml"), ("Report", "report", "outputs"):
+        taken = measure([OURS, *arguments], folder)
+        title, beside = f"{name} {texts.name}: peak memory", f"{taken.seconds:.0f} s"
+        yield Row("Growth", title, taken.peak_bytes / 1e9, "GB", 1.5, True, beside)
+    shutil.rmtree(folder)
+
+
+def answer_long_texts(texts: LongTexts, folder: Path) -> None:
+    """The costliest of each kind: an endpoint's prompts, which have a token for each byte, and
+    answers with tokens and log-probabilities. Nothing is asked of the endpoint.
+    """
+    draws = np.random.default_rng(0)
+    letters = draws.integers(ord("a"), ord("z"), (VOCABULARY, BYTES_A_TOKEN), np.uint8)
+    letters[:, 0] = ord(" ")
+
+    def made_up(size: int) -> Answer:
+        # Arrow takes arrays for lists, and much faster.
+        tokens: Any = draws.integers(VOCABULARY, size=size // BYTES_A_TOKEN, dtype=np.int32)
+        logprobs: Any = -draws.random(len(tokens), np.float32)
+        text = letters.take(tokens, axis=0).tobytes().decode()
+        return Answer([logprobs], text=text, tokens=tokens, finish_reason="stop")
+
+    folder.mkdir(parents=True)
+    with (folder / "long.jsonl").open("w") as file:
+        for _ in range(texts.questions):
+            print(json.dumps({"text": made_up(texts.prompt_bytes).text}), file=file)
+    task = {"name": "long", "dataset": "long.jsonl", "prompt": "{{ text }}", "gold": "yes"}
+    (folder / "long.yaml").write_text(yaml.safe_dump(task | {"max_new_tokens": 32_768}))
+    entry = {"task": "long|0", "num_samples": texts.answers, "temperature": 0.7}
+    server = {"model_name": "served", "base_url": "http://127.0.0.1:8000/v1"}
+    models = [{"backend": "endpoint", "model_args": server}]
+    write_manifest(folder, models=models, tasks=[entry], custom_tasks=["long.yaml"])
+    _command("plan", folder)
+    _fill(folder, lambda *_: made_up(texts.answer_bytes), TEXT_A_FLUSH // texts.answer_bytes)
 
 
 def _tiny_tasks(folder: Path) -> Iterator[Row]:
@@ -133,13 +194,17 @@ def write_tasks(folder: Path, kind: str, *, tasks: int, samples: int) -> None:
 
 
 def fill_cache(folder: Path) -> None:
+    _fill(folder, _made_up, ANSWERS_A_FLUSH)
+
+
+def _fill(folder: Path, answer: Callable[[str, Request], Answer], answers_a_flush: int) -> None:
     attempt, unsaved = _attempt(folder), 0
     writer = CacheWriter(attempt.model_cache)
     with contextlib.closing(UnitReader(attempt.run)) as reader:
         for index, unit in enumerate(attempt.plan.units):
             for item in reader.requests([index]):
-                writer.add(unit.task, item.key, _made_up(item.key, item.request))
-            if (unsaved := unsaved + unit.requests) >= ANSWERS_A_FLUSH:
+                writer.add(unit.task, item.key, answer(item.key, item.request))
+            if (unsaved := unsaved + unit.requests) >= answers_a_flush:
                 writer.flush(ORIGIN)
                 unsaved = 0
     writer.flush(ORIGIN)

@@ -119,6 +119,19 @@ class Folder:
     def open(self, name: str) -> IO[bytes]:
         return self.fs.open(self._path(name), "rb", cache_type="none")
 
+    @contextlib.contextmanager
+    def reading(self, name: str) -> Iterator[IO[bytes]]:
+        """For a file that may not fit in memory. It stays readable if it is deleted meanwhile."""
+        if self.is_local:
+            with open(self._path(name), "rb") as file:
+                yield file
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            with _failing_as_os_error():
+                self.fs.get_file(self._path(name), f"{folder}/copy")
+            with open(f"{folder}/copy", "rb") as file:
+                yield file
+
     def write(self, name: str, content: bytes) -> None:
         with self.writing(name) as file:
             file.write(content)

@@ -122,7 +122,12 @@ class Project:
             number: signal.getsignal(number)
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
         }
-        code = main([str(argument) for argument in arguments])
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            if stop.code != 128 + signal.SIGTERM:
+                raise
+            code = stop.code
         for number, handler in handlers.items():
             signal.signal(number, handler)
         return Finished(code, *self._capsys.readouterr())

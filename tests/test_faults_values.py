@@ -9,8 +9,8 @@ import pytest
 
 from lighteval_batch import Doc, InputError, Metrics, ModelResponse
 from lighteval_batch.config.manifest import load_manifest
+from lighteval_batch.spool import Spool
 from lighteval_batch.tracking.details_table import DetailsTable
-from lighteval_batch.tracking.spool import Spool
 from lighteval_batch.tracking.strict_json import strict_json
 from tests.fuzz import parsers
 

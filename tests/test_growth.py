@@ -81,7 +81,12 @@ def test_small_blocks_and_batches_give_the_same_outputs(project, monkeypatch):
         "stages.model_plan.MIN_UNIT_COST": 20,
         "stages.answers.ANSWERS_AT_ONCE": 5,
         "tracking.details_table.ROWS_AT_ONCE": 4,
-        "tracking.spool.IN_MEMORY_BYTES": 1,
+        "spool.IN_MEMORY_BYTES": 1,
+        "spool.LIGHT_ROW_BYTES": 0,
+        "pieces.PIECE_BYTES": 100,
+        "cache.store.PIECE_BYTES": 100,
+        "stages.merge.BYTES_AT_ONCE": 3000,
+        "stages.responses._MANY_TOKENS": 1,
     }.items():
         monkeypatch.setattr(f"lighteval_batch.{name}", value)
     cut = project.run(f"output_dir={project.folder}/cut")

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,19 +17,16 @@ from lighteval_batch.samples import as_list
 _FIELDS = [
     *(f"doc.{name}" for name in ("id", "query", "choices", "gold_index", "gold_indexes")),
     *("doc.instruction", "doc.fewshot_samples.list.element.query", "model_response.input"),
-    "metric",
 ]
-ROWS_AT_ONCE = 4096
 # A row's id and question, then which repeat of it this is. Splits may repeat an id.
 type Key = tuple[tuple[str, int], int]
 
 
-def sample_keys(details: pa.Table) -> Iterator[Key]:
+def sample_keys(results: Results, task: str) -> Iterator[Key]:
     """Of each row. Few-shot seeds count as repeats, since lighteval does not record them."""
     repeats: Counter[tuple[str, int]] = Counter()
-    docs = details.select(["doc"]).flatten()
-    for doc in _rows(docs.select([n for n in ("doc.id", "doc.query") if n in docs.column_names])):
-        sample = str(doc.get("doc.id")), _hash(doc.get("doc.query"))
+    for doc in (row["doc"] for row in _rows(results.details_pieces(task, ["doc.id", "doc.query"]))):
+        sample = str(doc.get("id")), _hash(doc.get("query"))
         yield sample, repeats[sample]
         repeats[sample] += 1
 
@@ -38,12 +35,11 @@ class Samples:
     """One run's rows of a task. Texts are kept as their hashes."""
 
     def __init__(self, results: Results, task: str) -> None:
-        table = results.details(task, _FIELDS)
-        self._metrics = table["metric"].combine_chunks()
-        self.rows = {key: row for row, key in enumerate(sample_keys(table))}
+        self._metrics = results.details(task, ["metric"])["metric"].combine_chunks()
+        self.rows = {key: row for row, key in enumerate(sample_keys(results, task))}
         self.aspects = [
             _aspects(row["doc"], row.get("model_response") or {})
-            for row in _rows(table.drop_columns("metric"))
+            for row in _rows(results.details_pieces(task, _FIELDS))
         ]
 
     def values(self, metric: str) -> list[Any] | None:
@@ -80,8 +76,8 @@ def pair(first: Samples, second: Samples) -> Pairs:
     return Pairs((np.array(rows[0], int), np.array(rows[1], int)), np.array(clusters), differences)
 
 
-def _rows(table: pa.Table) -> Iterator[dict[str, Any]]:
-    for batch in table.to_batches(ROWS_AT_ONCE):
+def _rows(batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, Any]]:
+    for batch in batches:
         yield from batch.to_pylist()
 
 

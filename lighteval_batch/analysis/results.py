@@ -14,6 +14,7 @@ from lighteval_batch.analysis.health import Health, health_of_scores
 from lighteval_batch.analysis.paths import RESULTS_FILE, details_folder, details_name
 from lighteval_batch.analysis.sweeps import training_step
 from lighteval_batch.errors import InputError, describe
+from lighteval_batch.pieces import read_pieces
 from lighteval_batch.samples import as_list
 from lighteval_batch.storage import Folder, check_format, folder_and_name
 
@@ -70,6 +71,20 @@ class Results:
         return match[1] if (match := RESULTS_FILE.fullmatch(self.url.rpartition("/")[2])) else ""
 
     @property
+    def attempt_date(self) -> str:
+        """Earlier than its date if the attempt's answers were scored anew."""
+        return str(self.general.get("attempt_date", self.date))
+
+    @property
+    def files(self) -> "list[Results]":
+        """Those that its scores come from, the newest first."""
+        return [self]
+
+    def source(self, task: str) -> "Results":
+        """The file that a task's scores and details come from."""
+        return self
+
+    @property
     def step(self) -> int | None:
         return training_step(self.model_name)
 
@@ -122,6 +137,18 @@ class Results:
 
     def details(self, task: str, fields: list[str] | None = None) -> pa.Table:
         """With DETAILS_COLUMNS. `fields`, such as `doc.query`, may name some that it lacks."""
+        with self._details_file(task, fields) as (file, columns):
+            return _bare(file.read(columns))
+
+    def details_pieces(self, task: str, fields: list[str]) -> Iterator[pa.RecordBatch]:
+        """The same, a few megabytes at a time."""
+        with self._details_file(task, fields) as (file, columns):
+            yield from map(_bare, read_pieces(file, columns))
+
+    @contextlib.contextmanager
+    def _details_file(
+        self, task: str, fields: list[str] | None
+    ) -> Iterator[tuple[pq.ParquetFile, list[str]]]:
         if not self._details_place:
             raise InputError(
                 f"{self.url} has no details. They must be in details/<model>/<date>, in a folder "
@@ -134,10 +161,13 @@ class Results:
                 file = pq.ParquetFile(content, pre_buffer=True)
                 names = {name.strip("_"): name for name in file.schema_arrow.names}
                 paths = [field.partition(".") for field in fields or DETAILS_COLUMNS]
-                table = file.read([names[column] + dot + rest for column, dot, rest in paths])
+                yield file, [names[column] + dot + rest for column, dot, rest in paths]
         except (OSError, KeyError, pa.ArrowException) as error:
             raise InputError(f"Cannot read {folder.url_of(name)}: {describe(error)}") from error
-        return table.rename_columns([name.strip("_") for name in table.column_names])
+
+
+def _bare[Rows: (pa.Table, pa.RecordBatch)](rows: Rows) -> Rows:
+    return rows.rename_columns([name.strip("_") for name in rows.column_names])
 
 
 @contextlib.contextmanager

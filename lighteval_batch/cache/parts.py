@@ -1,14 +1,18 @@
 """A part: an immutable Parquet file of answers."""
 
+import io
+import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
+from lighteval_batch.pieces import read_pieces
 from lighteval_batch.requests import Answer
 from lighteval_batch.storage import FORMAT_VERSION, check_format
 
@@ -28,10 +32,12 @@ SCHEMA = pa.schema(
     },
     metadata={"format_version": str(FORMAT_VERSION)},
 )
+HEAVY_COLUMNS = ["text", "tokens", "logprobs"]
 _ANSWER_COLUMNS = [field.name for field in fields(Answer)]
-_KEY_SCHEMA = pa.schema([SCHEMA.field("key"), SCHEMA.field("finish_reason")])
+KEY_SCHEMA = pa.schema([SCHEMA.field("key"), SCHEMA.field("finish_reason")])
 _SEAL = b"xxh3seal"
 _DIGEST_BYTES = 8
+_READ_BYTES = 1_000_000
 
 
 class CorruptPartError(Exception):
@@ -61,43 +67,70 @@ def to_answers(table: pa.Table) -> list[Answer]:
 
 
 def encode(table: pa.Table) -> bytes:
+    return b"".join(encode_pieces([table], table.schema))
+
+
+def encode_pieces(tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[bytes]:
     """Parquet's own checksums leave out page headers and the footer, where one wrong bit can give
     rows each other's answers. So a digest of it all goes before the footer, where no reader looks.
     """
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
-    content = sink.getvalue().to_pybytes()
-    pages, footer = _split(content)
-    return b"".join([pages, _SEAL, xxhash.xxh3_64_digest(content), footer])
+    sink, digest = io.BytesIO(), xxhash.xxh3_64()
+
+    def written() -> bytes:
+        digest.update(content := sink.getvalue())
+        sink.truncate(sink.seek(0))
+        return content
+
+    with pq.ParquetWriter(sink, schema, compression="zstd", write_page_checksum=True) as writer:
+        for table in tables:
+            writer.write_table(table)
+            yield written()
+    rest = written()
+    footer_at = -_footer_length(rest)
+    yield rest[:footer_at] + _SEAL + digest.digest() + rest[footer_at:]
 
 
-def _split(content: bytes) -> tuple[memoryview, memoryview]:
-    start = -8 - int.from_bytes(content[-8:-4], "little")
-    return memoryview(content)[:start], memoryview(content)[start:]
+def _footer_length(end: bytes) -> int:
+    return 8 + int.from_bytes(end[-8:-4], "little")
 
 
-def _check_seal(content: bytes) -> bool:
+def _check_seal(file: IO[bytes]) -> bool:
     """Whether it has one: a part that another program or an earlier release wrote has none."""
-    pages, footer = _split(content)
-    seal_at = -len(_SEAL) - _DIGEST_BYTES
-    if pages[seal_at:-_DIGEST_BYTES] != _SEAL:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(size - 8, 0))
+    seal_at = size - _footer_length(file.read()) - _DIGEST_BYTES - len(_SEAL)
+    file.seek(max(seal_at, 0))
+    if seal_at < 0 or file.read(len(_SEAL)) != _SEAL:
         return False
-    digest = xxhash.xxh3_64(pages[:seal_at])
+    expected, footer, digest = file.read(_DIGEST_BYTES), file.read(), xxhash.xxh3_64()
+    file.seek(0)
+    for start in range(0, seal_at, _READ_BYTES):
+        digest.update(file.read(min(_READ_BYTES, seal_at - start)))
     digest.update(footer)
-    if digest.digest() != pages[-_DIGEST_BYTES:]:
+    if digest.digest() != expected:
         raise CorruptPartError("its checksum does not match")
     return True
 
 
 def decode(content: bytes, url: str, *, only_keys: bool = False) -> pa.Table:
+    pieces = decode_pieces(pa.BufferReader(content), url, only_keys=only_keys)
+    return pa.Table.from_batches(pieces, KEY_SCHEMA if only_keys else SCHEMA)
+
+
+def decode_pieces(
+    source: IO[bytes], url: str, *, only_keys: bool = False
+) -> Iterator[pa.RecordBatch]:
     # Without a seal, only reading every column shows that a key has its answer.
-    is_sealed = _check_seal(content)
-    schema = _KEY_SCHEMA if only_keys and is_sealed else SCHEMA
+    is_sealed = _check_seal(source)
+    schema = KEY_SCHEMA if only_keys and is_sealed else SCHEMA
     try:
-        file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+        file = pq.ParquetFile(
+            source, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True
+        )
         check_format(int(file.schema_arrow.metadata[b"format_version"]), url)
-        table = file.read(schema.names, use_threads=False)
-        return table if table.schema.equals(schema) else table.cast(schema)
+        for batch in read_pieces(file, schema.names):
+            whole = batch if batch.schema.equals(schema) else batch.cast(schema)
+            yield whole.select(KEY_SCHEMA.names) if only_keys else whole
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
         raise CorruptPartError(str(error)) from error
 
@@ -121,7 +154,7 @@ def earliest(tables: Iterable[pa.Table]) -> pa.Table:
     tables = list(tables)
     if len(tables) == 1:
         return tables[0]
-    table = pa.concat_tables(tables or [SCHEMA.empty_table()])
+    table = pa.concat_tables(tables or [SCHEMA.empty_table()], promote_options="default")
     ranks = table.select(["stored_at_ns", "writer"]).add_column(0, "refused", _is_refusal(table))
     order = pc.sort_indices(ranks, [(name, "ascending") for name in ranks.column_names])
     keys = table["key"].take(order)

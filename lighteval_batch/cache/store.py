@@ -1,23 +1,38 @@
 """The answers of one model, a folder of parts for each task. No operation takes a lock."""
 
+import hashlib
 import logging
+import math
+import shutil
+import tempfile
+import threading
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import IO, Any
 
 import pyarrow as pa
 
 from lighteval_batch.cache import parts
 from lighteval_batch.errors import EvaluationError
+from lighteval_batch.pieces import PIECE_BYTES
+from lighteval_batch.spool import Shelf
 from lighteval_batch.storage import Folder, in_parallel, safe_name, safe_path
 
 logger = logging.getLogger(__name__)
 
 MAX_LISTINGS = 20
+# Hundreds of threads may wait for storage, and each that works on a part holds a piece of it.
+_FEW_AT_ONCE = threading.Semaphore(4)
 
 
 def model_cache(cache_dir: str, model_name: str, model_hash: str) -> Folder:
     return Folder(cache_dir) / f"{safe_path(model_name)}/{model_hash}"
+
+
+def _in_memory() -> Shelf:
+    return Shelf(parts.HEAVY_COLUMNS, room=math.inf)
 
 
 @dataclass(frozen=True)
@@ -26,12 +41,22 @@ class Stored:
 
     table: pa.Table
     part_names: list[str]
+    shelf: Shelf = field(default_factory=_in_memory)  # may have the table's long answers
+
+    def write(self, file: IO[bytes]) -> None:
+        with _FEW_AT_ONCE:
+            file.writelines(parts.encode_pieces(self.shelf.pieces(self.table), parts.SCHEMA))
 
 
 class TaskCache:
     """The parts that it adds have names that start with `tag`, such as one attempt's."""
 
-    def __init__(self, model_cache: Folder, task_name: str, tag: str = "") -> None:
+    def __init__(
+        self, model_cache: Folder, task_name: str, tag: str = "", shelf: Shelf | None = None
+    ) -> None:
+        """Without a shelf, the tables that it reads hold every answer in full."""
+        self._shelf = shelf or _in_memory()
+        self._large: set[str] = set()  # of the parts that were listed
         self._model_cache, self._tag = model_cache, tag
         self._copy_name = f"{safe_name(task_name)}.parquet"
         self._parts = model_cache / f"parts/{safe_name(task_name)}"
@@ -52,35 +77,43 @@ class TaskCache:
     def read(self) -> Stored:
         tables = dict(self._read_unseen(set()))
         # In one piece, or Arrow would join the pieces for each look-up of rows.
-        return Stored(parts.earliest(tables.values()).combine_chunks(), list(tables))
+        return Stored(parts.earliest(tables.values()).combine_chunks(), list(tables), self._shelf)
 
     def add(self, table: pa.Table) -> str:
-        name = f"{self._tag}{uuid.uuid4().hex[len(self._tag) :]}.parquet"
+        name = self._new_name()
         self._parts.write(name, parts.encode(table))
         return name
 
     def roll_up(self, part_names: Sequence[str]) -> str | None:
         """Replace some parts by one. Another process may have compacted them already."""
         tables, _ = self._read_parts(part_names)
-        return self._replace(Stored(parts.earliest(tables.values()), list(tables)))
+        return self._replace(Stored(parts.earliest(tables.values()), list(tables), self._shelf))
 
     def compact(self, stored: Stored) -> None:
         """Leave one part, and a copy of it under the task's name."""
         if len(stored.part_names) > 1:
             self._replace(stored)
-        content = parts.encode(stored.table)
-        try:
-            is_current = self._model_cache.read(self._copy_name) == content
-        except FileNotFoundError:
-            is_current = False
-        if not is_current:
-            self._model_cache.write(self._copy_name, content)
+        with tempfile.SpooledTemporaryFile(PIECE_BYTES) as content:
+            stored.write(content)
+            try:
+                with self._model_cache.reading(self._copy_name) as copy:
+                    is_current = _digest(copy) == _digest(content)
+            except FileNotFoundError:
+                is_current = False
+            if not is_current:
+                content.seek(0)
+                with self._model_cache.writing(self._copy_name) as copy:
+                    shutil.copyfileobj(content, copy)
+
+    def _new_name(self) -> str:
+        return f"{self._tag}{uuid.uuid4().hex[len(self._tag) :]}.parquet"
 
     def _replace(self, stored: Stored) -> str | None:
         if not stored.part_names:
             return None
         # The new part comes first, so that every answer is in some part at every moment.
-        name = self.add(stored.table)
+        with self._parts.writing(name := self._new_name()) as file:
+            stored.write(file)
         self._parts.delete_all(stored.part_names)
         return name
 
@@ -89,7 +122,9 @@ class TaskCache:
     ) -> Iterator[tuple[str, pa.Table]]:
         """A part that vanishes was compacted into a newer one, which another listing shows."""
         for listing in range(MAX_LISTINGS):
-            names = [n for n in self._parts.files().keys() - seen if not n.startswith(skipped)]
+            files = self._parts.files()
+            self._large = {name for name, entry in files.items() if entry["size"] > PIECE_BYTES}
+            names = [n for n in files.keys() - seen if not n.startswith(skipped)]
             tables, vanished = self._read_parts(names, only_keys=only_keys)
             seen.update(set(names) - vanished)
             yield from tables.items()
@@ -116,9 +151,22 @@ class TaskCache:
 
     def _read_part(self, name: str, only_keys: bool) -> pa.Table | None:
         url = self._parts.url_of(name)
-        content = self._parts.read(name)
         try:
-            return parts.decode(content, url, only_keys=only_keys)
+            with self._opened(name) as file, _FEW_AT_ONCE:
+                pieces = parts.decode_pieces(file, url, only_keys=only_keys)
+                if only_keys:
+                    return pa.Table.from_batches(pieces, parts.KEY_SCHEMA)
+                return self._shelf.table(pieces, parts.SCHEMA)
         except parts.CorruptPartError as error:
             logger.warning("%s is damaged (%s). Its answers count as missing.", url, error)
             return None
+
+    def _opened(self, name: str) -> AbstractContextManager[IO[bytes]]:
+        if name in self._large:
+            return self._parts.reading(name)
+        return pa.BufferReader(self._parts.read(name))
+
+
+def _digest(file: Any) -> bytes:
+    file.seek(0)
+    return hashlib.file_digest(file, "sha256").digest()

@@ -111,7 +111,9 @@ def push(options: Namespace) -> int:
         raise InputError("Name the dataset's owner, with --set hub_results_org=… on the manifest.")
     if unmerged := [attempt.model.name for attempt in attempts if not stored_results(attempt)]:
         raise IncompleteError(f"There are no results to push for {some(unmerged)}. Run first.")
-    pushed = [hub_push.push(outputs, attempt.model.name, attempt.date) for attempt in attempts]
+    pushed = [
+        hub_push.push(outputs, attempt.model.name, attempt.results_date()) for attempt in attempts
+    ]
     print(json.dumps(pushed) if options.json else "\n".join(pushed))
     return 0
 

@@ -26,7 +26,8 @@ def main(options: Namespace) -> int:
             errors.append(failure(target, error))
             logger.error("%s", errors[-1])
     if options.json:
-        urls, messages = [results.url for results in found], list(map(str, errors))
+        urls = [file.url for results in found for file in results.files]
+        messages = list(map(str, errors))
         print_json({"results": urls, "exported": exported, "errors": messages})
     elif exported:
         print("\n".join(exported))

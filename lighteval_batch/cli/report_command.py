@@ -18,7 +18,7 @@ def main(options: Namespace) -> int:
     refuse_secret("--output", options.output)
     url = absolute(options.output)
     found = results_in(options.results)
-    if any(results.url == url for results in found):
+    if any(file.url == url for results in found for file in results.files):
         raise InputError(f"--output would overwrite the results file {url}.")
     page = render(found)
     folder, name = folder_and_name(url)

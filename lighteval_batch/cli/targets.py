@@ -1,6 +1,5 @@
 """What a command's MANIFEST argument stands for: a manifest, or a run."""
 
-import re
 import sys
 from argparse import Namespace
 from contextlib import AbstractContextManager, redirect_stdout
@@ -46,8 +45,7 @@ def named_run(options: Namespace, *, as_is: bool = True) -> "Planned":
     refuse_secret("MANIFEST", options.target)
     attempt = Attempt.at(absolute(options.target))
     if as_is:
-        # By where the run really is: its record could name any output_dir.
-        refuse_stored_code(attempt.manifest, re.sub(r"/runs/[^/]+$", "", attempt.run.url))
+        refuse_stored_code(attempt.manifest, attempt.record.manifest.output_dir)
     return Planned([attempt])
 
 

@@ -75,12 +75,13 @@ def merge_each(
             if not tracker:
                 url = outcome.merged[-1].results_url
                 outcome.errors += export_merged(attempt.manifest, url, exported)
+                if len(attempt.manifest.exports) < len(attempt.record.manifest.exports):
+                    logger.warning("This run is a copy, so it exports to no file outside itself.")
             if attempt.manifest.baseline:
                 _gate(attempt, outcome)
             if attempt.manifest.push_to_hub and not tracker:
-                logger.info(
-                    "Pushed to %s.", push(attempt.manifest, attempt.model.name, attempt.date)
-                )
+                date = outcome.merged[-1].file.date
+                logger.info("Pushed to %s.", push(attempt.manifest, attempt.model.name, date))
         except EvaluationError as error:
             outcome.errors.append(error)
         except Exception as error:

@@ -1,21 +1,23 @@
 """All of an attempt's answers, read from the cache and checked against its plan."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from itertools import batched
+from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lighteval_batch.cache.parts import answered_keys, to_answers
+from lighteval_batch.cache.parts import HEAVY_COLUMNS, answered_keys, to_answers
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.errors import IncompleteError, some
+from lighteval_batch.pieces import spans
+from lighteval_batch.spool import Shelf
 from lighteval_batch.stages.attempt import Attempt, units_by_task
 from lighteval_batch.stages.claims import close_claims
 from lighteval_batch.stages.responses import Answered, samples_of
 from lighteval_batch.stages.schedule import deal_units
 from lighteval_batch.stages.scoring import Sample
-from lighteval_batch.stages.units import UnitReader, finish_importing_arrow
+from lighteval_batch.stages.units import UnitReader, finish_importing_arrow, to_requests
 from lighteval_batch.storage import in_parallel
 from lighteval_batch.tasks.task import Task
 
@@ -28,7 +30,10 @@ class Answers:
     def __init__(self, attempt: Attempt) -> None:
         finish_importing_arrow()
         self._attempt, self._units = attempt, units_by_task(attempt.plan)
-        self._caches = {name: TaskCache(attempt.model_cache, name) for name in attempt.plan.tasks}
+        shelf = Shelf(HEAVY_COLUMNS)  # one for all tasks
+        self._caches = {
+            name: TaskCache(attempt.model_cache, name, shelf=shelf) for name in attempt.plan.tasks
+        }
         self._stored = dict(
             in_parallel(lambda name: (name, self._caches[name].read()), self._caches)
         )
@@ -49,24 +54,25 @@ class Answers:
         self.counts[task.name] = {"requests": 0, "cached_requests": cached}
         if config.has_tokenizer:
             self.counts[task.name]["prompt_tokens"] = 0
-        blocks = self._reader.blocks(self._units[task.name])
-        answered = (pair for units in blocks for pair in self._answered(task.name, units))
-        return samples_of(task, answered, config, generation)
+        return samples_of(task, self._answered(task.name), config, generation)
 
-    def _answered(self, task_name: str, units: Sequence[int]) -> Iterator[Answered]:
+    def _answered(self, task_name: str) -> Iterator[Answered]:
         """In the order of their samples."""
-        planned, counts = self._reader.requests(units), self.counts[task_name]
-        counts["requests"] += len(planned)
-        if "prompt_tokens" in counts:
-            counts["prompt_tokens"] += sum(item.request.prompt_tokens for item in planned)
-        rows = [row for unit in units for row in self._rows[task_name][unit].to_pylist()]
-        pairs = sorted(zip(planned, rows, strict=True), key=lambda p: (p[0].sample, p[0].order))
-        for batch in batched(pairs, ANSWERS_AT_ONCE):
-            items, own_rows = zip(*batch, strict=True)
-            table = self._stored[task_name].table.take(pa.array(own_rows, pa.int32()))
-            origins = table["engine"].to_pylist(), table["device"].to_pylist()
-            self.engines.update(zip(*origins, strict=True))
-            yield from zip(items, to_answers(table), strict=True)
+        stored, counts = self._stored[task_name], self.counts[task_name]
+        sizes = stored.shelf.sizes(stored.table)
+        for units in self._reader.blocks(self._units[task_name]):
+            requests, shelf = self._reader.shelved(units)
+            rows = np.concatenate([self._rows[task_name][unit].to_numpy() for unit in units])
+            order = np.lexsort([requests[name].to_numpy() for name in ("order", "sample")])
+            for span in spans((shelf.sizes(requests) + sizes[rows])[order], ANSWERS_AT_ONCE):
+                planned = to_requests(shelf.take(requests, order[span]))
+                counts["requests"] += len(planned)
+                if "prompt_tokens" in counts:
+                    counts["prompt_tokens"] += sum(item.request.prompt_tokens for item in planned)
+                table = stored.shelf.take(stored.table, rows[order[span]])
+                origins = table["engine"].to_pylist(), table["device"].to_pylist()
+                self.engines.update(zip(*origins, strict=True))
+                yield from zip(planned, to_answers(table), strict=True)
 
     def tidy(self) -> None:
         """Drop the claims and compact the cache."""

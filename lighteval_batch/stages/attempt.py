@@ -4,11 +4,13 @@ runs/{name}.json                               the pointer to a manifest's lates
 runs/{run_id}/plan.json, requests.parquet      the plan and its units
 runs/{run_id}/manifest.yaml                    with every revision pinned
 runs/{run_id}/attempts/{date}/attempt.json     with claims/ and workers/ beside it
+runs/{run_id}/attempts/{date}/merges/{date}    the date of the results that follow this date's
 """
 
 import contextlib
 from collections import defaultdict
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Self
 
@@ -17,6 +19,7 @@ from lighteval_batch.cache.store import model_cache
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.stages.claims import Claims
+from lighteval_batch.stages.copies import relocated
 from lighteval_batch.stages.records import AttemptRecord, Plan, Pointer, WorkerStatus
 from lighteval_batch.storage import Folder, in_parallel, safe_name
 from lighteval_batch.tasks.task import Task
@@ -33,6 +36,7 @@ class Attempt:
         self.folder = run / f"attempts/{date}"
         self.claims = self.folder / "claims"
         self.workers = self.folder / "workers"
+        self._merges = self.folder / "merges"
 
     @classmethod
     def at(cls, url: str) -> Self:
@@ -63,9 +67,9 @@ class Attempt:
     def plan(self) -> Plan:
         return Plan.read(self.run, PLAN_FILE)
 
-    @property
+    @cached_property
     def manifest(self) -> Manifest:
-        return self.record.manifest
+        return relocated(self.record.manifest, self.run)
 
     @property
     def model(self) -> ModelEntry:
@@ -90,6 +94,24 @@ class Attempt:
         claims = Claims(self.claims, owner="")
         claims.look()
         return all(claims.is_done(str(unit)) for unit in self.record.pending_units)
+
+    def results_date(self) -> str:
+        """Its own, until a merge finds that the scores have changed."""
+        date, superseded = self.date, set(self._merges.files())
+        while date in superseded:
+            superseded.remove(date)
+            date = self._merges.read(date).decode() or date
+        return date
+
+    def supersede(self, date: str) -> str:
+        """The date of the results that follow those of `date`. Mergers at once get the same."""
+        earliest = datetime.strptime(date, DATE_FORMAT).replace(tzinfo=UTC) + timedelta(
+            seconds=1e-3
+        )
+        own = max(datetime.now(UTC), earliest).strftime(DATE_FORMAT)
+        if not self._merges.create(date, own.encode()) and not self._merges.read(date):
+            self._merges.write(date, own.encode())  # on a disk without links, a kill left it empty
+        return self._merges.read(date).decode()
 
     def with_judging(self) -> list["Attempt"]:
         """Itself and, once merge has planned that, its judge's attempt."""

@@ -42,7 +42,7 @@ def unfinished_runs(candidate: Results, location: str) -> list[str]:
     output, named = candidate.output_folder, absolute(location).rstrip("/")
     if not output or named == candidate.url:
         return []
-    runs, since = output / "runs", candidate.date
+    runs, since = output / "runs", candidate.attempt_date
     try:
         unfinished = dict([*_never_planned(runs, since), *_planned(runs, since)])
     except (OSError, ValueError, EvaluationError) as error:

@@ -2,20 +2,22 @@
 
 import contextlib
 import json
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import batched
 from typing import Any
 
 from lighteval_batch.analysis.paths import results_path
+from lighteval_batch.analysis.results import Results
 from lighteval_batch.errors import EvaluationError, InputError
+from lighteval_batch.pieces import batched_by_size
 from lighteval_batch.stages.answers import Answers
 from lighteval_batch.stages.attempt import Attempt
 from lighteval_batch.stages.garbage import collecting_rarely
 from lighteval_batch.stages.judging import Replies, judged, judges_of
 from lighteval_batch.stages.model_plan import task_digest
 from lighteval_batch.stages.rates import record_rate
-from lighteval_batch.stages.responses import joined
+from lighteval_batch.stages.responses import joined, size_in_memory
 from lighteval_batch.stages.scoring import Sample, ScoringPool, score, scoring_pool
 from lighteval_batch.stages.usage import Usage
 from lighteval_batch.storage import Folder
@@ -24,6 +26,7 @@ from lighteval_batch.tasks.task import Task
 from lighteval_batch.tracking.tracker import EvaluationTracker
 
 SAMPLES_AT_ONCE = 2048
+BYTES_AT_ONCE = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,19 @@ class Merged:
     results_url: str
     results: dict[str, Any]
 
+    @property
+    def file(self) -> Results:
+        return Results(self.results_url, self.results)
+
 
 def stored_results(attempt: Attempt) -> Merged | None:
-    """What another process has merged of this attempt."""
+    """What was last merged of this attempt."""
+    return _results_of(attempt, attempt.results_date())
+
+
+def _results_of(attempt: Attempt, date: str) -> Merged | None:
     output = Folder(attempt.manifest.output_dir)
-    path = results_path(attempt.manifest, attempt.model.name, attempt.date)
+    path = results_path(attempt.manifest, attempt.model.name, date)
     if not output.exists(path):
         return None
     return Merged(attempt.model.name, output.url_of(path), json.loads(output.read(path)))
@@ -52,7 +63,7 @@ def merge(
         _check_unchanged(attempt, task)
     judging, replies = judged(attempt, answers, tasks)
     tracker = tracker or EvaluationTracker.of(manifest)
-    tracker.start(attempt.date, manifest.bootstrap_iters)
+    tracker.start(manifest.bootstrap_iters)
     usage = Usage(attempt, judging)
     with scoring_pool(task.config.metrics for task in tasks) as pool:
         for task in tasks:
@@ -72,9 +83,31 @@ def merge(
         record_rate(attempt, usage.statuses)
     totals = usage.totals([device for _, device in answers.engines])
     general.log_usage([worker.model_dump() for worker in usage.workers], totals.model_dump())
-    results_url = tracker.write()
+    results_url = _save(attempt, tracker)
     answers.tidy()
     return Merged(attempt.model.name, results_url, tracker.results)
+
+
+def _save(attempt: Attempt, tracker: EvaluationTracker) -> str:
+    """Earlier results of the attempt are never replaced by others. Returns the URL."""
+    tracker.sum_up()
+    date = attempt.results_date()
+    while earlier := _readable_results(attempt, date):
+        try:
+            if tracker.adopt(earlier):
+                return earlier.url
+        except InputError:  # the scores are the same, and their details are lost or damaged
+            break
+        date = attempt.supersede(date)
+    return tracker.write(date, attempt.date)
+
+
+def _readable_results(attempt: Attempt, date: str) -> Results | None:
+    try:
+        merged = _results_of(attempt, date)
+    except ValueError:
+        return None
+    return merged.file if merged and isinstance(merged.results, dict) else None
 
 
 def _check_unchanged(attempt: Attempt, task: Task) -> None:
@@ -101,10 +134,12 @@ def _score_task(
 ) -> None:
     metrics = task.config.metrics
     is_whole = any(metric.batched_compute for metric in metrics)
-    for batch in batched(samples, len(task.docs) if is_whole else SAMPLES_AT_ONCE):
+    limits = (sys.maxsize, sys.maxsize) if is_whole else (BYTES_AT_ONCE, SAMPLES_AT_ONCE)
+    for batch in batched_by_size(samples, size_in_memory, *limits):
         score(batch, metrics, pool)
         for sample in batch:
             usage.count(task.name, sample.responses)
             response = joined(list(sample.responses.values()))
             tracker.metrics_logger.log(task.name, sample.scores)
             tracker.details_logger.log(task.name, sample.doc, response, sample.scores)
+        batch.clear()  # before the next is built

@@ -21,6 +21,10 @@ _DOC_SETTINGS = {
     "num_samples": "num_samples",
 }
 UNKNOWN_TOKEN = -1
+# A longer list of tokens shares one object for each id, and so takes a fifth of the memory.
+_MANY_TOKENS = 2048
+_TOKEN_IDS: dict[int, int] = {}
+_POINTER_BYTES, _INTEGER_BYTES = 8, 32
 type Answered = tuple[PlannedRequest, Answer]
 
 
@@ -59,7 +63,7 @@ def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelRe
         return response
     first, tags = answered[0][0], config.reasoning_tags
     response.input = first.prompt
-    response.input_tokens = first.request.context.tolist() if config.has_tokenizer else []
+    response.input_tokens = _lean(first.request.context.tolist()) if config.has_tokenizer else []
     response.truncated_tokens_count = max(item.request.truncated for item, _ in answered)
     response.padded_tokens_count = max(answer.padding for _, answer in answered)
     final_texts = []
@@ -75,10 +79,26 @@ def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelRe
             final_texts.append(final_text if config.remove_reasoning_tags else answer.text)
             response.text.append(answer.text)
             response.reasonings.append(thoughts)
-            response.output_tokens.append(answer.tokens)
+            response.output_tokens.append(_lean(answer.tokens))
             response.finish_reasons.append(answer.finish_reason or "stop")
     response.text_post_processed = final_texts or None
     return response
+
+
+def _lean(tokens: list[int]) -> list[int]:
+    return (
+        list(map(_TOKEN_IDS.setdefault, tokens, tokens)) if len(tokens) > _MANY_TOKENS else tokens
+    )
+
+
+def size_in_memory(sample: Sample) -> int:
+    """About the bytes of its responses. A text is there with and without its thoughts."""
+    size = 0
+    for response in sample.responses.values():
+        size += len(response.input or "") + 2 * sum(map(len, response.text))
+        for count in map(len, (response.input_tokens, *response.output_tokens)):
+            size += count * (_POINTER_BYTES + _INTEGER_BYTES * (count <= _MANY_TOKENS))
+    return size
 
 
 def joined(responses: Sequence[ModelResponse]) -> ModelResponse:

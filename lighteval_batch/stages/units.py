@@ -15,7 +15,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lighteval_batch.errors import EvaluationError
+from lighteval_batch.pieces import read_pieces
 from lighteval_batch.requests import Decoding, Request, Tokens
+from lighteval_batch.spool import Shelf
 from lighteval_batch.stages.records import Unit
 from lighteval_batch.storage import Folder
 
@@ -121,18 +123,14 @@ class UnitReader:
         return {unit: own for unit, own in absent.items() if own}
 
     def requests(self, units: Sequence[int]) -> list[PlannedRequest]:
-        table = self._read(units, _SCHEMA.names)
-        labels = [table[name].to_pylist() for name in _LABELS]
-        continuations = table["continuations"].combine_chunks()
-        choices = _token_arrays(continuations.flatten())
-        requests = map(
-            Request,
-            _token_arrays(table["context"].combine_chunks()),
-            (choices[start:end] for start, end in pairwise(continuations.offsets.to_pylist())),
-            map(_decoding, table["decoding"].to_pylist()),
-            table["truncated"].to_pylist(),
-        )
-        return list(map(PlannedRequest, *labels, requests))
+        return to_requests(self._read(units, _SCHEMA.names))
+
+    def shelved(self, units: Sequence[int]) -> tuple[pa.Table, Shelf]:
+        """Their rows, however large those are."""
+        shelf = Shelf(["prompt", "context", "continuations"])
+        with self._damage_named():
+            table = shelf.table(read_pieces(self._file, _SCHEMA.names, units), _SCHEMA)
+        return table.combine_chunks(), shelf
 
     def _read(self, units: Sequence[int], columns: list[str]) -> pa.Table:
         with self._damage_named():
@@ -150,6 +148,20 @@ class UnitReader:
 
     def close(self) -> None:
         self._file.close(force=True)
+
+
+def to_requests(table: pa.Table) -> list[PlannedRequest]:
+    labels = [table[name].to_pylist() for name in _LABELS]
+    continuations = table["continuations"].combine_chunks()
+    choices = _token_arrays(continuations.flatten())
+    requests = map(
+        Request,
+        _token_arrays(table["context"].combine_chunks()),
+        (choices[start:end] for start, end in pairwise(continuations.offsets.to_pylist())),
+        map(_decoding, table["decoding"].to_pylist()),
+        table["truncated"].to_pylist(),
+    )
+    return list(map(PlannedRequest, *labels, requests))
 
 
 def _token_arrays(lists: pa.ListArray) -> list[Tokens]:

@@ -2,18 +2,21 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lighteval_batch.analysis.results import DETAILS_COLUMNS, Results
 from lighteval_batch.samples import Doc, ModelResponse, as_list
-from lighteval_batch.tracking.spool import Spool
+from lighteval_batch.spool import Spool
 from lighteval_batch.tracking.strict_json import escaped, strict_json
 
 ROWS_AT_ONCE = 1024
+BYTES_AT_ONCE = 16_000_000
 _TEXTS = pa.list_(pa.string())
 _SHOT_FIELDS = {
     "id": pa.string(),
@@ -51,6 +54,7 @@ _RESPONSE_FIELDS = {
     "padded_tokens_count": pa.int64(),
 }
 _SCHEMA = pa.schema({"doc": pa.struct(_DOC_FIELDS), "response": pa.struct(_RESPONSE_FIELDS)})
+_GOLDS = "choices", "gold_indexes"
 
 
 @dataclass(frozen=True)
@@ -66,21 +70,24 @@ class DetailsTable:
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
         self._rows: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        self._bytes = 0  # about those of the rows
         self._batches: list[Callable[[], pa.RecordBatch]] = []
         self._metrics: defaultdict[str, list[Any]] = defaultdict(list)
 
     def add(self, doc: Doc, response: ModelResponse, metrics: dict[str, Any]) -> None:
-        self._rows.append((_doc_row(doc), {n: getattr(response, n) for n in _RESPONSE_FIELDS}))
+        row = _doc_row(doc)
+        self._bytes += _size(row, response)
+        self._rows.append((row, {n: getattr(response, n) for n in _RESPONSE_FIELDS}))
         for name, value in metrics.items():
             self._metrics[name].append(value)
-        if len(self._rows) == ROWS_AT_ONCE:
+        if len(self._rows) == ROWS_AT_ONCE or self._bytes >= BYTES_AT_ONCE:
             self.pack()
 
     def pack(self) -> None:
         if self._rows:
             columns = list(map(pa.array, zip(*self._rows, strict=True), _SCHEMA.types))
             self._batches.append(self._spool.keep(pa.record_batch(columns, schema=_SCHEMA)))
-            self._rows = []
+            self._rows, self._bytes = [], 0
 
     def details(self) -> list[Detail]:
         self.pack()
@@ -95,15 +102,44 @@ class DetailsTable:
         ]
 
     def write(self, file: IO[bytes], column_names: list[str]) -> None:
+        schema, batches = self._with_metrics(column_names)
+        with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+
+    def is_graded_like(self, results: Results, task: str) -> bool:
+        """Whether each sample has the same golds and scores there."""
+        stored = results.details_pieces(task, [*(f"doc.{name}" for name in _GOLDS), "metric"])
+        _, own = self._with_metrics(DETAILS_COLUMNS)
+        return all(one == other for one, other in zip_longest(_grades(own), _grades(stored)))
+
+    def _with_metrics(self, names: list[str]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         self.pack()
         values = [_metric_column(own) for own in self._metrics.values()]
         metrics = pa.StructArray.from_arrays(values, list(self._metrics))
-        schema = pa.schema(zip(column_names, [*_SCHEMA.types, metrics.type], strict=True))
-        with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        schema = pa.schema(zip(names, [*_SCHEMA.types, metrics.type], strict=True))
+
+        def batches(rest: pa.StructArray) -> Iterator[pa.RecordBatch]:
             for read in self._batches:
                 batch = read()
-                own, metrics = metrics[: len(batch)], metrics[len(batch) :]
-                writer.write_batch(pa.record_batch([*batch.columns, own], schema=schema))
+                own, rest = rest[: len(batch)], rest[len(batch) :]
+                yield pa.record_batch([*batch.columns, own], schema=schema)
+
+        return schema, batches(metrics)
+
+
+def _grades(batches: Iterable[pa.RecordBatch]) -> Iterator[str]:
+    """As text, in which NaN equals itself."""
+    for batch in batches:
+        columns = *map(batch["doc"].field, _GOLDS), batch["metric"]
+        yield from map(repr, zip(*(column.to_pylist() for column in columns), strict=True))
+
+
+def _size(doc_row: dict[str, Any], response: ModelResponse) -> int:
+    """A prompt is there again as query and shots, and an answer again without its thoughts."""
+    texts = len(response.input or "") + sum(map(len, response.text))
+    tokens = len(response.input_tokens) + sum(map(len, response.output_tokens))
+    return 2 * texts + 4 * tokens + len(doc_row["specific"] or "")
 
 
 def _shot_row(doc: Doc) -> dict[str, Any]:

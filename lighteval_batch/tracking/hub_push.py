@@ -4,6 +4,7 @@ import glob
 import json
 import logging
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -64,7 +65,8 @@ def _stage_files(outputs: Outputs, model_name: str, date: str, stage: Path) -> N
             "The run of %s saved no details, so only its results are pushed.", model_name
         )
     for name in names:
-        (stage / date / name).write_bytes(details.read(name))
+        with details.reading(name) as file, (stage / date / name).open("wb") as staged:
+            shutil.copyfileobj(file, staged)
 
 
 def _commit(repository: str, model_name: str, date: str, stage: Path, *, public: bool) -> None:

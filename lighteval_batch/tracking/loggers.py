@@ -19,9 +19,9 @@ from lighteval_batch.config.text import public_url
 from lighteval_batch.metrics.judge import JudgeLLM
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
+from lighteval_batch.spool import Spool
 from lighteval_batch.tasks.task import Task
 from lighteval_batch.tracking.details_table import Detail, DetailsTable
-from lighteval_batch.tracking.spool import Spool
 
 _HASHES = ("hash_examples", "hash_full_prompts", "hash_input_tokens", "hash_cont_tokens")
 

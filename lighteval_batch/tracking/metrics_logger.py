@@ -2,13 +2,12 @@
 
 import math
 from collections import defaultdict
-from statistics import fmean
 from typing import Any
 
-from lighteval_batch.analysis.groups import weights_in_groups
+from lighteval_batch.analysis.groups import averages
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.metrics.metric import Aggregation, Metric, MetricGrouping
-from lighteval_batch.metrics.statistics import BOOTSTRAP_DRAWS, error_of_average, score_and_error
+from lighteval_batch.metrics.statistics import BOOTSTRAP_DRAWS, score_and_error
 from lighteval_batch.tasks.task import Task
 from lighteval_batch.tracking.loggers import TaskConfigLogger
 
@@ -27,17 +26,7 @@ class MetricsLogger:
     def aggregate(self, scored: TaskConfigLogger) -> dict[str, dict[str, float]]:
         """Each task, each group of tasks, and all."""
         tasks = {name: self._task_scores(scored.tasks[name]) for name in self.metrics_values}
-        members: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-        weights = weights_in_groups(scored.tasks_configs)
-        for name, scores in tasks.items():
-            for metric in (key for key in scores if not key.endswith("_stderr")):
-                for group, weight in weights(name, metric).items():
-                    members[group, metric][name] = weight
-        averages: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        for group, metric in sorted(members, key=lambda key: key[0] == "all"):
-            own = members[group, metric]
-            averages[group] |= _average([tasks[name] for name in own], metric, [*own.values()])
-        return tasks | averages
+        return tasks | averages(tasks, scored.tasks_configs)
 
     def _task_scores(self, task: Task) -> dict[str, float]:
         scores: dict[str, float] = {}
@@ -63,10 +52,3 @@ class MetricsLogger:
             return {key: float(value) for key, value in whole.items()}
         score, error = score_and_error(aggregation, values, task.seeds, self._draws)
         return {name: score} | ({} if error is None else {f"{name}_stderr": error})
-
-
-def _average(tasks: list[dict[str, float]], metric: str, weights: list[int]) -> dict[str, float]:
-    average, error = {metric: fmean([task[metric] for task in tasks], weights)}, f"{metric}_stderr"
-    if all(error in task for task in tasks):
-        average[error] = error_of_average([task[error] for task in tasks], weights)
-    return average

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from lighteval_batch.analysis.paths import details_folder, details_name, results_path
-from lighteval_batch.analysis.results import DETAILS_COLUMNS
+from lighteval_batch.analysis.results import DETAILS_COLUMNS, Results
 from lighteval_batch.config.export_targets import switched_on
 from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.errors import EvaluationError, InputError
@@ -27,6 +27,8 @@ _COLUMNS = {
     "dunder": ["__doc__", "__model_response__", "__metric__"],
     "bare": DETAILS_COLUMNS,
 }
+# Not config_general, whose times differ between any two merges.
+_SCORED_SECTIONS = "results", "versions", "config_tasks", "summary_tasks"
 
 
 class _ByTask(dict[str, Any]):
@@ -68,15 +70,15 @@ class EvaluationTracker:
         }
         self.outputs = Outputs.parse(settings, "EvaluationTracker")
         self.output_dir = self.outputs.output_dir
-        self.start("")
+        self.start()
 
     @classmethod
     def of(cls, outputs: Outputs) -> Self:
         return cls(**{name: getattr(outputs, name) for name in Outputs.model_fields})
 
-    def start(self, date: str, bootstrap_iters: int = BOOTSTRAP_DRAWS) -> None:
+    def start(self, bootstrap_iters: int = BOOTSTRAP_DRAWS) -> None:
         """Forget the last evaluation: a training loop uses one tracker for many."""
-        self._date, self._results = date, b""
+        self._date, self._results = "", b""
         self.general_config_logger = GeneralConfigLogger()
         self.details_logger = DetailsLogger()
         self.metrics_logger = MetricsLogger(bootstrap_iters)
@@ -96,8 +98,8 @@ class EvaluationTracker:
             for name, section in self.results.items()
         }
 
-    def write(self) -> str:
-        """Details come first, so a results file always has its own. Returns its URL."""
+    def sum_up(self) -> None:
+        """Call when every task is logged."""
         summary_tasks, summary_general = self.details_logger.summaries(self.task_config_logger)
         general = self.general_config_logger.section()
         results = {
@@ -109,9 +111,31 @@ class EvaluationTracker:
             "summary_general": summary_general,
         }
         self._results = strict_json(results, indent=2)
-        outputs, model_name, date = self.outputs, general["model_name"], self._date
+
+    def adopt(self, stored: Results) -> bool:
+        """Take a file for these results, if it has their scores, and their samples' golds too."""
+        own, tables = self.results, self.details_logger.tables if self._has_details else {}
+        is_same = all(own[name] == stored.data.get(name) for name in _SCORED_SECTIONS) and all(
+            details.is_graded_like(stored, task) for task, details in tables.items()
+        )
+        if is_same:
+            self._date, self._results = stored.date, strict_json(stored.data)
+        return is_same
+
+    @property
+    def _has_details(self) -> bool:
+        return self.outputs.save_details or self.outputs.push_to_hub
+
+    def write(self, date: str, attempt_date: str) -> str:
+        """Details come first, so a results file always has its own. Returns its URL."""
+        self._date = date
+        if date != attempt_date:
+            results = self.results
+            results["config_general"]["attempt_date"] = attempt_date
+            self._results = strict_json(results, indent=2)
+        outputs, model_name = self.outputs, self.general_config_logger.section()["model_name"]
         output = Folder(outputs.output_dir)
-        if outputs.save_details or outputs.push_to_hub:
+        if self._has_details:
             folder = output / details_folder(model_name, date)
             for task_name, details in self.details_logger.tables.items():
                 with folder.writing(details_name(task_name, date)) as file:

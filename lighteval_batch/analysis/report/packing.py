@@ -7,12 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from lighteval_batch.analysis.pairing import Key
-from lighteval_batch.analysis.report.samples import Answer, TaskSamples, chosen, read_samples
+from lighteval_batch.analysis.report.samples import (
+    Answer,
+    Paragraphs,
+    TaskSamples,
+    chosen,
+    read_samples,
+)
 from lighteval_batch.analysis.results import Results
 
 MAX_SAMPLES_A_TASK = 20_000
 # A model that repeats itself compresses very well, and the browser must still hold its text.
 MAX_UNPACKED_BYTES = 100_000_000
+BUDGETS_HELD = 4  # of packed tasks whose share is not yet known
 
 
 @dataclass(frozen=True)
@@ -26,19 +33,25 @@ class PackedTask:
 def pack_tasks(runs: list[Results], budget: int) -> list[PackedTask]:
     """Small tasks stay whole, and the large ones share the rest of the bytes equally."""
     names = sorted({task for run in runs for task in run.tasks})
-    whole = sorted((_pack(runs, name, budget) for name in names), key=lambda task: len(task.blob))
+    sizes, whole, room = {}, {}, BUDGETS_HELD * budget
+    for name in names:
+        task = _pack(runs, name, budget)
+        sizes[name] = len(task.blob)
+        if sizes[name] <= room:
+            whole[name], room = task, room - sizes[name]
     packed = {}
-    for index, task in enumerate(whole):
-        share = budget // (len(whole) - index)
+    for index, name in enumerate(sorted(names, key=sizes.__getitem__)):
+        share = budget // (len(names) - index)
         # Read again to be cut: holding every task's samples until now would take gigabytes.
-        packed[task.name] = task if len(task.blob) <= share else _pack(runs, task.name, share)
-        budget -= len(packed[task.name].blob)
+        is_ready = name in whole and sizes[name] <= share
+        packed[name] = whole[name] if is_ready else _pack(runs, name, share)
+        budget -= len(packed[name].blob)
     return [packed[name] for name in names]
 
 
 def _pack(runs: list[Results], task: str, budget: int) -> PackedTask:
-    samples = read_samples(runs, task, MAX_SAMPLES_A_TASK)
-    keys = chosen(samples.keys, MAX_SAMPLES_A_TASK)
+    samples = read_samples(runs, task, MAX_SAMPLES_A_TASK, MAX_UNPACKED_BYTES)
+    keys = [key for key in samples.keys if key in samples.questions]
     while True:
         content = json.dumps(_content(samples, keys), separators=(",", ":")).encode()
         blob = base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()
@@ -55,13 +68,13 @@ class _Shared:
         self.paragraphs: dict[str, int] = {}
         self.texts: list[list[int]] = []
         self.options: dict[tuple[tuple[Any, ...], ...], int] = {}
-        self._places: dict[str, int] = {}
+        self._places: dict[Paragraphs, int] = {}
 
-    def text(self, text: str) -> int:
+    def text(self, text: Paragraphs) -> int:
         if text not in self._places:
             self._places[text] = len(self.texts)
             known = self.paragraphs
-            self.texts.append([known.setdefault(part, len(known)) for part in text.split("\n\n")])
+            self.texts.append([known.setdefault(part, len(known)) for part in text])
         return self._places[text]
 
     def answer(self, answer: Answer) -> Answer:

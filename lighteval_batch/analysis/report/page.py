@@ -30,10 +30,14 @@ class Page:
 
 def render(runs: list[Results], samples_bytes: int = SAMPLES_BYTES) -> Page:
     models = dict(zip(_labels(runs), runs, strict=True))
-    rows, lanes = score_rows(runs), timeline(models)
-    detailed = {label: run for label, run in models.items() if run.output_folder}
+    rows, lanes = score_rows(runs), timeline(_each_run(models))
+    detailed = {
+        label: run for label, run in models.items() if any(f.output_folder for f in run.files)
+    }
     tasks = pack_tasks(list(detailed.values()), samples_bytes)
-    notes = _notes([label for label in models if label not in detailed], tasks)
+    notes = _notes(
+        [label for label, run in _each_run(models).items() if not run.output_folder], tasks
+    )
     if unlike := unlike_tasks(runs):
         notes.append(f"The models were scored on different samples of {some(unlike)}.")
     style, script = _asset("report.css"), "\n".join(map(_asset, _SCRIPTS))
@@ -62,14 +66,27 @@ def _labels(runs: list[Results]) -> list[str]:
     counts = Counter(names)
     labels: list[str] = []
     for name, run in zip(names, runs, strict=True):
-        day, _, time = run.date.partition("T")
-        date = f" ({day} {time[:8].replace('-', ':')})" if counts[name] > 1 and run.date else ""
-        label = first = name[shared:] + date
+        label = first = name[shared:] + (_when(run) if counts[name] > 1 else "")
         number = 1
         while label in labels:
             label = f"{first} #{(number := number + 1)}"
         labels.append(label)
     return labels
+
+
+def _when(run: Results) -> str:
+    day, _, time = run.date.partition("T")
+    return run.date and f" ({day} {time[:8].replace('-', ':')})"
+
+
+def _each_run(models: dict[str, Results]) -> dict[str, Results]:
+    """Where a model's scores come from several, each is labelled with its tasks."""
+    runs = {}
+    for label, model in models.items():
+        for file in model.files:
+            tasks = [task for task in file.tasks if model.source(task) is file]
+            runs[label if file is model else f"{label} ({some(tasks, 2)})"] = file
+    return runs
 
 
 def _notes(undetailed: list[str], tasks: list[PackedTask]) -> list[str]:

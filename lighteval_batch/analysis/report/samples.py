@@ -1,8 +1,11 @@
 """One task's details from every run, paired by sample, in the form that the page's script reads."""
 
+import contextlib
 import heapq
 import json
 import math
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,12 +27,14 @@ _FIELDS = [
     "metric",
 ]
 type Answer = dict[str, Any]
+type Paragraphs = tuple[str, ...]
+_POINTER_BYTES = 8
 
 
 @dataclass(frozen=True)
 class TaskSamples:
     keys: list[Key]  # of all samples, read or not
-    questions: dict[Key, tuple[str, str, int]]  # id, query and few-shot seed of those read
+    questions: dict[Key, tuple[str, Paragraphs, int]]  # id, query and few-shot seed of those read
     answers: list[dict[Key, Answer]]  # for each run
     verdict: tuple[str, int] | None  # the metric that tells right from wrong, and its best value
 
@@ -42,34 +47,89 @@ def chosen(keys: list[Key], count: int) -> list[Key]:
     return [key for key in keys if key in kept]
 
 
-def read_samples(runs: list[Results], task: str, limit: int) -> TaskSamples:
-    keys: dict[Key, None] = {}
-    questions: dict[Key, tuple[str, str, int]] = {}
-    answers: list[dict[Key, Answer]] = []
-    for run in runs:
-        is_ours = "format_version" in run.general
-        try:
-            own_keys, rows = _read(run, task, limit, is_ours) if task in run.tasks else ([], {})
-            questions = {key: _question(row["doc"]) for key, row in rows.items()} | questions
-            answers.append({key: _answer(row, is_ours) for key, row in rows.items()})
-        except (KeyError, TypeError, ValueError, AttributeError, pa.ArrowException) as error:
-            raise InputError(
-                f"The details of {task} beside {run.url} have an unknown form: {describe(error)}"
-            ) from error
-        keys |= dict.fromkeys(own_keys)
-    return TaskSamples(list(keys), questions, answers, _verdict(runs, task, answers))
+class _Held:
+    """Keeps equal texts once, such as shots, and counts the memory of all."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._texts: dict[str, str] = {}
+
+    def text(self, text: str) -> str:
+        self.size += _POINTER_BYTES + (0 if text in self._texts else sys.getsizeof(text))
+        return self._texts.setdefault(text, text)
+
+    def paragraphs(self, text: str) -> Paragraphs:
+        return tuple(map(self.text, text.split("\n\n")))
+
+    def question(self, doc: dict[str, Any]) -> tuple[str, Paragraphs, int]:
+        query = self.paragraphs(doc["query"] or "")
+        return str(doc.get("id", "")), query, doc.get("fewshot_seed") or 0
+
+    def answer(self, answer: Answer) -> Answer:
+        written = (
+            text for name in ("texts", "thoughts", "extracted") for text in answer.get(name, ())
+        )
+        self.size += sum(map(sys.getsizeof, written))
+        choices, golds = answer["options"]
+        options = [list(map(self.text, choices)), golds]
+        return answer | {"prompt": self.paragraphs(answer["prompt"]), "options": options}
 
 
-def _read(run: Results, task: str, limit: int, is_ours: bool) -> tuple[list[Key], dict[Key, Any]]:
-    table = run.details(task, _FIELDS if is_ours else [*_FIELDS, "doc.fewshot_samples"])
-    positions = {key: position for position, key in enumerate(sample_keys(table))}
-    kept = chosen(list(positions), limit)
-    rows = table.take(pa.array([positions[key] for key in kept], pa.int64())).to_pylist()
-    return list(positions), dict(zip(kept, rows, strict=True))
+def read_samples(runs: list[Results], task: str, limit: int, most_bytes: int) -> TaskSamples:
+    """At most `limit` samples, and fewer if their texts would take more than `most_bytes`."""
+    files = [run.source(task) for run in runs]
+    own_keys = [_keys(file, task) for file in files]
+    keys = list(dict.fromkeys(key for own in own_keys for key in own))
+    kept = chosen(keys, limit)
+    while True:
+        wanted, held = set(kept), _Held()
+        questions: dict[Key, tuple[str, Paragraphs, int]] = {}
+        answers: list[dict[Key, Answer]] = [{} for _ in runs]
+        rows = (
+            (own, *row)
+            for file, file_keys, own in zip(files, own_keys, answers, strict=True)
+            for row in _read(file, task, file_keys, wanted, held)
+        )
+        for own, key, question, answer in rows:
+            own[key] = answer
+            questions.setdefault(key, question)
+            if held.size > most_bytes:
+                break
+        else:
+            return TaskSamples(keys, questions, answers, _verdict(runs, task, answers))
+        share_read = sum(map(len, answers)) / sum(key in wanted for own in own_keys for key in own)
+        kept = chosen(kept, int(len(kept) * share_read * 0.9))
 
 
-def _question(doc: dict[str, Any]) -> tuple[str, str, int]:
-    return str(doc.get("id", "")), doc["query"] or "", doc.get("fewshot_seed") or 0
+def _keys(run: Results, task: str) -> list[Key]:
+    with _unknown_form_named(run, task):
+        return list(sample_keys(run, task)) if task in run.tasks and run.output_folder else []
+
+
+def _read(
+    run: Results, task: str, keys: list[Key], wanted: set[Key], held: _Held
+) -> Iterator[tuple[Key, tuple[str, Paragraphs, int], Answer]]:
+    if wanted.isdisjoint(keys):
+        return
+    is_ours, start = "format_version" in run.general, 0
+    with _unknown_form_named(run, task):
+        for piece in run.details_pieces(
+            task, _FIELDS if is_ours else [*_FIELDS, "doc.fewshot_samples"]
+        ):
+            own, start = keys[start : start + len(piece)], start + len(piece)
+            rows = piece.filter(pa.array([key in wanted for key in own])).to_pylist()
+            for key, row in zip(filter(wanted.__contains__, own), rows, strict=True):
+                yield key, held.question(row["doc"]), held.answer(_answer(row, is_ours))
+
+
+@contextlib.contextmanager
+def _unknown_form_named(run: Results, task: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, pa.ArrowException) as error:
+        raise InputError(
+            f"The details of {task} beside {run.url} have an unknown form: {describe(error)}"
+        ) from error
 
 
 def _answer(row: dict[str, Any], is_ours: bool) -> Answer:

@@ -6,7 +6,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Protocol
 
-from lighteval_batch.analysis.finding import Read, find_results
+from lighteval_batch.analysis.finding import Read, latest_scores
 from lighteval_batch.analysis.results import Results
 from lighteval_batch.config.export_targets import SERVICES, TABLES, Target
 from lighteval_batch.config.outputs import Outputs
@@ -56,7 +56,7 @@ def export_merged(
     A table holds every model, so a sweep's merges share in `known` the files that they have read.
     """
     known = {} if known is None else known
-    known.pop(results_url, None)  # a second merge of an attempt rewrites its file
+    known.pop(results_url, None)  # a merge rewrites a file that was damaged
 
     def read(url: str) -> Results:
         return known.get(url) or known.setdefault(url, Results.read(url))
@@ -77,4 +77,4 @@ def export_merged(
 def _latest(outputs: Outputs, read: Read) -> list[Results]:
     template = outputs.results_path_template or "{output_dir}/results/"
     fixed = f"{template.removeprefix('{output_dir}')}/".partition("{")[0].rpartition("/")[0]
-    return find_results(Folder(outputs.output_dir).url + fixed, read)
+    return latest_scores(Folder(outputs.output_dir).url + fixed, read)
