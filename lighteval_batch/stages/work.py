@@ -73,7 +73,7 @@ class _Worker:
                 status.state = "stopped"
                 STOP.request()
             # A failure to save must not take the place of a signal, or the command would go on.
-            ignored = [Exception] if status.state == "stopped" else []
+            ignored: list[type[Exception]] = [Exception] if status.state == "stopped" else []
             with contextlib.suppress(*ignored):
                 self._close()
         if status.failed_requests:
