@@ -4,7 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
+from functools import cache
 from typing import Any
+
+import numpy as np
 
 from lighteval_batch.backends.reasoning import split_thoughts
 from lighteval_batch.config.models import ModelConfig
@@ -23,7 +26,7 @@ _DOC_SETTINGS = {
 UNKNOWN_TOKEN = -1
 # A longer list of tokens shares one object for each id, and so takes a fifth of the memory.
 _MANY_TOKENS = 2048
-_TOKEN_IDS: dict[int, int] = {}
+_SHARED_IDS = 2**19
 _POINTER_BYTES, _INTEGER_BYTES = 8, 32
 type Answered = tuple[PlannedRequest, Answer]
 
@@ -86,9 +89,15 @@ def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelRe
 
 
 def _lean(tokens: list[int]) -> list[int]:
-    return (
-        list(map(_TOKEN_IDS.setdefault, tokens, tokens)) if len(tokens) > _MANY_TOKENS else tokens
-    )
+    if len(tokens) <= _MANY_TOKENS:
+        return tokens
+    ids = np.fromiter(tokens, np.int32, len(tokens))
+    return _integers().take(ids).tolist() if 0 <= ids.min() <= ids.max() < _SHARED_IDS else tokens
+
+
+@cache
+def _integers() -> np.ndarray:
+    return np.arange(_SHARED_IDS).astype(object)
 
 
 def size_in_memory(sample: Sample) -> int:
