@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from lighteval_batch.config.models import THINK_TAGS
 
 
-def _served_without_tokens(table: pa.Table, finish_reason: str) -> pa.ChunkedArray:
+def _served_without_tokens(table: pa.RecordBatch, finish_reason: str) -> pa.Array:
     is_served = pc.starts_with(table["engine"], "endpoint")
     has_no_tokens = pc.equal(pc.list_value_length(table["tokens"]), 0)
     return pc.and_(
@@ -20,19 +20,19 @@ def _served_without_tokens(table: pa.Table, finish_reason: str) -> pa.ChunkedArr
     )
 
 
-def _failure_stored_as_empty(table: pa.Table) -> pa.ChunkedArray:
+def _failure_stored_as_empty(table: pa.RecordBatch) -> pa.Array:
     """A null reply, a refusal and a billing error all look like an empty answer."""
     return pc.and_(_served_without_tokens(table, "stop"), pc.equal(table["text"], ""))
 
 
-def _thought_without_a_budget(table: pa.Table) -> pa.ChunkedArray:
+def _thought_without_a_budget(table: pa.RecordBatch) -> pa.Array:
     """A hidden thought leaves no text."""
     thought = pc.match_substring_regex(table["text"], rf"^\s*$|{'|'.join(THINK_TAGS)}")
     return pc.and_(_served_without_tokens(table, "length"), thought)
 
 
 # Only add to its end.
-_FIXES: list[Callable[[pa.Table], pa.ChunkedArray]] = [
+_FIXES: list[Callable[[pa.RecordBatch], pa.Array]] = [
     _failure_stored_as_empty,
     _thought_without_a_budget,
 ]
@@ -43,8 +43,8 @@ def is_expired(table: pa.Table) -> pa.ChunkedArray:
     return pc.less(table["revision"], REVISION)
 
 
-def reviewed(table: pa.Table) -> pa.Table:
-    """The table with today's revision on each row that no later fix names."""
+def reviewed(table: pa.RecordBatch) -> pa.RecordBatch:
+    """The rows, with today's revision on each row that no later fix names."""
     revisions = table["revision"]
     for number, made_wrong in enumerate(_FIXES):
         passes = pc.and_(pc.equal(revisions, number), pc.invert(made_wrong(table).fill_null(False)))

@@ -4,7 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
+from functools import cache
 from typing import Any
+
+import numpy as np
 
 from lighteval_batch.backends.reasoning import split_thoughts
 from lighteval_batch.config.models import ModelConfig
@@ -21,6 +24,10 @@ _DOC_SETTINGS = {
     "num_samples": "num_samples",
 }
 UNKNOWN_TOKEN = -1
+# A longer list of tokens shares one object for each id, and so takes a fifth of the memory.
+_MANY_TOKENS = 2048
+_SHARED_IDS = 2**19
+_POINTER_BYTES, _INTEGER_BYTES = 8, 32
 type Answered = tuple[PlannedRequest, Answer]
 
 
@@ -59,7 +66,7 @@ def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelRe
         return response
     first, tags = answered[0][0], config.reasoning_tags
     response.input = first.prompt
-    response.input_tokens = first.request.context.tolist() if config.has_tokenizer else []
+    response.input_tokens = _lean(first.request.context.tolist()) if config.has_tokenizer else []
     response.truncated_tokens_count = max(item.request.truncated for item, _ in answered)
     response.padded_tokens_count = max(answer.padding for _, answer in answered)
     final_texts = []
@@ -75,10 +82,32 @@ def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelRe
             final_texts.append(final_text if config.remove_reasoning_tags else answer.text)
             response.text.append(answer.text)
             response.reasonings.append(thoughts)
-            response.output_tokens.append(answer.tokens)
+            response.output_tokens.append(_lean(answer.tokens))
             response.finish_reasons.append(answer.finish_reason or "stop")
     response.text_post_processed = final_texts or None
     return response
+
+
+def _lean(tokens: list[int]) -> list[int]:
+    if len(tokens) <= _MANY_TOKENS:
+        return tokens
+    ids = np.fromiter(tokens, np.int32, len(tokens))
+    return _integers().take(ids).tolist() if 0 <= ids.min() <= ids.max() < _SHARED_IDS else tokens
+
+
+@cache
+def _integers() -> np.ndarray:
+    return np.arange(_SHARED_IDS).astype(object)
+
+
+def size_in_memory(sample: Sample) -> int:
+    """About the bytes of its responses. A text is there with and without its thoughts."""
+    size = 0
+    for response in sample.responses.values():
+        size += len(response.input or "") + 2 * sum(map(len, response.text))
+        for count in map(len, (response.input_tokens, *response.output_tokens)):
+            size += count * (_POINTER_BYTES + _INTEGER_BYTES * (count <= _MANY_TOKENS))
+    return size
 
 
 def joined(responses: Sequence[ModelResponse]) -> ModelResponse:

@@ -43,7 +43,7 @@ class Generator:
             roomy = decoding.max_new_tokens + MAX_THINKING_TOKENS
             answer = await generate(replace(decoding, max_new_tokens=roomy))
             # An empty thought stands for a hidden one: this answer serves no smaller budget.
-            if not any(tag in answer.text for tag in self._tags):
+            if answer.finish_reason == "stop" and self._tags[0] not in answer.text:
                 answer.text = "".join(self._tags) + answer.text
         return answer
 
