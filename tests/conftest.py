@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -21,6 +22,13 @@ settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "lighteval_batch"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def imports_set_aside():
+    """Each run collects garbage, and would spend most of its time on the libraries' objects."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
