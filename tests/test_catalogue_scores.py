@@ -96,7 +96,7 @@ def wrong_answers(rows):
     ]
 
 
-@pytest.mark.parametrize("most", [60, pytest.param(None, marks=pytest.mark.parity, id="all")])
+@pytest.mark.parametrize("most", [60, pytest.param(None, marks=pytest.mark.every_row, id="all")])
 @pytest.mark.parametrize("family", sorted(GENERATING.keys() - FREE_TEXT))
 def test_right_answers_score_in_every_dressing_and_wrong_ones_do_not(mirror, family, most):
     rows = rows_of(mirror, family, most)
