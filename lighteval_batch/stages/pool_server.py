@@ -94,6 +94,9 @@ def serve() -> None:
             workers.schedule(_refusals).add_done_callback(partial(_send, pool, 0))
             while True:
                 while pool not in wait([pool, notes], LOOK_SECONDS):
+                    # If all workers die as they load, pebble may leave a call unanswered for good.
+                    if not workers.active:
+                        return
                     limits.enforce()
                 for number, (payload, seconds) in enumerate(pool.recv()):
                     call = workers.schedule(_reply_to, [ticket := next(tickets), payload])
