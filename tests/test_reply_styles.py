@@ -158,6 +158,8 @@ def test_a_short_answer(metric, text, right, wrong):
         ("INCORRECT. Only the first part of the answer is correct.", 0),
         ("INCORRECT - 18 would be CORRECT.", 0),
         ("The answer cannot be considered CORRECT.", 0),
+        ("The city is Paris. Correct. The year is not, so the response is INCORRECT.", 0),
+        ("1. CORRECT.\n2. Wrong year.\nFinal answer: INCORRECT", 0),
         ("CORRECT. Wait, that is wrong. It is INCORRECT.", 0),
     ],
 )

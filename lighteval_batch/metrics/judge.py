@@ -21,6 +21,8 @@ _VERDICT_ALONE = re.compile(
     rf"{_NAMED}(?=[.!]| *$| [-\u2013\u2014])"
 )
 _VERDICT_IN_A_SENTENCE = re.compile(rf"(?i)(?:The response is|Yes,|No,) {_NAMED}[.,]")
+_LAST_WORD = re.compile(r"CORRECT\W*\Z")
+_CONCLUDED = re.compile(r"(?i:final (?:answer|verdict)): ?[A-Z ]*CORRECT\W*\Z")
 _DENIAL = re.compile(r"\b(?:cannot|can't|not) be \w+ CORRECT\W*\Z")
 
 
@@ -96,8 +98,11 @@ def _grading_prompt(question: str, answer: str, gold: str, **_: object) -> str:
 def _grade(reply: str) -> float | None:
     """The word also occurs in explanations, so it counts only where the judge commits to it."""
     text = readings(reply)[0].replace("*", "")
-    *_, verdict = None, *_VERDICT_ALONE.findall(text)
-    verdict = verdict or final_label(reply, _VERDICTS, anywhere=False)
+    # In small letters it may be about one step, so a later verdict in capitals goes first.
+    alone = [found[1] for found in _VERDICT_ALONE.finditer(text)]
+    stated = final_label(reply, _VERDICTS, anywhere=False)
+    shouted = [own for own in alone if own.isupper()] or alone * (not _LAST_WORD.search(text))
+    verdict = shouted[-1] if shouted and not _CONCLUDED.search(text) else stated
     if verdict is None and (said := _VERDICT_IN_A_SENTENCE.match(text)):
         verdict = said[1]
     return (
