@@ -1,10 +1,10 @@
 """What differs from one server to the next: its weights, its token limit and its streams."""
 
 import asyncio
-import threading
 
 import pytest
 
+from lighteval_batch.analysis.finding import latest_scores
 from lighteval_batch.backends.endpoint.budgets import Budgets
 from lighteval_batch.backends.endpoint.server import RefusalError
 from lighteval_batch.backends.endpoint.weights import listed_weights
@@ -56,14 +56,30 @@ def test_weights_that_only_a_worker_sees_are_not_stored_as_the_planned_ones(proj
     assert said(project.run()) == ("/a", 1)
 
 
-def test_weights_that_change_during_the_work_end_it(project, server, monkeypatch):
-    monkeypatch.setattr("lighteval_batch.backends.endpoint.backend.WATCH_SECONDS", 0.01)
+def test_weights_that_change_during_the_work_end_it_and_their_answers_are_not_kept(project, server):
     load(server, "/a")
-    ended = threading.Event()
-    server.reply = lambda _: (load(server, "/b"), ended.wait(240), chat("x"))[-1]
+    server.reply = lambda _: (load(server, "/b"), chat("/b"))[-1]
     finished = project.run()
-    ended.set()
     assert finished.code == 3 and "now has /b, and not /a" in finished.stderr
+    load(server, "/a")
+    assert said(project.run()) == ("/a", 1)
+
+
+def test_an_export_does_not_join_the_scores_of_two_weights(project, server):
+    load(server, "/a")
+    project.run("tasks=say|0")
+    load(server, "/b")
+    project.write_rows(2)
+    project.run("tasks=say|1")
+    [results] = latest_scores(str(project.folder / "outputs"))
+    assert list(results.tasks) == ["say|1"]
+
+
+def test_an_empty_stream_is_asked_again_whole_and_a_null_there_fails(project, server):
+    empty = events(delta(role="assistant", content=""), delta(finish="stop"))
+    server.reply = lambda body: empty if body.get("stream") else chat(None)
+    project.say["max_new_tokens"] = 200
+    assert "no content" in project.run().stderr
 
 
 def test_the_check_of_weights_can_be_left_out_and_needs_no_key(project, server):

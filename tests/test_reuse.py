@@ -70,11 +70,16 @@ def test_a_larger_thought_budget_asks_only_for_what_was_cut_off(project):
         assert with_budget(project, None).computed == 1
 
 
-@pytest.mark.parametrize(("text", "asked"), [("4", 0), ("<think>Hm</think>4", 10)])
-def test_a_servers_answer_serves_a_larger_budget_unless_it_thought(project, text, asked):
+@pytest.mark.parametrize(
+    ("text", "extra", "asked"),
+    [("4", {}, 0), ("Hm</think>4", {}, 10), ("4", {"temperature": None}, 10)],
+)
+def test_a_servers_answer_serves_a_larger_budget_unless_it_thought_or_sampled(
+    project, text, extra, asked
+):
     with MockServer() as server:
         server.reply = lambda body: chat(text)
-        model_args = {"model_name": "m", "base_url": server.url}
+        model_args = {"model_name": "m", "base_url": server.url, "extra_body": extra}
         project.manifest["models"] = [{"backend": "endpoint", "model_args": model_args}]
         with_budget(project, None)
         assert (with_budget(project, 50).computed, with_budget(project, 3).computed) == (asked, 10)

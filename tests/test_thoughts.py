@@ -190,6 +190,19 @@ def test_a_served_model_that_thinks_is_asked_again_with_room(project, cut):
         assert project.run().scores["say|0"]["em"] == 0
 
 
+def test_a_thought_that_the_template_opened_is_not_scored_after_asking_again(project):
+    with MockServer() as server:
+        server.reply = lambda body: chat(
+            "Hm</think>0", "stop" if body["max_tokens"] > 6 else "length"
+        )
+        model_args = {"model_name": "thinker", "base_url": server.url}
+        project.manifest |= {
+            "models": [{"backend": "endpoint", "model_args": model_args}],
+            "tasks": ["say"],
+        }
+        assert project.run().responses("say|0", "text_post_processed") == [["0"]] * 10
+
+
 def test_a_server_with_a_small_window_and_no_token_ids_keeps_the_answers_budget(project):
     tokenizer = byte_tokenizer(chat_template=template(TAGGED, "<think>\n"))
     folder = save_model(project.folder / "thinker", tokenizer=tokenizer)

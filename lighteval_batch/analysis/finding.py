@@ -35,15 +35,24 @@ def latest_scores(location: str, read: Read = Results.read) -> list[Results]:
     def with_earlier(newest: Results) -> Results:
         # A name can pass to other weights, or be shared by models of one manifest.
         key = "model_hash" if namesakes[newest.model_name] > 1 else "model_sha"
-        own = newest.general.get(key)
+        own = _weights(newest, key)
         alike = [
             other
             for other in by_name[newest.model_name]
-            if other.general.get(key) == own or not (own and other.general.get(key))
+            if (theirs := _weights(other, key)) == own or not (own and theirs)
         ]
         return combined([newest, *alike])
 
     return list(map(with_earlier, _latest(found)))
+
+
+def _weights(results: Results, key: str) -> object:
+    """What tells a run's weights from others. Empty where its results do not say."""
+    general = results.general
+    if general.get("backend") != "endpoint":
+        return general.get(key)
+    served = map(general["model_config"].get, ["base_url", "model_name", "revision"])
+    return general.get(key), *served
 
 
 def results_in(locations: list[str]) -> list[Results]:

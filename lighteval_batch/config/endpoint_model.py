@@ -131,6 +131,10 @@ class EndpointModelConfig(ModelConfig):
     def refusals_are_answers(self) -> bool:
         return self.score_refusals
 
+    @override
+    def is_greedy(self, temperature: float) -> bool:
+        return self.extra_body.get("temperature", temperature) == 0  # a null is the server's own
+
     def api_key(self) -> str | None:
         if not self.api_key_env:
             return None

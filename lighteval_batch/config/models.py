@@ -154,6 +154,10 @@ class ModelConfig(Config):
         """The source and revision of a LoRA adapter."""
         return None
 
+    def is_greedy(self, temperature: float) -> bool:
+        """Whether the model always gives the same answer to a request of this temperature."""
+        return not temperature
+
     def gpu_dtype(self, stored: str | None) -> str:
         """What `auto` means on a GPU, given the checkpoint's dtype."""
         return stored if stored and stored in get_args(Dtype) else "float32"

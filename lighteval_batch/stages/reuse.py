@@ -51,7 +51,7 @@ def reuse_answers(
         found = [_Match(task.name, key, key) for key in keys & owners.keys()]
         settings = attempt.plan.tasks[task.name].generation
         # Of sampled answers, those that ended early would be no fair sample.
-        if settings and not settings["temperature"]:
+        if settings and model.entry.model_args.is_greedy(settings["temperature"]):
             own_budgets = budgets | {task.own_budget or 0}
             others = _with_other_budgets(task.name, missing[task.name], reader, own_budgets)
             found += (own for own in others if own.stored_key in owners and own.key in keys)
@@ -109,7 +109,9 @@ def _copy(
     facts = {
         "finish": stored["finish_reason"],
         "tokens": pc.list_value_length(stored["tokens"]),
-        "thought": pc.match_substring(stored["text"], config.reasoning_tags[0]),
+        "thought": pc.or_(
+            *(pc.match_substring(stored["text"], tag) for tag in config.reasoning_tags)
+        ),
     }
     rows: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for match, place, own in zip(

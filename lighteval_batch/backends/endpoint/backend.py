@@ -20,7 +20,7 @@ from lighteval_batch.config.text import public_url
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.requests import Answer, Request
 
-WATCH_SECONDS = 10
+WATCH_SECONDS = 1
 
 
 class EndpointBackend:
@@ -29,6 +29,8 @@ class EndpointBackend:
         self._weights = files.served.latest()  # the worker has just asked
         self.engine = f"endpoint, openai {openai.__version__}"
         self.engine += f"; weights {self._weights}" if self._weights else ""
+        self._held: list[tuple[Job, Answer]] = []  # until the server has named its weights again
+        self._is_swapped = False
         self._rules = None
         if config.has_tokenizer:
             self._rules = StopRules(files.tokenizer, files.end_tokens(), config)
@@ -53,23 +55,32 @@ class EndpointBackend:
         check = RefusalCheck(partial(self._ask, server, generator), self._config)
         try:
             async with asyncio.TaskGroup() as tasks:
-                watch = tasks.create_task(self._watch_weights())
                 lanes = [self._answer_in_turn(check, jobs) for _ in range(self._config.concurrency)]
-                await asyncio.wait([*map(tasks.create_task, lanes)])
-                watch.cancel()
+                running = set(map(tasks.create_task, lanes))
+                while running:
+                    _, running = await asyncio.wait(running, timeout=WATCH_SECONDS)
+                    await self._deliver_if_unchanged()
         finally:
+            self._deliver(len(self._held))  # what was paid for before an error or a signal
             await server.close()
 
-    async def _watch_weights(self) -> None:
+    async def _deliver_if_unchanged(self) -> None:
         """Requests outlast a server's restart, and it may come back with other weights."""
-        while self._weights:
-            await asyncio.sleep(WATCH_SECONDS)
-            listed = await asyncio.to_thread(listed_weights, self._config)
-            if listed not in ("", self._weights):
-                raise EvaluationError(
-                    f"{self.device} now has {listed}, and not {self._weights}. "
-                    "Run again to evaluate it as another model."
-                )
+        if not (count := len(self._held)):
+            return
+        listed = await asyncio.to_thread(listed_weights, self._config)
+        if listed not in ("", self._weights):
+            self._is_swapped = True
+            raise EvaluationError(
+                f"{self.device} now has {listed}, and not {self._weights}. "
+                "Run again to evaluate it as another model."
+            )
+        self._deliver(count)
+
+    def _deliver(self, count: int) -> None:
+        ready, self._held = self._held[:count], self._held[count:]
+        for job, answer in () if self._is_swapped else ready:
+            job.finish(answer)
 
     async def _answer_in_turn(self, check: RefusalCheck, jobs: Iterator[Job]) -> None:
         for job in jobs:
@@ -77,8 +88,11 @@ class EndpointBackend:
                 answer = await check.answer(job.request)
             except RequestFailedError as error:
                 job.fail(str(error))
+                continue
+            answer.engine = self.engine + answer.engine
+            if self._weights:
+                self._held.append((job, answer))
             else:
-                answer.engine = self.engine + answer.engine
                 job.finish(answer)
 
     async def _ask(self, server: Server, generator: Generator, request: Request) -> Answer:

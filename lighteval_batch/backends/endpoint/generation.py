@@ -43,7 +43,8 @@ class Generator:
             roomy = decoding.max_new_tokens + MAX_THINKING_TOKENS
             answer = await generate(replace(decoding, max_new_tokens=roomy))
             # An empty thought stands for a hidden one: this answer serves no smaller budget.
-            if answer.finish_reason == "stop" and self._tags[0] not in answer.text:
+            is_hidden = not any(tag in answer.text for tag in self._tags)
+            if answer.finish_reason == "stop" and is_hidden:
                 answer.text = "".join(self._tags) + answer.text
         return answer
 
@@ -123,8 +124,10 @@ class Generator:
         read: Callable[[Reply, Decoding], Answer],
     ) -> Answer:
         is_short = 0 < decoding.max_new_tokens <= LONGEST_UNSTREAMED
-        send = self._server.streamed if self._config.stream and not is_short else self._server.post
-        reply = await send(path, body)
+        is_streamed = self._config.stream and not is_short
+        reply = await (self._server.streamed if is_streamed else self._server.post)(path, body)
+        if is_streamed and _is_silent(reply["choices"][0]):
+            reply = await self._server.post(path, body)
         answer = read(reply, decoding)
         answer.engine = model_note(reply)
         return answer
@@ -139,6 +142,13 @@ class Generator:
         if decoding.temperature:
             chosen["seed"] = decoding.seed if self._rules else decoding.seed % HOSTED_SEEDS
         return chosen | {"temperature": decoding.temperature}
+
+
+def _is_silent(choice: dict[str, Any]) -> bool:
+    """Whether a stream stopped with nothing in it, which may be a lost answer or an empty one."""
+    message = {key: own for key, own in (choice.get("message") or {}).items() if key != "role"}
+    parts = *message.values(), *map(choice.get, ["text", "token_ids", "matched_stop", "stop_reason"])
+    return choice.get("finish_reason") == "stop" and not any(parts)
 
 
 def _text_of(content: str | list[dict[str, Any]] | None, kind: str) -> str | None:
