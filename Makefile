@@ -74,7 +74,7 @@ test-parity: install $(PEERS)/installed
 
 # In the peers' environment, with a lighteval from which no module was removed. Its math-verify is
 # older, so the built-in maths metrics are tested there too.
-test-bridges: MATHS_TESTS = $(addprefix tests/test_,final_answers.py metrics_extraction.py metrics_sampling.py)
+test-bridges: MATHS_TESTS = $(addprefix tests/test_,final_answers.py reply_styles.py metrics_extraction.py metrics_sampling.py)
 test-bridges: $(PEERS)/installed
 	PYTHONPATH=$(abspath $(PEERS))/aside OMP_NUM_THREADS=1 \
 		$(PEERS)/bin/pytest -m 'not parity' --numprocesses=2 --dist=loadgroup \

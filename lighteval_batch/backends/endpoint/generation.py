@@ -147,7 +147,10 @@ class Generator:
 def _is_silent(choice: dict[str, Any]) -> bool:
     """Whether a stream stopped with nothing in it, which may be a lost answer or an empty one."""
     message = {key: own for key, own in (choice.get("message") or {}).items() if key != "role"}
-    parts = *message.values(), *map(choice.get, ["text", "token_ids", "matched_stop", "stop_reason"])
+    parts = (
+        *message.values(),
+        *map(choice.get, ["text", "token_ids", "matched_stop", "stop_reason"]),
+    )
     return choice.get("finish_reason") == "stop" and not any(parts)
 
 
