@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import fmean
 from string import ascii_uppercase
 from typing import Any
@@ -35,6 +36,7 @@ ExtractionTarget = ExprExtractionConfig | LatexExtractionConfig | IndicesExtract
 
 NUMBER = (ExprExtractionConfig(),)
 MATHS = (ExprExtractionConfig(), LatexExtractionConfig())
+_gold_label = lru_cache(final_label)  # a task has few golds of this kind
 
 
 class MultilingualExtractiveMatchMetric(SampleLevelComputation):
@@ -136,7 +138,7 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         for target in self.gold_extraction_target:
             if isinstance(target, IndicesExtractionConfig):
                 labels = target.labels(len(doc.choices or []))
-                if label := final_label(gold, labels, anywhere=target.try_extract_without_anchor):
+                if label := _gold_label(gold, labels, anywhere=target.try_extract_without_anchor):
                     return Label(label, labels)
                 if len(self.gold_extraction_target) == 1:
                     return None
