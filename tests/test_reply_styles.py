@@ -77,6 +77,8 @@ def test_a_number(text):
         ("ANSWER: (2, \N{INFINITY})", r"(2,\infty)", "2"),
         ("ANSWER: (-inf, 2) U (3, infinity)", r"(-\infty,2)\cup(3,\infty)", r"(-\infty,2)"),
         (r"\boxed{-2 \le x \le 7}", "[-2,7]", "(-2,7)"),
+        (r"\boxed{x > 0.000000002}", r"(0.000000002,\infty)", r"(0.000000001,\infty)"),
+        (r"\boxed{x \neq 1}", r"(-\infty,1)\cup(1,\infty)", r"(-\infty,2)\cup(2,\infty)"),
         (r"\boxed{0.1\overline{6}}", r"\frac{1}{6}", "0.16"),
         (r"\boxed{6 - 5\mathrm{i}}", "6-5i", "6"),
         (r"\boxed{\bigl(3,\tfrac{\pi}{2}\bigr)}", r"(3, \frac{\pi}{2})", "3"),

@@ -183,11 +183,12 @@ def _same(gold: Any, answer: Any, decimals: int) -> bool:
     if isinstance(gold, str) or isinstance(answer, str):
         return isinstance(gold, str) and isinstance(answer, str) and gold == answer != ""
     from math_verify import verify
+    from sympy import Interval, Union
 
     is_same = verify(gold, answer, decimals, timeout_seconds=_NEVER)
-    if not is_same and getattr(gold, "is_Interval", False):
-        # It compares an inequality with an interval only this way round.
-        return bool(verify(answer, gold, decimals, timeout_seconds=_NEVER))
+    if not is_same and isinstance(gold, Interval | Union):
+        # It compares an inequality with intervals only this way round.
+        is_same = verify(answer, gold, decimals, timeout_seconds=_NEVER)
     with suppress(Exception):  # sympy raises all kinds of errors for what it cannot evaluate
         if is_same:
             return _has_the_tiny_numbers(gold, answer)
