@@ -47,7 +47,7 @@ def latest_scores(location: str, read: Read = Results.read) -> list[Results]:
 
 
 def _weights(results: Results, key: str) -> object:
-    """What tells a run's weights from others. Empty where its results do not say."""
+    """What tells a run's weights from others: their hash if recorded, and which server had them."""
     general = results.general
     if general.get("backend") != "endpoint":
         return general.get(key)

@@ -98,11 +98,12 @@ def _grading_prompt(question: str, answer: str, gold: str, **_: object) -> str:
 def _grade(reply: str) -> float | None:
     """The word also occurs in explanations, so it counts only where the judge commits to it."""
     text = readings(reply)[0].replace("*", "")
-    # In small letters it may be about one step, so a later verdict in capitals goes first.
-    alone = [found[1] for found in _VERDICT_ALONE.finditer(text)]
-    stated = final_label(reply, _VERDICTS, anywhere=False)
-    shouted = [own for own in alone if own.isupper()] or alone * (not _LAST_WORD.search(text))
-    verdict = shouted[-1] if shouted and not _CONCLUDED.search(text) else stated
+    alone: list[str] = _VERDICT_ALONE.findall(text)
+    # In small letters it may be about one step, so it yields to a verdict in capitals.
+    if any(map(str.isupper, alone)) or _LAST_WORD.search(text):
+        alone = list(filter(str.isupper, alone))
+    is_settled = alone and not _CONCLUDED.search(text)
+    verdict = alone[-1] if is_settled else final_label(reply, _VERDICTS, anywhere=False)
     if verdict is None and (said := _VERDICT_IN_A_SENTENCE.match(text)):
         verdict = said[1]
     return (

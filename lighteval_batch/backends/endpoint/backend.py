@@ -65,7 +65,10 @@ class EndpointBackend:
             await server.close()
 
     async def _deliver_if_unchanged(self) -> None:
-        """Requests outlast a server's restart, and it may come back with other weights."""
+        """Delivers the held answers, or raises if the server now names other weights.
+
+        Requests outlast a server's restart, and it may come back with another model.
+        """
         if not (count := len(self._held)):
             return
         listed = await asyncio.to_thread(listed_weights, self._config)
@@ -79,8 +82,9 @@ class EndpointBackend:
 
     def _deliver(self, count: int) -> None:
         ready, self._held = self._held[:count], self._held[count:]
-        for job, answer in () if self._is_swapped else ready:
-            job.finish(answer)
+        if not self._is_swapped:
+            for job, answer in ready:
+                job.finish(answer)
 
     async def _answer_in_turn(self, check: RefusalCheck, jobs: Iterator[Job]) -> None:
         for job in jobs:
