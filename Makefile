@@ -2,6 +2,7 @@ MANIFEST ?= examples/quickstart.yaml
 PYTHON ?=
 DATASETS_DIR ?= ../shared/data/hub
 PEERS ?= .peers
+GPU_KIT ?= .kit
 CLUSTERS ?= /var/tmp/lighteval-batch-clusters
 ENGINES ?= /var/tmp/lighteval-batch-engines
 ENGINE_VERSIONS ?= vllm-0.36.0 sglang-1.0.1
@@ -19,7 +20,7 @@ PYTEST_ON_ALL_CORES := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --max
 # uv compiles no bytecode, so Python must keep it, or every process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install eval test test-slow test-install test-browser test-parity test-bridges test-chaos test-slurm test-kubernetes test-engines images lint bench lock schema
+.PHONY: install eval test test-slow test-install test-browser test-parity test-bridges test-chaos test-slurm test-kubernetes test-engines test-gpu gpu-kit images lint bench lock schema
 
 install: .venv/installed
 
@@ -102,6 +103,23 @@ test-engines:
 test-engine-%: $(ENGINES)/%/installed
 	$(<D)/bin/pytest -m $(firstword $(subst -, ,$*)) $(ARGS) \
 		tests/test_conformance.py tests/test_engine_runs.py tests/test_reference.py
+
+# It installs nothing: the Python is .venv's or the machine's, with whatever `make gpu-kit` left.
+test-gpu: GPU_PYTHON = $(or $(PYTHON),$(wildcard $(BIN)/python),python3)
+test-gpu: export PYTHONPATH := $(GPU_KIT)
+test-gpu: export HF_HUB_OFFLINE := 1
+test-gpu:
+	@$(GPU_PYTHON) -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch sees no GPU.")'
+	OMP_NUM_THREADS=1 $(GPU_PYTHON) -m pytest --quiet --numprocesses=8 tests/test_transformers.py
+	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
+
+# What an image with torch, transformers and pytest still lacks, to travel with a copy of this tree.
+gpu-kit: KIT_INSTALL = $(BIN)/uv pip install --quiet --target $(GPU_KIT) --python-version 3.12 \
+	--python-platform x86_64-manylinux_2_28 --only-binary :all: --constraint constraints.txt
+gpu-kit: | .venv/created
+	$(KIT_INSTALL) dill more-itertools pebble platformdirs pydantic tenacity
+	$(KIT_INSTALL) --no-deps lm-eval==0.4.13
+	rm -r $(GPU_KIT)/lm_eval/tasks
 
 images: $(addprefix image-,$(IMAGES))
 

@@ -1,7 +1,6 @@
 """The transformers backend against one plain forward pass for each request and token."""
 
 from dataclasses import replace
-from itertools import chain, pairwise
 from unittest import mock
 
 import numpy as np
@@ -35,7 +34,7 @@ from tests.plain_answers import (
 from tests.tiny_models import ARCHITECTURES, EOS, VOCABULARY, byte_tokenizer, random_model
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-SMALL = Limits(step_tokens=40, block_tokens=16, rows=3, row_bytes=2**30, padding_pairs=8)
+SMALL = Limits(40, 16, rows=3, row_bytes=2**30, padding_pairs=8, least_spared_tokens=1)
 LARGE = Limits(step_tokens=4096, block_tokens=256, rows=64, row_bytes=2**30)
 RULES = StopRules(byte_tokenizer(), {EOS}, TransformersModelConfig(model_name="tiny"))
 
@@ -73,7 +72,7 @@ _requests = st.builds(
 @given(st.lists(_requests, min_size=1, max_size=8), st.integers(1, 30), st.integers(1, 4))
 def test_any_tree_equals_plain_scoring(requests, step_tokens, rows):
     reference = model_on_device()
-    limits = Limits(step_tokens, block_tokens=5, rows=rows, row_bytes=2**30)
+    limits = Limits(step_tokens, block_tokens=5, rows=rows, row_bytes=2**30, least_spared_tokens=1)
     expected = [plain_answer(reference, request) for request in requests]
     assert_same(answers(model_on_device(), requests, limits), expected)
 
@@ -89,37 +88,36 @@ def test_every_length_across_the_kernels_tiles(dtype, tolerance):
         assert answer.logprobs[0] == pytest.approx(expected[:length], abs=tolerance)
 
 
-def flash_by_definition(query, keys, values, query_starts, key_starts, *longest, **settings):
+def flash_by_definition(query, keys, values, query_starts, key_starts, *rest, **settings):
     """A stand-in for torch's flash kernel, which runs on a GPU only."""
-    assert longest == (query_starts.diff().max(), key_starts.diff().max())
-    (left, right), outputs = settings["window_size"], []
-    for new, path in zip(pairwise(query_starts), pairwise(key_starts), strict=True):
-        parts = query[slice(*new)], keys[slice(*path)], values[slice(*path)]
-        positions = torch.arange(len(parts[1]))
-        distance = positions[-len(parts[0]) :, None] - positions
-        visible = (distance >= -right) & ((distance <= left) | (left < 0))
-        output = torch.nn.functional.scaled_dot_product_attention(
-            *(part.transpose(0, 1) for part in parts),
-            visible,
-            scale=settings["scale"],
-            enable_gqa=True,
-        )
-        outputs.append(output.transpose(0, 1))
-    return torch.cat(outputs)
+    (most_queries, most_keys, _, is_causal, _), counts = rest, settings["seqused_k"]
+    assert most_queries == query_starts.diff().max() and most_keys >= counts.max()
+    group, outputs, totals = query.shape[1] // keys.shape[1], [], []
+    for n, (first, count) in enumerate(zip(key_starts, counts, strict=False)):
+        new = query[query_starts[n] : query_starts[n + 1]]
+        seen = [part[first : first + count].repeat_interleave(group, 1) for part in (keys, values)]
+        scores = torch.einsum("qhd,khd->hqk", new, seen[0]) * settings["scale"]
+        if is_causal:
+            distance = torch.arange(count - len(new), count)[:, None] - torch.arange(count)
+            scores[:, (distance < 0) | (distance > settings.get("window_size_left", count))] = -1e30
+        outputs.append(torch.einsum("hqk,khd->qhd", scores.softmax(-1), seen[1]))
+        totals.append(scores.logsumexp(-1).nan_to_num(neginf=torch.inf))
+    return torch.cat(outputs), torch.cat(totals, 1)
 
 
 @pytest.mark.parametrize("architecture", TREE_MODEL_TYPES)
 def test_the_gpus_shortcuts_change_no_answer(architecture, monkeypatch):
     kernel = mock.Mock(wraps=flash_by_definition)
     monkeypatch.setattr(attention, "suits_flash", lambda _: True)
-    monkeypatch.setattr(gpu_tuning, "_flash_kernel", lambda: kernel)
-    model, requests = random_model(architecture), mixed_requests()[:7]
+    monkeypatch.setattr(gpu_tuning, "_flash_kernel", kernel)
+    model, requests = random_model(architecture), mixed_requests()[:10]
     for name, weight in model.named_parameters():
         if "norm" in name:
             weight.data.uniform_(0.5, 1.5)
     expected = [plain_answer(model, request) for request in requests]
     gpu_tuning.fuse_norms(model)
-    assert_same(answers(model, requests), expected)
+    for limits in SMALL, LARGE:
+        assert_same(answers(model, requests, limits), expected)
     assert kernel.called == (architecture != "gemma2")  # the kernel cannot cap scores
 
 
@@ -135,16 +133,48 @@ def test_this_torchs_flash_kernel_takes_our_call():
 @pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
 @pytest.mark.parametrize("architecture", sorted(set(TREE_MODEL_TYPES) - {"gemma2"}))
 def test_flash_attention_in_half_precision_equals_the_cpu(architecture):
-    requests = [request for request in mixed_requests() if not request.decoding]
     reference = random_model(architecture, initializer_range=0.15).half().float()
-    expected = [plain_answer(reference, request).logprobs for request in requests]
+    requests = mixed_requests()
     for limits in SMALL, LARGE:
         model = model_on_device(architecture, initializer_range=0.15).half()
         with mock.patch.object(gpu_tuning, "_flash_kernel", wraps=gpu_tuning._flash_kernel) as used:
-            actual = [answer.logprobs for answer in answers(model, requests, limits)]
-        errors = np.abs(np.concatenate([*chain(*actual)]) - np.concatenate([*chain(*expected)]))
-        # Not the largest error, since rounding can send a token to another expert.
-        assert used.called and np.quantile(errors, 0.97) < 0.02
+            given = answers(model, requests, limits)
+        # Rounding can change a generation's tokens, so the CPU scores those that it has.
+        scored = [
+            Request(request.context, request.continuations or [tokens(answer.tokens)])
+            for request, answer in zip(requests, given, strict=True)
+        ]
+        for kind in True, False:
+            errors = [
+                np.abs(
+                    np.concatenate(a.logprobs) - np.concatenate(plain_answer(reference, r).logprobs)
+                )
+                for r, a in zip(scored, given, strict=True)
+                if bool(a.tokens) == kind
+            ]
+            # Not the largest error, since rounding can send a token to another expert.
+            assert used.called and np.quantile(np.concatenate(errors), 0.97) < 0.02
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+def test_a_gpu_draws_the_samples_that_a_cpu_draws(architecture):
+    decodings = [Decoding(20, temperature=0.9, top_p=0.95, seed=seed) for seed in range(12)]
+    requests = [Request(tokens(range(5, 99)), decoding=decoding) for decoding in decodings]
+    on_cpu = answers(random_model(architecture), requests, LARGE)
+    assert_same(answers(model_on_device(architecture), requests, LARGE), on_cpu)
+
+
+def test_a_prompt_is_stored_once_for_all_its_answers():
+    decodings = [Decoding(6, 6, temperature=1, seed=seed) for seed in range(16)]
+    prompts = [tokens([n] * 400) for n in (5, 6, 7)]
+    requests = [Request(prompt, decoding=decoding) for prompt in prompts for decoding in decodings]
+    backend = TransformersBackend(random_model("llama"), RULES, LARGE)
+    shared = answers_of(backend, requests)
+    memory = backend.runner._memory
+    assert memory.rows.length == 128 and len(memory.prefixes.layers[0]) <= 3 * 400 * 1.4
+    copied = replace(LARGE, least_spared_tokens=10**9)
+    assert_same(shared, answers(random_model("llama"), requests, copied))
 
 
 def test_shared_tokens_are_read_once_and_logits_made_only_where_scored():

@@ -12,16 +12,20 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from lighteval_batch.backends.transformers.gpu_tuning import FlashChains, suits_flash
-from lighteval_batch.backends.transformers.memory import OnDevices, RowMemory, TreeMemory
+from lighteval_batch.backends.transformers.gpu_tuning import FlashChains, FlashSpans, suits_flash
+from lighteval_batch.backends.transformers.limits import Limits
+from lighteval_batch.backends.transformers.memory import Memory, OnDevices, SlotMemory
 from lighteval_batch.backends.transformers.prefix_tree import Block, Indexes, PrefixTree
 from lighteval_batch.backends.transformers.row_groups import row_groups
+from lighteval_batch.backends.transformers.scheduler import RowTokens
 
 NAME = "lighteval_batch_tree"
 # CUDA's kernel copies a mask whose rows are not a multiple of this.
 _MASK_ALIGNMENT = 16
 # Flash attention copies a shared prefix for each chain. Past so many keys a node, masks are faster.
 _MOST_COPIED_KEYS = 16
+# It hides a key, and unlike infinity gives no NaN if all keys are hidden.
+_LEAST_SCORE = -1e30
 
 
 class _Masked(ABC):
@@ -47,40 +51,143 @@ class _Masked(ABC):
         return self._masks[query.device, window]
 
 
-class RowAttention(_Masked):
-    """Each running generation's latest token and its draft, against that generation's row."""
+class RowAttention:
+    """Each running generation's latest token and its draft, against its row and its prefix.
 
-    def __init__(self, memory: RowMemory, cursors: Indexes, counts: Indexes, padding: int) -> None:
-        super().__init__()
-        self._memory = memory
-        self._groups = list(row_groups(cursors + counts, counts, padding))
-        # Within a group, rows with fewer tokens repeat their last, so that one call serves it.
-        widths = np.concatenate([[group.width] * len(group.rows) for group in self._groups])
-        rows, columns = np.nonzero(np.arange(widths.max()) < widths[:, None])
-        offsets, is_own = np.minimum(columns, counts[rows] - 1), columns < counts[rows]
-        self.positions = (cursors[rows] + offsets)[is_own]
-        self._padded_positions = OnDevices(cursors[rows] + offsets)
-        self._padded_tokens = OnDevices((counts.cumsum() - counts)[rows] + offsets)
-        self._unpadded = OnDevices(np.flatnonzero(is_own))
-        self._places = memory.places(rows[is_own], self.positions)
+    A prefix is read once for all its generations. The two results are then weighted by how much
+    of the softmax falls on each (Hydragen: Juravsky et al., 2024).
+    """
+
+    def __init__(self, memory: Memory, running: RowTokens, limits: Limits) -> None:
+        self._memory, self._running, self._limits = memory, running, limits
+        self.positions = running.positions
+        self._rows, self._prefix_lengths, self._prefix_slots = np.repeat(
+            [running.rows, running.prefix_lengths, running.prefix_slots], running.counts, axis=1
+        )
+        self._places = memory.rows.places(self._rows, self.positions - self._prefix_lengths)
+        self._unshared = int(np.count_nonzero(self._prefix_lengths == 0))  # these tokens are first
+        self._spans: dict[int | None, list[FlashSpans]] = {}
 
     def attend(
         self, layer: int, query: Tensor, entries: Tensor, window: int | None, **scoring: Any
     ) -> list[Tensor]:
-        keys, values = self._memory.write(layer, self._places, entries).unbind(1)
-        padded = self._by_group(query.index_select(0, self._padded_tokens.to(query.device)))
-        outputs = []
+        rows = self._memory.rows.write(layer, self._places, entries)
+        start, has_prefixes = self._unshared, self._unshared < len(query)
+        by_flash = scoring["softcap"] is None and suits_flash(query)
+        if by_flash:
+            spans, scale = self._flash_spans(query, window), scoring["scale"]
+            output, totals = spans[0].attend_folded(query, *_end_to_end(rows), scale)
+        else:
+            output, totals = self._padded.attend(query, rows, window, has_prefixes, **scoring)
+        if not has_prefixes:
+            return [output]
+        keys, values = self._memory.prefixes.layers[layer].unbind(1)
+        if by_flash:
+            shared, shared_totals = spans[1].attend_folded(query[start:], keys, values, scale)
+            if window:  # the kernel's total of no keys is infinite
+                shared_totals = shared_totals.nan_to_num(posinf=-torch.inf)
+        else:
+            shared, shared_totals = self._attend_to_prefixes(query, keys, values, window, scoring)
+        share = (shared_totals - totals[start:]).sigmoid().to(output.dtype)
+        output[start:].lerp_(shared, share)
+        return [output]
+
+    @cached_property
+    def _padded(self) -> "_PaddedRows":
+        return _PaddedRows(self._running, self._limits.padding_pairs)
+
+    def _prefix_runs(self, window: int | None) -> tuple[Indexes, Indexes, Indexes]:
+        """Runs of tokens that see the same keys of a prefix: sizes, first slots and key counts."""
+        lengths = self._prefix_lengths
+        unseen = np.clip(self.positions + 1 - window, 0, lengths) if window else 0
+        spans = np.stack([self._prefix_slots + unseen, lengths - unseen])[:, self._unshared :]
+        firsts = np.flatnonzero(np.diff(spans, prepend=-1).any(0))
+        return np.diff(firsts, append=spans.shape[1]), spans[0, firsts], spans[1, firsts]
+
+    def _flash_spans(self, query: Tensor, window: int | None) -> list[FlashSpans]:
+        """Those of the rows, and those of the prefixes if there are any."""
+        if window not in self._spans:
+            _, heads, queries, _ = query.shape
+            ends = self.positions - self._prefix_lengths + 1
+            seen = np.minimum(ends, window) if window else ends
+            firsts = self._rows * 2 * heads * self._memory.rows.length + ends - seen
+            self._spans[window] = [FlashSpans(np.full(len(seen), queries), firsts, seen)]
+            if self._unshared < len(query):
+                sizes, firsts, seen = self._prefix_runs(window)
+                self._spans[window].append(FlashSpans(sizes * queries, firsts, seen))
+        return self._spans[window]
+
+    def _attend_to_prefixes(
+        self, query: Tensor, keys: Tensor, values: Tensor, window: int | None, scoring: Any
+    ) -> tuple[Tensor, Tensor]:
+        results, stop = [], self._unshared
+        for size, first, length in zip(*self._whole_prefixes, strict=True):
+            start, stop, mask = stop, stop + size, None
+            if window:
+                distance = self.positions[start:stop, None] - np.arange(length)
+                hidden = torch.from_numpy(distance >= window).to(query.device)
+                mask = hidden.repeat_interleave(query.shape[2], dim=0) * _LEAST_SCORE
+            seen = (part[None, first : first + length].transpose(1, 2) for part in (keys, values))
+            results.append(_attend_with_totals(query[None, start:stop], *seen, mask, **scoring))
+        outputs, totals = zip(*results, strict=True)
+        return torch.cat(outputs, 1)[0], torch.cat(totals, 1)[0]
+
+    @cached_property
+    def _whole_prefixes(self) -> list[list[int]]:
+        return [array.tolist() for array in self._prefix_runs(None)]
+
+
+def _end_to_end(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """All rows' keys, and their values, as one list of tokens with gaps. Nothing is copied."""
+    count, _, heads, length, size = rows.shape
+    shape, strides = (((count - 1) * 2 * heads + 1) * length, heads, size), (size, length * size, 1)
+    return rows.as_strided(shape, strides), rows.as_strided(shape, strides, heads * length * size)
+
+
+class _PaddedRows(_Masked):
+    """Attention to the rows without the flash kernel: neighbours at once, padded to the longest."""
+
+    def __init__(self, running: RowTokens, padding_pairs: int) -> None:
+        super().__init__()
+        by_row = np.argsort(running.rows)
+        counts, cursors = running.counts[by_row], (running.cursors - running.prefix_lengths)[by_row]
+        first_tokens = (running.counts.cumsum() - running.counts)[by_row]
+        self._groups = list(row_groups(cursors + counts, counts, padding_pairs))
+        # Within a group, rows with fewer tokens repeat their last, so that one call serves it.
+        widths = np.concatenate([[group.width] * len(group.rows) for group in self._groups])
+        rows, columns = np.nonzero(np.arange(widths.max()) < widths[:, None])
+        offsets, is_own = np.minimum(columns, counts[rows] - 1), columns < counts[rows]
+        tokens = first_tokens[rows] + offsets
+        self._positions, self._tokens = OnDevices(cursors[rows] + offsets), OnDevices(tokens)
+        self._unpadded = OnDevices(np.flatnonzero(is_own)[np.argsort(tokens[is_own])])
+
+    def attend(
+        self, query: Tensor, rows: Tensor, window: int | None, with_totals: bool, **scoring: Any
+    ) -> tuple[Tensor, Tensor]:
+        """The output, and if wanted the log-sum-exp of the scores."""
+        keys, values = rows.unbind(1)
+        padded = self._by_group(query.index_select(0, self._tokens.to(query.device)))
+        results = []
         for group, own, mask in zip(self._groups, padded, self.masks(query, window), strict=True):
             seen = slice(group.rows.start, group.rows.stop), slice(None), slice(mask.shape[-1])
-            outputs.append(_attend(own, keys[seen], values[seen], mask, **scoring).flatten(0, 1))
-        return [torch.cat(outputs).index_select(0, self._unpadded.to(query.device))]
+            inputs = own, keys[seen], values[seen], mask
+            results.append(
+                _attend_with_totals(*inputs, **scoring)
+                if with_totals
+                else (_attend(*inputs, **scoring),)
+            )
+        output, *totals = (
+            torch.cat([part.flatten(0, 1) for part in parts])[self._unpadded.to(query.device)]
+            for parts in zip(*results, strict=True)
+        )
+        return output, totals[0] if totals else torch.empty(0)
 
     def _by_group(self, padded: Tensor) -> list[Tensor]:
         pieces = padded.split([len(group.rows) * group.width for group in self._groups])
         return [p.unflatten(0, (-1, g.width)) for p, g in zip(pieces, self._groups, strict=True)]
 
     def _visible(self, query: Tensor, window: int | None) -> list[Tensor]:
-        masks, positions = [], self._by_group(self._padded_positions.to(query.device))
+        masks, positions = [], self._by_group(self._positions.to(query.device))
         for group, own in zip(self._groups, positions, strict=True):
             span = group.length + -group.length % _MASK_ALIGNMENT
             distance = own[:, None, :, None] - torch.arange(span, device=query.device)
@@ -91,11 +198,11 @@ class RowAttention(_Masked):
 class TreeAttention(_Masked):
     """The prefix tree's new nodes, a block at a time against only the slots that it sees."""
 
-    def __init__(self, memory: TreeMemory, tree: PrefixTree, block_size: int) -> None:
+    def __init__(self, memory: SlotMemory, tree: PrefixTree, limits: Limits) -> None:
         super().__init__()
         self._memory, self._first_slot = memory, tree.first_slot
         self.positions = tree.positions[tree.first_slot :][: len(tree.tokens)]
-        self._tree, self._block_size = tree, block_size
+        self._tree, self._block_size = tree, limits.block_tokens
         self._ends, self._depths = OnDevices(tree.subtree_ends), OnDevices(tree.positions)
         copied_keys = sum(len(chain.slots) for chain in tree.chains)
         self._shares_little = copied_keys <= _MOST_COPIED_KEYS * len(tree.tokens)
@@ -148,15 +255,35 @@ def _attend(
 
     Broadcasting the keys over them instead gives wrong values in CUDA's kernel at some lengths.
     """
-    folded = query.transpose(1, 2).flatten(2, 3)
-    if softcap is None:
-        output = torch.nn.functional.scaled_dot_product_attention(
-            folded, keys, values, attn_mask=mask, scale=scale
-        )
-    else:
-        scores = torch.tanh(folded @ keys.mT * (scale / softcap)) * softcap + mask
-        output = scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
+    if softcap is not None:
+        return _attend_with_totals(query, keys, values, mask, scale, softcap)[0]
+    output = torch.nn.functional.scaled_dot_product_attention(
+        query.transpose(1, 2).flatten(2, 3), keys, values, attn_mask=mask, scale=scale
+    )
     return output.unflatten(2, (query.shape[1], -1)).transpose(1, 2)
+
+
+def _attend_with_totals(
+    query: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    softcap: float | None,
+) -> tuple[Tensor, Tensor]:
+    """Like `_attend`, with the log-sum-exp of each query's scores, which torch keeps to itself."""
+    scores = torch.matmul(query.transpose(1, 2).flatten(2, 3), keys.mT).float().mul_(scale)
+    if softcap is not None:
+        scores = torch.tanh(scores / softcap) * softcap
+    if mask is not None:
+        scores += mask
+    weights = scores.softmax(-1)
+    output = torch.matmul(weights.to(values.dtype), values)
+    totals = scores.amax(-1, keepdim=True) - weights.amax(-1, keepdim=True).log()
+    output, totals = (
+        x.unflatten(2, (query.shape[1], -1)).transpose(1, 2) for x in (output, totals)
+    )
+    return output, totals
 
 
 def _attention_function(

@@ -13,7 +13,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _FEW_ROWS = 192
-_PRODUCTS = {nn.functional.linear, nn.functional.scaled_dot_product_attention, torch.addmm}
+_PRODUCTS = {
+    nn.functional.linear,
+    nn.functional.scaled_dot_product_attention,
+    torch.addmm,
+    torch.matmul,
+}
 
 
 def keep_freed_memory() -> None:

@@ -1,8 +1,7 @@
-"""What makes a model faster on a GPU: flash attention for the prefix tree, and fused norms."""
+"""What makes a model faster on a GPU: flash attention, and fused norms."""
 
-import inspect
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,42 @@ import torch
 from torch import Tensor, nn
 
 from lighteval_batch.backends.transformers.memory import OnDevices
-from lighteval_batch.backends.transformers.prefix_tree import Block
+from lighteval_batch.backends.transformers.prefix_tree import Block, Indexes
+
+
+class FlashSpans:
+    """One call of the flash kernel, in which each run of queries sees its own span of keys."""
+
+    def __init__(self, query_counts: Indexes, first_keys: Indexes, key_counts: Indexes) -> None:
+        query_starts = np.append(0, query_counts.cumsum())
+        key_starts = np.append(first_keys, first_keys[-1] + key_counts[-1])
+        self._arrays = [
+            OnDevices(array.astype(np.int32)) for array in (query_starts, key_starts, key_counts)
+        ]
+        self._longest = int(query_counts.max()), max(int(key_counts.max()), 1)
+
+    def attend(
+        self, query: Tensor, keys: Tensor, values: Tensor, *, is_causal: bool, **settings: Any
+    ) -> tuple[Tensor, Tensor]:
+        """The output, and the log-sum-exp of the scores as (heads, queries)."""
+        *starts, counts = (array.to(query.device) for array in self._arrays)
+        arguments = query, keys, values, *starts, *self._longest, 0.0, is_causal, False
+        return _flash_kernel(*arguments, seqused_k=counts, **settings)[:2]
+
+    def attend_folded(
+        self, query: Tensor, keys: Tensor, values: Tensor, scale: float
+    ) -> tuple[Tensor, Tensor]:
+        """The queries that share a key head count as more tokens, so its keys are read once.
+
+        Both results are (tokens, key heads, queries for each, ...).
+        """
+        folded = query.transpose(1, 2).flatten(0, 1)
+        output, totals = self.attend(folded, keys, values, is_causal=False, scale=scale)
+        tokens, heads, queries, _ = query.shape
+        return (
+            output.view(tokens, queries, heads, -1).transpose(1, 2),
+            totals.view(heads, tokens, queries, 1).transpose(0, 1),
+        )
 
 
 class FlashChains:
@@ -20,40 +54,33 @@ class FlashChains:
     """
 
     def __init__(self, chains: Sequence[Block]) -> None:
-        sizes = np.array([(0, 0), *((c.stop - c.start, len(c.slots)) for c in chains)])
-        self._starts = [OnDevices(counts.cumsum(dtype=np.int32)) for counts in sizes.T]
-        self._longest = sizes.max(0).tolist()
+        queries, keys = np.array(
+            [(chain.stop - chain.start, len(chain.slots)) for chain in chains]
+        ).T
+        self._spans = FlashSpans(queries, keys.cumsum() - keys, keys)
         self._slots = OnDevices(np.concatenate([chain.slots for chain in chains]))
 
     def attend(self, query: Tensor, memory: Tensor, window: int | None, scale: float) -> Tensor:
         keys, values = memory.index_select(0, self._slots.to(query.device)).unbind(1)
-        output = _flash_kernel()(
-            query.flatten(1, 2),
-            keys,
-            values,
-            *(starts.to(query.device) for starts in self._starts),
-            *self._longest,
-            scale=scale,
-            window_size=(window - 1 if window else -1, 0),
+        reach = {"window_size_left": window - 1, "window_size_right": 0} if window else {}
+        output, _ = self._spans.attend(
+            query.flatten(1, 2), keys, values, is_causal=True, scale=scale, **reach
         )
         return output.view(query.shape)
 
 
 def suits_flash(query: Tensor) -> bool:
     """Whether the flash kernel has this query's device, dtype and head size."""
+    # Other sizes pass torch's check because its own caller pads them. AMD's takes no key counts.
+    if query.shape[-1] % 8 or torch.version.hip:
+        return False
     heads = query[:1]
     call = torch.backends.cuda.SDPAParams(heads, heads, heads, None, 0.0, False, False)
-    # Other sizes pass the check because torch's own caller pads them.
-    return query.shape[-1] % 8 == 0 and torch.backends.cuda.can_use_flash_attention(call)
+    return torch.backends.cuda.can_use_flash_attention(call)
 
 
-@cache
-def _flash_kernel() -> Callable[..., Any]:
-    from torch.nn.attention.varlen import varlen_attn
-
-    # torch 2.11 takes grouped queries without being asked.
-    must_ask = "enable_gqa" in inspect.signature(varlen_attn).parameters
-    return partial(varlen_attn, enable_gqa=True) if must_ask else varlen_attn
+# torch's public `varlen_attn` takes key counts only from 2.12 on.
+_flash_kernel = torch.ops.aten._flash_attention_forward
 
 
 def fuse_norms(model: Any) -> None:

@@ -14,8 +14,9 @@ class Limits:
     step_tokens: int  # prompt tokens in one forward pass
     block_tokens: int  # tokens that attend together to one selection of keys
     rows: int  # generations at once
-    row_bytes: int  # memory for their keys and values
+    row_bytes: int  # memory for their keys and values; shared prefixes get a quarter more
     padding_pairs: int = sys.maxsize  # attention work that costs as much as one more call
+    least_spared_tokens: int = 256  # copies of keys that a prefix must spare to be kept apart
 
     @classmethod
     def default(cls, device: torch.device, batch_size: int | None) -> Self:

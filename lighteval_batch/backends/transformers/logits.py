@@ -58,9 +58,10 @@ def score_choices(logits: Tensor, wanted: Sequence[tuple[Choice, Indexes]]) -> N
     rows, tokens = torch.from_numpy(pairs).to(logits.device, non_blocking=True)
     # In half precision, sums of log-probabilities round to ties.
     pieces = logits.split(_CPU_ROWS if logits.is_cpu else _GPU_ROWS)
-    totals = torch.cat([piece.float().logsumexp(-1) for piece in pieces])
-    logprobs = (logits[rows, tokens] - totals[rows]).tolist()
-    is_best = (logits.argmax(-1)[rows] == tokens).tolist()
+    best_logprobs = torch.cat([p.log_softmax(-1, dtype=torch.float32).amax(-1) for p in pieces])
+    best_logits, best_tokens = logits.max(-1)
+    logprobs = (logits[rows, tokens].float() - best_logits[rows] + best_logprobs[rows]).tolist()
+    is_best = (best_tokens[rows] == tokens).tolist()
     start = 0
     for choice, choice_rows in wanted:
         end = start + len(choice_rows)

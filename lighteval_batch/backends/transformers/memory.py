@@ -5,12 +5,7 @@ import torch
 from torch import Tensor
 
 from lighteval_batch.backends.transformers.prefix_tree import Indexes
-
-ROW_LENGTH_STEP = 128
-
-
-def padded_length(tokens: int) -> int:
-    return -(-tokens // ROW_LENGTH_STEP) * ROW_LENGTH_STEP
+from lighteval_batch.backends.transformers.scheduler import MemoryChanges, padded_length
 
 
 class OnDevices:
@@ -26,8 +21,8 @@ class OnDevices:
         return self._copies[device]
 
 
-class TreeMemory:
-    """For each layer, one entry for each slot of the prefix tree."""
+class SlotMemory:
+    """For each layer, a list of entries."""
 
     def __init__(self) -> None:
         self.layers: dict[int, Tensor] = {}
@@ -41,6 +36,11 @@ class TreeMemory:
                 self.layers[layer][:first_slot] = old[:first_slot]
         self.layers[layer][first_slot:end] = entries
         return self.layers[layer]
+
+    def copy(self, first_slot: int, source: "SlotMemory", slots: Indexes) -> None:
+        index = OnDevices(slots)
+        for layer, memory in source.layers.items():
+            self.write(layer, first_slot, memory.index_select(0, index.to(memory.device)))
 
     def keep(self, slots: Indexes) -> None:
         """Move these slots to the front, in order."""
@@ -62,7 +62,7 @@ class RowMemory:
         self.rows = self.length = 0
         self._clean_rows = 0
 
-    def resize(self, rows: int, length: int, used_rows: int, like: TreeMemory) -> None:
+    def resize(self, rows: int, length: int, used_rows: int, like: SlotMemory) -> None:
         """Layer by layer, so that the old and the new memory never exist whole at once."""
         kept = min(length, self.length)
         for layer, template in like.layers.items():
@@ -85,7 +85,7 @@ class RowMemory:
         memory.flatten(0, -2).index_copy_(0, places.to(memory.device), entries.flatten(0, -2))
         return memory
 
-    def admit(self, slots_by_row: dict[int, Indexes], tree: TreeMemory) -> None:
+    def admit(self, slots_by_row: dict[int, Indexes], tree: SlotMemory) -> None:
         """Copy prompts from the tree into their rows."""
         lengths = [len(slots) for slots in slots_by_row.values()]
         rows = np.repeat(list(slots_by_row), lengths)
@@ -105,3 +105,26 @@ class RowMemory:
     def wipe(self, row: int) -> None:
         for memory in self.layers.values():
             memory[row] = 0
+
+
+class Memory:
+    """All keys and values: the prefix tree's, the running generations' own, and their prefixes'."""
+
+    def __init__(self) -> None:
+        self.tree, self.rows, self.prefixes = SlotMemory(), RowMemory(), SlotMemory()
+
+    def apply(self, changes: MemoryChanges, kept_nodes: Indexes) -> None:
+        for row in changes.wiped_rows:
+            self.rows.wipe(row)
+        for source, target in changes.moved_rows:
+            self.rows.move(source, target)
+        if changes.new_shape:
+            self.rows.resize(*changes.new_shape, like=self.tree)
+        if changes.new_rows:
+            self.rows.admit(changes.new_rows, self.tree)
+        if changes.kept_prefix_slots is not None:
+            self.prefixes.keep(changes.kept_prefix_slots)
+        if changes.new_prefixes:
+            first_slots, slots = zip(*changes.new_prefixes, strict=True)
+            self.prefixes.copy(first_slots[0], self.tree, np.concatenate(slots))
+        self.tree.keep(kept_nodes)

@@ -26,7 +26,7 @@ class PlainRunner(Runner):
         self._pads_right = not depends_on_length(model.config)
         self._pads_left = self._pads_right and not is_recurrent(model)
 
-    def _release(self) -> None:
+    def _restart(self, limits: Limits) -> None:
         """Nothing is kept between steps."""
 
     def _step(self) -> bool:
@@ -35,7 +35,7 @@ class PlainRunner(Runner):
             self._score(choices)
         elif generations := [branch for branch in batch if isinstance(branch, Generation)]:
             self._generate(generations)
-        self._drop_finished()
+        self._queue.drop_finished()
         return bool(batch)
 
     def _take_batch(self) -> list[Branch]:
@@ -43,7 +43,7 @@ class PlainRunner(Runner):
         sequences: set[bytes] = set()
         lengths: set[int] = set()
         budgets: set[int] = set()
-        for branch in self._queued():
+        for branch in self._queue.branches():
             inputs = branch.inputs
             sequences.add(inputs.tobytes())
             lengths.add(len(inputs))

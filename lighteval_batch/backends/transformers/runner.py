@@ -2,8 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,23 +13,44 @@ from lighteval_batch.backends.transformers.limits import Limits
 logger = logging.getLogger(__name__)
 
 
+class Queue:
+    """The branches that wait. More are taken from the source only when they are looked at."""
+
+    def __init__(self) -> None:
+        self.source: Iterator[Sequence[Branch]] = iter(())
+        self.waiting: list[Branch] = []
+
+    def branches(self, position: int = 0) -> Iterator[Branch]:
+        while True:
+            if position == len(self.waiting):
+                self.waiting += next(self.source, ())
+            if position == len(self.waiting):
+                return
+            yield self.waiting[position]
+            position += 1
+
+    def put_back(self, branches: Sequence[Branch]) -> None:
+        self.waiting = list(dict.fromkeys([*branches, *self.waiting]))
+
+    def drop_finished(self, also: Container[Branch] = ()) -> None:
+        self.waiting = [b for b in self.waiting if not b.done and b not in also]
+
+
 class Runner(ABC):
     def __init__(self, model: Any, limits: Limits) -> None:
-        self._model = model
+        self._model, self._queue = model, Queue()
         self._limits = self._full_limits = limits
-        self._waiting: deque[Branch] = deque()
-        self._source: Iterator[Sequence[Branch]] = iter(())
 
     @abstractmethod
     def _step(self) -> bool:
-        """Returns false when nothing is left. Unfinished work stays in `_waiting` or is running."""
+        """Returns false when nothing is left. Unfinished work stays in the queue or is running."""
 
     @abstractmethod
-    def _release(self) -> None:
-        """Free all memory, and put what is running back in front of `_waiting`."""
+    def _restart(self, limits: Limits) -> None:
+        """Free all memory, put what is running back in the queue, and go on with these limits."""
 
     def run(self, source: Iterator[Sequence[Branch]]) -> None:
-        self._source = source
+        self._queue.source = source
         while True:
             try:
                 if not self._step():
@@ -42,32 +62,18 @@ class Runner(ABC):
             # Outside the handler, whose traceback holds on to the step's tensors.
             self._shrink()
 
-    def _queued(self) -> Iterator[Branch]:
-        """The waiting branches in order, then new ones for as long as the caller asks."""
-        position = 0
-        while True:
-            if position == len(self._waiting):
-                self._waiting.extend(next(self._source, ()))
-            if position == len(self._waiting):
-                return
-            yield self._waiting[position]
-            position += 1
-
-    def _drop_finished(self) -> None:
-        self._waiting = deque(branch for branch in self._waiting if not branch.done)
-
     def _shrink(self) -> None:
-        self._release()
-        self._drop_finished()
+        was_smallest, queue = self._limits.is_smallest, self._queue
+        self._limits = self._full_limits if was_smallest else self._limits.halved()
+        self._restart(self._limits)
+        queue.drop_finished()
         torch.cuda.empty_cache()
-        if not self._limits.is_smallest:
-            self._limits = self._limits.halved()
+        if not was_smallest:
             logger.info("Out of memory. Going on with %d tokens a step.", self._limits.step_tokens)
-        elif self._waiting:
-            branch = self._waiting[0]
+        elif queue.waiting:
+            branch = queue.waiting[0]
             branch.job.fail(f"Out of memory on its own, at {len(branch.inputs)} tokens.")
-            self._drop_finished()
-            self._limits = self._full_limits
+            queue.drop_finished()
 
 
 def _is_out_of_memory(error: RuntimeError) -> bool:

@@ -1,5 +1,6 @@
 """Picks the next token of each generation."""
 
+import math
 from collections import defaultdict
 
 import torch
@@ -8,8 +9,10 @@ from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from lighteval_batch.backends.transformers.jobs import Generation
 
-# Spreads the steps of one generation over the space of seeds.
-_STEP_STRIDE = 0x9E3779B97F4A7C15
+# The constants of SplitMix64 (Steele, Lea and Flood, 2014), as signed numbers.
+_STRIDE, *_MULTIPLIERS = (
+    n - 2**64 for n in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
 # A generation, and how many of its tokens come before the one to pick.
 Step = tuple[Generation, int]
 
@@ -42,10 +45,12 @@ def _pick(scores: Tensor, steps: list[Step]) -> Tensor:
         if decoding.temperature:
             filters = decoding.temperature, decoding.top_k, decoding.top_p, decoding.min_p
             sampled[filters].append(row)
+    if [len(rows) for rows in sampled.values()] == [len(steps)]:
+        return _draw(_filtered(scores, *next(iter(sampled))), steps)
+    picked = scores.argmax(-1)
     for filters, rows in sampled.items():
-        noise = _gumbel_noise([steps[row] for row in rows], scores)
-        scores[rows] = _filtered(scores[rows], *filters) + noise
-    return scores.argmax(-1)
+        picked[rows] = _draw(_filtered(scores[rows], *filters), [steps[row] for row in rows])
+    return picked
 
 
 def _penalize(scores: Tensor, row: int, generation: Generation) -> None:
@@ -61,7 +66,7 @@ def _penalize(scores: Tensor, row: int, generation: Generation) -> None:
 
 
 def _filtered(scores: Tensor, temperature: float, top_k: int, top_p: float, min_p: float) -> Tensor:
-    scores = scores / temperature
+    scores = scores.div_(temperature)
     if top_k > 0:
         scores = TopKLogitsWarper(top_k)(None, scores)
     if top_p < 1:
@@ -69,14 +74,36 @@ def _filtered(scores: Tensor, temperature: float, top_k: int, top_p: float, min_
     return MinPLogitsWarper(min_p)(None, scores) if min_p else scores
 
 
-def _gumbel_noise(steps: list[Step], like: Tensor) -> Tensor:
-    """The best score after this noise is an exact sample.
+def _draw(scores: Tensor, steps: list[Step]) -> Tensor:
+    """An exact sample from each row: a block of tokens, then a token of it.
 
-    It depends only on the request and the step, so no batch, draft or restart changes a draw.
+    Each is the best after Gumbel noise, which rounding seldom changes. Two stages need far less
+    noise than a number for each token.
     """
-    uniform = like.new_empty(len(steps), like.shape[1])
-    source = torch.Generator(like.device)
-    for row, (generation, step) in zip(uniform, steps, strict=True):
-        source.manual_seed((generation.decoding.seed + step * _STEP_STRIDE) % 2**64)
-        row.uniform_(generator=source)
-    return uniform.clamp_min_(torch.finfo(like.dtype).tiny).log_().neg_().log_().neg_()
+    side = math.isqrt(scores.shape[1] - 1) + 1
+    padded = torch.nn.functional.pad(scores, (0, side**2 - scores.shape[1]), value=-torch.inf)
+    chances = padded.softmax(-1).view(-1, side, side)
+    block_noise, token_noise = _gumbel_noise(steps, 2 * side, scores.device).chunk(2, dim=1)
+    blocks = (chances.sum(-1).log() + block_noise).argmax(-1)
+    within = chances[torch.arange(len(blocks), device=blocks.device), blocks]
+    return blocks * side + (within.log() + token_noise).argmax(-1)
+
+
+def _gumbel_noise(steps: list[Step], count: int, device: torch.device) -> Tensor:
+    """Noise that depends only on the request and the step, and on no batch, draft or device."""
+    pairs = [(generation.decoding.seed % 2**63, step * count) for generation, step in steps]
+    seeds, counters = torch.tensor(pairs).to(device, non_blocking=True)[:, :, None].unbind(1)
+    bits = _mixed(_mixed(seeds) + (counters + torch.arange(1, count + 1, device=device)) * _STRIDE)
+    uniform = (_shifted(bits, 12).double() + 0.5) / 2**52
+    return uniform.log_().neg_().log_().neg_()
+
+
+def _mixed(bits: Tensor) -> Tensor:
+    for shift, multiplier in zip((30, 27), _MULTIPLIERS, strict=True):
+        bits = (bits ^ _shifted(bits, shift)) * multiplier
+    return bits ^ _shifted(bits, 31)
+
+
+def _shifted(bits: Tensor, count: int) -> Tensor:
+    """To the right, without the sign."""
+    return (bits >> count) & (2 ** (64 - count) - 1)

@@ -1,0 +1,1 @@
+"""Times the transformers backend on a GPU beside its baselines. It downloads nothing."""
