@@ -91,6 +91,39 @@ TASKS_TABLE = [LightevalTaskConfig("own", prompt, "rows.jsonl", None, [metric], 
     assert "the choices differ" in project.cli("compare", old, url(evaluate("wrong-1"))).stderr
 
 
+OWN_CORPUS = """
+from lighteval_batch import *
+right = lambda doc, model_response: float("sum" in model_response.text[0])
+squared = lambda rows: (sum(rows) / len(rows)) ** 2
+metrics = [
+    CorpusLevelMetric("squared", True, SamplingMethod.GENERATIVE, right, squared),
+    Metrics.exact_match,
+]
+prompt = lambda row, name: Doc(row["question"], ["never said"], 0)
+TASKS_TABLE = [LightevalTaskConfig("own", prompt, "rows.jsonl", None, metrics, generation_size=5)]
+"""
+
+
+@pytest.mark.parametrize(
+    ("settings", "verdict", "codes"),
+    [
+        ([], "worse", [4, 0, 0, 0]),
+        (["bootstrap_iters=0"], "not tested", [4, 4, 0, 0]),
+        (["max_samples=30"], "not tested", [4, 4, 4, 4]),
+    ],
+)
+def test_a_corpus_score_of_ones_own_fails_the_gate(project, evaluate, settings, verdict, codes):
+    project.write("own.py", OWN_CORPUS)
+    project.manifest |= {"tasks": ["own|0"], "custom_tasks": ["own.py"]}
+    old = url(evaluate("wrong-4"))
+    far, near, better = (url(evaluate(f"wrong-{count}", *settings)) for count in (30, 5, 1))
+    gate = old, "--fail-on-regression", "--common-samples"
+    cases = [far], [near], [better], [far, "--tolerance=0.9"]
+    outcomes = [compared(project, *gate, *case) for case in cases]
+    assert [code for code, _ in outcomes] == codes
+    assert [change["verdict"] for change in outcomes[0][1]["changes"]] == [verdict, "same"]
+
+
 def test_the_seeds_of_a_sample_are_one_cluster(project, evaluate):
     project.manifest |= {"tasks": ["say|1"], "num_fewshot_seeds": 3}
     [change] = compared(project, url(evaluate("wrong-0")), url(evaluate("wrong-4")))[1]["changes"]

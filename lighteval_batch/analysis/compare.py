@@ -31,6 +31,10 @@ class Change:
     difference: Difference | None = None
     why_untested: str = ""
     corrected_p: float | None = None
+    is_partial: bool = False  # samples are left out, which an untested score still holds
+
+    def gain(self, difference: float) -> float:
+        return difference if self.higher_is_better else -difference
 
 
 @dataclass
@@ -48,9 +52,18 @@ class Comparison:
             return "not tested"
         if change.corrected_p >= 1 - self.rules.confidence:
             return "unclear" if change.difference.differing else "same"
-        gain = change.difference.value * (1 if change.higher_is_better else -1)
-        is_tolerated = round(-gain - self.rules.tolerance, 12) <= 0
-        return "better" if gain > 0 else "tolerated" if is_tolerated else "worse"
+        gain = change.gain(change.difference.value)
+        return "better" if gain > 0 else "tolerated" if self._tolerates(gain) else "worse"
+
+    def may_hide_drop(self, change: Change) -> bool:
+        """Whether a score that has no test has dropped, or may have on the paired samples."""
+        if change.difference or change.baseline is None or change.candidate is None:
+            return False
+        gain = change.gain(change.candidate - change.baseline)
+        return change.is_partial or not self._tolerates(gain)
+
+    def _tolerates(self, gain: float) -> bool:
+        return round(-gain - self.rules.tolerance, 12) <= 0
 
 
 def compare(baseline: Results, candidate: Results, rules: ComparisonRules) -> Comparison:
@@ -158,6 +171,7 @@ def _change(scores: tuple[Score, Score], samples: tuple[Samples, Samples], pairs
     change = Change(
         first.task, first.metric, first.higher_is_better, pairs.count, first.value, second.value
     )
+    change = replace(change, is_partial=any(len(own.rows) > len(pairs.clusters) for own in samples))
     old, new = (own.values(first.metric) for own in samples)
     if first.value is None or second.value is None:
         return replace(change, why_untested="a score is undefined")
@@ -169,8 +183,16 @@ def _change(scores: tuple[Score, Score], samples: tuple[Samples, Samples], pairs
         return _of_means(change, np.array(old, float), np.array(new, float), pairs)
     before = corpus_scorer(samples[0], first.metric, old, first.value)
     after = corpus_scorer(samples[1], first.metric, new, second.value)
+    unlike = [old[one] != new[other] for one, other in zip(*pairs.rows, strict=True)]
+    differing = len(set(pairs.clusters[unlike]))
     if not (before and after):
-        return replace(change, why_untested="no known rule gives its score from the details")
+        errors = [score.stderr for score in scores if score.stderr is not None]
+        has_errors = len(errors) == 2 and all(own.has_true_errors for own in samples)
+        value = second.value - first.value
+        # With no sample changed, a score that moves was made by another function.
+        if change.is_partial or not has_errors or (value and not differing):
+            return replace(change, why_untested="no known rule gives its score from the details")
+        return replace(change, difference=paired.of_scores(value, errors, pairs.count, differing))
 
     def both(times: np.ndarray) -> list[float]:
         own = times[pairs.clusters]
@@ -179,8 +201,6 @@ def _change(scores: tuple[Score, Score], samples: tuple[Samples, Samples], pairs
             for scorer, rows, values in zip((before, after), pairs.rows, (old, new), strict=True)
         ]
 
-    unlike = [old[one] != new[other] for one, other in zip(*pairs.rows, strict=True)]
-    differing = len(set(pairs.clusters[unlike]))
     difference = paired.of_corpus(lambda t: float(np.diff(both(t))[0]), pairs.count, differing)
     if not math.isfinite(difference.error):
         return replace(change, why_untested="some draws of its samples have no score")

@@ -14,6 +14,11 @@ def objections(comparison: Comparison) -> list[str]:
         found.append(f"No score could be tested: {changes[0].why_untested}.")
     elif named := [c for c in changes if c.why_untested and comparison.rules.metrics]:
         found.append(f"{named[0].task} {named[0].metric} is not tested: {named[0].why_untested}.")
+    elif dropped := [f"{c.task} {c.metric}" for c in changes if comparison.may_hide_drop(c)]:
+        found.append(
+            f"May be worse, and cannot be tested: {some(dropped, 10)}. "
+            "Set a tolerance, or name the metrics to gate."
+        )
     return found
 
 

@@ -23,10 +23,11 @@ class Difference:
     clusters: int
     differing: int  # clusters in which the two runs differ at all
     flips: tuple[int, int] | None = None  # down and up, where every cluster is right or wrong
+    is_paired: bool = True
 
     @property
     def test(self) -> str:
-        return "McNemar" if self.flips else "bootstrap"
+        return "McNemar" if self.flips else "bootstrap" if self.is_paired else "unpaired"
 
     def p_value(self) -> float:
         """Two-sided."""
@@ -81,6 +82,11 @@ def of_corpus(change: Callable[[np.ndarray], float], count: int, differing: int)
 
     error = _bootstrap_error(np.arange(count), of_draw)
     return Difference(change(np.ones(count)), error, count - 1, count, differing)
+
+
+def of_scores(value: float, errors: Sequence[float], count: int, differing: int) -> Difference:
+    """From each run's own standard error, which makes no use of the samples that they share."""
+    return Difference(value, math.hypot(*errors), count - 1, count, differing, is_paired=False)
 
 
 def of_average(families: Sequence[Sequence[tuple[Difference, int]]]) -> Difference:

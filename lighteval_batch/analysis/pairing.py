@@ -36,6 +36,8 @@ class Samples:
 
     def __init__(self, results: Results, task: str) -> None:
         self._metrics = results.details(task, ["metric"])["metric"].combine_chunks()
+        # lighteval records no hash, and its bootstrap errors are far too small.
+        self.has_true_errors = bool(results.general.get("model_hash"))
         self.rows = {key: row for row, key in enumerate(sample_keys(results, task))}
         self.aspects = [
             _aspects(row["doc"], row.get("model_response") or {})
