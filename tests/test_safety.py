@@ -1,6 +1,7 @@
 """What runs, where files land and where secrets go, seen through the commands."""
 
 import json
+import re
 import shutil
 
 import pyarrow.parquet as pq
@@ -10,6 +11,8 @@ from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.config.secrets import shows_secret
 from lighteval_batch.errors import InputError
 from lighteval_batch.executors.kubernetes.detached import driver_objects
+from lighteval_batch.executors.slurm.scripts import Script
+from lighteval_batch.executors.slurm.task import COMPLETE
 from tests.mock_server import chat, serving
 
 HUB_TOKEN = "hf_" + "aB3" * 11 + "c"
@@ -188,6 +191,8 @@ def test_a_runs_record_cannot_name_code_beside_it(project, server, mark, command
         lambda stored: stored["custom_tasks"].append("/elsewhere/t.py"),
         lambda stored: stored.update(allow_code_execution=True),
         lambda stored: stored["models"][0]["model_args"].update(trust_remote_code=True),
+        lambda stored: stored["models"][0].update(python="/elsewhere/python"),
+        lambda stored: stored["models"][0].update(image="other"),
     ],
 )
 def test_a_runs_record_cannot_allow_more_than_its_manifest(project, server, command, edit):
@@ -220,6 +225,42 @@ def test_a_runs_record_cannot_send_anything_elsewhere(project, server, monkeypat
     finished = project.run(command=command)
     assert finished.code == 2 and "where its manifest does not" in finished.stderr
     assert not server.requests and not server.gets
+
+
+def test_a_runs_record_cannot_add_arguments_for_the_engine(project):
+    project.run(command="plan")
+    added = {"model_loading_kwargs": {"attn_implementation": "org/kernel"}}
+    edit_record(project, lambda stored: stored["models"][0]["model_args"].update(added))
+    finished = project.run(command="work")
+    assert finished.code == 2 and "names code that its manifest does not" in finished.stderr
+
+
+@pytest.mark.parametrize("command", ["slurm-task", "merge"])
+def test_a_job_refuses_settings_that_its_launcher_did_not_write(
+    project, server, mark, monkeypatch, command
+):
+    sent = []
+    monkeypatch.setattr(Script, "send", lambda script: sent.append(script.text()) or "1")
+    project.manifest["executor"] = {"kind": "slurm", "log_dir": "logs", "max_array_size": 9}
+    assert project.cli("run", project.save(), "--detach").code == 0
+    jobs = {
+        line.split()[0]: line.split() for line in re.findall("-m lighteval_batch (.*)", "".join(sent))
+    }
+    assert [project.cli(*job).code for job in jobs.values()] == [COMPLETE, 0]
+    planted = str(project.write("elsewhere/t.py", MARKING))
+    edit_record(project, lambda stored: stored["custom_tasks"].append(planted))
+    finished = project.cli(*jobs[command])
+    assert finished.code == 2 and "were changed after" in finished.stderr and not mark.exists()
+
+
+def test_a_judges_jobs_get_the_manifests_executor(project, server, monkeypatch):
+    sent = []
+    monkeypatch.setattr(Script, "send", lambda script: sent.append(script.text()) or 1 / 0)
+    project.say["metrics"], project.manifest["judge"] = ["judge"], project.manifest["models"][0]
+    assert [project.run(command=command).code for command in ("plan", "work")] == [0, 0]
+    executor = {"kind": "slurm", "setup": ["true"], "log_dir": "/logs", "max_array_size": 9}
+    edit_record(project, lambda stored: stored.update(executor=executor))
+    assert project.run(command="merge").code == 0 and not sent
 
 
 def test_a_judges_record_cannot_name_another_server(project, server):

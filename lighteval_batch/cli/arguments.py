@@ -44,7 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     work.add_argument("--shards", type=_index, help="how many shards run; default: as planned")
     work.add_argument("--replica", type=_index, help="run only this replica; default: all")
-    add("merge", "Score the answers and write results and details.")
+    merge = add("merge", "Score the answers and write results and details.")
     add("push", "Put the latest results and details on the Hugging Face Hub.")
     add("render", "Print the Kubernetes Jobs or sbatch scripts that run would submit.")
     add("prefetch", "Download weights and datasets, for nodes without internet.")
@@ -66,6 +66,8 @@ def build_parser() -> argparse.ArgumentParser:
         "--offset", type=_index, default=0, help="the shard of the array's first task"
     )
     task.add_argument("--shards", type=_index, help="default: the array's size")
+    for job in work, merge, task:
+        job.add_argument("--digest", help="set by the launcher: refuse a run with other settings")
     commands.add_parser("schema", help="Print the manifest's JSON Schema.").set_defaults(
         debug=False
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from lighteval_batch.config.manifest import MAX_SHARDS, Manifest, load_manifest
 from lighteval_batch.config.secrets import refuse_secret
-from lighteval_batch.config.stored_code import refuse_more_code, refuse_stored_code
+from lighteval_batch.config.stored_code import refuse_stored_code
 from lighteval_batch.config.text import absolute, is_url
 from lighteval_batch.errors import InputError
 
@@ -44,6 +44,11 @@ def named_run(options: Namespace, *, as_is: bool = True) -> "Planned":
         raise InputError("--set changes a manifest, not a run. Use the run's manifest.yaml.")
     refuse_secret("MANIFEST", options.target)
     attempt = Attempt.at(absolute(options.target))
+    if getattr(options, "digest", None) not in (None, attempt.record.digest):
+        raise InputError(
+            f"The settings in {attempt.folder.url} were changed after this job was submitted. "
+            "Find out who can write there, and run the manifest again."
+        )
     if as_is:
         refuse_stored_code(attempt.manifest, attempt.record.manifest.output_dir)
     return Planned([attempt])
@@ -59,7 +64,7 @@ def latest(options: Namespace, *, as_is: bool = True) -> "Planned | None":
     if planned and as_is:
         refuse_stored_code(manifest)
         for attempt in planned.attempts:
-            refuse_more_code(attempt.manifest, manifest)
+            attempt.hold_to(manifest)
     return planned
 
 

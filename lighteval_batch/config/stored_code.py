@@ -1,5 +1,6 @@
 """Whoever may write answers or results must not thereby get to run code, or be sent a key."""
 
+import json
 import os
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -31,6 +32,7 @@ def refuse_more_code(stored: Manifest, own: Manifest) -> None:
     if (
         stored.custom_tasks != own.custom_tasks
         or stored.allow_code_execution > own.allow_code_execution
+        or not _loaders(stored) <= _loaders(own)
         or not all(
             any(_is_named_by(source, pattern) for pattern in allowed)
             for source in _trusted_sources(stored)
@@ -44,6 +46,16 @@ def refuse_more_code(stored: Manifest, own: Manifest) -> None:
             f"The run in {own.output_dir} would send keys or data where its manifest does not "
             f"({added.pop()[0]}). Plan it again."
         )
+
+
+def _loaders(manifest: Manifest) -> set[str]:
+    """Each model's program, and the arguments passed on to its engine, which can name code."""
+    found = set()
+    for model in manifest.models_and_judge:
+        passed_on = {"model_loading_kwargs", *(model.model_args.model_extra or ())}
+        arguments = model.model_args.model_dump(mode="json", include=passed_on)
+        found.add(json.dumps([model.image, model.python, arguments], sort_keys=True))
+    return found
 
 
 def _destinations(manifest: Manifest) -> set[tuple[object, ...]]:

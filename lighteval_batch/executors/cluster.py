@@ -1,7 +1,7 @@
 """What the driver needs of a scheduler."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self
 
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import EvaluationError
@@ -84,5 +84,21 @@ def cluster_of(attempt: Attempt) -> Cluster | None:
     return open_cluster(attempt.manifest)
 
 
-def placeholder_url(manifest: Manifest, model_index: int) -> str:
-    return f"{manifest.output_dir}/runs/RUN_ID_{model_index}/attempts/DATE"
+@dataclass(frozen=True)
+class JobInput:
+    """Where a job finds its settings, and the digest by which it knows them for the launcher's."""
+
+    url: str
+    digest: str
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> Self:
+        return cls(attempt.folder.url, attempt.record.digest)
+
+    @classmethod
+    def placeholder(cls, manifest: Manifest, model_index: int) -> Self:
+        return cls(f"{manifest.output_dir}/runs/RUN_ID_{model_index}/attempts/DATE", "DIGEST")
+
+    @property
+    def arguments(self) -> list[str]:
+        return [self.url, f"--digest={self.digest}"]

@@ -7,7 +7,6 @@ from typing import Any
 
 from lighteval_batch.analysis.results import Results
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.config.stored_code import refuse_more_code
 from lighteval_batch.errors import EvaluationError, GateError, IncompleteError, InputError, describe
 from lighteval_batch.executors.cluster import EDITED_WHILE_LIVE, Cluster, open_cluster
 from lighteval_batch.executors.local import work_locally
@@ -124,11 +123,11 @@ def _attach(manifest: Manifest, cluster: Cluster) -> Planned | None:
         return None
     if not latest_attempts(manifest):
         raise InputError(EDITED_WHILE_LIVE)
-    for attempt in planned.attempts:
-        refuse_more_code(attempt.manifest, manifest)
     logger.info("Attached to the jobs of %s.", manifest.name)
     if planned.attempts[0].manifest.executor != manifest.executor:
         logger.warning(
             "They keep the executor settings that they have. Cancel them to change those."
         )
+    for attempt in planned.attempts:
+        attempt.hold_to(manifest)
     return planned

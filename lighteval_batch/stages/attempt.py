@@ -17,6 +17,7 @@ from typing import Self
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.cache.store import model_cache
 from lighteval_batch.config.manifest import Manifest, ModelEntry
+from lighteval_batch.config.stored_code import refuse_more_code
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.stages.claims import Claims
 from lighteval_batch.stages.copies import relocated
@@ -70,6 +71,11 @@ class Attempt:
     @cached_property
     def manifest(self) -> Manifest:
         return relocated(self.record.manifest, self.run)
+
+    def hold_to(self, own: Manifest) -> None:
+        """Lets the stored settings run nothing, here or in a new job, that `own` does not."""
+        refuse_more_code(self.manifest, own)
+        self.manifest = self.manifest.model_copy(update={"executor": own.executor})
 
     @property
     def model(self) -> ModelEntry:

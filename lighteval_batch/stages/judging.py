@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from lighteval_batch.config.stored_code import refuse_more_code
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import IncompleteError
 from lighteval_batch.metrics.judge import JudgeLLM, worth_judging
@@ -87,6 +86,6 @@ def _open(attempt: Attempt, tasks: list[Task]) -> Attempt:
         judging.record = record_of(judging, moment, manifest, judge, tasks)
         judging.record.is_judging = True
         save_attempt(judging)
-    refuse_more_code(judging.manifest, attempt.manifest)
+    judging.hold_to(attempt.manifest)
     attempt.folder.write(JUDGING_FILE, judging.run_id.encode())
     return judging

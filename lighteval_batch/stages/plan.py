@@ -13,7 +13,6 @@ from lighteval_batch.backends.model_files import torch_hidden
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.config.manifest import Manifest, ModelEntry
-from lighteval_batch.config.stored_code import refuse_more_code
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.stages.attempt import (
     ATTEMPT_FILE,
@@ -70,7 +69,7 @@ def plan_once(manifest: Manifest, launch: str) -> Planned:
     if not planned:
         raise InputError(f"The run that {runs.url_of(name)} points to was deleted.")
     for attempt in planned.attempts:
-        refuse_more_code(attempt.manifest, manifest)
+        attempt.hold_to(manifest)
     return replace(planned, tasks=tasks)
 
 

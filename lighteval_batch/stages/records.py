@@ -1,10 +1,11 @@
 """The JSON files through which the stages talk."""
 
+import hashlib
 import json
 import time
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, model_validator
 
 from lighteval_batch.backends.model_files import Pins
 from lighteval_batch.config.manifest import Manifest
@@ -67,6 +68,21 @@ class AttemptRecord(Record):
     # Of its manifest, for a merge job that sees only this attempt and must gate it.
     skipped: list[str] = []
     has_other_models: bool = False
+    _digest: str = ""
+
+    @property
+    def digest(self) -> str:
+        """Of its manifest as stored, so that it holds across releases that have other keys."""
+        return self._digest
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_digest(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        record, stored = validate(data), data["manifest"]
+        if isinstance(stored, Manifest):
+            stored = json.loads(stored.model_dump_json())
+        record._digest = hashlib.sha256(json.dumps(stored, sort_keys=True).encode()).hexdigest()
+        return record
 
 
 class Pointer(Record):

@@ -53,6 +53,7 @@ def work_shards(
         for slot, (shard, replica) in enumerate(workers):
             command = [sys.executable, "-P", "-m", "lighteval_batch", "work", attempt.folder.url]
             command += [f"--shard={shard}", f"--replica={replica}", f"--shards={shards}"]
+            command += [f"--digest={attempt.record.digest}"]
             environment = os.environ | worker_environment(attempt, slot, len(workers))
             processes[shard, replica] = subprocess.Popen(
                 command, env=environment, stdin=subprocess.DEVNULL, stdout=sys.__stderr__

@@ -44,6 +44,7 @@ spec:
         args:
         - work
         - s3://evals/out/runs/RUN_ID_0/attempts/DATE
+        - --digest=DIGEST
         - --shards=8
         env:
         - name: HOME

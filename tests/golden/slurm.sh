@@ -20,7 +20,7 @@ export HF_HUB_OFFLINE=1
 
 # command
 export SUBMITIT_EXECUTOR=slurm
-srun --cpus-per-task=16 /shared/evals/venv/bin/python -P -m lighteval_batch slurm-task /shared/evals/out/runs/RUN_ID_0/attempts/DATE --offset=0 --shards=8
+srun --cpus-per-task=16 /shared/evals/venv/bin/python -P -m lighteval_batch slurm-task /shared/evals/out/runs/RUN_ID_0/attempts/DATE --digest=DIGEST --offset=0 --shards=8
 
 
 # teardown
@@ -49,5 +49,5 @@ export HF_HUB_OFFLINE=1
 
 # command
 export SUBMITIT_EXECUTOR=slurm
-srun /shared/evals/venv/bin/python -P -m lighteval_batch merge /shared/evals/out/runs/RUN_ID_0/attempts/DATE
+srun /shared/evals/venv/bin/python -P -m lighteval_batch merge /shared/evals/out/runs/RUN_ID_0/attempts/DATE --digest=DIGEST
 

@@ -12,9 +12,9 @@ from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import InputError
 from lighteval_batch.executors.cluster import (
     EDITED_WHILE_LIVE,
+    JobInput,
     JobState,
     SchedulerError,
-    placeholder_url,
 )
 from lighteval_batch.executors.kubernetes import detached, objects
 from lighteval_batch.executors.kubernetes.api import Api
@@ -81,14 +81,14 @@ class KubernetesCluster:
         """Finds what any Job would lack, the judge's too, before a GPU is paid for."""
         manifest = self._manifest
         for model in manifest.models_and_judge:
-            objects.shards_job(manifest, model, placeholder_url(manifest, 0), manifest.shards)
+            objects.shards_job(manifest, model, JobInput.placeholder(manifest, 0), manifest.shards)
 
     def submit(self, attempts: list[Attempt]) -> list[Attempt]:
         for attempt in attempts:
             if attempt.work_is_over():
                 continue  # its Job may be gone by now
             job = objects.shards_job(
-                attempt.manifest, attempt.model, attempt.folder.url, attempt.shards
+                attempt.manifest, attempt.model, JobInput.of(attempt), attempt.shards
             )
             if self._api.create(objects.owned_by_driver(job)):
                 logger.info("%s: created the Job %s", attempt.model.name, job["metadata"]["name"])
@@ -99,7 +99,7 @@ class KubernetesCluster:
         return yaml.safe_dump_all(
             (
                 objects.shards_job(
-                    manifest, model, placeholder_url(manifest, index), manifest.shards
+                    manifest, model, JobInput.placeholder(manifest, index), manifest.shards
                 )
                 for index, model in enumerate(manifest.each_revision())
             ),

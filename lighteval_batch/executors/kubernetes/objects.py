@@ -8,6 +8,7 @@ from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.executors import KubernetesExecutorConfig
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.errors import InputError
+from lighteval_batch.executors.cluster import JobInput
 
 type Object = dict[str, Any]
 JOB_LABEL = "batch.kubernetes.io/job-name"
@@ -31,13 +32,13 @@ def job_name(manifest: Manifest, model: ModelEntry, url: str) -> str:
     return object_name(f"{manifest.name}-{model.name}", url, room)
 
 
-def shards_job(manifest: Manifest, model: ModelEntry, url: str, shards: int) -> Object:
+def shards_job(manifest: Manifest, model: ModelEntry, run: JobInput, shards: int) -> Object:
     config, gpus = config_of(manifest), manifest.gpus_of(model)
     image = model.image or config.image
     if not image:
         raise InputError("executor.image is required on Kubernetes. `make images` builds them.")
     pod = pod_spec(
-        config, image, model.python or config.python, ["work", url, f"--shards={shards}"]
+        config, image, model.python or config.python, ["work", *run.arguments, f"--shards={shards}"]
     )
     limits = pruned({config.gpu_resource: str(gpus) if gpus else None, "memory": config.memory})
     requests = pruned({"cpu": config.cpus, "memory": config.memory})
@@ -66,7 +67,7 @@ def shards_job(manifest: Manifest, model: ModelEntry, url: str, shards: int) -> 
         "podFailurePolicy": failure_policy("FailIndex", [2]),
     }
     pod = merged(merged(pod, pruned(placement)), config.pod_spec)
-    job = job_object(config, job_name(manifest, model, url), spec, pod)
+    job = job_object(config, job_name(manifest, model, run.url), spec, pod)
     job["metadata"]["labels"] |= pruned({"kueue.x-k8s.io/queue-name": config.queue})
     return job
 

@@ -12,7 +12,7 @@ from lighteval_batch.config.executors import SlurmExecutorConfig
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.config.text import is_url
 from lighteval_batch.errors import EvaluationError, InputError
-from lighteval_batch.executors.cluster import LIVE, JobState, placeholder_url
+from lighteval_batch.executors.cluster import LIVE, JobInput, JobState
 from lighteval_batch.executors.slurm import queue
 from lighteval_batch.executors.slurm.scripts import Script, Scripts, export_folders, log_path
 from lighteval_batch.executors.slurm.submissions import Array, Submission
@@ -83,6 +83,8 @@ class SlurmCluster:
             log = _read(log_path(self._config.log_dir, job_id))
             error = InputError if "Exited with exit code 2" in log else EvaluationError
             raise error(f"The plan job {job_id} failed: {job and job[1]}\n{log[-2000:]}")
+        for attempt in planned.attempts:
+            attempt.hold_to(manifest)
         return planned
 
     def submit(self, attempts: list[Attempt]) -> list[Attempt]:
@@ -105,7 +107,7 @@ class SlurmCluster:
             if self._config.max_queued and queued > self._config.max_queued:
                 return waiting[position:]
             try:
-                self._send(own, attempt.model, attempt.folder.url, lanes, size, Script.send)
+                self._send(own, attempt.model, JobInput.of(attempt), lanes, size, Script.send)
             except EvaluationError as error:
                 if not own.job_ids:
                     raise
@@ -126,9 +128,9 @@ class SlurmCluster:
         lanes = _Lanes(self._config.max_running, [])
         size = self._config.max_array_size or DEFAULT_MAX_ARRAY_SIZE
         for index, model in enumerate(self._manifest.each_revision()):
-            url = placeholder_url(self._manifest, index)
-            own = self._new_submission(url, self._capped(self._manifest.shards))
-            self._send(own, model, url, lanes, size, keep)
+            run = JobInput.placeholder(self._manifest, index)
+            own = self._new_submission(run.url, self._capped(self._manifest.shards))
+            self._send(own, model, run, lanes, size, keep)
         return "\n\n".join(texts)
 
     def states(self, attempt: Attempt) -> list[JobState]:
@@ -179,7 +181,7 @@ class SlurmCluster:
         self,
         own: Submission,
         model: ModelEntry,
-        url: str,
+        run: JobInput,
         lanes: _Lanes,
         size: int,
         send: Callable[[Script], str],
@@ -188,10 +190,10 @@ class SlurmCluster:
         for offset in range(len(own.shard_by_job()), own.shards, size):
             shards = range(offset, min(offset + size, own.shards))
             after = lanes.ahead_of(len(shards))
-            job_id = send(scripts.array(own.name, model, url, shards, own.shards, after))
+            job_id = send(scripts.array(own.name, model, run, shards, own.shards, after))
             lanes.add(job_id, len(shards))
             own.arrays.append(Array(job_id=job_id, offset=offset, indexes=list(range(len(shards)))))
-        own.merge_job = send(scripts.merge(own.name, model, url, own.job_ids))
+        own.merge_job = send(scripts.merge(own.name, model, run, own.job_ids))
         own.is_whole = True
 
     def _make_folders(self) -> None:

@@ -16,7 +16,7 @@ from lighteval_batch.config.executors import SlurmExecutorConfig, SlurmResources
 from lighteval_batch.config.export_targets import Target
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.config.text import is_url
-from lighteval_batch.executors.cluster import SchedulerError
+from lighteval_batch.executors.cluster import JobInput, SchedulerError
 from lighteval_batch.executors.slurm.task import COMPLETE, REQUEUE
 
 WARNING_SECONDS = 90
@@ -71,20 +71,20 @@ class Scripts:
         self._manifest, self._config = manifest, manifest.executor
 
     def array(
-        self, name: str, model: ModelEntry, url: str, shards: range, total: int, after: list[str]
+        self, name: str, model: ModelEntry, run: JobInput, shards: range, total: int, after: list[str]
     ) -> Script:
         config, gpus = self._config, self._manifest.gpus_of(model)
         limit = f"%{config.max_running}" if config.max_running else ""
         options: dict[str, Any] = {"array": f"0-{len(shards) - 1}{limit}", "requeue": True}
         if gpus:
             options["gres"] = ":".join(filter(None, ["gpu", config.gpu_type, str(gpus)]))
-        arguments = ["slurm-task", url, f"--offset={shards.start}", f"--shards={total}"]
+        arguments = ["slurm-task", *run.arguments, f"--offset={shards.start}", f"--shards={total}"]
         script = self._script(name, config, options, after, model, arguments)
         script.update_parameters(teardown=_AFTER_A_SHARD)
         return script
 
-    def merge(self, name: str, model: ModelEntry, url: str, after: list[str]) -> Script:
-        return self._cpu_job(f"{name}-merge", self._config.merge, after, model, ["merge", url])
+    def merge(self, name: str, model: ModelEntry, run: JobInput, after: list[str]) -> Script:
+        return self._cpu_job(f"{name}-merge", self._config.merge, after, model, ["merge", *run.arguments])
 
     def plan(self, name: str, manifest_file: str) -> Script:
         assert self._config.plan
