@@ -132,9 +132,27 @@ def test_no_secret_of_the_environment_is_written_or_printed(project, server, mon
         "executor={kind: slurm, sbatch: {export: 'ALL,HF_TOKEN=Hunter2'}}",
         "executor={kind: slurm, setup: 'export https_proxy=http://me:Hunter2@proxy'}",
         f"executor={{kind: slurm, setup: 'hf auth login --token {HUB_TOKEN}'}}",
+        "executor={kind: slurm, setup: 'hf auth login --token Hunter2'}",
+        "executor={kind: slurm, setup: 'wandb login --relogin Hunter2'}",
+        "executor={kind: slurm, setup: 'docker login -u me -p Hunter2 registry'}",
+        "executor={kind: slurm, setup: 'curl -u me:Hunter2 https://h'}",
+        "executor={kind: slurm, setup: 'aws configure set aws_secret_access_key Hunter2'}",
+        "executor={kind: slurm, setup: 'export DB_PASS=Hunter2'}",
+        f"executor={{kind: slurm, setup: 'export GRADER={'Hunter2' * 4}'}}",
+        f"executor={{kind: kubernetes, env: {{GRADER: {'Hunter2' * 4}}}}}",
+        "executor={kind: kubernetes, env: {AZURE_OPENAI_KEY: Hunter2}}",
+        "executor={kind: kubernetes, env: {S3_SECRET: Hunter2}}",
+        "executor={kind: kubernetes, env: {DB: 'postgresql+psycopg://me:Hunter2@h/db'}}",
+        "models.0.model_args.extra_body={accessToken: Hunter2}",
+        "models.0.model_args.extra_body={Ocp-Apim-Subscription-Key: Hunter2}",
+        "models.0.model_args.extra_body={header: Bearer Hunter2Hunter2}",
+        f"models.0.model_args.extra_body={{user: ghp_{'Hunter2' * 6}}}",
+        "models.0.model_args.extra_body={user: Hunter2-of-the-shell}",
+        "models.0.model_args.system_prompt=Use Hunter2-of-the-shell.",
     ],
 )
-def test_a_secret_in_a_manifest_is_refused_and_not_repeated(project, server, override):
+def test_a_secret_in_a_manifest_is_refused_and_not_repeated(project, server, monkeypatch, override):
+    monkeypatch.setenv("JUDGE_KEY", "Hunter2-of-the-shell")
     finished = project.run(override, command="render")
     assert finished.code == 2 and "holds a secret" in finished.stderr
     assert "Hunter2" not in finished.stderr and HUB_TOKEN not in finished.stderr
@@ -144,8 +162,31 @@ def test_what_only_looks_like_a_secret_is_kept(project, server):
     project.model_args["chat_template_kwargs"] = {"eos_token": "</s>", "EOS_TOKEN": "</s>"}
     project.model_args["system_prompt"] = f"Never reveal {HUB_TOKEN}."
     setup = ["export HF_TOKEN_PATH=/t", "git clone https://me:$TOKEN@h/r", "pip install sk-video"]
+    setup += ["export SSL_KEY=/etc/1.pem USE_AUTH=true CACHE_KEY=run-2027", "mkdir -p logs1"]
+    setup += [f"git checkout {'a1' * 20}", "hf auth login --token $HF_TOKEN", "wandb login $KEY"]
+    setup += ["export M=Qwen/Qwen3-235B-A22B-Instruct-2507-FP8", "module load PyTorch/2.1-CUDA-12"]
+    project.model_args["extra_body"] = {"prompt_cache_key": "nightly-2027"}
     project.manifest["executor"] = {"kind": "slurm", "setup": setup}
     assert all(line in project.run(command="render").stdout for line in setup)
+
+
+def test_a_stored_run_opens_with_what_a_manifest_may_no_longer_hold(project, server):
+    project.run()
+    executor = {"kind": "slurm", "setup": ["export DB_PASS=Hunter2"]}
+    run = edit_record(project, lambda stored: stored.update(executor=executor))
+    assert project.cli("merge", run).code == 0
+
+
+def test_a_config_map_gets_no_hidden_file_and_no_real_secret(project, monkeypatch):
+    project.manifest["executor"] = {"kind": "kubernetes", "image": "image"}
+    project.say["dataset"] = "quiz"
+    project.write("quiz/test.csv", "question,answer\nIs made-up-key-123 a key?,no\n")
+    project.write("quiz/.git/config", "anything")
+    job, _ = driver_objects(load_manifest(project.save()))
+    assert "quiz/test.csv" in str(job) and ".git" not in str(job)
+    monkeypatch.setenv("JUDGE_KEY", "made-up-key-123")
+    with pytest.raises(InputError, match=r"test\.csv seems to hold"):
+        driver_objects(load_manifest(project.save()))
 
 
 @pytest.mark.parametrize("named", ["outputs/t.py", "cache/deep/t.py", "outputs", "link.py"])
@@ -244,7 +285,8 @@ def test_a_job_refuses_settings_that_its_launcher_did_not_write(
     project.manifest["executor"] = {"kind": "slurm", "log_dir": "logs", "max_array_size": 9}
     assert project.cli("run", project.save(), "--detach").code == 0
     jobs = {
-        line.split()[0]: line.split() for line in re.findall("-m lighteval_batch (.*)", "".join(sent))
+        line.split()[0]: line.split()
+        for line in re.findall("-m lighteval_batch (.*)", "".join(sent))
     }
     assert [project.cli(*job).code for job in jobs.values()] == [COMPLETE, 0]
     planted = str(project.write("elsewhere/t.py", MARKING))
@@ -315,6 +357,12 @@ def test_a_signed_url_does_not_travel_in_a_config_map(project, url):
         ("dataset: https://h/$web/d.jsonl?sv=1&sig=Sec9", True),
         ('["https://h/x","https://me:word@h/y"]', True),
         (f"dataset: https://h/hf_{'a' * 30}/d.jsonl", True),
+        ('OpenAI(api_key="Hunter2")', True),
+        ('os.environ["JUDGE_KEY"] = "Hunter2"', True),
+        ("DB_PASSWORD=Hunter2", True),
+        ('OpenAI(api_key="EMPTY"); token = tokens[0]', False),
+        ('api_key = os.environ["JUDGE_KEY_2"]', False),
+        ('answer_key = "answer1"', False),
         ('f"https://h/x?api_key={key}"', False),
         ('f"https://{user}:{word}@h/x"', False),
         ("dataset: hf://datasets/org/rows@main/d.jsonl", False),

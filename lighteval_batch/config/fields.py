@@ -3,11 +3,20 @@
 import os
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
-from lighteval_batch.config.secrets import refuse_secret
+from lighteval_batch.config.secrets import refuse_secrets
 from lighteval_batch.config.text import absolute, located, with_json_types
 from lighteval_batch.errors import InputError, suggestion
+
+ALREADY_RESOLVED = "already resolved"  # the context in which stored settings are validated
 
 
 def _listed(value: Any) -> Any:
@@ -36,7 +45,7 @@ class Config(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _check_keys(cls, data: Any) -> Any:
+    def _check_keys(cls, data: Any, info: ValidationInfo) -> Any:
         if not isinstance(data, dict):
             return data
         valid = set(cls.model_fields)
@@ -46,8 +55,9 @@ class Config(BaseModel):
             if len(both := [key for key in data if key in spellings]) > 1:
                 message = f"{both[0]!r} and {both[1]!r} mean the same. Use only {both[0]!r}."
                 raise InputError(located(both[1], message))
-        for key, value in data.items():
-            refuse_secret(key, value)
+        if info.context != ALREADY_RESOLVED:  # a stored run opens, whatever it holds
+            refuse_secrets(data)
+        for key in data:
             if key not in valid:
                 cls._check_other_key(key, valid)
         # A key with nothing after it is the same as no key.

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AliasChoices, BeforeValidator, Field, PositiveInt, ValidationInfo
 
-from lighteval_batch.config.fields import Config, Location, Passthrough
+from lighteval_batch.config.fields import ALREADY_RESOLVED, Config, Location, Passthrough
 from lighteval_batch.config.generation import GenerationParameters
 from lighteval_batch.config.model_args import expand_model_args
 from lighteval_batch.config.text import absolute
@@ -13,7 +13,6 @@ from lighteval_batch.config.text import absolute
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 Tag = Annotated[str, Field(min_length=1)]
 # The validation context for a config that was stored after its paths had been resolved.
-ALREADY_RESOLVED = "already resolved"
 
 
 def is_glob(source: str) -> bool:

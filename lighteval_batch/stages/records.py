@@ -8,8 +8,8 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, model_validator
 
 from lighteval_batch.backends.model_files import Pins
+from lighteval_batch.config.fields import ALREADY_RESOLVED
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.config.models import ALREADY_RESOLVED
 from lighteval_batch.errors import EvaluationError
 from lighteval_batch.storage import FORMAT_VERSION, Folder, check_format
 

@@ -1,6 +1,7 @@
 """The driver as a small CPU Job, for `run --detach`. It takes the custom tasks along."""
 
 import base64
+import glob
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -124,7 +125,7 @@ def _bundle(manifest: Manifest) -> dict[str, bytes]:
         paths.update(lm_eval_files(shipped))
     if len(shipped) == len(manifest.custom_tasks):  # else only the cluster can read them all
         for data in (own for own in _needed(manifest) if not is_mounted(str(own), config)):
-            paths |= set(data.rglob("*")) if data.is_dir() else {data}
+            paths |= set(_visible_files(data)) if data.is_dir() else {data}
     folders = {path.parent for path in paths}
     imported = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
     paths |= {
@@ -138,8 +139,8 @@ def _bundle(manifest: Manifest) -> dict[str, bytes]:
             f"The custom tasks and their data exceed the {MAX_BUNDLE_BYTES:,} bytes that can "
             "travel with the driver. Put the data on the object store or a volume."
         )
-    for path in (path for path in paths if path.suffix.lower() not in _DATA_SUFFIXES):
-        if shows_secret(path.read_text("latin-1")):
+    for path in paths:
+        if shows_secret(path.read_text("latin-1"), is_data=path.suffix.lower() in _DATA_SUFFIXES):
             raise InputError(
                 f"{path} seems to hold a token or a signed URL, which a ConfigMap would show. "
                 "Put the file on a volume in executor.volume_mounts."
@@ -148,6 +149,11 @@ def _bundle(manifest: Manifest) -> dict[str, bytes]:
     text = manifest.model_copy(update={"custom_tasks": moved}).to_yaml()
     files = {f"files{path}": path.read_bytes() for path in sorted(paths)}
     return {"manifest.yaml": text.encode()} | files
+
+
+def _visible_files(folder: Path) -> Iterator[Path]:
+    """A hidden file, such as `.env` or `.git/config`, is no data."""
+    return (folder / name for name in glob.iglob("**", root_dir=folder, recursive=True))
 
 
 def _needed(manifest: Manifest) -> Iterator[Path]:

@@ -71,7 +71,13 @@ class Scripts:
         self._manifest, self._config = manifest, manifest.executor
 
     def array(
-        self, name: str, model: ModelEntry, run: JobInput, shards: range, total: int, after: list[str]
+        self,
+        name: str,
+        model: ModelEntry,
+        run: JobInput,
+        shards: range,
+        total: int,
+        after: list[str],
     ) -> Script:
         config, gpus = self._config, self._manifest.gpus_of(model)
         limit = f"%{config.max_running}" if config.max_running else ""
@@ -84,7 +90,9 @@ class Scripts:
         return script
 
     def merge(self, name: str, model: ModelEntry, run: JobInput, after: list[str]) -> Script:
-        return self._cpu_job(f"{name}-merge", self._config.merge, after, model, ["merge", *run.arguments])
+        return self._cpu_job(
+            f"{name}-merge", self._config.merge, after, model, ["merge", *run.arguments]
+        )
 
     def plan(self, name: str, manifest_file: str) -> Script:
         assert self._config.plan
