@@ -131,6 +131,35 @@ def test_mlflow(project):
     assert client.get_run(run.info.run_id).data.metrics["quiz:5/pass_at_1"] == 0.75
 
 
+def test_mlflow_gets_a_point_once_from_jobs_that_race_and_from_a_folder(project, monkeypatch):
+    from mlflow import MlflowClient
+
+    file = write_results(project, "model", 0.5)
+
+    def raced(method):
+        original = getattr(MlflowClient, method)
+
+        def after_another_job(*arguments, **keywords):
+            monkeypatch.setattr(MlflowClient, method, original)
+            assert project.cli("export", file, f"--to=mlflow:{method}").code == 0
+            return original(*arguments, **keywords)
+
+        monkeypatch.setattr(MlflowClient, method, after_another_job)
+        assert project.cli("export", file, f"--to=mlflow:{method}").code == 0
+
+    def points(experiment):
+        client = MlflowClient()
+        [run] = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+        return [own.value for own in client.get_metric_history(run.info.run_id, "quiz:5/pass_at_1")]
+
+    for method in "create_experiment", "create_run", "log_batch":
+        raced(method)
+        assert points(method) == [0.5]
+    write_results(project, "model", 0.25, task="other|0", day=2)
+    assert project.cli("export", "out", "--to=mlflow:log_batch").code == 0
+    assert points("log_batch") == [0.5]
+
+
 def test_wandb(project):
     for step, value in CURVE:
         file = write_results(project, f"run/step-{step}", value)

@@ -16,6 +16,7 @@ class Point:
     model_name: str
     step: int
     values: dict[str, float]  # by `task/metric`
+    date: str  # of the results, or empty
 
     @property
     def key(self) -> str:
@@ -45,6 +46,6 @@ def curves(all_results: Sequence[Results]) -> dict[str, list[Point]]:
             if score.task in results.tasks
             for name, count in score.health.counts.items()
         }
-        point = Point(results.model_name, results.step or 0, values)
+        point = Point(results.model_name, results.step or 0, values, results.date)
         by_name[sweep_name(results.model_name)].append(point)
     return by_name
