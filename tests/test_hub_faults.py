@@ -8,6 +8,7 @@ from huggingface_hub import constants
 
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.hub import Snapshot
+from lighteval_batch.tasks.sources import Sources
 from tests.mock_hub import MockModelHub
 
 
@@ -85,3 +86,27 @@ def test_a_repository_of_a_script_and_a_zip_loads_without_the_script(hub, projec
         assert [choice.strip() for choice in sample["choices"]] == ["NA", "007", "1.0", "None"]
     missing = project.cli("tasks", "show", "cmmlu_zho_cf:astronomy")
     assert missing.code == 2 and "no subset 'astronomy'" in missing.stderr
+
+
+CELLS = "question,answer,count,price\nNA,007,1,1.50\nNone,010,2,\n"
+CARDS = {
+    "none": "",
+    "listed": "configs:\n- config_name: default\n  data_files: [{split: test, path: test.csv}]\n",
+    "options": "configs:\n- config_name: default\n  data_files: [{split: test, path: test.csv}]\n"
+    "  sep: ','\n",
+}
+
+
+@pytest.mark.parametrize("card", CARDS)
+def test_a_hub_datasets_csv_keeps_its_cells(project, monkeypatch, card):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", project.folder / "datasets")
+    project.write("mirror/org/quiz/test.csv", CELLS)
+    project.write("mirror/org/quiz/README.md", f"---\nlicense: mit\n{CARDS[card]}---\n")
+    source = Sources(str(project.folder / "mirror")).open("org/quiz", None)
+    as_typed, for_python = (
+        [list(row.values()) for row in source.rows(None, "test", as_typed=as_typed)]
+        for as_typed in (True, False)
+    )
+    assert as_typed == [["NA", "007", "1", "1.50"], ["None", "010", "2", ""]]
+    assert for_python == [["NA", "007", 1, 1.5], ["None", "010", 2, None]]
+    assert str(for_python[0][3]) == "1.50"

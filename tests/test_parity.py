@@ -24,7 +24,7 @@ TASKS_TABLE = [
         name=selection, prompt_function=prompt, hf_repo="allenai/ai2_arc", hf_subset="ARC-Easy",
         evaluation_splits=["test"], few_shots_select=selection, metrics=[Metrics.loglikelihood_acc],
     )
-    for selection in ("balanced", "sequential", "random")
+    for selection in ("balanced", "sequential")
 ]
 """
 THEIR_IMPORTS = """
@@ -56,7 +56,7 @@ def ours(project, shared, model, specs, samples):
 @pytest.mark.parametrize(
     ("model", "specs", "samples"),
     [
-        (GPT2, ["winogrande|3", "balanced|3", "sequential|2", "random|2", "mmlu:marketing|2"], 12),
+        (GPT2, ["winogrande|3", "balanced|3", "sequential|2", "mmlu:marketing|2"], 12),
         (GPT2, ["arc:challenge|30", "gsm8k|1"], 3),
         (INSTRUCT, ["winogrande|2", "hellaswag|1"], 8),
     ],

@@ -241,3 +241,15 @@ def test_a_task_that_exits_does_not_pass_for_a_finished_run(project):
     project.write("own/script.py", "import sys\nsys.exit(0)")
     finished = project.run()
     assert finished.code == 2 and "script.py, line 2: SystemExit" in finished.stderr
+
+
+def test_random_shots_are_drawn_once_from_the_whole_pool():
+    pool = [Doc(str(row), ["a"], 0) for row in range(1000)]
+    first, second = (
+        [
+            int(shot.query)
+            for shot in ShotPicker(pool, 5, "random", random.Random(n)).pick(Doc(text))
+        ]
+        for n, text in enumerate(["one", "other"])
+    )
+    assert first == second and max(first) > 500

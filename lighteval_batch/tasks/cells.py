@@ -46,6 +46,15 @@ def table_cell(text: str) -> str:
     return ListText(text) if is_list_text(text) else text
 
 
+def without_loss(guesses: list[Any], texts: list[str]) -> list[Any]:
+    """A table's column in the type that was guessed for it, unless that loses a cell's text."""
+    pairs = list(zip(guesses, texts, strict=True))
+    has_numbers = any(isinstance(guess, int | float) for guess in guesses)
+    if not has_numbers or any(re.match(r"\s*[-+]?0\d", text) for text in texts):
+        return [text or None for text in texts]
+    return [TypedFloat(text) if isinstance(guess, float) else guess for guess, text in pairs]
+
+
 def is_list_text(value: Any) -> bool:
     return isinstance(value, str) and bool(_LIST.fullmatch(value.strip()))
 

@@ -1,4 +1,4 @@
-"""Picks each sample's shots. The random draws are lighteval's, in lighteval's order."""
+"""Picks each sample's shots. The draws are lighteval's, but its `random` draws nothing."""
 
 import random
 from collections import defaultdict
@@ -22,7 +22,7 @@ class ShotPicker:
         if seed and selection == "sequential":
             start = count * seed % max(len(pool), 1)
             pool = pool[start:] + pool[:start]
-        elif seed and selection == "random":
+        elif selection == "random":
             pool = list(pool)
             random.Random(seed).shuffle(pool)
         self._same_rows = same_rows

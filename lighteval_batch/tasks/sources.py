@@ -5,7 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,6 +14,7 @@ import yaml
 from lighteval_batch.config.text import is_url, public_url
 from lighteval_batch.errors import InputError, describe, suggestion
 from lighteval_batch.hub import Snapshot
+from lighteval_batch.tasks.cells import table_cell, without_loss
 from lighteval_batch.tasks.data_files import is_data_file, read_rows, rows_in
 from lighteval_batch.tasks.task_config import Row
 
@@ -58,10 +59,11 @@ class Repository:
                 raise InputError(f"The dataset {self._name} has no split {split!r}. {hint}")
             return tables[split]
         files = self._listed_files(subset, split)
-        if not files or not all(file.suffix == ".parquet" for file in files):
+        is_read = is_data_file if as_typed else lambda name: name.endswith(".parquet")
+        if not files or not all(is_read(file.name) for file in files):
             files = self._own_text_files(subset, split) if as_typed else []
         if not files:
-            return self._load_with_datasets(subset, split)
+            return self._load_with_datasets(subset, split, as_typed=as_typed)
         return (row for file in files for row in read_rows(str(file)))
 
     def archived(self, subset: str | None) -> dict[str, Iterable[Row]]:
@@ -170,18 +172,31 @@ class Repository:
         is_text = builder.name in ("csv", "json") and all(map(is_data_file, files))
         return [Path(file) for file in files] if is_text else []
 
-    def _load_with_datasets(self, subset: str | None, split: str) -> list[Row]:
+    def _load_with_datasets(self, subset: str | None, split: str, *, as_typed: bool) -> list[Row]:
         import datasets
 
+        load = partial(
+            datasets.load_dataset, self.path, subset or None, split=split, revision=self.commit
+        )
         try:
-            return datasets.load_dataset(
-                self.path, subset or None, split=split, revision=self.commit
-            ).to_list()
+            guessed = load()
+            if guessed.info.builder_name != "csv":
+                return guessed.to_list()
+            texts = datasets.Features(dict.fromkeys(guessed.column_names, datasets.Value("string")))
+            typed = load(features=texts, keep_default_na=False)
         except Exception as error:
             cause = describe(error)
             if "scripts are no longer supported" in cause:
                 cause += ". Put a copy of its rows in datasets_dir, or name another dataset."
             raise InputError(f"Cannot load the dataset {self._name}: {cause}") from error
+        cells = [[cell or "" for cell in own] for own in typed.to_dict().values()]
+        if as_typed:
+            cells = [list(map(table_cell, own)) for own in cells]
+        else:
+            cells = list(map(without_loss, guessed.to_dict().values(), cells))
+        return [
+            dict(zip(guessed.column_names, row, strict=True)) for row in zip(*cells, strict=True)
+        ]
 
 
 class Sources:
