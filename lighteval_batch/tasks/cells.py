@@ -15,6 +15,7 @@ from lighteval_batch.errors import InputError
 
 _ITEM = r"""(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|-?\d++(?:\.\d*+)?+)"""
 _LIST = re.compile(rf"\[\s*+(?:{_ITEM}(?:(?:\s*+,\s*+|\s++){_ITEM})*+)?\s*+\]")  # NumPy: no commas
+_DECIMAL = re.compile(r"-?\d+(\.\d+)?")
 
 
 class TypedFloat(float):
@@ -48,11 +49,13 @@ def table_cell(text: str) -> str:
 
 def without_loss(guesses: list[Any], texts: list[str]) -> list[Any]:
     """A table's column in the type that was guessed for it, unless that loses a cell's text."""
-    pairs = list(zip(guesses, texts, strict=True))
-    has_numbers = any(isinstance(guess, int | float) for guess in guesses)
-    if not has_numbers or any(re.match(r"\s*[-+]?0\d", text) for text in texts):
+    is_text = all(isinstance(guess, str | None) for guess in guesses)
+    if is_text or any(re.fullmatch(r"\s*[-+]?0\d+\s*", text) for text in texts):
         return [text or None for text in texts]
-    return [TypedFloat(text) if isinstance(guess, float) else guess for guess, text in pairs]
+    return [
+        TypedFloat(text) if isinstance(guess, float) and _DECIMAL.fullmatch(text) else guess
+        for guess, text in zip(guesses, texts, strict=True)
+    ]
 
 
 def is_list_text(value: Any) -> bool:
