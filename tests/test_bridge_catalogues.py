@@ -431,7 +431,7 @@ def test_lightevals_judge_is_called_by_the_merge_alone(project, monkeypatch):
 
 
 @pytest.mark.parametrize(("task", "file"), [("asked", "asking.py"), ("lm_eval/quiz", "quiz.yaml")])
-def test_a_look_at_a_task_sends_nothing_to_a_metrics_own_judge(project, monkeypatch, task, file):
+def test_only_real_answers_are_sent_to_a_metrics_own_judge(project, monkeypatch, task, file):
     project.write("asking.py", ASKING)
     project.write("quiz_yaml", json.dumps(QUIZ))
     project.write(
@@ -443,7 +443,8 @@ def test_a_look_at_a_task_sends_nothing_to_a_metrics_own_judge(project, monkeypa
         shown = project.cli("tasks", "show", task, "--custom-tasks", project.folder / file)
         assert shown.code == 0 and project.cli("run", project.save(), "--dry-run").code == 0
         assert not judge.requests
-        assert project.run(command="plan").code == 0 and len(judge.requests) == 1
+        assert project.run(command="plan").code == 0 and not judge.requests
+        assert project.run().code == 0 and len(judge.requests) == 10
 
 
 def test_cmmlu_loads_from_a_script_and_a_zip_in_both_packages(project):

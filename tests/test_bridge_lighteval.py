@@ -123,15 +123,60 @@ def test_a_real_models_scores_equal_lightevals(folder, shards):
 
 def test_a_custom_metric_of_the_first_answer_gets_the_mean():
     from lighteval_batch import Doc, ModelResponse
-    from lighteval_batch.tasks.bridges.lighteval_task import LightevalMetric
+    from lighteval_batch.tasks.bridges.lighteval_task import bridged
 
     exec(CUSTOM_FILE, custom := {})
-    lengths, best = (
-        LightevalMetric(custom["Metrics"][n].value) for n in ("lengths", "exact_match")
-    )
+    lengths, best = (bridged(custom["Metrics"][n].value) for n in ("lengths", "exact_match"))
     rows = [Doc("", ["a"], 0, specific={"index": 0})], [ModelResponse(text=["a b c", "a"])]
     assert lengths.compute_batch(*rows) == [{"characters": 3, "words": 2}]
-    assert best.compute_batch(*rows) == [{"em": 1}]
+    assert best.compute_sample(rows[0][0], rows[1][0]) == {"em": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("metric", "settings", "gold", "texts", "right"),
+    [
+        ("expr_gold_metric", {}, "18", ["To find the answer, we add 17 and 1.\n#### 18"], 1),
+        ("pass_at_k_math", {"k": 1, "n": 1}, "2", [r"ANSWER: 2\sqrt{3}"], 0),
+        ("avg_at_n_math", {"n": 2}, "2", [r"\boxed{2}", r"\boxed{3}"], 0.5),
+        ("gpqa_instruct_metric", {}, "D", ["Answer: B\nNo. The correct answer is D."], 1),
+        ("maj_at_n", {"n": 3}, "a", ["", "", "a"], 1),
+        ("f1_score", {}, "a", ["a", "b"], 0.5),
+        ("drop", {}, "1", ["1", "2"], 0.5),
+        ("rouge1", {}, "привет мир", ["привет мир"], 1),
+    ],
+)
+def test_lightevals_metrics_lose_their_faults(metric, settings, gold, texts, right):
+    from lighteval.metrics.metrics import Metrics
+
+    from lighteval_batch import Doc, ModelResponse
+    from lighteval_batch.tasks.bridges.lighteval_task import bridged
+
+    theirs = Metrics[metric](settings) if settings else Metrics[metric].value
+    own = bridged(theirs)
+    doc = Doc("?", ["A", "B", "C", gold], 3)
+    assert own.names == list(np.ravel(theirs.metric_name))
+    for name, value in own.compute_sample(doc, ModelResponse(text=texts)).items():
+        assert value == right
+        assert own.get_corpus_aggregations()[name]([0, 1]) == 0.5
+
+
+def test_case_signs_and_the_direction_of_perplexity(monkeypatch):
+    from lighteval.metrics import dynamic_metrics
+    from lighteval.metrics.metrics import Metrics
+    from lighteval.tasks.tasks.triviaqa import TASKS_TABLE
+    from lighteval.utils.language import Language
+
+    from lighteval_batch import Doc, ModelResponse
+    from lighteval_batch.tasks.bridges.lighteval_task import bridged, converted
+
+    [em] = converted(TASKS_TABLE[0], "lighteval/triviaqa").metrics
+    assert em.compute_sample(Doc("?", ["paris"], 0), ModelResponse(text=["Paris"])) == {"em": 1}
+    normalizer = dynamic_metrics.get_multilingual_normalizer.__wrapped__  # which asks for no spaCy
+    monkeypatch.setattr(dynamic_metrics, "get_multilingual_normalizer", normalizer)
+    match = bridged(dynamic_metrics.MultilingualQuasiExactMatchMetric(Language.GERMAN))
+    scores = match.compute_sample(Doc("?", ["-18"], 0), ModelResponse(text=["18"]))
+    assert scores == {"exact_match_deu_full": 0}
+    assert bridged(Metrics.prediction_perplexity.value).rule("ppl")[0] is False
 
 
 def their_details(folder, spec):

@@ -24,7 +24,7 @@ SAMPLE_ORDER_SEED = 42
 
 
 def load_tasks(manifest: Manifest, *, to_run: bool = True, rehearse: bool = True) -> list[Task]:
-    """`rehearse` runs another package's metrics once, and these may send a row to a judge."""
+    """`rehearse` runs another package's metrics once, which may download what they need."""
     refuse_stored_code(manifest)
     selected = select_tasks(manifest.tasks, manifest.custom_tasks)
     sources = Sources(manifest.datasets_dir)

@@ -11,6 +11,7 @@ from typing import Any, override
 
 import lighteval
 from lighteval.metrics import apply_metric
+from lighteval.metrics.metrics_corpus import CorpusLevelPerplexityMetric as TheirPerplexity
 from lighteval.metrics.metrics_corpus import CorpusLevelTranslationMetric as TheirTranslationMetric
 from lighteval.metrics.metrics_sample import JudgeLLM
 from lighteval.metrics.normalizations import LogProbPMINorm
@@ -23,11 +24,12 @@ from lighteval.tasks.templates import qa
 from lighteval_batch.config.task_entries import LIGHTEVAL
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.each_answer import over_each_answer
-from lighteval_batch.metrics.metric import MetricGrouping, SampleLevelComputation
+from lighteval_batch.metrics.metric import Metric, MetricGrouping, SampleLevelComputation
 from lighteval_batch.metrics.preparators import Item
 from lighteval_batch.metrics.translation import CorpusLevelTranslationMetric
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod, as_list
 from lighteval_batch.tasks.bridges import HAS_MEDIA, HAS_TURNS, RUNS_CODE, scoring
+from lighteval_batch.tasks.bridges.lighteval_twins import twin_of
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 
 _CONFIG_FIELDS = (
@@ -55,14 +57,27 @@ qa.set = dict.fromkeys
 def converted(theirs: Any, name: str) -> LightevalTaskConfig:
     # Of two metrics with one name, lighteval reports the last.
     metrics = {str(metric.metric_name): metric for metric in theirs.metrics}
+    own = list(map(bridged, metrics.values()))
+    if name == f"{LIGHTEVAL}triviaqa":  # its golds are in lower case, so `Paris` would score 0
+        own[0].sample_level_fn.normalize_pred = str.lower
+    fields = {field: getattr(theirs, field) for field in _CONFIG_FIELDS}
+    if name.startswith(LIGHTEVAL) and fields["few_shots_select"] == "random":
+        fields["few_shots_select"] = "sequential"  # the shots that it is published with
     return LightevalTaskConfig(
         name,
         _prompt_function(theirs),
-        metrics=[LightevalMetric(metric) for metric in metrics.values()],
+        metrics=own,
         packages={"lighteval": lighteval.__version__},
         refusal=_refusal(theirs, name),
-        **{field: getattr(theirs, field) for field in _CONFIG_FIELDS},
+        **fields,
     )
+
+
+def bridged(theirs: Any) -> Metric:
+    """The built-in metric where it is the same one, else lighteval's own."""
+    names = theirs.metric_name
+    steady = _steady(names) if isinstance(names, str) else list(map(_steady, names))
+    return twin_of(theirs, steady) or LightevalMetric(theirs)
 
 
 def _refusal(theirs: Any, name: str) -> str:
@@ -162,7 +177,8 @@ class LightevalMetric(scoring.BridgedMetric, MetricGrouping):
         if type(owner) is TheirTranslationMetric:
             function = CorpusLevelTranslationMetric(owner.metric_type, owner.lang)
         is_higher = direction.get(key, True) if isinstance(direction, dict) else direction
-        return bool(is_higher), function
+        # lighteval marks prediction_perplexity as higher-is-better, which would turn a gate round.
+        return bool(is_higher) and type(owner) is not TheirPerplexity, function
 
     def _response(self, response: ModelResponse) -> Any:
         theirs = _Response(**{name: getattr(response, name) for name in _RESPONSE_FIELDS})

@@ -1,10 +1,14 @@
 """Another package's scoring, as a metric whose names are known once it has run."""
 
+import contextlib
 import copy
 import logging
 import math
+import re
+import socket
+import traceback
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, override
@@ -15,6 +19,11 @@ from lighteval_batch.samples import Doc, ModelResponse
 from lighteval_batch.tasks.seeding import seeded
 
 logger = logging.getLogger(__name__)
+
+_DOWNLOADER = re.compile(
+    r"huggingface_hub\.(file_download|_snapshot_download|hf_api)|datasets\.|evaluate\.loading"
+    r"|nltk\.downloader|tiktoken\.|(stanza|spacy)\."
+)
 
 
 class Aggregated(CorpusLevelComputation):
@@ -43,7 +52,8 @@ class BridgedMetric(Metric):
     def _try_scoring(self, doc: Doc, response: Any) -> dict[str, Any] | None:
         scores = None
         try:
-            with warnings.catch_warnings(action="ignore"):  # about a corpus of one
+            # The warnings are about a corpus of one.
+            with _ending_at_a_request(), warnings.catch_warnings(action="ignore"):
                 [scores] = self.scores([replace(doc, specific=copy.copy(doc.specific))], [response])
                 for name, value in scores.items():
                     function = self.rule(name)[1]
@@ -69,6 +79,28 @@ class BridgedMetric(Metric):
             is_plain = not isinstance(function, CorpusLevelComputation)
             self.corpus_level_fn[name] = Aggregated(function) if has_gaps and is_plain else function
         return [{name: row.get(name) for name in self.names} for row in rows]
+
+
+class _RequestError(BaseException):
+    """No Exception, which a client would catch to try again."""
+
+
+@contextlib.contextmanager
+def _ending_at_a_request() -> Iterator[None]:
+    """Ends the block before it reaches a server, which may be a paid judge. Downloads go on."""
+    from unittest import mock  # slow to import
+
+    connect = socket.socket.connect
+
+    def guarded(own: socket.socket, address: Any) -> None:
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+        if own.family != socket.AF_UNIX and not any(map(_DOWNLOADER.match, callers)):
+            own.close()
+            raise _RequestError
+        connect(own, address)
+
+    with contextlib.suppress(_RequestError), mock.patch.object(socket.socket, "connect", guarded):
+        yield
 
 
 def refuse_nan(responses: Iterable[ModelResponse]) -> None:
