@@ -34,7 +34,8 @@ class Decoding:
     # These keep a tokenizer's answers apart from those that were stored without regard to them.
     has_own_markers: bool = False  # for thoughts, in place of the reasoning tags
     adds_first_space: bool = False
-    # If a server's model turns out to think, it is asked again with room for that. In no key.
+    # If a server's model turns out to think, it is asked again with room for that. In no key,
+    # since the other fields and the model hash decide it.
     may_think: bool = False
 
 

@@ -85,7 +85,8 @@ def test_an_empty_stream_is_asked_again_whole_and_a_null_there_fails(project, se
 def test_the_check_of_weights_can_be_left_out_and_needs_no_key(project, server):
     load(server, "/a")
     assert project.run("models.0.model_args.api_key_env=ABSENT", command="plan").code == 0
-    assert project.run("models.0.model_args.check_weights=false").code == 0 and not server.gets
+    assert project.run("models.0.model_args.check_weights=false", command="plan").code == 0
+    assert not server.gets
 
 
 def test_what_each_kind_of_listing_says_of_the_weights(monkeypatch):
@@ -216,3 +217,71 @@ def test_a_server_that_refuses_to_stream_is_asked_without(project, server, field
     refusal = 400, {"error": f"'{field}' is not supported"}, {}
     server.reply = lambda body: refusal if field in body else chat("8")
     assert project.run().computed == 3 and len(server.requests) == 3 + refusals
+
+
+def listing(server, **card):
+    server.pages["/v1/models"] = {"data": [{"id": "org/served", **card}]}
+
+
+@pytest.mark.parametrize("check_weights", [True, False])
+@pytest.mark.parametrize("kind", ["vllm", "sglang", "llamacpp"])
+def test_a_server_with_defaults_of_its_own_is_told_every_setting(
+    project, server, kind, check_weights
+):
+    project.model_args["check_weights"] = check_weights
+    listing(server, owned_by=kind)
+    assert said(project.run()) == ("x", 1) and said(project.run()) == ("x", 0)
+    idle = {"top_k": -1, "top_p": 1, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0}
+    assert server.bodies[0].items() >= idle.items()
+
+
+def test_answers_that_a_servers_defaults_may_have_changed_are_asked_again_once(project, server):
+    server.reply = lambda body: chat("plain" if "repetition_penalty" in body else "penalized")
+    assert said(project.run()) == ("penalized", 1)
+    listing(server, owned_by="vllm")
+    assert said(project.run()) == ("plain", 1)
+    server.pages.clear()
+    assert said(project.run()) == ("plain", 0)
+
+
+def test_only_an_answer_that_a_smaller_window_cut_is_asked_again(project, server):
+    project.write_rows(2)
+    project.say["max_new_tokens"] = 1000
+
+    def run_with(window):
+        def reply(body):
+            if body["max_tokens"] > window:
+                return 400, {"error": f"The limit is {window} tokens"}, {}
+            is_cut = "1 and" in str(body) and body["max_tokens"] < 500
+            return chat(str(window), "length" if is_cut else "stop")
+
+        listing(server, max_model_len=window)
+        server.reply = reply
+        finished = project.run()
+        return sorted(text for [text] in finished.responses("say|0", "text")), finished.computed
+
+    assert run_with(100) == (["100", "100"], 2) and run_with(100) == (["100", "100"], 0)
+    assert run_with(200) == (["100", "200"], 1) and run_with(100) == (["100", "200"], 0)
+    assert run_with(600) == (["100", "600"], 1) and run_with(900) == (["100", "600"], 0)
+
+
+@pytest.mark.parametrize("kind", ["vllm", "a proxy"])
+@pytest.mark.parametrize(
+    ("opens", "entry", "answer"),
+    [(True, {}, "0"), (True, {"max_new_tokens": 7}, ""), (False, {}, "Maybe 0")],
+)
+def test_a_cut_off_thought_with_no_tag_is_no_answer(project, server, kind, opens, entry, answer):
+    def reply(body):
+        if "max_tokens" not in body:
+            return {"tokens": [1], "prompt": "assistant\n" + "<think>\n" * opens}
+        if body["max_tokens"] < 10:
+            return chat("Maybe 0; or", "length")
+        return chat("Maybe 0; or 1</think>" * opens + "0")
+
+    listing(server, owned_by=kind)
+    server.reply = reply
+    project.write_rows(3)
+    project.manifest["tasks"] = [{"task": "say", "stop": ";", **entry}]
+    assert project.run().responses("say|0", "text_post_processed") == [[answer]] * 3
+    probes = [own["path"] for own in server.requests if " and " not in str(own["body"])]
+    assert probes == (["/tokenize", "/detokenize"] if kind == "vllm" else ["/v1/chat/completions"])

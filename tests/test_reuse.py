@@ -72,17 +72,43 @@ def test_a_larger_thought_budget_asks_only_for_what_was_cut_off(project):
 
 @pytest.mark.parametrize(
     ("text", "extra", "asked"),
-    [("4", {}, 0), ("Hm</think>4", {}, 10), ("4", {"temperature": None}, 10)],
+    [
+        ("4", {}, 0),
+        ("Hm</think>4", {}, 0),
+        ("Hmmmmmm</think>4", {}, 10),
+        ("4", {"temperature": None}, 10),
+    ],
 )
-def test_a_servers_answer_serves_a_larger_budget_unless_it_thought_or_sampled(
+def test_a_servers_answer_serves_a_larger_budget_unless_it_needed_room_or_sampled(
     project, text, extra, asked
 ):
     with MockServer() as server:
-        server.reply = lambda body: chat(text)
+        server.reply = lambda body: (
+            chat(None, "length") if text.count("m") >= body["max_tokens"] else chat(text)
+        )
         model_args = {"model_name": "m", "base_url": server.url, "extra_body": extra}
         project.manifest["models"] = [{"backend": "endpoint", "model_args": model_args}]
         with_budget(project, None)
         assert (with_budget(project, 50).computed, with_budget(project, 3).computed) == (asked, 10)
+
+
+@pytest.mark.parametrize("first", ["entry", "task"])
+def test_an_entrys_budget_and_a_tasks_own_share_only_what_needed_no_room(project, first):
+    def reply(body):
+        is_cut = "3 and" in str(body) and body["max_tokens"] <= 9
+        return chat("<think>Hm", "length") if is_cut else chat("<think>Hm</think>6")
+
+    def run(budget_of):
+        project.say["max_new_tokens"] = 9 if budget_of == "task" else 6
+        finished = with_budget(project, None if budget_of == "task" else 9)
+        assert finished.scores["say|0"]["em"] == (0.1 if budget_of == "task" else 0)
+        return finished.computed
+
+    with MockServer() as server:
+        server.reply = reply
+        model_args = {"model_name": "m", "base_url": server.url}
+        project.manifest["models"] = [{"backend": "endpoint", "model_args": model_args}]
+        assert (run(first), run("entry") + run("task")) == (10, 1)
 
 
 def test_only_the_rows_that_a_fix_names_expire_and_only_once(tmp_path):

@@ -6,15 +6,16 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from lighteval_batch.backends.adapters import ADAPTER_CONFIG, is_only_adapter, open_base
 from lighteval_batch.backends.checkpoints import Checkpoint, NoCheckpoint, open_checkpoint
-from lighteval_batch.backends.endpoint.weights import ServedWeights
+from lighteval_batch.backends.endpoint.weights import ServedWeights, Serving
 from lighteval_batch.backends.tekken import TEKKEN_FILE, load_tekken
+from lighteval_batch.cache.standards import Standard
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
 from lighteval_batch.errors import InputError, describe
@@ -29,6 +30,13 @@ class Pins:
     weights_sha: str
     tokenizer_sha: str
     weights_bytes: int
+    # A worker may learn this where the planner could not.
+    serving: Serving = field(default=Serving(), compare=False)
+
+    def standard(self, config: ModelConfig) -> Standard:
+        """What a stored answer of this model must meet."""
+        has_defaults = bool(self.serving.kind) and not config.has_tokenizer
+        return Standard(config.refusals_are_answers, self.serving.window, has_defaults)
 
 
 class ModelFiles:
@@ -89,8 +97,8 @@ class ModelFiles:
     def pins(self) -> Pins:
         size = sum(self.weights.sizes[name] for name in self.weights.weight_files)
         sha = "+".join(files.sha(weights=True) for files, weights in self.needed() if weights)
-        sha = self.served.sha() if self._is_served else sha
-        return Pins(sha, self.tokenizer_files.sha(weights=False), size)
+        sha, serving = self.served.pin() if self._is_served else (sha, Serving())
+        return Pins(sha, self.tokenizer_files.sha(weights=False), size, serving)
 
     @property
     def served(self) -> ServedWeights:

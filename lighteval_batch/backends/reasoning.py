@@ -24,6 +24,10 @@ def answer_spans(text: str, tags: Tags, *, thinking: bool) -> list[tuple[int, in
         position, thinking = start + len(opening), True
 
 
+def holds_tag(text: str, tags: Tags) -> bool:
+    return any(tag in text for tag in tags)
+
+
 def ends_in_thought(text: str, tags: Tags, *, thinking: bool) -> bool:
     spans = answer_spans(text, tags, thinking=thinking)
     return not spans or spans[-1][1] < len(text)

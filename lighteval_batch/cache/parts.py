@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from lighteval_batch.cache.revisions import REVISION, is_expired, reviewed
+from lighteval_batch.cache.standards import flaws
 from lighteval_batch.pieces import read_pieces
 from lighteval_batch.requests import Answer
 from lighteval_batch.storage import FORMAT_VERSION, check_format
@@ -36,7 +37,7 @@ SCHEMA = pa.schema(
 )
 HEAVY_COLUMNS = ["text", "tokens", "logprobs"]
 _ANSWER_COLUMNS = [field.name for field in fields(Answer)]
-KEY_SCHEMA = pa.schema(map(SCHEMA.field, ["key", "finish_reason", "revision"]))
+KEY_SCHEMA = pa.schema(map(SCHEMA.field, ["key", "finish_reason", "engine", "revision"]))
 _SEAL = b"xxh3seal"
 _DIGEST_BYTES = 8
 _READ_BYTES = 1_000_000
@@ -150,27 +151,16 @@ def _may_have_expired(file: pq.ParquetFile) -> bool:
     return bool(pc.any(is_expired(file.read(["revision"], use_threads=False))).as_py())
 
 
-def _is_refusal(table: pa.Table) -> pa.ChunkedArray:
-    return pc.equal(table["finish_reason"], "refusal").fill_null(False)
-
-
-def answered_keys(table: pa.Table, *, with_refusals: bool) -> pa.ChunkedArray:
-    """Each row's key, or null where it has expired, or is a refusal that does not count."""
-    unfit = is_expired(table) if with_refusals else pc.or_(is_expired(table), _is_refusal(table))
-    return pc.if_else(unfit, None, table["key"]) if pc.any(unfit).as_py() else table["key"]
-
-
 def earliest(tables: Iterable[pa.Table]) -> pa.Table:
     """One row a key. Duplicates can differ, so every reader must keep the same one.
 
-    An expired row gives way to any other, and a refusal to an answer, however late that came.
+    A row with a flaw, such as a refusal, gives way to one without, however late that came.
     """
     tables = list(tables)
     if len(tables) == 1:
         return tables[0]
     table = pa.concat_tables(tables or [SCHEMA.empty_table()], promote_options="default")
-    ranks = table.select(["stored_at_ns", "writer"]).add_column(0, "refused", _is_refusal(table))
-    ranks = ranks.add_column(0, "expired", is_expired(table))
+    ranks = pa.table(flaws(table) | {name: table[name] for name in ("stored_at_ns", "writer")})
     order = pc.sort_indices(ranks, [(name, "ascending") for name in ranks.column_names])
     keys = table["key"].take(order)
     return table.take(order.take(pc.index_in(keys.unique(), keys)))

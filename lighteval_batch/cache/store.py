@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lighteval_batch.cache import parts
+from lighteval_batch.cache.standards import Standard
 from lighteval_batch.errors import EvaluationError
 from lighteval_batch.pieces import PIECE_BYTES
 from lighteval_batch.spool import Shelf
@@ -25,6 +26,7 @@ from lighteval_batch.storage import Folder, in_parallel, safe_name, safe_path
 logger = logging.getLogger(__name__)
 
 MAX_LISTINGS = 20
+_PLAIN = Standard()
 # Hundreds of threads may wait for storage, and each that works on a part holds a piece of it.
 _FEW_AT_ONCE = threading.Semaphore(4)
 
@@ -89,12 +91,11 @@ class TaskCache:
     def is_empty(self) -> bool:
         return not self._parts.files()
 
-    def keys(self, *, with_tagged: bool = True, with_refusals: bool = False) -> set[str]:
+    def keys(self, *, with_tagged: bool = True, standard: Standard = _PLAIN) -> set[str]:
         """The keys that are stored now. Each call reads only the parts that are new to it."""
         skipped = () if with_tagged else (self._tag,)
         for _, table in self._read_unseen(self._seen, skipped, only_keys=True):
-            keys = parts.answered_keys(table, with_refusals=with_refusals)
-            self._keys.update(keys.drop_null().to_pylist())
+            self._keys.update(standard.keys(table).drop_null().to_pylist())
         return self._keys
 
     def read(self) -> Stored:

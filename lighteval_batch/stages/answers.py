@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lighteval_batch.backends.endpoint.notes import FITTED, models_in
-from lighteval_batch.cache.parts import HEAVY_COLUMNS, answered_keys, to_answers
+from lighteval_batch.cache.notes import FITTED, models_in
+from lighteval_batch.cache.parts import HEAVY_COLUMNS, to_answers
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.errors import IncompleteError, some
 from lighteval_batch.pieces import spans
@@ -92,8 +92,7 @@ class Answers:
     def _rows_of(self, task_name: str) -> dict[int, pa.ChunkedArray]:
         """For each unit, where its answers are among the stored ones, or null."""
         units, stored = self._units[task_name], self._stored[task_name].table
-        with_refusals = self._attempt.model.model_args.refusals_are_answers
-        keys = answered_keys(stored, with_refusals=with_refusals)
+        keys = self._attempt.standard.keys(stored)
         rows = pc.index_in(self._reader.column(units, "key"), keys)
         return self._reader.split(units, rows)
 

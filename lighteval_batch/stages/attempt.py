@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import Self
 
 from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.cache.standards import Standard
 from lighteval_batch.cache.store import model_cache
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.config.stored_code import refuse_more_code
@@ -76,6 +77,10 @@ class Attempt:
         """Lets the stored settings run nothing, here or in a new job, that `own` does not."""
         refuse_more_code(self.manifest, own)
         self.manifest = self.manifest.model_copy(update={"executor": own.executor})
+
+    @property
+    def standard(self) -> Standard:
+        return self.record.pins.standard(self.model.model_args)
 
     @property
     def model(self) -> ModelEntry:

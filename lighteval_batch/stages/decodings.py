@@ -27,7 +27,7 @@ class Decodings:
             config.generation_parameters, chat=encoder.uses_chat
         )
         self._is_bounded = has_users_budget(task, config)
-        self._repeats_own_budget = task.entry.max_new_tokens == (task.own_budget or 0)
+        self._is_bounded_by_entry = bool(task.entry.max_new_tokens)
         self._decoding = cache(self._new_decoding)
 
     def of(self, prompt: str, request: Request, budget: int) -> Decoding:
@@ -59,6 +59,8 @@ class Decodings:
         decoding = Decoding(**{key: value for key, value in settings.items() if key not in unused})
         if self._config.has_tokenizer or thinking or not total:
             return decoding
-        if self._repeats_own_budget:  # whose key this must not have
+        # A task's own budget leaves room for a thought, so an entry's needs another key.
+        # The model's is in the model hash.
+        if self._is_bounded_by_entry:
             return replace(decoding, max_answer_tokens=total)
         return replace(decoding, may_think=not self._is_bounded)

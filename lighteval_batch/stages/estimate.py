@@ -103,7 +103,7 @@ def _missing_work(attempt: Attempt) -> list[_Work]:
             for unit in hand:
                 if (task := units[unit].task) not in known:
                     known[task] = TaskCache(attempt.model_cache, task).keys(
-                        with_refusals=attempt.model.model_args.refusals_are_answers
+                        standard=attempt.standard
                     )
                 for item in reader.requests([unit]):
                     if item.key not in known[task]:

@@ -121,8 +121,7 @@ class Feed:
         def read(task: str) -> None:
             # The attempt's own parts have nothing for a unit that no one has held before.
             self._stored[task] = self._caches[task].keys(
-                with_tagged=task in begun,
-                with_refusals=attempt.model.model_args.refusals_are_answers,
+                with_tagged=task in begun, standard=attempt.standard
             )
 
         in_parallel(read, unread | begun)

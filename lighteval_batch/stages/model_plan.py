@@ -20,7 +20,7 @@ from lighteval_batch.storage import Folder
 from lighteval_batch.tasks.task import Task
 
 # Raise this when the same inputs come to give other requests, so that old plans are not reused.
-PLANNER_VERSION = 3
+PLANNER_VERSION = 4
 UNITS_WANTED = 2048
 MIN_UNIT_COST = 2048
 COPY_BYTES = 16_000_000

@@ -12,6 +12,7 @@ from lighteval_batch.backends.engines.long_rope import longest_short
 from lighteval_batch.backends.model_files import ModelFiles, Pins
 from lighteval_batch.backends.unfinished import check_finished
 from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.cache.standards import Standard
 from lighteval_batch.cache.store import model_cache
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.engine_models import EngineModelConfig
@@ -42,6 +43,10 @@ class PinnedModel:
         config = self.entry.model_args
         short = isinstance(config, EngineModelConfig) and longest_short(config, self.files)
         return ["rotary factors by length"] if short and self.files.window() > short else []
+
+    @property
+    def standard(self) -> Standard:
+        return self.pins.standard(self.entry.model_args)
 
     @cached_property
     def cache(self) -> Folder:

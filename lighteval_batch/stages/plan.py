@@ -183,8 +183,7 @@ def _missing_keys(attempt: Attempt, model: PinnedModel, tasks: list[Task]) -> Mi
     by_task = units_by_task(attempt.plan)
 
     def stored_keys(name: str) -> tuple[str, set[str]]:
-        with_refusals = model.entry.model_args.refusals_are_answers
-        return name, TaskCache(model.cache, name).keys(with_refusals=with_refusals)
+        return name, TaskCache(model.cache, name).keys(standard=model.standard)
 
     stored = dict(in_parallel(stored_keys, by_task))
     with contextlib.closing(UnitReader(attempt.run)) as reader:

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lighteval_batch.cache.keys import keys_with
-from lighteval_batch.cache.parts import answered_keys
+from lighteval_batch.cache.notes import ROOMY
 from lighteval_batch.cache.store import TaskCache, tasks_by_key
-from lighteval_batch.requests import Decoding
+from lighteval_batch.requests import Decoding, Request
 from lighteval_batch.stages.attempt import Attempt
 from lighteval_batch.stages.pinning import PinnedModel
 from lighteval_batch.stages.units import UnitReader
@@ -36,6 +36,7 @@ class _Match(NamedTuple):
     stored_key: str
     stored_budget: int = 0  # 0 where the request is the same
     most_tokens: int = 0  # that the missing request allows
+    is_bounded: bool = False  # it allows a thought no more than the stored request's budget
 
 
 def reuse_answers(
@@ -43,18 +44,24 @@ def reuse_answers(
 ) -> dict[str, set[str]]:
     """Returns the keys that each task has gained."""
     budgets = _noted_budgets(attempt, model)
-    if not (owners := tasks_by_key(model.cache)):
-        return {}
+    owners, config = tasks_by_key(model.cache), model.entry.model_args
     matches: defaultdict[str, list[_Match]] = defaultdict(list)
     for task in (task for task in tasks if missing.get(task.name)):
+        if task.entry.max_new_tokens and not config.has_tokenizer:
+            for match in _with_plain_budget(task.name, missing[task.name], reader):
+                matches[owners.get(match.stored_key, task.name)].append(match)
+        if not owners:
+            continue
         keys = {key for own in missing[task.name].values() for key in own}
         found = [_Match(task.name, key, key) for key in keys & owners.keys()]
         settings = attempt.plan.tasks[task.name].generation
         # Of sampled answers, those that ended early would be no fair sample.
-        if settings and model.entry.model_args.is_greedy(settings["temperature"]):
+        if settings and config.is_greedy(settings["temperature"]):
             own_budgets = budgets | {task.own_budget or 0}
-            others = _with_other_budgets(task.name, missing[task.name], reader, own_budgets)
-            found += (own for own in others if own.stored_key in owners and own.key in keys)
+            others = _with_other_budgets(
+                task.name, missing[task.name], reader, own_budgets, not config.has_tokenizer
+            )
+            found += (own for own in others if own.stored_key in owners)
         for match in found:
             matches[owners[match.stored_key]].append(match)
     gained: defaultdict[str, set[str]] = defaultdict(set)
@@ -73,26 +80,46 @@ def _noted_budgets(attempt: Attempt, model: PinnedModel) -> set[int]:
     return noted
 
 
-def _with_other_budgets(
-    task: str, missing: dict[int, list[str]], reader: UnitReader, budgets: set[int]
-) -> Iterator[_Match]:
-    variants_of = cache(lambda decoding: _variants(decoding, budgets))
+def _generations(
+    missing: dict[int, list[str]], reader: UnitReader
+) -> Iterator[tuple[str, Request, Decoding]]:
     for units in batched(missing, UNITS_AT_ONCE):
+        keys = {key for unit in units for key in missing[unit]}
         for item in reader.requests(units):
-            if item.request.decoding:
-                variants = variants_of(item.request.decoding)
-                keys = keys_with(item.request, variants)
-                for key, (variant, most) in zip(keys, variants.items(), strict=True):
-                    yield _Match(task, item.key, key, variant.max_new_tokens, most)
+            if item.request.decoding and item.key in keys:
+                yield item.key, item.request, item.request.decoding
 
 
-def _variants(decoding: Decoding, budgets: set[int]) -> dict[Decoding, int]:
+def _with_plain_budget(
+    task: str, missing: dict[int, list[str]], reader: UnitReader
+) -> Iterator[_Match]:
+    """Under the same budget as a task's own, a server was first asked the very same."""
+    for key, request, decoding in _generations(missing, reader):
+        [plain] = keys_with(request, [replace(decoding, max_answer_tokens=0)])
+        yield _Match(task, key, plain, is_bounded=True)
+
+
+def _with_other_budgets(
+    task: str, missing: dict[int, list[str]], reader: UnitReader, budgets: set[int], is_served: bool
+) -> Iterator[_Match]:
+    variants_of = cache(lambda decoding: _variants(decoding, budgets, is_served))
+    for key, request, decoding in _generations(missing, reader):
+        variants = variants_of(decoding)
+        for other, (variant, most) in zip(
+            keys_with(request, variants), variants.items(), strict=True
+        ):
+            yield _Match(task, key, other, variant.max_new_tokens, most)
+
+
+def _variants(decoding: Decoding, budgets: set[int], is_served: bool) -> dict[Decoding, int]:
     """The same settings with each other budget, and the most tokens that their answer may have."""
     total, answer = decoding.max_new_tokens, decoding.max_answer_tokens
     thought = decoding.max_thinking_tokens
     most = min(filter(None, [total, answer, thought]), default=0)
     plain = replace(decoding, max_answer_tokens=0, max_thinking_tokens=0)
     variants = {replace(plain, max_new_tokens=budget): most for budget in budgets if budget}
+    if is_served:  # a budget that a task's entry sets has a key of its own
+        variants |= {replace(own, max_answer_tokens=own.max_new_tokens): most for own in variants}
     for less in (budget for budget in budgets if answer and 0 < budget < thought):
         within = min(answer + less, total)
         variants[replace(decoding, max_new_tokens=within, max_thinking_tokens=less)] = total
@@ -102,16 +129,13 @@ def _variants(decoding: Decoding, budgets: set[int]) -> dict[Decoding, int]:
 def _copy(
     model: PinnedModel, owner: str, matches: list[_Match], gained: defaultdict[str, set[str]]
 ) -> None:
-    config = model.entry.model_args
     stored = TaskCache(model.cache, owner).read().table
-    keys = answered_keys(stored, with_refusals=config.refusals_are_answers)
+    keys = model.standard.keys(stored)
     places = pc.index_in(pa.array(match.stored_key for match in matches), keys)
     facts = {
         "finish": stored["finish_reason"],
         "tokens": pc.list_value_length(stored["tokens"]),
-        "thought": pc.or_(
-            *(pc.match_substring(stored["text"], tag) for tag in config.reasoning_tags)
-        ),
+        "is_roomy": pc.match_substring(stored["engine"], ROOMY),
     }
     rows: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for match, place, own in zip(
@@ -125,10 +149,10 @@ def _copy(
         TaskCache(model.cache, task).add(table.set_column(0, "key", pa.array(list(own_rows))))
 
 
-def _serves(match: _Match, finish: str | None, tokens: int, thought: bool) -> bool:
+def _serves(match: _Match, finish: str | None, tokens: int, is_roomy: bool) -> bool:
     """Under another budget, an answer must have ended by itself, and within this one."""
     if not match.stored_budget:
-        return True
-    # A server tells no tokens, and gives a thought more than the budget.
-    length = tokens or (None if thought else match.stored_budget)
+        return not (match.is_bounded and is_roomy)
+    # A server tells no tokens.
+    length = tokens or (None if is_roomy else match.stored_budget)
     return finish == "stop" and length is not None and length <= match.most_tokens

@@ -15,6 +15,7 @@ from lighteval_batch.backends.endpoint.server import RequestFailedError, Server
 from lighteval_batch.backends.endpoint.weights import listed_weights
 from lighteval_batch.backends.job import Deliver, Job
 from lighteval_batch.backends.model_files import ModelFiles
+from lighteval_batch.cache.notes import SERVED_BY
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.text import public_url
 from lighteval_batch.errors import EvaluationError, describe
@@ -28,6 +29,8 @@ class EndpointBackend:
         self._config, self.device = config, public_url(config.base_url)
         self._weights = files.served.latest()  # the worker has just asked
         self.engine = f"endpoint, openai {openai.__version__}"
+        self._serving = files.served.serving()
+        self.engine += SERVED_BY + self._serving.kind if self._serving.kind else ""
         self.engine += f"; weights {self._weights}" if self._weights else ""
         self._held: list[tuple[Job, Answer]] = []  # until the server has named its weights again
         self._is_swapped = False
@@ -51,7 +54,7 @@ class EndpointBackend:
 
     async def _answer_all(self, jobs: Iterator[Job]) -> None:
         server = Server(self._config)
-        generator = Generator(server, self._config, self._rules)
+        generator = Generator(server, self._config, self._rules, self._serving)
         check = RefusalCheck(partial(self._ask, server, generator), self._config)
         try:
             async with asyncio.TaskGroup() as tasks:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from lighteval_batch.backends.endpoint.notes import FITTED
 from lighteval_batch.backends.endpoint.server import RefusalError
+from lighteval_batch.cache.notes import FITTED
 from lighteval_batch.requests import Answer, Decoding
 
 logger = logging.getLogger(__name__)

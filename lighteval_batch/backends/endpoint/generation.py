@@ -1,23 +1,25 @@
 """One request for each sample, through the chat or the completions API."""
 
 import json
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from lighteval_batch.backends.completion import StopRules, text_answer
 from lighteval_batch.backends.endpoint.budgets import Budgets
-from lighteval_batch.backends.endpoint.notes import FITTED, model_note
+from lighteval_batch.backends.endpoint.open_thoughts import GREETING, OpenThoughts
 from lighteval_batch.backends.endpoint.server import RefusalError, RequestFailedError, Server
 from lighteval_batch.backends.endpoint.text_encoding import as_text
-from lighteval_batch.backends.reasoning import ends_in_thought, split_thoughts
+from lighteval_batch.backends.endpoint.weights import Serving
+from lighteval_batch.backends.reasoning import ends_in_thought, holds_tag, split_thoughts
+from lighteval_batch.cache.notes import CUT_BY_WINDOW, FITTED, ROOMY, model_note
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.generation import MAX_THINKING_TOKENS
-from lighteval_batch.requests import Answer, Decoding, Tokens
+from lighteval_batch.requests import Answer, Decoding, Tokens, Turns
 
 MAX_STOPS = 4  # OpenAI's limit. The rest are applied to the reply.
 LONGEST_UNSTREAMED = 128  # tokens. Even a slow server ends these before a proxy loses patience.
+GREETING_TOKENS = 4096  # room for a thought about a greeting
 HOSTED_SEEDS = 2**31  # some providers take only a signed 32-bit integer
 _ENDINGS = "stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls"
 # Settings that only some servers know, and the value at which each does nothing.
@@ -29,10 +31,12 @@ type Reply = dict[str, Any]
 
 class Generator:
     def __init__(
-        self, server: Server, config: EndpointModelConfig, rules: StopRules | None
+        self, server: Server, config: EndpointModelConfig, rules: StopRules | None, serving: Serving
     ) -> None:
         self._server, self._config, self._rules = server, config, rules
         self._tags, self._budgets = config.reasoning_tags, Budgets()
+        self._serving = serving
+        self._thoughts = OpenThoughts(server, config, serving.kind, self._greeting)
 
     async def generate(self, context: Tokens, decoding: Decoding) -> Answer:
         """A model's tokenizer tells whether it thinks. Without one, only its reply does."""
@@ -42,16 +46,16 @@ class Generator:
         if decoding.may_think and is_cut and self._has_thought(answer.text):
             roomy = decoding.max_new_tokens + MAX_THINKING_TOKENS
             answer = await generate(replace(decoding, max_new_tokens=roomy))
-            # An empty thought stands for a hidden one: this answer serves no smaller budget.
-            is_hidden = not any(tag in answer.text for tag in self._tags)
-            if answer.finish_reason == "stop" and is_hidden:
-                answer.text = "".join(self._tags) + answer.text
+            answer.engine = ROOMY + answer.engine
+        is_up_to_server = answer.engine.endswith(FITTED) or not decoding.max_new_tokens
+        if answer.finish_reason == "length" and is_up_to_server and self._serving.window:
+            answer.engine = f"{CUT_BY_WINDOW}{self._serving.window}{answer.engine}"
         return answer
 
     def _has_thought(self, text: str) -> bool:
         """Whether a reply shows a thought. In a chat, no text or the start of a tag does too."""
         is_start = self._config.api == "chat" and self._tags[0].startswith(text.strip())
-        return is_start or any(tag in text for tag in self._tags)
+        return is_start or holds_tag(text, self._tags)
 
     async def _generate(self, context: Tokens, decoding: Decoding) -> Answer:
         if self._config.api == "chat":
@@ -67,14 +71,30 @@ class Generator:
         return answer
 
     async def _chat(self, context: Tokens, decoding: Decoding) -> Answer:
-        body = self._settings(decoding) | {"messages": json.loads(as_text(context))}
+        reply = await self._chat_reply(json.loads(as_text(context)), decoding)
+        text, ended = self._chat_text(reply)
+        if not (ended or holds_tag(text, self._tags)) and await self._thoughts.are_open():
+            text = self._tags[0] + text
+        return replace(
+            text_answer(text, decoding, self._tags, ended=ended), engine=model_note(reply)
+        )
+
+    async def _greeting(self) -> str:
+        async def greet(decoding: Decoding) -> Answer:
+            return Answer([], text=self._chat_text(await self._chat_reply(GREETING, decoding))[0])
+
+        return (await self._budgets.fitted(greet, Decoding(GREETING_TOKENS))).text
+
+    async def _chat_reply(self, turns: Turns, decoding: Decoding) -> Reply:
+        body = self._settings(decoding) | {"messages": turns}
         if decoding.max_new_tokens:
             body[self._config.max_tokens_field] = decoding.max_new_tokens
         if self._config.chat_template_kwargs:
             body["chat_template_kwargs"] = self._config.chat_template_kwargs
-        return await self._ask("/chat/completions", body, decoding, self._chat_answer)
+        return await self._ask("/chat/completions", body, decoding)
 
-    def _chat_answer(self, reply: Reply, decoding: Decoding) -> Answer:
+    def _chat_text(self, reply: Reply) -> tuple[str, bool]:
+        """With any thought between the tags, and whether the model ended it."""
         choice = reply["choices"][0]
         message = choice["message"]
         content = message.get("content")
@@ -92,7 +112,7 @@ class Generator:
             text = (
                 self._tags[0] + (thoughts or "") + (self._tags[1] + text if text or ended else "")
             )
-        return text_answer(text, decoding, self._tags, ended=ended)
+        return text, ended
 
     async def _complete(self, context: Tokens, decoding: Decoding, stops: list[str]) -> Answer:
         body = self._settings(decoding) | {"max_tokens": decoding.max_new_tokens}
@@ -102,7 +122,8 @@ class Generator:
             body |= {"skip_special_tokens": False} if decoding.has_own_markers else {}
         else:
             body["prompt"] = as_text(context)
-        return await self._ask("/completions", body, decoding, self._completion_answer)
+        reply = await self._ask("/completions", body, decoding)
+        return replace(self._completion_answer(reply, decoding), engine=model_note(reply))
 
     def _completion_answer(self, reply: Reply, decoding: Decoding) -> Answer:
         choice = reply["choices"][0]
@@ -116,27 +137,20 @@ class Generator:
             return self._rules.replay(self._rules.encode(text), decoding, ended=ended)
         return text_answer(text, decoding, self._tags, ended=ended)
 
-    async def _ask(
-        self,
-        path: str,
-        body: dict[str, Any],
-        decoding: Decoding,
-        read: Callable[[Reply, Decoding], Answer],
-    ) -> Answer:
+    async def _ask(self, path: str, body: dict[str, Any], decoding: Decoding) -> Reply:
         is_short = 0 < decoding.max_new_tokens <= LONGEST_UNSTREAMED
         is_streamed = self._config.stream and not is_short
         reply = await (self._server.streamed if is_streamed else self._server.post)(path, body)
         if is_streamed and _is_silent(reply["choices"][0]):
             reply = await self._server.post(path, body)
-        answer = read(reply, decoding)
-        answer.engine = model_note(reply)
-        return answer
+        return reply
 
     def _settings(self, decoding: Decoding) -> dict[str, Any]:
-        """A server that is sent tokens is one's own, and is told every setting."""
+        """One's own server is told every setting. A provider may refuse even an idle one."""
+        is_own = self._rules or self._serving.kind
         least = min(decoding.min_new_tokens, decoding.max_new_tokens or decoding.min_new_tokens)
         values = {key: getattr(decoding, key, least) for key in _OPTIONAL}
-        chosen = {k: value for k, value in values.items() if self._rules or value != _OPTIONAL[k]}
+        chosen = {k: value for k, value in values.items() if is_own or value != _OPTIONAL[k]}
         if chosen.get("top_k") == 0:
             chosen["top_k"] = -1
         if decoding.temperature:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from lighteval_batch.backends.endpoint.notes import model_note
 from lighteval_batch.backends.endpoint.server import RequestFailedError, Server
 from lighteval_batch.backends.endpoint.text_encoding import as_text
+from lighteval_batch.cache.notes import model_note
 from lighteval_batch.errors import InputError
 from lighteval_batch.requests import Answer, Request, Tokens, common_prefix
 

@@ -1,13 +1,14 @@
-"""Which weights a server has under a model's name, as far as its free listing tells.
+"""Which weights a server has under a model's name, and how it serves them, by its free listing.
 
 The first that a cache meets keep the plain model hash, which is all that an older cache has.
 
-{cache_dir}/.served/{hash}/first, latest
+{cache_dir}/.served/{hash}/first, latest, serving
 """
 
 import contextlib
 import json
 import logging
+from dataclasses import asdict, dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,8 +22,18 @@ logger = logging.getLogger(__name__)
 
 LISTING_SECONDS = 10
 _ANSWER_TO_ANY_NAME = "sglang", "llamacpp"
+# These take every sampling setting, and use a checkpoint's or their own for one that is left out.
+_KINDS = "vllm", *_ANSWER_TO_ANY_NAME
 
 type Card = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Serving:
+    """What a server tells of itself."""
+
+    kind: str = ""  # empty unless it is one of `_KINDS`
+    window: int = 0
 
 
 class ServedWeights:
@@ -31,9 +42,27 @@ class ServedWeights:
         server = short_hash([config.base_url, config.model_name, config.revision])
         self._notes = Folder(cache_dir) / f".served/{server}"
 
-    def sha(self) -> str:
-        """Asks the server, and notes its reply. Empty for the first weights."""
-        listed, latest = listed_weights(self._config), self.latest()
+    def pin(self) -> tuple[str, Serving]:
+        """Asks the server, and notes its reply. The hash is empty for the first weights."""
+        weights, serving = _listing(self._config) if self._config.check_weights else ("", None)
+        return self._sha(weights), self._settled(serving)
+
+    def serving(self) -> Serving:
+        """For a worker, which has just called `pin`."""
+        return self._settled(None if self._config.check_weights else _listing(self._config)[1])
+
+    def _settled(self, listed: Serving | None) -> Serving:
+        """A server that cannot be asked is taken to be as it last was."""
+        noted = Serving()
+        with contextlib.suppress(ValueError, TypeError):
+            noted = Serving(**json.loads(self._noted("serving")))
+        if listed and listed != noted:
+            with contextlib.suppress(OSError):
+                self._notes.write("serving", json.dumps(asdict(listed)).encode())
+        return listed or noted
+
+    def _sha(self, listed: str) -> str:
+        latest = self.latest()
         if latest and not listed:
             logger.warning("%s does not name its weights now. They were %s.", self._url, latest)
         elif listed != latest:
@@ -58,20 +87,25 @@ class ServedWeights:
 
 def listed_weights(config: EndpointModelConfig) -> str:
     """Empty where the server does not say, or cannot be asked from this machine."""
+    return _listing(config)[0] if config.check_weights else ""
+
+
+def _listing(config: EndpointModelConfig) -> tuple[str, Serving | None]:
     from http.client import HTTPException
 
-    if not config.check_weights:
-        return ""
-    path = urlsplit(config.base_url).path
+    path, serving = urlsplit(config.base_url).path, None
     try:
         cards = {card["id"]: card for card in _get(config, f"{path}/models")["data"]}
         catch_all = (card for card in cards.values() if card.get("owned_by") in _ANSWER_TO_ANY_NAME)
         card: Card = cards.get(config.model_name) or next(catch_all, {})
         # An adapter's card names its base model as the parent.
-        names = [_weights_of(config, own) for own in (cards.get(card.get("parent"), {}), card)]
+        base = cards.get(card.get("parent"), {})
+        kind = card["owned_by"] if card.get("owned_by") in _KINDS else ""
+        serving = Serving(kind, int(card.get("max_model_len") or base.get("max_model_len") or 0))
+        names = [_weights_of(config, own) for own in (base, card)]
     except (OSError, HTTPException, InputError, ValueError, LookupError, TypeError, AttributeError):
-        return ""
-    return " + ".join(filter(None, names))
+        return "", serving
+    return " + ".join(filter(None, names)), serving
 
 
 def _weights_of(config: EndpointModelConfig, card: Card) -> str:

@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
+# In the order in which they stand. The model's name comes before the last.
+SERVED_BY = "; served by "  # a kind of server that was told every setting
+CUT_BY_WINDOW = "; cut by a window of "
+ROOMY = "; asked again with room to think"
 FITTED = "; budget fitted"
 _MODEL = "; model "
 
@@ -13,4 +17,4 @@ def model_note(reply: dict[str, Any]) -> str:
 
 def models_in(engines: Iterable[str]) -> list[str]:
     """The names under which the replies came."""
-    return sorted({engine.removesuffix(FITTED).partition(_MODEL)[2] for engine in engines} - {""})
+    return sorted({engine.partition(_MODEL)[2].partition("; ")[0] for engine in engines} - {""})
