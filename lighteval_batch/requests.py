@@ -34,6 +34,7 @@ class Decoding:
     # These keep a tokenizer's answers apart from those that were stored without regard to them.
     has_own_markers: bool = False  # for thoughts, in place of the reasoning tags
     adds_first_space: bool = False
+    penalizes_prompt: bool = False  # likewise, on SGLang, whose own penalty does not
     # If a server's model turns out to think, it is asked again with room for that. In no key,
     # since the other fields and the model hash decide it.
     may_think: bool = False

@@ -5,7 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from transformers import AddedToken, AutoModelForCausalLM, GenerationConfig
+import torch
+from transformers import (
+    AddedToken,
+    AutoModelForCausalLM,
+    GenerationConfig,
+    RepetitionPenaltyLogitsProcessor,
+)
 
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.backends.selection import encoder_for, load_backend
@@ -157,6 +163,22 @@ def test_filters_apply(backend, model, only_the_best):
 def test_penalties_apply(backend, model, penalty):
     [answer] = generate(backend, Decoding(60, min_new_tokens=60, **{penalty: 2.0}))
     assert len(set(answer.tokens)) > len(set(greedy(model, 60)))
+
+
+@pytest.mark.parametrize("presence", [0.0, 0.4])
+def test_the_repetition_penalty_counts_the_prompt_and_comes_first(backend, model, presence):
+    context = tokens([*greedy(model, 20), *range(150), *PROMPT])
+    expected = []
+    for _ in range(20):
+        seen = torch.tensor([*context, *expected])
+        scores = model(seen[None]).logits[0, -1].detach()
+        scores = RepetitionPenaltyLogitsProcessor(1.8)(seen[None], scores[None])[0]
+        scores[expected] -= presence
+        scores[EOS] = -torch.inf
+        expected.append(int(scores.argmax()))
+    decoding = Decoding(20, min_new_tokens=20, repetition_penalty=1.8, presence_penalty=presence)
+    [answer] = answers_of(backend, [Request(context, decoding=decoding)])
+    assert answer.tokens == expected
 
 
 def test_answers_arrive_as_they_finish(backend):

@@ -1,5 +1,6 @@
 """What is settled about vLLM and SGLang before either starts."""
 
+import contextlib
 import json
 import tomllib
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from lighteval_batch.backends.engines.process import EngineError
 from lighteval_batch.backends.selection import NEWEST_PYTHONS
 from lighteval_batch.stages import replicas
 from lighteval_batch.stages.attempt import Attempt
+from lighteval_batch.stages.units import UnitReader
 from tests.conftest import ROOT
 
 LIGHTEVALS = {
@@ -151,3 +153,34 @@ def test_an_extra_names_the_python_that_a_run_names(name, minor):
     newest = NEWEST_PYTHONS[name]
     refusal = "==0+needs.python.{}.{}.or.older".format(*newest)
     assert asked.name == name and (str(asked.specifier) == refusal) == ((3, minor) > newest)
+
+
+@pytest.mark.parametrize("setting", ["scales={}/config.json", "speculative_config={{model:{}}}"])
+def test_a_file_that_a_setting_names_is_identified_by_content(project, tiny_model, setting):
+    def model_hash(content):
+        project.write("draft/config.json", content)
+        model_args = setting.format(project.folder / "draft")
+        return attempt_of(plan(project, "vllm", tiny_model, model_args)).record.model_hash
+
+    assert model_hash("1") != model_hash("2") == model_hash("2")
+
+
+def test_a_named_file_that_planning_cannot_see_is_refused(project, tiny_model):
+    refused = plan(project, "sglang", tiny_model, "quantization_param_path=/absent/scales.json")
+    assert refused.code == 2 and "Cannot find /absent/scales.json" in refused.stderr
+
+
+def test_only_sglangs_penalized_requests_have_keys_of_their_own(project, tiny_model):
+    def keys(name, penalty):
+        project.manifest["tasks"] = [{"task": "say", "repetition_penalty": penalty}]
+        attempt = attempt_of(plan(project, name, tiny_model))
+        with contextlib.closing(UnitReader(attempt.run)) as reader:
+            return {item.key for item in reader.requests(attempt.record.pending_units)}
+
+    assert keys("sglang", 1) == keys("vllm", 1) and not keys("sglang", 1.5) & keys("vllm", 1.5)
+
+
+def test_cuda_is_refused_where_no_gpu_is_visible(project, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    refused = project.run("models.0.model_args.device=cuda")
+    assert refused.code == 2 and "no GPU is visible" in refused.stderr

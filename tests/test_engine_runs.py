@@ -30,6 +30,7 @@ from tests.cluster_support import (
 from tests.conftest import COMMAND
 from tests.engine_support import ENGINES, WIDE, cpu_arguments
 from tests.plain_answers import answers_of, assert_same, plain_answer, tokens
+from tests.test_thoughts import TAGGED, template
 from tests.tiny_models import (
     ARCHITECTURES,
     byte_tokenizer,
@@ -66,6 +67,31 @@ def assert_same_run(actual, expected):
     pairs = zip(*(run.responses("pick|2", "logprobs") for run in (actual, expected)), strict=True)
     for ours, theirs in pairs:
         assert ours == pytest.approx(theirs, abs=1e-3)
+
+
+def test_a_model_that_thinks_answers_as_on_transformers(project):
+    """It writes its closing tag in place of a frequent token, so that some thoughts end."""
+    tokenizer = byte_tokenizer(chat_template=template(TAGGED, "<think>\n"))
+    tokenizer.add_tokens(["</think>"], special_tokens=True)
+    model = random_model("llama", **WIDE)
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    prompt = tokenizer.apply_chat_template(
+        [{"role": "user", "content": "1 and 1?"}], add_generation_prompt=True
+    )
+    sixth = plain_answer(model, Request(tokens(prompt["input_ids"]), decoding=Decoding(6))).tokens[
+        -1
+    ]
+    with torch.no_grad():
+        model.lm_head.weight[-1] = 1.01 * model.lm_head.weight[sixth]
+    folder = project.folder / "thinker"
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    project.model_args["model_name"] = str(folder)
+    project.manifest["tasks"] = ["pick|2", {"task": "say|0", "max_thinking_tokens": 12}]
+    actual, expected = project.run(), on_transformers(project)
+    assert_same_run(actual, expected)
+    assert actual.responses("say|0", "text") == expected.responses("say|0", "text")
+    assert {"</think>" in text for [text] in actual.responses("say|0", "text")} == {True, False}
 
 
 @pytest.mark.parametrize(("tp_size", "dp_size"), [(2, 1), (1, 2), (2, 2)])

@@ -2,7 +2,9 @@
 
 import os
 import re
+import shlex
 import signal
+import subprocess
 
 import pytest
 import yaml
@@ -11,7 +13,7 @@ from lighteval_batch.config.executors import SlurmResources
 from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.errors import InputError
 from lighteval_batch.executors.cluster import open_cluster
-from lighteval_batch.executors.slurm import queue, task
+from lighteval_batch.executors.slurm import queue, scripts, task
 from lighteval_batch.executors.slurm.scripts import Script
 from lighteval_batch.stages.attempt import Attempt
 from tests.conftest import ROOT
@@ -51,6 +53,23 @@ def test_a_setup_line_may_read_a_secret_from_a_file(project):
 def test_pyxis_and_an_image_for_one_model(project):
     text = render(project, "slurm", "executor.container=pyxis", "models.0.image=own.sqsh")
     assert re.search(r"srun .*--container-image=own.sqsh --container-mounts=\S+ \S+python -P", text)
+
+
+@pytest.mark.parametrize(
+    ("devices", "option"),
+    [(["nvidiactl"], "--nv"), (["kfd"], "--rocm"), (["kfd", "nvidiactl"], "--nv")],
+)
+def test_apptainer_is_given_the_gpus_that_the_node_has(project, monkeypatch, devices, option):
+    node = project.folder / "node"
+    project.write("node/apptainer", '#!/bin/sh\necho "$@"')
+    (node / "apptainer").chmod(0o755)
+    for device in devices:
+        (node / device).touch()
+    monkeypatch.setattr(scripts, "_WITH_GPUS", scripts._WITH_GPUS.replace("/dev/", f"{node}/"))
+    text = render(project, "slurm", "executor.image=own.sif")
+    command = shlex.split(re.search(r"srun .*?(sh -c .*)", text)[1])
+    ran = subprocess.check_output(command, env={"PATH": f"{node}:{os.defpath}"}, text=True)
+    assert ran.startswith(f"exec {option} --no-eval") and "own.sif" in ran
 
 
 @pytest.mark.parametrize(

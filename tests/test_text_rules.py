@@ -5,6 +5,7 @@ from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
 from lighteval_batch.backends.completion import StopRules
+from lighteval_batch.backends.detokenizing import Detokenizer
 from lighteval_batch.backends.encoding import PromptEncoder
 from lighteval_batch.backends.reasoning import split_thoughts
 from lighteval_batch.config.models import TransformersModelConfig
@@ -135,7 +136,7 @@ def test_thoughts(text, thinking, expected):
 
 
 def test_stop_strings_in_a_long_thought_are_not_each_a_reason_to_decode_it(monkeypatch):
-    decoded, decode = [], StopRules.decode
-    monkeypatch.setattr(StopRules, "decode", lambda *a: decoded.append(len(a[1])) or decode(*a))
+    decoded, decode = [], Detokenizer.decode
+    monkeypatch.setattr(Detokenizer, "decode", lambda *a: decoded.append(len(a[1])) or decode(*a))
     assert generate("<think>" + "a;" * 1000 + "</think>8;9", stop=(";",)).text.endswith(">8")
     assert sum(decoded) < 20 * 2000

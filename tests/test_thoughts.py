@@ -6,6 +6,7 @@ from transformers import PreTrainedTokenizerFast
 
 from lighteval_batch.backends.chat_format import ChatFormat
 from lighteval_batch.backends.completion import StopRules
+from lighteval_batch.backends.detokenizing import Detokenizer
 from lighteval_batch.backends.encoding import PromptEncoder
 from lighteval_batch.backends.reasoning import split_thoughts
 from lighteval_batch.config.models import TransformersModelConfig
@@ -76,6 +77,31 @@ KINDS = {
         "<|mind>aside\nAn egret?\n<mind|>heron and more",
         "",
     ),
+    "blocks in a mapping": (
+        template(
+            "{% if m.content is mapping %}<|in|>{{ m.content.blocks[0].text }}<|out|>"
+            "{{ m.content.blocks[1].text }}{% else %}{{ m.content + '' }}{% endif %}"
+        ),
+        ["<|in|>", "<|out|>"],
+        "<|in|>An egret?<|out|>heron and more",
+        "",
+    ),
+    "a thought unless a variable turns it off": (
+        template(
+            "{% if m.reasoning %}<s:think>{{ m.reasoning }}</s:think>{% endif %}{{ m.content }}",
+            "{% if thinking_budget == 0 %}<s:think>No.</s:think>{% endif %}",
+        ),
+        ["<s:think>", "</s:think>"],
+        "<s:think>An egret?</s:think>heron and more",
+        "<s:think></s:think>",
+    ),
+    "a marker that the instructions ask for": (
+        "Reason, then write [BEGIN FINAL ANSWER] ... [END FINAL ANSWER]."
+        + template("{{ m.content }}", "\nMy steps:\n"),
+        [],
+        "An egret?\n[BEGIN FINAL ANSWER]\nheron and more",
+        "\nMy steps:\n[BEGIN FINAL ANSWER]\n",
+    ),
     "blocks": (
         template(
             "{% if m.content is string %}{{ m.content }}{% else %}"
@@ -95,8 +121,9 @@ def tokenizer_of(kind):
 
 
 def generate(tokenizer, script, thinking=100):
-    [prompt] = ChatFormat(tokenizer, CONFIG).render([ASKED])
-    is_open = prompt.rstrip().endswith("<think>")
+    chat_format = ChatFormat(tokenizer, CONFIG)
+    [prompt] = chat_format.render([ASKED])
+    is_open = prompt.rstrip().endswith(chat_format.thoughts.tags[0])
     decoding = Decoding(999, thinking=is_open, max_thinking_tokens=thinking, max_answer_tokens=5)
     tokens = tokenizer.encode(script, add_special_tokens=False)
     answer = StopRules(tokenizer, {EOS}, CONFIG).replay(tokens, decoding, ended=False)
@@ -125,6 +152,12 @@ def test_choices_are_scored_where_an_answer_stands(kind):
     chat_format = ChatFormat(tokenizer_of(kind), CONFIG)
     [prompt] = chat_format.render([ASKED])
     assert chat_format.at_answer(prompt).partition("assistant")[2] == KINDS[kind][3]
+
+
+def test_the_marker_after_an_answer_is_no_part_of_it():
+    reader = Detokenizer(tokenizer_of("a marker that the instructions ask for"), set(), CONFIG)
+    tokens = reader.encode("Hm[BEGIN FINAL ANSWER]heron[END FINAL ANSWER]")
+    assert reader.decode(tokens) == "Hm</think>heron"
 
 
 def test_a_model_that_is_told_to_think_has_its_choices_after_an_empty_thought():
@@ -239,7 +272,7 @@ def test_a_tokenizer_that_adds_a_first_space_neither_loses_nor_gains_one():
     rust.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
     rust.decoder = decoders.Metaspace(prepend_scheme="first", split=False)
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=rust)
-    assert StopRules(tokenizer, set(), CONFIG).decode([0, 0, 0, 6]) == "    a"
+    assert Detokenizer(tokenizer, set(), CONFIG).decode([0, 0, 0, 6]) == "    a"
     requests = PromptEncoder(tokenizer, 16, CONFIG).scoring(
         ["a (", "a\n", "a"], [["A"], ["A"], [" A"]]
     )
@@ -248,6 +281,6 @@ def test_a_tokenizer_that_adds_a_first_space_neither_loses_nor_gains_one():
 
     # After `[/INST]`, the space is the template's.
     tokenizer.chat_template = "{{ messages[0].content }}"
-    assert StopRules(tokenizer, set(), CONFIG).decode([8]) == "A"
+    assert Detokenizer(tokenizer, set(), CONFIG).decode([8]) == "A"
     requests = PromptEncoder(tokenizer, 16, CONFIG).scoring(["a (", "a\n"], [["A"], ["A"]])
     assert [request.continuations[0].tolist() for [request] in requests] == [[8], [5, 3]]

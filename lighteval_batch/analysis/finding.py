@@ -35,24 +35,18 @@ def latest_scores(location: str, read: Read = Results.read) -> list[Results]:
     def with_earlier(newest: Results) -> Results:
         # A name can pass to other weights, or be shared by models of one manifest.
         key = "model_hash" if namesakes[newest.model_name] > 1 else "model_sha"
-        own = _weights(newest, key)
-        alike = [
-            other
-            for other in by_name[newest.model_name]
-            if (theirs := _weights(other, key)) == own or not (own and theirs)
-        ]
+        alike = [other for other in by_name[newest.model_name] if _are_alike(newest, other, key)]
         return combined([newest, *alike])
 
     return list(map(with_earlier, _latest(found)))
 
 
-def _weights(results: Results, key: str) -> object:
-    """What tells a run's weights from others: their hash if recorded, and which server had them."""
-    general = results.general
-    if general.get("backend") != "endpoint":
-        return general.get(key)
-    served = map(general["model_config"].get, ["base_url", "model_name", "revision"])
-    return general.get(key), *served
+def _are_alike(one: Results, other: Results, key: str) -> bool:
+    """Whether two runs may be of the same weights. A file may record no hash, or only one."""
+    first, second = (
+        {own.general.get(k) for k in (key, "model_hash")} - {None, ""} for own in (one, other)
+    )
+    return bool(first & second) or not (first and second)
 
 
 def results_in(locations: list[str]) -> list[Results]:

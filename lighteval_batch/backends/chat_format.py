@@ -23,12 +23,16 @@ _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
 _CLOSING_TAG = re.compile(r"(?i)<[/]([\w:]*(?:think|thought|reason)[\w:]*)>|\[/(think)\]")
 
+_FINAL = re.compile(r"(?i)\[(?:begin|start)[ _]((?:final[ _])?(?:response|answer))\]")
+_SWITCH = re.compile(r"\b\w*(?:think|reason)\w*")
+
 
 class Thoughts(NamedTuple):
     """How a model that thinks marks a thought."""
 
     tags: Tags
     ending: str  # the closing tag with the white space around it, as the template writes it
+    after_answer: str = ""  # a marker that is no part of the answer
 
 
 class ChatFormat:
@@ -53,7 +57,8 @@ class ChatFormat:
             return Thoughts(tags, tags[1])
         if not self.is_used:
             return None
-        return next(self._rendered_thoughts(), None) or self._named_thoughts()
+        rendered = next(self._rendered_thoughts(), None)
+        return rendered or self._instructed_thoughts() or self._named_thoughts()
 
     @cached_property
     def lead(self) -> str:
@@ -80,10 +85,16 @@ class ChatFormat:
 
     @cached_property
     def _is_told_to_think(self) -> bool:
-        """By the template's variable, or by a system prompt of its own that names the tag."""
+        """By a variable, by a system prompt that names the tag, or unless a variable says no."""
         assert self.thoughts
-        is_named = self.thoughts.tags[0] in self._sample(_ASKED, add_generation_prompt=True)
-        return is_named or self._config.chat_template_kwargs.get("enable_thinking") is True
+        opening, closing = self.thoughts.tags
+        if self._config.chat_template_kwargs.get("enable_thinking") is True:
+            return True
+        if opening in self._sample(_ASKED, add_generation_prompt=True):
+            return True
+        switches = ({name: False} for name in set(_SWITCH.findall(self._template)))
+        prompts = (self._sample(_ASKED, add_generation_prompt=True, **off) for off in switches)
+        return any(prompt.rstrip().endswith(closing) for prompt in prompts)
 
     @cached_property
     def _has_system_role(self) -> bool:
@@ -94,10 +105,12 @@ class ChatFormat:
         """From a turn with a thought, in each way that templates expect one."""
         fields = dict.fromkeys(["reasoning_content", "reasoning", "thinking"], _THOUGHT)
         blocks = [{"type": "thinking", "thinking": _THOUGHT}, {"type": "text", "text": _ANSWER}]
+        parts = [{"type": "thoughts", "text": _THOUGHT}, {"type": "response", "text": _ANSWER}]
         call = {"type": "function", "id": "a" * 9, "function": {"name": "f", "arguments": {}}}
         turns: list[dict[str, Any]] = [
             fields | {"content": _ANSWER},
             {"content": blocks},
+            {"content": {"blocks": parts}},
             fields | {"content": "", "tool_calls": [call]},
         ]
         for turn in turns:
@@ -127,6 +140,16 @@ class ChatFormat:
         # A marker that also starts the answer is not enough.
         longer = [before[m.start() :].strip() for m in markers[markers.index(first) :: -1]]
         return next((opening for opening in longer if opening not in ending), longer[0])
+
+    def _instructed_thoughts(self) -> Thoughts | None:
+        """If the template asks for a marker before the answer, a prompt's end opens a thought."""
+        prompt = self._sample(_ASKED, add_generation_prompt=True)
+        instructions, _, start = prompt.partition(_QUESTION)
+        if not (start.strip() and (marker := _FINAL.search(instructions))):
+            return None
+        after = re.search(rf"(?i)\[end[ _]{marker[1]}\]", instructions)
+        opening = start.strip().splitlines()[-1]
+        return Thoughts((opening, marker[0]), f"{marker[0]}\n", after[0] if after else "")
 
     def _named_thoughts(self) -> Thoughts | None:
         """Where the template writes no thoughts, it or the tokenizer still names their tags."""
@@ -159,7 +182,7 @@ class ChatFormat:
 
     def _fill(self, chats: list[Any], **options: bool) -> Any:
         variables = self._config.chat_template_kwargs | {"chat_template": self._template}
-        return self._tokenizer.apply_chat_template(chats, tokenize=False, **options, **variables)
+        return self._tokenizer.apply_chat_template(chats, tokenize=False, **variables | options)
 
     @cached_property
     def _template(self) -> str:

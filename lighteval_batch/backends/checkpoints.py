@@ -102,23 +102,29 @@ class LocalCheckpoint(Checkpoint):
 
     @override
     def _identify(self, names: list[str]) -> str:
-        return short_hash({name: self._digest(self._path / name) for name in names})
+        return short_hash(
+            {name: remembered_digest(self._path / name, self._digests) for name in names}
+        )
 
     @override
     def _fetch(self, names: list[str]) -> Path:
         return self._path
 
-    def _digest(self, file: Path) -> str:
-        status = file.stat()
-        if status.st_size < _REMEMBER_ABOVE_BYTES:
-            return _content_digest(file)
-        # The change time too: copying tools put the modification time back.
-        note = short_hash(
-            [str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        )
-        if not self._digests.exists(note):
-            self._digests.write(note, _content_digest(file).encode())
-        return self._digests.read(note).decode()
+
+def remembered_digest(file: Path, digests: Folder) -> str:
+    """Of a file's content. A large one is read only when it has changed."""
+    status = file.stat()
+    if status.st_size < _REMEMBER_ABOVE_BYTES:
+        return _content_digest(file)
+    # The change time too: copying tools put the modification time back.
+    note = short_hash([str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+    if not digests.exists(note):
+        digests.write(note, _content_digest(file).encode())
+    return digests.read(note).decode()
+
+
+def digests_in(cache_dir: str) -> Folder:
+    return Folder(cache_dir) / ".digests"
 
 
 def _content_digest(file: Path) -> str:
@@ -186,4 +192,4 @@ def open_checkpoint(
         return HubCheckpoint(source, revision, subfolder)
     if not os.path.isdir(location):
         raise InputError(f"Cannot find the model folder {location}. Check the path.")
-    return LocalCheckpoint(Path(location), Folder(cache_dir) / ".digests")
+    return LocalCheckpoint(Path(location), digests_in(cache_dir))

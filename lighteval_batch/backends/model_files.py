@@ -14,6 +14,7 @@ from typing import Any
 from lighteval_batch.backends.adapters import ADAPTER_CONFIG, is_only_adapter, open_base
 from lighteval_batch.backends.checkpoints import Checkpoint, NoCheckpoint, open_checkpoint
 from lighteval_batch.backends.endpoint.weights import ServedWeights, Serving
+from lighteval_batch.backends.named_files import named_files_sha
 from lighteval_batch.backends.tekken import TEKKEN_FILE, load_tekken
 from lighteval_batch.cache.standards import Standard
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
@@ -30,6 +31,7 @@ class Pins:
     weights_sha: str
     tokenizer_sha: str
     weights_bytes: int
+    named_files_sha: str = ""
     # A worker may learn this where the planner could not.
     serving: Serving = field(default=Serving(), compare=False)
 
@@ -98,7 +100,8 @@ class ModelFiles:
         size = sum(self.weights.sizes[name] for name in self.weights.weight_files)
         sha = "+".join(files.sha(weights=True) for files, weights in self.needed() if weights)
         sha, serving = self.served.pin() if self._is_served else (sha, Serving())
-        return Pins(sha, self.tokenizer_files.sha(weights=False), size, serving)
+        named = named_files_sha(self._config, self._cache_dir)
+        return Pins(sha, self.tokenizer_files.sha(weights=False), size, named, serving)
 
     @property
     def served(self) -> ServedWeights:

@@ -1,10 +1,12 @@
 """The model config of an OpenAI-compatible server."""
 
+import json
 import os
 import re
 from typing import Annotated, Literal, Self, override
 from urllib.parse import urlsplit
 
+import xxhash
 from pydantic import (
     AliasChoices,
     Field,
@@ -134,6 +136,11 @@ class EndpointModelConfig(ModelConfig):
     @override
     def is_greedy(self, temperature: float) -> bool:
         return self.extra_body.get("temperature", temperature) == 0  # a null is the server's own
+
+    @override
+    def weights_id(self, sha: str) -> str:
+        served = [self.base_url, self.model_name, self.revision, sha]
+        return xxhash.xxh3_64_hexdigest(json.dumps(served).encode())
 
     def api_key(self) -> str | None:
         if not self.api_key_env:

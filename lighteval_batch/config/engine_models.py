@@ -114,6 +114,10 @@ class EngineModelConfig(ModelConfig):
         return (self.lora_path, self.lora_revision) if self.lora_path else None
 
     @override
+    def passed_on(self) -> dict[str, Any]:
+        return {k: value for k, value in self.engine_arguments.items() if k not in self.PLACEMENT}
+
+    @override
     def gpu_dtype(self, stored: str | None) -> str:
         """The engines' fast kernels have no float32."""
         return "float16" if stored == "float16" else "bfloat16"

@@ -1,7 +1,7 @@
 """Model configs, under lighteval's names and keys."""
 
 import os
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, override
 
 from pydantic import AliasChoices, BeforeValidator, Field, PositiveInt, ValidationInfo
 
@@ -78,7 +78,7 @@ class ModelConfig(Config):
     """`auto` is float32 on a CPU. On a GPU it is the checkpoint's with transformers, and
     bfloat16 with vLLM and SGLang, though SGLang keeps a checkpoint's float16."""
     device: Literal["cuda", "cpu", "auto"] = "auto"
-    """`cpu` leaves GPUs unused. `auto` and `cuda` use them where there are any."""
+    """`cpu` leaves GPUs unused, `cuda` needs them, and `auto` uses them where there are any."""
     max_length: Annotated[int, Field(ge=2)] | None = Field(
         None, validation_alias=AliasChoices("max_length", "max_model_length")
     )
@@ -165,6 +165,14 @@ class ModelConfig(Config):
         """What can change an answer. Defaults are left out, so that a new key keeps old caches."""
         return self.model_dump(mode="json", exclude=self.PLACEMENT, exclude_defaults=True)
 
+    def weights_id(self, sha: str) -> str:
+        """What tells its weights from all others in results, given their pinned hash."""
+        return sha
+
+    def passed_on(self) -> dict[str, Any]:
+        """The settings that go to the engine unread, and may change an answer."""
+        return {}
+
 
 class TransformersModelConfig(ModelConfig):
     BACKEND = "transformers"
@@ -181,3 +189,7 @@ class TransformersModelConfig(ModelConfig):
     """Accepted from lighteval's configs; each side is always tokenized on its own, as there."""
     multichoice_continuations_start_space: bool | None = Field(None, exclude=True)
     """Accepted from lighteval's configs; has no effect, as there."""
+
+    @override
+    def passed_on(self) -> dict[str, Any]:
+        return self.model_loading_kwargs

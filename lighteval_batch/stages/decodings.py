@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from lighteval_batch.backends.encoding import Encoder
+from lighteval_batch.config.engine_models import SGLangModelConfig
 from lighteval_batch.config.generation import MAX_THINKING_TOKENS
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.requests import Decoding, Request
@@ -54,6 +55,8 @@ class Decodings:
             "adds_first_space": self._encoder.adds_first_space and not self._encoder.uses_chat,
             "has_own_markers": self._encoder.thought_tags
             not in (None, self._config.reasoning_tags),
+            "penalizes_prompt": isinstance(self._config, SGLangModelConfig)
+            and self.settings.get("repetition_penalty", 1) != 1,
         }
         unused = "num_samples", *(() if settings["temperature"] else _ONLY_WHEN_SAMPLING)
         decoding = Decoding(**{key: value for key, value in settings.items() if key not in unused})

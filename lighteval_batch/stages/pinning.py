@@ -1,7 +1,6 @@
 """Fixes what a model entry leaves open: its checkpoints, revisions, device and dtype."""
 
 import glob
-import logging
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,8 +22,6 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.stages.devices import has_gpus, lacks_bfloat16
 from lighteval_batch.storage import Folder
 
-logger = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class PinnedModel:
@@ -36,7 +33,8 @@ class PinnedModel:
     @cached_property
     def model_hash(self) -> str:
         identity = self.entry.backend, self.pins.weights_sha, self.pins.tokenizer_sha
-        return short_hash([*identity, self.entry.model_args.answer_settings(), *self._fixes()])
+        extras = *self._fixes(), *filter(None, [self.pins.named_files_sha])
+        return short_hash([*identity, self.entry.model_args.answer_settings(), *extras])
 
     def _fixes(self) -> list[str]:
         """These keep its answers apart from wrong ones that an earlier release stored."""
@@ -128,5 +126,8 @@ def _device(model: ModelEntry, manifest: Manifest) -> str:
     if executor.kind != "local" or executor.gpus or has_gpus():
         return "cuda"
     if config.device == "cuda":
-        logger.warning("%s asks for cuda, but no GPU is visible. It runs on the CPU.", model.name)
+        raise InputError(
+            f"{model.name} has device=cuda, but no GPU is visible. Set device=auto to use the CPU "
+            "then, or executor.gpus to plan here for a machine that has GPUs."
+        )
     return "cpu"

@@ -34,7 +34,7 @@ class GeneralConfigLogger:
     def log_model_info(self, model: ModelEntry, pins: Pins, model_hash: str) -> None:
         self._values |= {
             "model_name": model.name,
-            "model_sha": pins.weights_sha,
+            "model_sha": model.model_args.weights_id(pins.weights_sha),
             "model_size": f"{pins.weights_bytes / 2**20:.2f} MB",
             "model_dtype": model.model_args.dtype,
             "model_hash": model_hash,
@@ -44,7 +44,10 @@ class GeneralConfigLogger:
         }
 
     def log_judge(self, judge: ModelEntry, pins: Pins, model_hash: str) -> None:
-        identity = {"model_name": judge.name, "model_sha": pins.weights_sha}
+        identity = {
+            "model_name": judge.name,
+            "model_sha": judge.model_args.weights_id(pins.weights_sha),
+        }
         self._values["judge"] = identity | {"model_hash": model_hash, "backend": judge.backend}
 
     def log_run_info(self, run_id: str, start_time: float, manifest: Manifest) -> None:

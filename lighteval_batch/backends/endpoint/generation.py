@@ -73,7 +73,8 @@ class Generator:
     async def _chat(self, context: Tokens, decoding: Decoding) -> Answer:
         reply = await self._chat_reply(json.loads(as_text(context)), decoding)
         text, ended = self._chat_text(reply)
-        if not (ended or holds_tag(text, self._tags)) and await self._thoughts.are_open():
+        is_unclear = not ended and text.strip() and not holds_tag(text, self._tags)
+        if is_unclear and await self._thoughts.are_open():
             text = self._tags[0] + text
         return replace(
             text_answer(text, decoding, self._tags, ended=ended), engine=model_note(reply)
@@ -134,7 +135,7 @@ class Generator:
             _check_is_empty_answer(choice)
         text = choice["text"] or ""
         if self._rules and (decoding.max_thinking_tokens or decoding.has_own_markers):
-            return self._rules.replay(self._rules.encode(text), decoding, ended=ended)
+            return self._rules.replay(self._rules.text.encode(text), decoding, ended=ended)
         return text_answer(text, decoding, self._tags, ended=ended)
 
     async def _ask(self, path: str, body: dict[str, Any], decoding: Decoding) -> Reply:

@@ -16,6 +16,7 @@ from sglang import Engine
 from sglang.srt.server_args import ServerArgs
 
 from lighteval_batch.backends.engines.messages import NewTokens, Ready, RefusedError, Scores, Setup
+from lighteval_batch.backends.engines.sglang_penalties import NAMES, Penalties
 from lighteval_batch.errors import InputError
 
 # SGLang keeps the last positions of its window for itself. They are never read.
@@ -40,6 +41,7 @@ def engine_arguments(setup: Setup) -> dict[str, Any]:
         "max_running_requests": setup.batch_size,
         "trust_remote_code": setup.trust_remote_code,
         "incremental_streaming_output": True,
+        "enable_custom_logit_processor": True,
         "nccl_port": _free_port(),
     }
     if setup.adapter:
@@ -104,8 +106,12 @@ class SglangEngine:
     ) -> AsyncIterator[NewTokens]:
         settings = decoding | {"top_k": decoding["top_k"] or -1, "stop_token_ids": self._end_tokens}
         settings["sampling_seed"] = settings.pop("seed")
+        options: dict[str, Any] = {"stream": True}
+        if settings["repetition_penalty"] != 1:
+            settings["custom_params"] = {key: settings.pop(key) for key in NAMES}
+            options["custom_logit_processor"] = Penalties.to_str()
         try:
-            async for output in await self._call(name, tokens, settings, {"stream": True}):
+            async for output in await self._call(name, tokens, settings, options):
                 meta = output["meta_info"]
                 steps = meta.get("output_token_logprobs", [])
                 yield NewTokens(

@@ -29,6 +29,11 @@ _AFTER_A_SHARD = [
     f"if [ $code != {COMPLETE} ]; then exit $code; fi",
     'scancel --state=PENDING --user="$SLURM_JOB_UID" --name="$SLURM_JOB_NAME" || true',
 ]
+# Only the node knows whose GPUs it has, and given both options Apptainer takes NVIDIA's.
+_WITH_GPUS = (
+    "gpus=--nv; if [ -e /dev/kfd ] && [ ! -e /dev/nvidiactl ]; then gpus=--rocm; fi; "
+    'exec apptainer exec $gpus "$@"'
+)
 
 
 class Script(SlurmExecutor):
@@ -170,10 +175,10 @@ class Scripts:
             srun += [f"--container-image={image}", f"--container-mounts={mounts}"]
             return [*srun, *config.container_options, python]
         # Without --no-eval, Apptainer passes the arguments through a shell once more.
-        apptainer = ["apptainer", "exec", "--no-eval", *(f"--bind={f}" for f in folders)]
-        if is_array and self._manifest.gpus_of(model):
-            apptainer.append("--nv")
-        return [*srun, *apptainer, *config.container_options, image, python]
+        options = ["--no-eval", *(f"--bind={folder}" for folder in folders)]
+        has_gpus = is_array and self._manifest.gpus_of(model)
+        apptainer = ["sh", "-c", _WITH_GPUS, "sh"] if has_gpus else ["apptainer", "exec"]
+        return [*srun, *apptainer, *options, *config.container_options, image, python]
 
     def _local_folders(self) -> list[str]:
         """What a container must see."""
