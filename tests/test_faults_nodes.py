@@ -14,7 +14,7 @@ from lighteval_batch.stages.attempt import Attempt
 
 ENGINE_MODULES = {
     "vllm": "exceptions inputs lora.request platforms sampling_params v1.engine.async_llm",
-    "sglang": "srt.server_args",
+    "sglang": "srt.server_args srt.sampling.custom_logit_processor",
 }
 
 
