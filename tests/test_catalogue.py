@@ -113,6 +113,13 @@ def test_an_answer_is_scored_by_its_benchmarks_rule(name, row, text, expected):
     assert scored(name, row, text) == expected
 
 
+@pytest.mark.parametrize(("count", "letters"), [(3, "ABC"), (4, "ABCD"), (10, "ABCDEFGHIJ")])
+def test_mmlu_pro_offers_the_letters_of_its_options(count, letters):
+    row = EXAM | {"options": ["x"] * count + ["N/A"] * (10 - count)}
+    doc = built_in_tasks(["mmlu_pro"])["mmlu_pro"].prompt_function(row, "mmlu_pro")
+    assert f"where LETTER is one of {letters}. " in doc.query
+
+
 def shown(project, mirror, *arguments):
     finished = project.cli("tasks", "show", *arguments, f"--datasets-dir={mirror}", "--json")
     assert finished.code == 0, finished.stderr

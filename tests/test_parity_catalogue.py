@@ -1,6 +1,7 @@
 """Every built-in task that lighteval has too, beside lighteval's: prompts, golds and scores."""
 
 import json
+import re
 from fnmatch import fnmatchcase
 from functools import partial
 
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.parity
 
 _WHOLE_QUERY = "lighteval makes the whole query its instruction, which comes before the shots"
 _NO_WORDS = "lighteval lacks the words of this language that MCF and hybrid prompts need"
+_FOUR_LETTERS = "lighteval offers the letters ABCD, however many options there are"
 _READ = "extractive_match is added beside the strict match"
 # Tasks, then each field in which they differ from lighteval's and why. Nothing else may differ.
 DIFFERENCES = {
@@ -39,7 +41,12 @@ DIFFERENCES = {
         "splits": "lighteval also scores the validation split",
         "keys": "lighteval adds metrics that read a field which its prompt does not set",
     },
-    "mmlu_pro": {"prompts": _WHOLE_QUERY, "few_shot": _WHOLE_QUERY},
+    "mmlu_pro": {
+        "prompts": f"{_FOUR_LETTERS}; {_WHOLE_QUERY}",
+        "chats": _FOUR_LETTERS,
+        "few_shot": f"{_FOUR_LETTERS}; {_WHOLE_QUERY}",
+        "version": _FOUR_LETTERS,
+    },
     "gpqa:mc": {"chats": _WHOLE_QUERY},
     "gpqa:*": {"few_shot": "lighteval's order of a shot's options depends on what ran before"},
     "flores200:*": {"keys": "lighteval adds NLTK's bleu_1 and bleu_4 of single sentences"},
@@ -132,6 +139,19 @@ def test_tasks_differ_from_lightevals_only_as_documented(ours, lightevals):
                 undocumented.setdefault((name.partition(":")[0], field), f"{name}: {values}")
     assert not undocumented, "\n".join(f"{key[1]} of {text}" for key, text in undocumented.items())
     assert seen == {(pattern, field) for pattern, why in DIFFERENCES.items() for field in why}
+
+
+def test_mmlu_pros_prompt_differs_only_in_the_letters_that_it_offers(ours, lightevals):
+    def corrected(text):
+        letters = "".join(re.findall(r"(?m)^([A-J]): ", text))
+        return text.replace("one of ABCD.", f"one of {letters}.")
+
+    own, theirs = ours["mmlu_pro"], lightevals["mmlu_pro"]
+    assert [f"{text}\n\n" for text in own["prompts"]] == list(map(corrected, theirs["prompts"]))
+    assert own["chats"] == [
+        [turn | {"content": corrected(turn["content"])} for turn in chat]
+        for chat in theirs["chats"]
+    ]
 
 
 def test_the_comparison_covers_the_catalogue(ours):

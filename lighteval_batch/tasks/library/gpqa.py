@@ -5,20 +5,21 @@ from dataclasses import replace
 
 from lighteval_batch.metrics.builtin import Metrics
 from lighteval_batch.samples import Doc
-from lighteval_batch.tasks.library.lettered import REASON_THEN_LETTER, letters_for, listing
+from lighteval_batch.tasks.library.lettered import letters_for, listing, reason_then_letter
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 
 
 def gpqa_prompt(row: Row, task_name: str) -> Doc:
     options, gold_index = _options(row)
     lines = listing([option.strip() for option in options], ")")
-    query = f"{REASON_THEN_LETTER}\n\n{row['Question'].strip()}\n\n{lines}"
-    return Doc(query, letters_for(options), gold_index, REASON_THEN_LETTER)
+    request = reason_then_letter(options)
+    query = f"{request}\n\n{row['Question'].strip()}\n\n{lines}"
+    return Doc(query, letters_for(options), gold_index, request)
 
 
 def gpqa_mc_prompt(row: Row, task_name: str) -> Doc:
     options, gold_index = _options(row)
-    query = f"{REASON_THEN_LETTER}\n\n{row['Question']}\n\n{listing(options, ')')}\n\n"
+    query = f"{reason_then_letter(options)}\n\n{row['Question']}\n\n{listing(options, ')')}\n\n"
     return Doc(query, letters_for(options), gold_index)
 
 

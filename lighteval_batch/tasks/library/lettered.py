@@ -4,12 +4,14 @@ from string import ascii_uppercase
 
 from lighteval_batch.samples import Doc
 
-# From OpenAI's simple-evals.
-REASON_THEN_LETTER = (
-    "Answer the following multiple choice question. The last line of your response should be of "
-    "the following format: 'Answer: $LETTER' (without quotes) where LETTER is one of ABCD. "
-    "Think step by step before answering."
-)
+
+def reason_then_letter(options: list[str]) -> str:
+    """The instruction of OpenAI's simple-evals, with the letters that these options have."""
+    return (
+        "Answer the following multiple choice question. The last line of your response should be "
+        "of the following format: 'Answer: $LETTER' (without quotes) where LETTER is one of "
+        f"{''.join(letters_for(options))}. Think step by step before answering."
+    )
 
 
 def letters_for(options: list[str]) -> list[str]:

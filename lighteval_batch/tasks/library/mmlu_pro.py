@@ -1,6 +1,7 @@
 """MMLU-Pro: harder exam questions with up to ten options.
 
-`mmlu_pro` has lighteval's prompt. `mmlu_pro_cot` has the authors' prompt, worked shots and scoring.
+`mmlu_pro` has lighteval's prompt, but offers each question's own letters. `mmlu_pro_cot` has the
+authors' prompt, worked shots and scoring.
 """
 
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from collections.abc import Callable
 from lighteval_batch.metrics.benchmark_rules import STATED_LETTER
 from lighteval_batch.metrics.builtin import Metrics
 from lighteval_batch.samples import Doc
-from lighteval_batch.tasks.library.lettered import REASON_THEN_LETTER, letters_for, listing
+from lighteval_batch.tasks.library.lettered import letters_for, listing, reason_then_letter
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 
 CATEGORIES = """
@@ -21,7 +22,8 @@ _THINK = "Let's think step by step."
 
 def mmlu_pro_prompt(row: Row, task_name: str) -> Doc:
     options = _options(row)
-    query = f"{REASON_THEN_LETTER}\n\n{row['question']}\n\n{listing(options, ':')}\n\nAnswer:"
+    request = reason_then_letter(options)
+    query = f"{request}\n\n{row['question']}\n\n{listing(options, ':')}\n\nAnswer:"
     return Doc(query, letters_for(options), row["answer_index"])
 
 
@@ -58,6 +60,7 @@ TASKS_TABLE = [
         evaluation_splits=["test"],
         few_shots_split="validation",
         metrics=[Metrics.gpqa_instruct_metric],
+        version=1,
         source=_SOURCE,
         licence="MIT",
     ),
