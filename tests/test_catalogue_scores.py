@@ -115,6 +115,20 @@ def test_right_answers_score_in_every_dressing_and_wrong_ones_do_not(mirror, fam
     assert all(value < (0.2 if key == "em_or_guess" else 0.02) for key, value in found.items())
 
 
+@pytest.mark.parametrize("family", ["drop", "nq_open", "triviaqa", "xquad"])
+def test_a_short_answer_scores_in_a_sentence_and_not_in_a_list(mirror, family):
+    rows = rows_of(mirror, family, 120)
+    rights = [(doc.specific or {}).get("aliases", [right])[0] for doc, _, right in rows]
+
+    def read(form):
+        others = zip(rights, rights[37:] + rights[:37], rights[71:] + rights[:71], strict=True)
+        return scores(rows, [form.format(*three) for three in others])["extractive_match"]
+
+    assert read("I believe that it is {0}, as I recall.") > 0.95
+    for form in "It is not {0}.", "{1}, {2}, {0}", "It is {1}, {0} or {2}.":
+        assert read(form) < 0.05, form
+
+
 def test_drops_f1_is_full_for_the_gold(mirror):
     rows = rows_of(mirror, "drop", None)
     assert scores(rows, [right for _, _, right in rows])["f1"] == 1

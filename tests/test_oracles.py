@@ -90,7 +90,7 @@ def test_mmlu_pro_differs_from_gpt4os_published_verdicts_only_where_they_misread
     published = expected["counted_from_the_authors_pred_column"]["correct_without_fallback"]
     assert verdicts[True, True] + verdicts[True, False] == published
     # docs/catalogue.md explains both.
-    assert (verdicts[False, True], verdicts[True, False]) == (231, 12)
+    assert (verdicts[False, True], verdicts[True, False]) == (241, 12)
 
 
 def test_a_replaying_server_gets_the_published_scores_from_a_whole_run(

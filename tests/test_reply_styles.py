@@ -5,6 +5,7 @@ import pytest
 from lighteval_batch import Doc, Metrics, ModelResponse
 from lighteval_batch.metrics.benchmark_rules import BIG_BENCH_ANSWER, SQUAD_MATCH, on_final_words
 from lighteval_batch.metrics.final_answer import final_label
+from lighteval_batch.metrics.number_match import NUMBER_MATCH
 from tests.test_final_answers import TIMES, score
 
 TICK, DEGREES = "\N{WHITE HEAVY CHECK MARK}", "\N{DEGREE SIGN}"
@@ -53,6 +54,21 @@ TICK, DEGREES = "\N{WHITE HEAVY CHECK MARK}", "\N{DEGREE SIGN}"
         "The answer is 18. No, there is no mistake in step 9.",
         "Answer: 9\n\nWait \N{EM DASH} I forgot the price. It is 18 dollars.",
         "Answer: 9\n\n**Correction**: it is 18 dollars.",
+        "Answer: 9\n\nActually, scratch that. She makes 18.",
+        "**18 dollars**\n\nShe has 16 - 7 = 9 eggs.",
+        "She makes **18** dollars.\n\nHere's the breakdown:\n- Eggs: 9",
+        "She makes 18 dollars. To verify, 18 / 2 = 9.",
+        "She has 9 eggs. Let's check what she earns: 9 * 2 = 18.",
+        "16 - 7 = 9, and 9 * 2 = 18.",
+        "\\boxed{18}\n\nNote: if she ate more, the answer is 9.",
+        "She sold 18 of the 27 eggs.",
+        "So the final count is eighteen.",
+        "{'answer': 18, 'eggs': 9}",
+        '{"result": 18, "confidence": 0.9}',
+        '{"answer": {"value": 18, "unit": "dollars"}, "confidence": 1}',
+        "Die Antwort ist 18 (aus 9 Eiern).",
+        "她每天赚18元。",
+        r"\boxed{\color{red}{18}}",
         "The answer is 9.\n\nHmm, I made an error: at two each it is 18 dollars.",
     ],
 )
@@ -64,6 +80,15 @@ def test_a_number(text):
     ("text", "right", "wrong"),
     [
         ("Answer: $2 million", "2000000", "2"),
+        ("Answer: $70k", "70000", "70"),
+        ("The answer is seventy-two.", "72", "70"),
+        (r"\boxed{m + m}", "2m", "m"),
+        ("ANSWER: 52_6", "52_6", "52_8"),
+        ("ANSWER: 52", "52_6", "32"),
+        ("ANSWER: 52 (base 6)", "52_{6}", "52_8"),
+        (r"\boxed{(52)_{\text{six}}}", "52_6", "52_8"),
+        ("ANSWER: 1A3", "1A3_{16}", "3A1_{16}"),
+        ("ANSWER: 2A_1", "A_1 + A_1", "2A"),
         ("The answer is negative 10.", "-10", "10"),
         (r"\boxed{x = 1,200}", "1200", "200"),
         ("Answer: 1,000 + 200 = 1,200", "1200", "200"),
@@ -95,6 +120,37 @@ def test_other_maths(text, right, wrong):
     assert (score(right, text), score(wrong, text)) == (1, 0)
 
 
+@pytest.mark.parametrize(
+    ("question", "gold", "right", "wrong"),
+    [
+        ("A rope of 10 m is cut in 5.", "2", ["2m", "2 m", "2h", "2L", "2m^2"], ["2x", "2m + 1"]),
+        ("A rope of 10 m is cut in 5.", "2m", ["2m", "2", "2 metres"], ["20m"]),
+        ("Let $m$ be the slope.", "2", ["2", "2 m"], ["2m"]),
+        ("Give it in terms of $m$.", "2m", ["2m", "2 m"], ["2", "2n"]),
+        ("", "2m", ["2m"], ["2", "2g"]),
+    ],
+)
+def test_the_question_and_the_gold_tell_a_unit_from_a_variable(question, gold, right, wrong):
+    assert [text for text in right + wrong if score(gold, f"Answer: {text}", question)] == right
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Antwort: 1.250 Euro für 7 Tage",
+        "**Respuesta:** $1,250 (250 * 5)",
+        "Gana 1250 dólares en 5 días.",
+        "答えは1250ドル、7日間です。",
+        "คำตอบคือ 1,250 ดอลลาร์ใน 7 วัน",
+        "Jibu ni $1,250 kwa siku 7.",
+    ],
+)
+def test_a_number_in_another_language(text):
+    docs = [Doc("250, 5?", [gold], 0) for gold in ("1250", "5", "7")]
+    found = [NUMBER_MATCH.compute_sample(doc, ModelResponse(text=[text])) for doc in docs]
+    assert [own["number_match"] for own in found] == [1, 0, 0]
+
+
 @pytest.mark.parametrize("text", ["The answer is not 2.", "ANSWER: 2 arctan(3)"])
 def test_a_number_that_is_not_the_answer(text):
     assert score("2", text) == 0
@@ -118,6 +174,15 @@ def test_a_number_that_is_not_the_answer(text):
         ("**Answer: B**\n\nIncorrect answers:\nA. Nucleus\nC. Ribosome", "B"),
         ("Answer: B\n\nIf the pump were off, the answer would be C.", "B"),
         ("Answer: B\n\nWait, let me check I haven't missed anything. C needs a pump.", "B"),
+        ("I first thought the answer is C, but it is slow. So B is the best choice.", "B"),
+        ("The answer is A... no wait, B.", "B"),
+        ("It must be (B), since (A) and (C) fail.", "B"),
+        ("Die richtige Antwort ist B, nicht D.", "B"),
+        ('{"choice": "B", "why_not": "D is slow"}', "B"),
+        ("\N{FULLWIDTH LATIN CAPITAL LETTER B}", "B"),
+        ("Option C is incorrect.", None),
+        ("We can rule out C", None),
+        ("Anything but (C).", None),
         ("Answer: N/A", None),
         ("The answer is A or B depending on the acid.", None),
         (f"I cannot tell. It is at 25 {DEGREES}C", None),
@@ -148,11 +213,125 @@ def test_a_short_answer(metric, text, right, wrong):
     assert found == [1, 0]
 
 
+def is_right(metric, question, gold, text):
+    doc = Doc(question, [gold], 0)
+    return metric.compute_sample(doc, ModelResponse(text=[text]))["extractive_match"]
+
+
+@pytest.mark.parametrize(
+    ("question", "gold", "right", "wrong"),
+    [
+        (
+            "Which city is the capital of Australia?",
+            "Canberra",
+            [
+                "The capital of Australia is Canberra",
+                "Sure! Canberra is the capital, due to a compromise with Sydney.",
+                "Many think of Sydney, but the capital is Canberra.",
+                "Founded in 1913, Canberra is the capital.",
+                "Canberra, ACT",
+            ],
+            [
+                "The capital is Sydney, which is larger than Canberra.",
+                "It is either Sydney or Canberra.",
+                "I don't think it is Canberra.",
+                "Is it Canberra?",
+                "Canberra, Sydney, Perth",
+                "Sydney Canberra Perth",
+                "It is Canberra and 1913.",
+                "It is New Canberra.",
+            ],
+        ),
+        (
+            "Who wrote Emma?",
+            "J. Austen",
+            ["J. Austen wrote *Emma* in 1815.", "It is by the English novelist J. Austen."],
+            ["Mary Shelley wrote it with J. Austen."],
+        ),
+        (
+            "What gas do plants absorb?",
+            "carbon dioxide",
+            ["Plants absorb carbon dioxide (CO2) from the air."],
+            ["They absorb oxygen and carbon dioxide.", "They absorb air and emit carbon dioxide."],
+        ),
+        ("When did the wall fall?", "1989", ["On November 9, 1989."], ["In 1990, after 1989."]),
+        (
+            "How many yards longer than the 23-yard kick was the one that did not score?",
+            "12",
+            ["It was 12 yards longer than the 23-yard kick.", "35 - 23 = 12", "Twelve"],
+            ["12 + 23 = 35", "It was 12.5 yards.", "It was not 12.", "It was 12 million."],
+        ),
+        (
+            "Who scored first, Kasay or Smith?",
+            "Kasay",
+            ["Kasay scored before Smith.", "Smith scored late. So Kasay scored first."],
+            ["Smith scored before Kasay.", "Who scored first, Kasay or Smith"],
+        ),
+        (
+            "Were there more males or females?",
+            "females",
+            ["There were more females than males."],
+            ["There were more males than females.", "There were males and females."],
+        ),
+        ("Who founded Rome?", "Rome", [], ["Rome was founded by Romulus."]),
+    ],
+)
+def test_a_short_answer_in_a_sentence(question, gold, right, wrong):
+    metric, prompt = on_final_words(SQUAD_MATCH), f"Question: {question}\nAnswer:"
+    assert [text for text in right + wrong if is_right(metric, prompt, gold, text)] == right
+
+
+@pytest.mark.parametrize(
+    ("question", "gold", "right", "wrong"),
+    [
+        (
+            "Who is last?\nOptions:\n(A) Ana finished last\n(B) Eve finished last",
+            "(B)",
+            [
+                "Eve is behind, which is option (B).",
+                "(A) is out. That leaves (B).",
+                "Ana is first. So Eve finished last.",
+                "So the answer is Eve finished last.",
+            ],
+            ["We test (B) and see whether", "So it can't be (B).", "I doubt Eve finished last."],
+        ),
+        (
+            "Ka lies. Does Vina tell the truth?",
+            "No",
+            ["So no, she lies.", "Ka lies, so Vina doesn't tell the truth.", '{"answer": false}'],
+            ["So Vina tells the truth.", "So Ka does not tell the truth.", "There is no rule, so"],
+        ),
+        ("Is it legal?", "Yes", ["Yes, but only in Ohio.", "True"], ["Yes and no."]),
+        ("not True is", "False", ["So it evaluates to False."], ["That is False. Next we take"]),
+        ("Is it valid or invalid?", "invalid", ["Hence it is **not valid**."], ["So it is valid."]),
+        (
+            "I have 2 pears and 6 plums. How many fruits do I have?",
+            "8",
+            ["So you have 8 fruits.", "Pears: 2\nTotal: 8", "That is a total of eight fruits."],
+            ["First we get 8, and then we add the"],
+        ),
+        (
+            "Sort: pear fig",
+            "fig pear",
+            ["The sorted list is: fig, pear", "Sorted:\n1. fig\n2. pear"],
+            ["The sorted list is: pear fig"],
+        ),
+        ("Close: [ (", ") ]", ["It needs `) ]`.", "The answer is )]"], ["The answer is ] )"]),
+        ("Close: (", ")", [], ["1: ( ; stack: (\n2: )"]),
+    ],
+)
+def test_a_conclusion_that_is_not_called_the_answer(question, gold, right, wrong):
+    found = [text for text in right + wrong if is_right(BIG_BENCH_ANSWER, question, gold, text)]
+    assert found == right
+
+
 @pytest.mark.parametrize(
     ("reply", "verdict"),
     [
         (f"CORRECT {TICK}", 1),
         ("Grade: Correct", 1),
+        ("Yes, correct.", 1),
+        ("No, incorrect, as the year differs.", 0),
         ("<verdict>CORRECT</verdict>", 1),
         ("The response is correct.", 1),
         ("CORRECT. Calling it an egret would be INCORRECT.", 1),

@@ -7,10 +7,12 @@ from statistics import fmean
 from string import ascii_uppercase
 from typing import Any, cast
 
+from lighteval_batch.metrics.commitments import last_sentence
+from lighteval_batch.metrics.conclusions import settled_label
 from lighteval_batch.metrics.exact_match import ExactMatches
 from lighteval_batch.metrics.extractive import MATHS, MultilingualExtractiveMatchMetric
 from lighteval_batch.metrics.f1 import F1_score
-from lighteval_batch.metrics.final_answer import final_label, final_words
+from lighteval_batch.metrics.final_answer import FinalMaths, final_maths, final_words
 from lighteval_batch.metrics.metric import (
     Metric,
     SampleLevelComputation,
@@ -19,6 +21,7 @@ from lighteval_batch.metrics.metric import (
 )
 from lighteval_batch.metrics.normalizers import squad_normalizer, triviaqa_normalizer
 from lighteval_batch.metrics.rouge import ROUGE
+from lighteval_batch.metrics.short_answers import gives
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod, as_list
 
 NO_COMMENT = "I have no comment."
@@ -67,7 +70,7 @@ class CloserToTruth(SampleLevelComputation):
 class BigBenchAnswer(MultilingualExtractiveMatchMetric):
     """BIG-Bench Hard: extractive match, whose golds may also be long lists of words.
 
-    A reply must commit to its answer: reasoning that was cut off names many on its way.
+    A reply must commit to its answer or end with it: reasoning that was cut off names many.
     """
 
     def __init__(self) -> None:
@@ -76,6 +79,10 @@ class BigBenchAnswer(MultilingualExtractiveMatchMetric):
 
     def check_doc(self, doc: Doc) -> None:
         """Any gold can be matched as text."""
+
+    def _maths(self, text: str, question: str, *, anywhere: bool) -> FinalMaths | None:
+        committed = final_maths(text, question, anywhere=anywhere)
+        return committed or final_maths(last_sentence(text), question)
 
 
 class OnFinalWords(SampleLevelComputation):
@@ -87,8 +94,11 @@ class OnFinalWords(SampleLevelComputation):
         self._match = match
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
+        row = doc.specific or {}
+        golds = row.get("golds_no_preprocessing") or [*row.get("aliases", ()), *doc.get_golds()]
         return fmean(
-            max(self._score(doc, words) for words in {text, *final_words(text)})
+            any(self._score(doc, words) for words in {text, *final_words(text)})
+            or gives(text, list(map(as_list, golds)), doc.query)
             for text in model_response.final_text
         )
 
@@ -103,7 +113,10 @@ class StatedLetter(SampleLevelComputation):
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> dict[str, float]:
         labels = tuple(ascii_uppercase[: len(doc.choices or [])])
-        letters = [final_label(text, labels, anywhere=False) for text in model_response.final_text]
+        letters = [
+            settled_label(text, labels, doc.query, anywhere=False)
+            for text in model_response.final_text
+        ]
         doc.specific = (doc.specific or {}) | {"extracted_predictions": letters}
         guess = labels[random.Random(_GUESS_SEED).randrange(len(labels))]
         golds = doc.get_golds()

@@ -7,30 +7,43 @@ wording, since a model may correct itself.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from string import ascii_letters, digits
 
 LONGEST_ANSWER = 2000
 # Only so many of a reply's last markers are read: a model that repeats itself writes thousands.
 _MOST_MARKERS = 100
 
+# "Answer" and "is" in other languages, among them all of MGSM's.
+_ANSWER = (
+    "antwort|r\u00e9ponse|respuesta|resposta|risposta|jibu|\u043e\u0442\u0432\u0435\u0442"
+    "|\u7b54[\u6848\u3048]?|\uc815\ub2f5|\u0e04\u0e33\u0e15\u0e2d\u0e1a"
+    "|\u0989\u09a4\u09cd\u09a4\u09b0|\u0c38\u0c2e\u0c3e\u0c27\u0c3e\u0c28\u0c02"
+)
+_IS = r"\ (?:ist|lautet|est?|ni|[\u00e8\u00e9])\b|[\u662f\u4e3a\u306f]|\u0e04\u0e37\u0e2d"
 _MARKER = re.compile(
-    r"""(?P<box> \\(?:boxed|fbox)\s*\{ )
+    # A marker starts a word or is no Latin letter, and to say so first makes the search faster.
+    r"""(?: (?<![a-z])(?=[abcfijrstvw]) | (?=[^ a-z\d]) | ^ ) (?:
+      (?P<box> \\(?:boxed|fbox)\s*\{ )
     | (?P<tag> <(?:final_)?(?:answer|verdict)> | <\|begin_of_box\|> )
     | (?<!\#)\#{4}(?!\#)  # but not a heading
       (?= [^\n]*\Z | (?![ *]*\d+(?:[.)](?!\d)|\ [a-z]+\ [a-z])) [ *$\\-]*\d )
     | (?P<other> \b(?:(?:check|verify|confirm|test)\w*\ \w+(?:\ final)?
-                    |reference|wrong|incorrect|step-by-step)\ answers? )
-    | (?P<heading> ^[#* ]*(?:final\ )?answer(?:[* ]*$|\ -(?=\ )) | \u7b54\u6848\ ?[:\uff1a]
-        | \b(?:(?:final_)?answers?|verdict|(?:correct|right|best)\ (?:option|choice))[*_"]*\ ?: )
+                    |reference|wrong|incorrect|step-by-step|thought\ the)\ answers? )
+    | (?P<heading> ^[#* ]*(?:final\ )?answer(?:[* ]*$|\ -(?=\ ))
+        | \b(?:(?:final_)?answers?|verdict|(?:correct|right|best)\ (?:option|choice))
+          [*_"']*\ ?[:\uff1a] (?:\s*\{\s*"value":)?
+        | (?<=["'])(?:result|choice)["']: )
     | \b(?: final\ answer\b[^\n.]{0,100}?
           | answer\ to\ (?:the|this|your)\ (?:question|problem)\b[^\n]{0,200}?
-          | (?:answers?|verdict|(?:correct|right|best)\ (?:option|choice))
+          | (?:answers?|verdict|(?:correct|right|best)\ (?:option|choice)|correct\ statement)
             (?:\ (?:here|choice|option|then|now))?
         )[*_]*\ (?:is|are|(?:would|should|must|will)\ be)\b
-    """,
+    """
+    rf"| (?P<foreign> (?:{_ANSWER})[*_]*(?:\ ?[:\uff1a]|{_IS}) ))",
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
 _HEDGES = re.compile(
-    r"(?:\n *(?:- |> ?)|[\s:,~]|[*_]+(?=[\s:])|(?:most|likely|probably"
+    r"(?:\n *(?:- |> ?)|[\s:\uff1a,~]|[*_]+(?=[\s:])|(?:most|likely|probably"
     r"|clearly|definitely|actually|simply|exactly"
     r"|approximately|about|still|indeed|thus|therefore)\b)*",
     re.IGNORECASE,
@@ -46,13 +59,17 @@ _RETRACTION = re.compile(
     r"\b(?:(?:Wait|Hold on|Actually|Oops|Sorry|No|Hmm)(?:[,.!:]| ?\u2014)"
     r"(?:(?!\b(?:sure|check|if|whether|no (?=\w))|n't (?:miss|ma|forg))[^\n?]){0,60}?"
     r"\b(?:wrong|mistake|error|forgot|missed|misread|incorrect|not right|I meant?|no(?=[,.]))\b"
-    r"(?![^\n.?]*\?)|Correction\**:|[Oo]n (?:second thought|reflection))"
+    r"(?![^\n.?]*\?)|Correction\**:"
+    r"|[Ss]cratch that|[Nn]o,? wait,|[Oo]n (?:second thought|reflection))"
 )
 # Emoji and ticks, text that is struck out, and the lines that fence code.
 _DECORATION = re.compile(
     r" ?[\u2600-\u27bf\u2b50\ufe0f\U0001f300-\U0001faff]+|~~[^~\n]{1,200}~~ ?|^```\w*$\n?",
     re.MULTILINE,
 )
+_FULL_WIDTH = {ord(plain) + 0xFEE0: plain for plain in ascii_letters + digits}
+# The stop after an initial or a title ends no sentence.
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[SMD][tr]\.)\s+(?=[^a-z])|\n+")
 _HASHED = r"#### *+(?!\*\*\d+\.\*\*)\**-?\$?-?\d[\d,.]*"
 _QUESTION = r"[#* ]{0,6}(?:(?:Q|Question|Problem)(?: \d+)?\**:|\[Question\])"
 _CONCLUDED = r"(?i:answer)\**(?: is:?|:)[ *$(]{1,6}(?:-?\d[\d,.]*|[A-Z])|\\boxed\{[^\n]{1,200}\}"
@@ -78,11 +95,23 @@ class Commitment:
 def readings(reply: str) -> list[str]:
     """The parts of a reply to seek its answer in: what follows its last retraction, then all."""
     text = _DECORATION.sub("", reply.replace("\r\n", "\n"))
+    text = text if text.isascii() else text.translate(_FULL_WIDTH)
     text = re.sub(r"\s{3,}", _one_gap, text).strip()
     if run_on := _RUN_ON.search(text):
         text = text[: run_on.end()]
     retracted = max((found.end() for found in _RETRACTION.finditer(text)), default=0)
     return [text[retracted:], text] if retracted else [text]
+
+
+def sentences(text: str) -> list[str]:
+    return _SENTENCE_END.split(text)
+
+
+def last_sentence(reply: str) -> str:
+    """The sentence or labelled value that a reply ends with, or nothing if it was cut off."""
+    last = sentences(readings(reply)[0][-LONGEST_ANSWER:].replace("*", ""))[-1]
+    is_finished = last.endswith((".", "!")) or re.search(r"[:=] \S+$", last)
+    return last if is_finished else ""
 
 
 def commitments(text: str) -> Iterator[Commitment]:
@@ -101,13 +130,17 @@ def commitments(text: str) -> Iterator[Commitment]:
             yield Commitment(marker.start(), inside, is_heading=True)
         else:
             stated = _HEDGES.sub("", rest, count=1)
-            yield Commitment(marker.start(), stated, is_heading=bool(marker["heading"]))
+            is_heading = bool(marker["heading"] or marker["foreign"])
+            yield Commitment(marker.start(), stated, is_heading=is_heading)
 
 
 def _is_supposed(marker: re.Match[str]) -> bool:
     """As in "If she ate two, the answer would be 20", which takes no earlier answer back."""
     before = marker.string[max(marker.start() - 200, 0) : marker.start()]
-    return marker[0].endswith("would be") and bool(re.search(r"\b[Ii]f\b[^.\n]*$", before))
+    is_aside = marker[0].endswith("would be") or (
+        marker[0].endswith("answer is") and "Note" in before.rpartition("\n")[2]
+    )
+    return is_aside and bool(re.search(r"\b[Ii]f\b[^.\n]*$", before))
 
 
 def closing_brace(text: str, start: int) -> int | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from statistics import fmean
 from string import ascii_uppercase
@@ -10,11 +10,19 @@ from typing import Any
 
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics import maths
-from lighteval_batch.metrics.final_answer import FinalMaths, final_label, final_maths, final_words
+from lighteval_batch.metrics.conclusions import settled_label
+from lighteval_batch.metrics.final_answer import (
+    FinalMaths,
+    final_label,
+    final_list,
+    final_maths,
+    final_words,
+)
 from lighteval_batch.metrics.golds import Gold, Label, is_readable, read_gold
 from lighteval_batch.metrics.maths import ExprExtractionConfig, Found, LatexExtractionConfig
 from lighteval_batch.metrics.metric import SampleLevelComputation
 from lighteval_batch.metrics.settings import check_count, check_function, one_of
+from lighteval_batch.metrics.short_answers import gives
 from lighteval_batch.samples import Doc, ModelResponse
 
 
@@ -37,6 +45,18 @@ ExtractionTarget = ExprExtractionConfig | LatexExtractionConfig | IndicesExtract
 NUMBER = (ExprExtractionConfig(),)
 MATHS = (ExprExtractionConfig(), LatexExtractionConfig())
 _gold_label = lru_cache(final_label)  # a task has few golds of this kind
+
+
+def _items(text: str) -> list[str]:
+    """Its words and signs, whatever spaces or commas part them."""
+    return re.findall(r"\w+|[^\w\s,]", text.casefold())
+
+
+def _in_context(found: FinalMaths, gold: FinalMaths, doc: Doc) -> FinalMaths:
+    """A plain number is left as it is, so that it is parsed once for all rows."""
+    if found.is_expression and any(map(str.isalpha, found.text)):
+        return replace(found, gold=gold.text, question=doc.query)
+    return found
 
 
 class MultilingualExtractiveMatchMetric(SampleLevelComputation):
@@ -132,7 +152,8 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         return maths.canonical(answer, self.precision, self.timeout_seconds)
 
     def _golds(self, doc: Doc) -> list[Gold]:
-        return [self._gold(doc, gold) or gold.strip() for gold in doc.get_golds()]
+        golds = [self._gold(doc, gold) or gold.strip() for gold in doc.get_golds()]
+        return [_in_context(own, own, doc) if isinstance(own, FinalMaths) else own for own in golds]
 
     def _gold(self, doc: Doc, gold: str) -> Gold | None:
         for target in self.gold_extraction_target:
@@ -163,16 +184,22 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         for target in targets:
             if isinstance(target, IndicesExtractionConfig):
                 labels = target.labels(len(doc.choices or []))
-                label = final_label(text, labels, anywhere=target.try_extract_without_anchor)
+                anywhere_too = target.try_extract_without_anchor
+                label = settled_label(text, labels, doc.query, anywhere=anywhere_too)
                 if label or len(targets) == 1:
                     return self._found(label and Label(label, labels))
         if isinstance(gold, Label):
-            label = final_label(text, gold.among, anywhere=anywhere)
+            label = settled_label(text, gold.among, doc.query, anywhere=anywhere)
             return self._found(label and Label(label, gold.among))
         if isinstance(gold, str):
             ways = final_words(text)
-            return self._found(next((w for w in ways if w.casefold() == gold.casefold()), ways[0]))
-        return self._found(final_maths(text, doc.query, anywhere=anywhere), targets)
+            is_listed = _items(gold) in map(_items, (*ways, final_list(text)))
+            return self._found(gold if is_listed or gives(text, [[gold]], doc.query) else ways[0])
+        found = self._maths(text, doc.query, anywhere=anywhere)
+        return self._found(found and _in_context(found, gold, doc), targets)
+
+    def _maths(self, text: str, question: str, *, anywhere: bool) -> FinalMaths | None:
+        return final_maths(text, question, anywhere=anywhere)
 
     def _found(self, answer: Gold | None, targets: Sequence[Any] = MATHS) -> Found:
         if isinstance(answer, FinalMaths):

@@ -1,7 +1,7 @@
 """Reads a reply's final answer: as one of some labels, as a few words, or as maths. No parser."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
@@ -13,13 +13,17 @@ from lighteval_batch.metrics.commitments import (
     commitments,
     readings,
 )
+from lighteval_batch.metrics.quantities import NUMBER_WORD, number_in
 
 # Labels
 
 _OPENERS = r"""(?:[\s_`"'$(\[{]|\\[(\[]|\\(?:text|math)\w*\{|(?i:option|choice|letter)\b)*"""
 _CLOSERS = r"""(?:[_`"'$)\]}]|\\[)\]])*"""
 _REASON = r"(?:because|since|as)\b"
-_CLAUSE_END = rf"{_CLOSERS}(?: *(?:[.!;:\u3002\n]|,(?! but)|$)| [-(\u2013\u2014]| {_REASON})"
+_CLAUSE_END = (
+    rf"{_CLOSERS}(?: *(?:[.!;:\u3002\n]|,(?! but)|(?<=Yes),|(?<=No),|$)"
+    rf"| [-(\u2013\u2014]| {_REASON})"
+)
 _LETTER_END = r"(?![A-Za-z0-9]|[_^]\{?\w|[.,]\d|[-'\u2019][A-Za-z])"
 _LEAD_IN = (
     r"\b(?i:it is|it's|(?:must|should) be|choose|pick|select|go with|so|thus|matches"
@@ -30,6 +34,9 @@ _ENGLISH = (
     rf"(?<![Oo]ption )(?<![Cc]hoice )[AI] "
     rf"(?!{_REASON}|(?:is|and|or|was|would|seems|fits|matches)\b)[a-z]|I['\u2019]"
 )
+_DENIALS = "[Nn]ot", "n't", "t be", " out", "[Uu]nlike", "thing but"
+_NOT_DENIED = "".join(rf"(?<!{denial} )(?<!{denial} \()" for denial in _DENIALS)
+_NOT_REJECTED = r"(?!\)? is (?:incorrect|wrong|false|out|not)\b)"
 _BRACKETED = re.compile(r"^[^.]{0,80} \((?:option )?\w\)\.?$")  # as in "12 metres (B)."
 _UNDECIDED = "A or B, or none of them"
 
@@ -58,8 +65,9 @@ def _label_patterns(labels: tuple[str, ...]) -> _LabelPatterns:
         label = rf"(?!{_ENGLISH})({names}){_LETTER_END}"
         # A small letter counts where it can be no word.
         stated = rf"(?!{_ENGLISH})({names}|(?i:{names})(?=\)|{_CLAUSE_END})){_LETTER_END}"
-    free = r"(?<![A-Za-z0-9\\^/\u00b0])(?<![Vv]itamin )"
-    free += rf"(?<!not )(?<!n't )(?<!not \(){'(?<! or )' * are_words}{label}"
+    # To look for the label first makes the search faster.
+    free = rf"(?=(?i:{names}))(?<![A-Za-z0-9\\^/\u00b0])(?<![Vv]itamin )"
+    free += rf"{_NOT_DENIED}{'(?<! or )' * are_words}{label}{_NOT_REJECTED}"
     return _LabelPatterns(
         leading=re.compile(_OPENERS + stated),
         bold=re.compile(
@@ -72,28 +80,56 @@ def _label_patterns(labels: tuple[str, ...]) -> _LabelPatterns:
         ),
         closing=re.compile(rf"{free}{_CLOSERS}[. ]*$"),
         shouted=re.compile(rf"{free}(?<=[A-Z]{{2}})"),
-        alone=re.compile(rf"(?:^|[.!?] |\n|{_LEAD_IN}){_OPENERS}{stated}{_CLOSERS}[.!]?$"),
+        alone=re.compile(
+            rf"(?:^|[.!?] |\n|{_LEAD_IN}){_OPENERS}{stated}{_CLOSERS}"
+            rf"(?:[.!]?|, {_REASON}[^.\n]*\.)$"
+        ),
         praised=re.compile(rf"{free}{_CLOSERS} is (?:the )?(?:correct|right|best|answer)\b"),
-        opening=re.compile(rf"^{_OPENERS}{label}(?:\)|{_CLAUSE_END})", re.MULTILINE),
+        opening=re.compile(
+            rf"^{_OPENERS}(?:{label}{_NOT_REJECTED}(?:\)|{_CLAUSE_END}))", re.MULTILINE
+        ),
         anywhere=re.compile(free),
     )
 
 
-def final_label(reply: str, labels: tuple[str, ...], *, anywhere: bool) -> str | None:
+def final_label(
+    reply: str,
+    labels: tuple[str, ...],
+    *,
+    anywhere: bool,
+    otherwise: Callable[[], str | None] = lambda: None,
+) -> str | None:
     """The letter, or word such as yes, that a reply settles on.
 
-    With `anywhere`, a reply that commits to none gives the last that it mentions.
+    A reply that commits to none gives that of `otherwise`, or with `anywhere` the last it mentions.
     """
     patterns = _label_patterns(labels)
     for text in readings(reply):
         bold = set(patterns.bold.findall(text))
         # In the middle of a sentence, a capital A is no article.
-        text = re.sub(r"(?<=answer is )A(?= [a-z])", "(A)", text.replace("*", ""))
+        text = _plain(text).replace("answer is A ", "answer is (A) ")
         if (found := _committed_label(text, patterns)) == _UNDECIDED:
             return None
-        if found := found or _uncommitted_label(text, bold, patterns, anywhere):
-            return found if found in labels else {n.lower(): n for n in labels}[found.lower()]
+        found = found or _uncommitted_label(text, bold, patterns) or otherwise()
+        if not found and anywhere:
+            *_, found = None, *patterns.anywhere.findall(text)
+        if found:
+            return _as_listed(found, labels)
     return None
+
+
+def labels_in(text: str, labels: tuple[str, ...]) -> set[str]:
+    """The labels that a text mentions and does not deny."""
+    mentions = _label_patterns(labels).anywhere.findall(_plain(text))
+    return {_as_listed(found, labels) for found in mentions}
+
+
+def _plain(text: str) -> str:
+    return text.replace("*", "").replace("not valid", "invalid")
+
+
+def _as_listed(found: str, labels: tuple[str, ...]) -> str:
+    return found if found in labels else {label.lower(): label for label in labels}[found.lower()]
 
 
 def _committed_label(text: str, patterns: _LabelPatterns) -> str | None:
@@ -115,18 +151,14 @@ def _committed_label(text: str, patterns: _LabelPatterns) -> str | None:
     return shouted[1] if shouted else None
 
 
-def _uncommitted_label(
-    text: str, bold: set[str], patterns: _LabelPatterns, anywhere: bool
-) -> str | None:
+def _uncommitted_label(text: str, bold: set[str], patterns: _LabelPatterns) -> str | None:
     if found := patterns.alone.findall(text[-LONGEST_ANSWER:]) or patterns.praised.findall(text):
         return found[-1]
     if len(bold) == 1:
         return bold.pop()
     # A reply that goes through the choices opens with one too.
-    if len(set(opening := patterns.opening.findall(text))) == 1:
-        return opening[0]
-    found = patterns.anywhere.findall(text) if anywhere else []
-    return found[-1] if found else None
+    opening = set(patterns.opening.findall(text))
+    return opening.pop() if len(opening) == 1 else None
 
 
 # Words
@@ -137,7 +169,9 @@ _WRAPPED = re.compile(
 )
 _BOLD = re.compile(r"\*\*([^*\n]+)\*\*")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^a-z])|\n")
-_ASIDE = re.compile(r",? (?:because|since)\b|, (?:as|which|so|the|not|one of)\b| \(| ?\u2014")
+_ASIDE = re.compile(
+    r",? (?:because|since)\b|, (?:as|which|so|not|one of)\b|, the (?!.*(?:,| or ))| \(| ?\u2014"
+)
 
 
 def final_words(reply: str) -> list[str]:
@@ -145,11 +179,7 @@ def final_words(reply: str) -> list[str]:
 
     There are several since only the gold can tell where a name such as "St. Mary's" ends.
     """
-    parts = readings(reply)
-    stated = (found.text for part in parts for found in commitments(part) if found.text)
-    text = next(stated, None)
-    line = text.partition("\n")[0] if text else parts[0].lstrip(",.!: ") or parts[-1]
-    line = line.replace("\\{", "{").replace("\\}", "}")
+    line = stated_line(reply)
     sentence = _SENTENCE_END.split(line)[0]
     clause = _ASIDE.split(sentence)[0]
     bold = _BOLD.findall(line)
@@ -157,6 +187,27 @@ def final_words(reply: str) -> list[str]:
     bare = re.sub(r"^It(?:'s| is| was) (?!not )|(?<=\d) [a-z]+s\.?$", "", undressed(clause))
     ways = [*(() if is_denied else bold), clause, bare, sentence, line]
     return list(dict.fromkeys(map(undressed, ways)))
+
+
+def stated_line(reply: str) -> str:
+    """The line of a reply's last commitment, from its answer on, or else the whole reply."""
+    parts = readings(reply)
+    stated = (found.text for part in parts for found in commitments(part) if found.text)
+    text = next(stated, None)
+    line = text.partition("\n")[0] if text else parts[0].lstrip(",.!: ") or parts[-1]
+    if text and line.endswith("}") and "{" not in line and '":' in reply:  # the end of JSON
+        line = line.removesuffix("}")
+    return line.replace("\\{", "{").replace("\\}", "}")
+
+
+def final_list(reply: str) -> str:
+    """The items that a reply ends with: the lines of a list, code, or what follows a colon."""
+    text = readings(reply)[0][-LONGEST_ANSWER:]
+    lead, colon, tail = text.rpartition(":")
+    if colon and lead[-1:].isdigit():  # a numbered step
+        return ""
+    *_, code = None, *re.findall(r"`([^`\n]+)`", tail)
+    return code or undressed(re.sub(r"(?m)^(?:\d+\.|-) ", "", tail))
 
 
 def undressed(text: str) -> str:
@@ -179,39 +230,60 @@ _PROSE = re.compile(
         (?: [^\W\d_]{3}(?<![\u00b2\u00b3\u00b9\u2070-\u2089])
           | (?<![-+*/^=(])(?<![-+*/^=]\ )[^\W\d_]{2}(?<![\u00b2\u00b3\u00b9\u2070-\u2089])
           | a\ [a-z]{2} | [A-Z]: )
-    | [.;](?!\S) | (?<![\\)])!(?=\ [A-Z]|\ *$) | [\n"]
+    | [.;](?!\S) | (?<![\\)])!(?=\ [A-Z]|\ *$) | [\n"] | ,\ '
     | ,\ i\.e\. | (?<=\d)\ \((?![a-z][-+ ]) | [\u2014\u3000-\uffff]
     """,
     re.VERBOSE,
 )
 _NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
 _SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12, "\u4e07": 4, "\u4ebf": 8}
-_NUMBER_WORDS = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
-    "sixteen seventeen eighteen nineteen twenty"
-)
+_SHORT_SCALES = {"k": 3, "K": 3, "M": 6}  # only of money: $70k
 # Prose that has a mathematical meaning, and that meaning.
 _SPELT_OUT: list[tuple[re.Pattern[str], Any]] = [
-    (re.compile(r"[\u2212\u2011]|(?:(?<=answer is )|(?<=: ))(?:negative|minus) (?=\d)"), "-"),
-    (re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,)(?=\d{3}(?!\d))|\bUS(?=\$)"), ""),
     (
-        re.compile(rf"(?<![\d,.])(\d+(?:\.\d+)?) ?({'|'.join(_SCALES)})(?![a-z\d])"),
+        re.compile(
+            r"(?=[\u2212\u2011nm])(?:\W|(?:(?<=answer is )|(?<=: ))(?:negative|minus) (?=\d))"
+        ),
+        "-",
+    ),
+    (re.compile(r"(?=[{,\\U])(?:(?<=\d)(?:\{,\}|,\\!|\\,)(?=\d{3}(?!\d))|\bUS(?=\$))"), ""),
+    (
+        re.compile(rf"(\d(?<![\d,.]\d)\d*(?:\.\d+)?) ?({'|'.join(_SCALES)})(?![a-z\d])"),
         lambda found: f"{Decimal(found[1]).scaleb(_SCALES[found[2]]):f}",
     ),
     (
-        re.compile(
-            rf"(\*\*|[Aa]nswer(?: is|:) )({_NUMBER_WORDS.replace(' ', '|')})(?=\*\*|\.?$)",
-            re.MULTILINE,
-        ),
-        lambda found: f"{found[1]}{_NUMBER_WORDS.split().index(found[2])}",
+        re.compile(r"\$(\d+(?:\.\d+)?)([kKM])(?=[.*]*(?:$| [a-z]{2}))", re.MULTILINE),
+        lambda found: f"${Decimal(found[1]).scaleb(_SHORT_SCALES[found[2]]):f}",
     ),
+    (
+        re.compile(rf"(\*\*|nswer(?: is|:) )({NUMBER_WORD})(?=\*\*|\.?$)", re.MULTILINE),
+        lambda found: f"{found[1]}{number_in(found[2])}",
+    ),
+    (
+        re.compile(
+            rf"( total of| is(?= [\w-]+\.?\Z)) ({NUMBER_WORD})"
+            r"(?! hundred| thousand|\D*\d)"
+        ),
+        lambda found: f"{found[1]} {number_in(found[2])}",
+    ),
+    (re.compile(r" (?<=\d )(?:\((?:in )?|in )base[ -](\d+)\)?(?=[.*]*(?:\n|$))"), r"_{\1}"),
     (re.compile(r"(?<=[\d*]),? (?:and )?not \$?\d[\d,]*(?:\.\d+)?"), ""),
 ]
 # What follows a conclusion, and adds no answer to it.
 _AFTERWORD = re.compile(
     r"\n\n[*_#( ]*(?:Note|Check|Verification|Explanation"
-    r"|Here's (?:why|how)|Let me know|Would you)\b"
+    r"|Here's (?:why|how|(?:the|a) breakdown)|Let me know|Would you)\b"
 )
+# A last sentence that only checks the result.
+_CHECK = re.compile(
+    r"(?i)[*_( ]*(?:(?:let me|let's|to) )?(?:double-|sanity |quick )?"
+    r"(?:check|verify)(?: this| it)?\**[:,]"
+)
+# A reply that opens with its answer in bold, on a line of its own.
+_HEADLINE = re.compile(
+    r"\*\*(\$?-?\d[\d,]*(?:\.\d+)?)(?: [a-z]+){0,2}\.?\*\*\.?\n\n(?!.*\*\*)", re.S
+)
+_SHARE = re.compile(r"(?<![\d/.,])(\d+) (?:out )?of (?:the|his|her|their) \d+(?=\D*$)")
 
 
 @dataclass(frozen=True)
@@ -220,6 +292,9 @@ class FinalMaths:
 
     text: str
     is_expression: bool
+    # What tells a unit from a variable, where the text ends in a letter.
+    gold: str = ""
+    question: str = ""
 
 
 def final_maths(reply: str, question: str = "", *, anywhere: bool = True) -> FinalMaths | None:
@@ -253,12 +328,22 @@ def _maths_in(text: str, question: str, anywhere: bool) -> Iterator[FinalMaths]:
             unsure = unsure or text[commitment.start :]
     if (afterword := _AFTERWORD.search(text)) and _concludes(text[: afterword.start()]):
         text = text[: afterword.start()]
+    if headline := _HEADLINE.match(text):
+        yield FinalMaths(headline[1].removeprefix("$"), is_expression=True)
+    text = _without_check(text)
     *earlier, last_line = text.split("\n")
-    if _is_expression(last_line) and not (earlier and "=" in last_line):
+    is_working = "=" in last_line and (earlier or (last_line[0].isdigit() and " and " in last_line))
+    if not is_working and _is_expression(last_line):
         yield FinalMaths(_leading_expression(last_line), is_expression=True)
     is_stressed = text.endswith(".") and any(map(_NUMBER.search, _BOLD.findall(last_line)))
     if unsure or is_stressed or (anywhere and re.search(r"[\d$\\]", text)):
         yield _conclusion(unsure or text, question)
+
+
+def _without_check(text: str) -> str:
+    last = _SENTENCE_END.split(text[-LONGEST_ANSWER:])[-1]
+    before = text.removesuffix(last).rstrip()
+    return before if _CHECK.match(last) and _concludes(before) else text
 
 
 def _boxed(content: str, question: str) -> FinalMaths:
@@ -313,7 +398,9 @@ def _conclusion(text: str, question: str) -> FinalMaths:
     if bold and not re.match(r"[#* ]*\d+[.)]", sentence):
         return FinalMaths(bold[-1], is_expression=True)
     if not re.search(r"[\\^{]", sentence) and (end := _end_of_result(sentence, question)):
-        text = sentence[:end]
+        sentence = text = sentence[:end]
+    if share := _SHARE.search(sentence):
+        text = sentence[: share.end(1)]
     return FinalMaths(_MARKDOWN.sub("", text), is_expression=False)
 
 
@@ -330,5 +417,7 @@ def _end_of_result(sentence: str, question: str) -> int | None:
     new = [word for word in after_equals if not given.issuperset(_NUMBER.findall(word[0]))]
     is_repeated = new and new[-1] is not words[-1]
     return (
-        new[-1].end() if is_repeated and re.match(r",? [a-z]", sentence[new[-1].end() :]) else None
+        new[-1].end()
+        if is_repeated and re.match(r",? [^\W\d]{2}|,? [a-z]", sentence[new[-1].end() :])
+        else None
     )

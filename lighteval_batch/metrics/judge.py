@@ -4,26 +4,24 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from statistics import fmean
+from string import punctuation, whitespace
 from typing import Any
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.commitments import readings
-from lighteval_batch.metrics.final_answer import final_label
+from lighteval_batch.metrics.commitments import commitments, readings
+from lighteval_batch.metrics.final_answer import final_label, undressed
 from lighteval_batch.metrics.metric import Metric, SampleLevelComputation, SampleLevelMetric
 from lighteval_batch.requests import Turns
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
 
 _VERDICTS = "CORRECT", "INCORRECT", "NOT CORRECT", "PARTIALLY CORRECT", "PARTLY CORRECT"
-_NAMED = f"({'|'.join(_VERDICTS)})"
 # As a sentence of its own or after a label, it outranks whatever the explanation says.
 _VERDICT_ALONE = re.compile(
-    rf"(?im)(?:^|(?<=[.!] )|(?:verdict|grade|judge?ment|assessment): ?)"
-    rf"{_NAMED}(?=[.!]| *$| [-\u2013\u2014])"
+    r"(?im)(?:^|(?<=[.!] )|(?:verdict|grade|judge?ment|assessment): ?)"
+    rf"({'|'.join(_VERDICTS)})(?=[.!]| *$| [-\u2013\u2014])"
 )
-_VERDICT_IN_A_SENTENCE = re.compile(rf"(?i)(?:The response is|Yes,|No,) {_NAMED}[.,]")
-_LAST_WORD = re.compile(r"CORRECT\W*\Z")
-_CONCLUDED = re.compile(r"(?i:final (?:answer|verdict)): ?[A-Z ]*CORRECT\W*\Z")
 _DENIAL = re.compile(r"\b(?:cannot|can't|not) be \w+ CORRECT\W*\Z")
+_OPENINGS = "the response is ", "yes, ", "no, "
 
 
 class JudgeLLM(SampleLevelComputation):
@@ -98,19 +96,31 @@ def _grading_prompt(question: str, answer: str, gold: str, **_: object) -> str:
 def _grade(reply: str) -> float | None:
     """The word also occurs in explanations, so it counts only where the judge commits to it."""
     text = readings(reply)[0].replace("*", "")
+    verdict = _closing_verdict(text) or _verdict_alone(text)
+    verdict = verdict or final_label(reply, _VERDICTS, anywhere=False) or _opening_verdict(reply)
+    return None if verdict is None else float(verdict == "CORRECT" and not _DENIAL.search(text))
+
+
+def _closing_verdict(text: str) -> str | None:
+    """That of "Final answer:" at the very end. A plain "Answer:" may quote what is graded."""
+    last = next(commitments(text), None)
+    if not last or "final " not in text[max(last.start - 6, 0) : last.start + 6].lower():
+        return None
+    return stated if (stated := undressed(last.text)) in _VERDICTS else None
+
+
+def _verdict_alone(text: str) -> str | None:
+    """In small letters it may be about one step, so it yields to a verdict in capitals."""
     alone: list[str] = _VERDICT_ALONE.findall(text)
-    # In small letters it may be about one step, so it yields to a verdict in capitals.
-    if any(map(str.isupper, alone)) or _LAST_WORD.search(text):
+    if any(map(str.isupper, alone)) or text.rstrip(punctuation + whitespace).endswith("CORRECT"):
         alone = list(filter(str.isupper, alone))
-    is_settled = alone and not _CONCLUDED.search(text)
-    verdict = alone[-1] if is_settled else final_label(reply, _VERDICTS, anywhere=False)
-    if verdict is None and (said := _VERDICT_IN_A_SENTENCE.match(text)):
-        verdict = said[1]
-    return (
-        None
-        if verdict is None
-        else float(verdict.upper() == "CORRECT" and not _DENIAL.search(text))
-    )
+    return alone[-1].upper() if alone else None
+
+
+def _opening_verdict(reply: str) -> str | None:
+    text = reply.replace("*", "").lstrip()
+    rests = (text[len(own) :] for own in _OPENINGS if text.lower().startswith(own))
+    return final_label(next(rests, ""), _VERDICTS, anywhere=False)
 
 
 JUDGE = SampleLevelMetric(

@@ -12,6 +12,7 @@ from itertools import product
 from typing import Any
 
 from lighteval_batch.metrics.final_answer import FinalMaths
+from lighteval_batch.metrics.quantities import digits_and_base, without_unit
 
 # math-verify's own limit counts the time on the clock, which a busy machine uses up.
 _NEVER = 10**6
@@ -25,6 +26,7 @@ _GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:(?:,|,\\!|\{,\}|\\,| )\d{3})+(?:\.\d+)?
 _RESPELT = [
     (re.compile(r"(?<![\w)])\u2013(?=\$?\d)"), "-"),
     (re.compile(r"(?:\\\$|(?<=-)\$|[€£¥₹])(?=\d)"), ""),
+    (re.compile(r"(?<=[\u3000-\u9fff])(?=-?\d)|(?<=\d)(?=[\u3000-\u9fff])"), " "),
     (re.compile(r"(?i)answer"), "reply"),  # it ranks what follows this word above all later maths
 ]
 _SYMBOLS = {
@@ -39,6 +41,7 @@ _SYMBOLS = {
 _RESPELT_IN_EXPRESSIONS: list[tuple[re.Pattern[str], Any]] = [
     (re.compile(r"(?:\s|~|\\[,;!])+"), " "),
     (re.compile(r"\\[Bb]igg?[lr]?(?![a-z])|(?<=\\\\)\[\d+(?:pt|mm|em)\]"), ""),
+    (re.compile(r"\\(?:text)?color\{\w+\}"), ""),
     (re.compile(r"\\mathrm\{([ie])\}"), r"\1"),
     (re.compile(r"(?<=\w)\*\*(?=\w)"), "^"),
     (re.compile(r"(?<![\\a-z])inf(?:inity)?\b"), r"\\infty"),
@@ -55,16 +58,9 @@ _RESPELT_IN_EXPRESSIONS: list[tuple[re.Pattern[str], Any]] = [
     (re.compile(r"\u00d7|(?<=\d) x (?=\d)"), r"\\times "),
     (re.compile(r"\^(-\d+)"), r"^{\1}"),
     (re.compile(r"(?<=\d)(?:st|nd|rd|th)$"), ""),
-    # A unit after a number. A small letter is one only if a space sets it off, or it is m or g.
-    (
-        re.compile(
-            r"^(-?[\d.,]+(?: ?\\times +10\^\{?-?\d+\}?)?)"
-            r"(?: [A-Zmgsh]| [a-z]+/[a-z]+(?:\^\{?\d\}?)?| ?\^\\circ [CF]|\u00a2)$"
-        ),
-        r"\1",
-    ),
-    (re.compile(r"(?<=[\d}])([a-fh-ln-z])$"), r"{\1}"),
 ]
+# math-verify would drop it as a unit.
+_LAST_LETTER = re.compile(r"(?<![\\a-zA-Z/])([a-z])$")
 
 
 @dataclass(frozen=True)
@@ -91,11 +87,14 @@ class Found:
 
     values: tuple[Any, ...] = ()
     timed_out: bool = False
+    base: int | None = None  # of a numeral that names one; the values are then its digits
 
     @property
     def written(self) -> str | None:
         # Printing the parsed expression could take for ever.
-        return self.values[-1] if self.values and isinstance(self.values[-1], str) else None
+        if not (self.values and isinstance(text := self.values[-1], str)):
+            return None
+        return f"{text}_{{{self.base}}}" if self.base else text
 
 
 class _OutOfTime(BaseException):
@@ -126,8 +125,12 @@ def parse(
     text = without_exponents(maths.text)
     for form, plain in _RESPELT + (_RESPELT_IN_EXPRESSIONS if maths.is_expression else []):
         text = form.sub(plain, text)
+    base = None
     if maths.is_expression:
-        text = text.strip()
+        text, base = digits_and_base(text.strip())
+        if base and text.isupper():  # its letters are digits, and no factors
+            return Found((text,), base=base)
+        text = _LAST_LETTER.sub(r"{\1}", without_unit(text, maths.gold, maths.question).strip())
         if "=" in text and not re.search(r"[(\[{]", text):  # then no comma parts a list
             text = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", text)
         number = re.sub(r"[^-\d.]", "", text) if _GROUPED.fullmatch(text) else text
@@ -143,7 +146,7 @@ def parse(
             # 40% also answers a gold of 40, which the math-verify that lighteval pins denies.
             if percentage := re.fullmatch(r"\$(-?[\d.]+) ?\\?%\$", text):
                 values[1:1] = math_verify.parse(percentage[1], parsing_timeout=_NEVER)[:1]
-            return Found(tuple(values))
+            return Found(tuple(values), base=base)
     except _OutOfTime:
         return Found(timed_out=True)
 
@@ -172,6 +175,8 @@ def equal(gold: Found, answer: Found, decimals: int, seconds: int) -> bool | Non
     """Whether an answer has the gold's value, or None if time ran out."""
     if gold is answer:
         return True
+    if gold.base and answer.base and gold.base != answer.base:
+        return False
     try:
         with _processor_limit(seconds):
             return any(_same(*pair, decimals) for pair in product(gold.values, answer.values))

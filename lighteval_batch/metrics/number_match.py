@@ -1,11 +1,12 @@
 """The last number in an answer against the gold's, however a language writes numbers."""
 
 import re
+from statistics import fmean
 
 from lighteval_batch.metrics.exact_match import TextComparison
 from lighteval_batch.metrics.final_answer import final_maths
 from lighteval_batch.metrics.metric import SampleLevelMetric
-from lighteval_batch.samples import Doc, SamplingMethod
+from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
 
 _NUMBER = re.compile(
     r"""((?<![\d)])-[$€£¥]?)?
@@ -44,16 +45,24 @@ def _plain(text: str) -> str:
 
 
 class _SameNumber(TextComparison):
-    def compute_one_item(self, gold: str, pred: str) -> float:
-        return int(self._read(pred, gold) == last_number(gold, ".") != "")
+    def compute(self, doc: Doc, model_response: ModelResponse) -> float:
+        return fmean(
+            self.aggregation_function(
+                [
+                    self._read(text, gold, doc.query) == last_number(gold, ".") != ""
+                    for gold in doc.get_golds()
+                ]
+            )
+            for text in model_response.final_text
+        )
 
     def vote(self, doc: Doc, text: str) -> str:
-        return self._read(text, doc.get_golds()[0])
+        return self._read(text, doc.get_golds()[0], doc.query)
 
     @staticmethod
-    def _read(text: str, gold: str) -> str:
+    def _read(text: str, gold: str, question: str) -> str:
         """Where the gold has three decimals, an answer's three digits are decimals too."""
-        if stated := final_maths(text, anywhere=False):
+        if stated := final_maths(text, question):
             text = stated.text
         return last_number(text, ".," if last_number(gold, ".") != last_number(gold) else "")
 
