@@ -1,7 +1,6 @@
 """Templates in Python and YAML, and the metrics that depend on a language."""
 
 import json
-import logging
 
 import pytest
 
@@ -13,6 +12,7 @@ from lighteval_batch.metrics.number_match import NUMBER_MATCH
 from lighteval_batch.samples import Doc, ModelResponse
 from lighteval_batch.tasks.custom import load_custom_tasks
 from lighteval_batch.tasks.library import belebele, flores200, xcopa, xnli
+from lighteval_batch.tasks.prompts import plain_prompt
 from lighteval_batch.tasks.registry import select_tasks
 from lighteval_batch.tasks.templates.continuations import get_copa_prompt_function
 from lighteval_batch.tasks.templates.formulations import MCFFormulation
@@ -164,16 +164,15 @@ def test_words_added_later_reach_a_task_and_yaml_words_stay_in_theirs(load):
     assert prompt(ROW, "t").query == "Umbuzo: Wer?\n x. Ich.\n y. Du\nImpendulo:"
 
 
-def test_an_adapter_may_skip_a_row_but_not_a_field(caplog):
+def test_an_adapter_may_skip_a_row_but_not_a_field():
     assert get_qa_prompt_function("eng", lambda row: None)(ROW, "t") is None
     with pytest.raises(InputError, match="field 'choices'"):
         get_qa_prompt_function("eng", {"question": "q"})(ROW, "t")
     with pytest.raises(InputError, match="must be a list"):
         get_qa_prompt_function("eng", {"question": "q", "choices": "s"})(ROW, "t")
     fields = {"context": "a", "continuations": ["b"], "gold_idx": 0, "cause_effect": "cause"}
-    with caplog.at_level(logging.WARNING):
-        get_copa_prompt_function("eng", lambda row: fields | {"instruction": "Pick."})(ROW, "t")
-    assert "leaves the field 'instruction' out" in caplog.text
+    doc = get_copa_prompt_function("eng", lambda row: fields | {"instruction": "Pick."})(ROW, "t")
+    assert plain_prompt(doc, None) == f"Pick.\n\n{doc.query}"
 
 
 def test_every_language_of_the_catalogue_has_the_words_that_it_needs():

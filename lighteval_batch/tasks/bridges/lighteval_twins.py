@@ -21,7 +21,7 @@ from lighteval_batch.metrics.multilingual import QuasiExactMatches, QuasiF1
 from lighteval_batch.metrics.perplexity import CorpusLevelPerplexityMetric
 from lighteval_batch.samples import SamplingMethod
 
-_TWINS = {
+_TWINS: dict[str, type] = {
     own.__name__: own
     for own in (
         *(ExactMatches, f1.F1_score, f1.DropMetrics, rouge.ROUGE),

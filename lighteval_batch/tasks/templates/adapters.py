@@ -1,15 +1,11 @@
 """From a dataset's row to a template's fields."""
 
-import logging
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any
 
 from lighteval_batch.errors import InputError
 from lighteval_batch.samples import Doc
 from lighteval_batch.tasks.task_config import Row
-
-logger = logging.getLogger(__name__)
 
 type Fields = Mapping[str, Any]
 # A function of the row, whose None skips it, or each field's column.
@@ -42,7 +38,7 @@ def prompt_function(
         doc = build(fields)
         doc.task_name = task_name
         if fields.get("instruction") and not doc.query.startswith(fields["instruction"]):
-            _warn_of_instruction(template)
+            doc.instruction = fields["instruction"]
         return doc
 
     prompt.__name__ = prompt.__qualname__ = f"{template}_prompt"  # its name in the results
@@ -55,12 +51,3 @@ def _check(template: str, fields: Fields) -> None:
             raise InputError(f"The template {template} needs a value for the field {name!r}.")
         if name in ("choices", "continuations") and isinstance(fields[name], str):
             raise InputError(f"The field {name!r} must be a list, not one text.")
-
-
-@cache
-def _warn_of_instruction(template: str) -> None:
-    logger.warning(
-        "As in lighteval, the template %s leaves the field 'instruction' out of this prompt. "
-        "To show it, set the instruction of the Doc that the prompt function returns.",
-        template,
-    )
