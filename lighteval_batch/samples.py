@@ -14,7 +14,8 @@ class SamplingMethod(StrEnum):
 def as_list(value: Any) -> list[Any]:
     if value is None:
         return []
-    return list(value) if isinstance(value, list | tuple) else [value]
+    # A union would be built anew for each call, which takes longer than all the rest.
+    return list(value) if isinstance(value, (list, tuple)) else [value]
 
 
 @dataclass(slots=True)

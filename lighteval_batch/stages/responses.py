@@ -11,7 +11,7 @@ import numpy as np
 
 from lighteval_batch.backends.reasoning import split_thoughts
 from lighteval_batch.config.models import ModelConfig
-from lighteval_batch.requests import Answer
+from lighteval_batch.requests import Answer, Tokens
 from lighteval_batch.samples import ModelResponse, SamplingMethod
 from lighteval_batch.stages.scoring import Sample
 from lighteval_batch.stages.units import PlannedRequest
@@ -25,7 +25,7 @@ _DOC_SETTINGS = {
 }
 UNKNOWN_TOKEN = -1
 # A longer list of tokens shares one object for each id, and so takes a fifth of the memory.
-_MANY_TOKENS = 2048
+_MANY_TOKENS = 256
 _SHARED_IDS = 2**19
 _POINTER_BYTES, _INTEGER_BYTES = 8, 32
 type Answered = tuple[PlannedRequest, Answer]
@@ -66,7 +66,7 @@ def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelRe
         return response
     first, tags = answered[0][0], config.reasoning_tags
     response.input = first.prompt
-    response.input_tokens = _lean(first.request.context.tolist()) if config.has_tokenizer else []
+    response.input_tokens = _lean(first.request.context) if config.has_tokenizer else []
     response.truncated_tokens_count = max(item.request.truncated for item, _ in answered)
     response.padded_tokens_count = max(answer.padding for _, answer in answered)
     final_texts = []
@@ -88,16 +88,17 @@ def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelRe
     return response
 
 
-def _lean(tokens: list[int]) -> list[int]:
-    if len(tokens) <= _MANY_TOKENS:
-        return tokens
-    ids = np.fromiter(tokens, np.int32, len(tokens))
-    return _integers().take(ids).tolist() if 0 <= ids.min() <= ids.max() < _SHARED_IDS else tokens
+def _lean(tokens: Tokens | list[int]) -> list[int]:
+    if len(tokens) > _MANY_TOKENS:
+        tokens = np.asarray(tokens, np.int32)
+        if 0 <= tokens.min() <= (highest := int(tokens.max())) < _SHARED_IDS:
+            tokens = _integers(highest.bit_length()).take(tokens)
+    return tokens if isinstance(tokens, list) else tokens.tolist()
 
 
 @cache
-def _integers() -> np.ndarray:
-    return np.arange(_SHARED_IDS).astype(object)
+def _integers(bits: int) -> np.ndarray:
+    return np.arange(2**bits).astype(object)
 
 
 def size_in_memory(sample: Sample) -> int:

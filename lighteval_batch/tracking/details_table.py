@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
+from operator import attrgetter
 from typing import IO, Any
 
 import pyarrow as pa
@@ -54,6 +55,7 @@ _RESPONSE_FIELDS = {
     "padded_tokens_count": pa.int64(),
 }
 _SCHEMA = pa.schema({"doc": pa.struct(_DOC_FIELDS), "response": pa.struct(_RESPONSE_FIELDS)})
+_response_row = attrgetter(*_RESPONSE_FIELDS)
 _GOLDS = "choices", "gold_indexes"
 
 
@@ -69,15 +71,17 @@ class DetailsTable:
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
-        self._rows: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        self._rows: list[tuple[dict[str, Any], tuple[Any, ...]]] = []
+        # Most rows share their shots. Each is held here, so that its id stays its own.
+        self._shots: dict[int, tuple[Doc, dict[str, Any]]] = {}
         self._bytes = 0  # about those of the rows
         self._batches: list[Callable[[], pa.RecordBatch]] = []
         self._metrics: defaultdict[str, list[Any]] = defaultdict(list)
 
     def add(self, doc: Doc, response: ModelResponse, metrics: dict[str, Any]) -> None:
-        row = _doc_row(doc)
+        row = _doc_row(doc, list(map(self._shot, doc.fewshot_samples)))
         self._bytes += _size(row, response)
-        self._rows.append((row, {n: getattr(response, n) for n in _RESPONSE_FIELDS}))
+        self._rows.append((row, _response_row(response)))
         for name, value in metrics.items():
             self._metrics[name].append(value)
         if len(self._rows) == ROWS_AT_ONCE or self._bytes >= BYTES_AT_ONCE:
@@ -87,7 +91,7 @@ class DetailsTable:
         if self._rows:
             columns = list(map(pa.array, zip(*self._rows, strict=True), _SCHEMA.types))
             self._batches.append(self._spool.keep(pa.record_batch(columns, schema=_SCHEMA)))
-            self._rows, self._bytes = [], 0
+            self._rows, self._shots, self._bytes = [], {}, 0
 
     def details(self) -> list[Detail]:
         self.pack()
@@ -103,7 +107,9 @@ class DetailsTable:
 
     def write(self, file: IO[bytes], column_names: list[str]) -> None:
         schema, batches = self._with_metrics(column_names)
-        with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        with pq.ParquetWriter(
+            file, schema, compression="zstd", use_dictionary=False, write_statistics=False
+        ) as writer:
             for batch in batches:
                 writer.write_batch(batch)
 
@@ -112,6 +118,11 @@ class DetailsTable:
         stored = results.details_pieces(task, [*(f"doc.{name}" for name in _GOLDS), "metric"])
         _, own = self._with_metrics(DETAILS_COLUMNS)
         return all(one == other for one, other in zip_longest(_grades(own), _grades(stored)))
+
+    def _shot(self, doc: Doc) -> dict[str, Any]:
+        if id(doc) not in self._shots:
+            self._shots[id(doc)] = doc, _shot_row(doc)
+        return self._shots[id(doc)][1]
 
     def _with_metrics(self, names: list[str]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         self.pack()
@@ -152,7 +163,7 @@ def _shot_row(doc: Doc) -> dict[str, Any]:
     }
 
 
-def _doc_row(doc: Doc) -> dict[str, Any]:
+def _doc_row(doc: Doc, shots: list[dict[str, Any]]) -> dict[str, Any]:
     return (
         {name: getattr(doc, name, None) for name in _DOC_FIELDS}
         | _shot_row(doc)
@@ -161,7 +172,7 @@ def _doc_row(doc: Doc) -> dict[str, Any]:
             # JSON, since its shape may differ from row to row.
             "specific": _text(doc.specific),
             "fewshot_sorting_class": _text(doc.fewshot_sorting_class),
-            "fewshot_samples": [_shot_row(shot) for shot in doc.fewshot_samples],
+            "fewshot_samples": shots,
         }
     )
 
@@ -186,6 +197,6 @@ def _metric_column(values: list[Any]) -> pa.Array:
 
 
 def _text(value: Any) -> str | None:
-    return (
-        escaped(value) if value is None or isinstance(value, str) else strict_json(value).decode()
-    )
+    if value is None:
+        return None
+    return escaped(value) if isinstance(value, str) else strict_json(value).decode()

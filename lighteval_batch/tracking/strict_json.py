@@ -18,11 +18,11 @@ def strict_json(value: Any, indent: int | None = None) -> bytes:
 
 def escaped(value: Any) -> Any:
     """Half a surrogate pair is no UTF-8. A metric that decodes a model's JSON can give one."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
     if isinstance(value, dict):
         return {escaped(key): escaped(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return tuple(map(escaped, value))
-    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+    return tuple(map(escaped, value)) if isinstance(value, list | tuple) else value
 
 
 def _plain(value: Any) -> Any:
