@@ -1,6 +1,7 @@
 """Batches that count bytes, since one row can be a million times the size of another."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -53,6 +54,18 @@ def _cell_sizes(column: pa.Array) -> Sizes:
     while pa.types.is_list((column := column.values).type):
         offsets = column.offsets.to_numpy()[offsets]
     return np.diff(offsets).astype(np.int64) * _VALUE_BYTES
+
+
+def parquet_writer(file: IO[bytes], schema: pa.Schema) -> pq.ParquetWriter:
+    """Beside zstd, dictionaries only take time, and rows are never looked up by statistics."""
+    return pq.ParquetWriter(
+        file,
+        schema,
+        compression="zstd",
+        use_dictionary=False,
+        write_statistics=False,
+        write_page_checksum=True,
+    )
 
 
 def read_pieces(

@@ -73,7 +73,7 @@ class Failure:
 def shared_length(first: Tokens, second: Tokens) -> int:
     """The length of the longest common prefix."""
     length = min(len(first), len(second))
-    differences = np.flatnonzero(first[:length] != second[:length])
+    [differences] = (first[:length] != second[:length]).nonzero()
     return int(differences[0]) if len(differences) else length
 
 

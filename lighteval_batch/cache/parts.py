@@ -14,7 +14,7 @@ import xxhash
 
 from lighteval_batch.cache.revisions import REVISION, is_expired, reviewed
 from lighteval_batch.cache.standards import flaws
-from lighteval_batch.pieces import read_pieces
+from lighteval_batch.pieces import parquet_writer, read_pieces
 from lighteval_batch.requests import Answer
 from lighteval_batch.storage import FORMAT_VERSION, check_format
 
@@ -40,7 +40,7 @@ _ANSWER_COLUMNS = [field.name for field in fields(Answer)]
 KEY_SCHEMA = pa.schema(map(SCHEMA.field, ["key", "finish_reason", "engine", "revision"]))
 _SEAL = b"xxh3seal"
 _DIGEST_BYTES = 8
-_READ_BYTES = 1_000_000
+_BUFFER_BYTES = 1_000_000
 
 
 class CorruptPartError(Exception):
@@ -87,11 +87,14 @@ def encode_pieces(tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[byt
         sink.truncate(sink.seek(0))
         return content
 
-    with pq.ParquetWriter(sink, schema, compression="zstd", write_page_checksum=True) as writer:
-        for table in tables:
-            writer.write_table(table)
-            yield written()
-    rest = written()
+    # Or Arrow would wait for Python's lock at each of its many small writes.
+    with pa.output_stream(sink, None, _BUFFER_BYTES) as buffered:
+        with parquet_writer(buffered, schema) as writer:
+            for table in tables:
+                writer.write_table(table)
+                yield written()
+        buffered.flush()
+        rest = written()
     footer_at = -_footer_length(rest)
     yield rest[:footer_at] + _SEAL + digest.digest() + rest[footer_at:]
 
@@ -110,8 +113,8 @@ def _check_seal(file: IO[bytes]) -> bool:
         return False
     expected, footer, digest = file.read(_DIGEST_BYTES), file.read(), xxhash.xxh3_64()
     file.seek(0)
-    for start in range(0, seal_at, _READ_BYTES):
-        digest.update(file.read(min(_READ_BYTES, seal_at - start)))
+    for start in range(0, seal_at, _BUFFER_BYTES):
+        digest.update(file.read(min(_BUFFER_BYTES, seal_at - start)))
     digest.update(footer)
     if digest.digest() != expected:
         raise CorruptPartError("its checksum does not match")
@@ -129,7 +132,7 @@ def decode_pieces(
     is_sealed = _check_seal(source)
     try:
         file = pq.ParquetFile(
-            source, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True
+            source, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
         )
         check_format(int(file.schema_arrow.metadata[b"format_version"]), url)
         needs_review = _may_have_expired(file)

@@ -35,9 +35,9 @@ def samples_of(
     task: Task, answered: Iterable[Answered], config: ModelConfig, generation: dict[str, Any] | None
 ) -> Iterator[Sample]:
     settings = {name: generation[key] for name, key in _DOC_SETTINGS.items() if generation}
-    methods = task.methods
+    methods = [method.value for method in task.methods]
     for doc, groups in zip(task.docs, _by_method(answered), strict=False):
-        responses = {m.value: build_response(groups[m], config) for m in methods}
+        responses = {method: build_response(groups[method], config) for method in methods}
         if unconditioned := groups[UNCONDITIONED]:
             logprobs = build_response(unconditioned, config).logprobs
             responses[SamplingMethod.LOGPROBS].unconditioned_logprobs = logprobs
@@ -67,10 +67,12 @@ def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelRe
     first, tags = answered[0][0], config.reasoning_tags
     response.input = first.prompt
     response.input_tokens = _lean(first.request.context) if config.has_tokenizer else []
-    response.truncated_tokens_count = max(item.request.truncated for item, _ in answered)
-    response.padded_tokens_count = max(answer.padding for _, answer in answered)
     final_texts = []
     for item, answer in answered:
+        response.truncated_tokens_count = max(
+            response.truncated_tokens_count, item.request.truncated
+        )
+        response.padded_tokens_count = max(response.padded_tokens_count, answer.padding)
         response.logprobs += map(math.fsum, answer.logprobs)
         response.argmax_logits_eq_gold += answer.greedy
         response.output_tokens += [

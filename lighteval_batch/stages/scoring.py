@@ -84,8 +84,9 @@ def score(
     with nullcontext(pool) if pool else scoring_pool([metrics]) as pool:
         if pool and (limited := _Limited.among(metrics)).metrics:
             _score_in_processes(samples, limited, pool)
+    names = [name for metric in metrics for name in metric.names]
     for sample in samples:
-        sample.scores = {name: sample.scores[name] for metric in metrics for name in metric.names}
+        sample.scores = {name: sample.scores[name] for name in names}
 
 
 @contextmanager

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lighteval_batch.errors import EvaluationError
-from lighteval_batch.pieces import read_pieces
+from lighteval_batch.pieces import parquet_writer, read_pieces
 from lighteval_batch.requests import Decoding, Request, Tokens
 from lighteval_batch.spool import Shelf
 from lighteval_batch.stages.records import Unit
@@ -61,14 +61,7 @@ def finish_importing_arrow() -> None:
 
 class UnitWriter:
     def __init__(self, file: IO[bytes]) -> None:
-        self._writer = pq.ParquetWriter(
-            file,
-            _SCHEMA,
-            compression="zstd",
-            use_dictionary=False,
-            write_statistics=False,
-            write_page_checksum=True,
-        )
+        self._writer = parquet_writer(file, _SCHEMA)
         self.units: list[Unit] = []
 
     def add(self, task: str, planned: list[PlannedRequest], cost: int) -> None:
@@ -91,7 +84,7 @@ class UnitReader:
         self._url = run.url_of(REQUESTS_FILE)
         with self._damage_named():
             self._file = pq.ParquetFile(
-                run.open(REQUESTS_FILE), pre_buffer=True, page_checksum_verification=True
+                run.open(REQUESTS_FILE), pre_buffer=not run.is_local, page_checksum_verification=True
             )
 
     def column(self, units: Sequence[int], name: str) -> pa.ChunkedArray:

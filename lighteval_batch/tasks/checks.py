@@ -43,7 +43,7 @@ def check_docs(docs: list[Doc], metrics: Sequence[Metric]) -> None:
     for doc in docs:
         if doc.images:
             raise InputError(f"Row {doc.id} (counted from 0) has images. Only text is supported.")
-        if not isinstance(doc.specific, dict | None):
+        if not (doc.specific is None or isinstance(doc.specific, dict)):
             raise InputError(f"Row {doc.id} (counted from 0): Its specific must be a dict.")
         if scoring and not (doc.choices and all(isinstance(c, str) and c for c in doc.choices)):
             raise InputError(
@@ -100,7 +100,7 @@ def check_lengths(docs: list[Doc]) -> None:
 def _length(doc: Doc) -> int:
     turns = [turn.get("content") for turn in doc.messages or ()]
     texts = [*(turns or [doc.query]), doc.instruction, *(doc.choices or ())]
-    return sum(len(text) for text in texts if isinstance(text, str))
+    return sum([len(text) for text in texts if isinstance(text, str)])
 
 
 def check_num_samples(config: LightevalTaskConfig) -> None:

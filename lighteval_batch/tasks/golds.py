@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from lighteval_batch.errors import InputError
+from lighteval_batch.samples import as_list
 from lighteval_batch.tasks.cells import (
     DigitsText,
     ListText,
@@ -50,8 +51,8 @@ class GoldReader:
                 self._note_list(value, template.cells_read(row), options)
             else:
                 self._seen.setdefault("no list", "")
-            golds += value if isinstance(value, list | tuple) else [value]
-        if not golds or any(is_blank(filled(gold)) for gold in golds):
+            golds += as_list(filled(value))
+        if not golds or any(map(is_blank, map(filled, golds))):
             raise InputError(NO_GOLD)
         return golds
 
@@ -122,11 +123,9 @@ class GoldReader:
 
 
 def _text_index(text: str, options: Options) -> int | None:
-    stripped = [option and option.strip() for option in options]
-    for candidates, wanted in (options, text), (stripped, text.strip()):
-        if wanted in candidates:
-            return candidates.index(wanted)
-    return None
+    if text not in options:
+        text, options = text.strip(), [option and option.strip() for option in options]
+    return options.index(text) if text in options else None
 
 
 def _letter_index(text: str, options: Options) -> int | None:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NoReturn, override
 
 import jinja2
@@ -207,14 +208,20 @@ def _compile(source: str) -> _Compiled:
     filters = {node.name for node in tree.find_all(nodes.Filter)}
     computes = any(tree.find_all((nodes.Call, nodes.Sub, nodes.Add)))
     return _Compiled(
-        paths=_paths(tree),
+        paths=(paths := _paths(tree)),
         optional={path for handler in _gap_handlers(tree) for path in _paths(handler)},
         tested=_only_tested(tree),
         filters=filters,
         is_bare=not (filters & {"int", "map"} or computes),
         template=_JINJA.from_string(tree),  # last, since it rewrites the tree
-        expression=only and _JINJA.compile_expression(only[1].strip("-"), False),
+        expression=only and _expression(only[1].strip("-"), paths),
     )
+
+
+def _expression(source: str, paths: set[Path]) -> Callable[[Row], Any]:
+    """Most only name a column, and Jinja would take a hundred times as long to look it up."""
+    name = source.strip()
+    return itemgetter(name) if paths == {(name,)} else _JINJA.compile_expression(source, False)
 
 
 class RowTemplate:
@@ -261,14 +268,19 @@ class RowTemplate:
 
     def question(self, row: Row, choices: list["RowTemplate"]) -> str:
         """The text, which must ask something beside listing the choices."""
-        text, listed = self.text(row), {path[0] for choice in choices for path in choice.paths}
-        cells = self._read(row)
-        named = {p: c for p, c in cells.items() if _folded(str(p[-1])) in _QUESTION_NAMES}
+        text = self.text(row)
         if "[{'role': " in text and "string" not in self.filters:
             raise InputError(
                 "Its prompt would hold a list of messages in Python's notation, as pandas writes "
                 "it to a CSV. Save the data as JSONL, or add '| string' to keep it."
             )
+        if any(map(is_blank, self.cells_read(row))):
+            self._check_asks(self._read(row), choices)
+        return text
+
+    def _check_asks(self, cells: dict[Path, Any], choices: list["RowTemplate"]) -> None:
+        listed = {path[0] for choice in choices for path in choice.paths}
+        named = {p: c for p, c in cells.items() if _folded(str(p[-1])) in _QUESTION_NAMES}
         asking = named or {p: c for p, c in cells.items() if p[0] not in listed}
         if asking and all(map(is_blank, asking.values())) and self._optional.isdisjoint(asking):
             name = min(".".join(map(str, path)) for path in asking)
@@ -276,7 +288,6 @@ class RowTemplate:
                 f"Its question is empty. Fill in {name!r} or remove the row. If it may be empty, "
                 f"write '{{{{ {name} or \"\" }}}}'."
             )
-        return text
 
     def choice(self, row: Row) -> str | None:
         """None if its cells are empty, whatever text stands around them."""
@@ -328,9 +339,9 @@ class RowTemplate:
                 f"{self._source!r} is a column. Write it as '{{{{ {self._source} }}}}'."
             )
         cells = self._cells(row)
-        nulls = sorted(name for name, cell in cells.items() if is_null(cell))
+        nulls = [name for name, cell in cells.items() if is_null(cell)]
         if nulls and not self._expects_gaps:  # a filter would make the text "None" of it
-            raise InputError(f"Its cell {nulls[0]!r} is null. Fill it in or remove the row.")
+            raise InputError(f"Its cell {min(nulls)!r} is null. Fill it in or remove the row.")
         budget.left = MAX_CHARACTERS
         try:
             value = function(cells)

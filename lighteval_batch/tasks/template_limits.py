@@ -37,7 +37,7 @@ class _Budget(threading.local):
 
     def pay(self, value: Any, times: int = 1) -> Any:
         """Item by item, since a list may hold one long text many times."""
-        if isinstance(value, str | bytes):
+        if isinstance(value, (str, bytes)):
             self.spend(len(value) * times)
         elif isinstance(value, int):
             self.spend(value.bit_length() * STEP * times)

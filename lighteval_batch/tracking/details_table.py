@@ -9,15 +9,15 @@ from operator import attrgetter
 from typing import IO, Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from lighteval_batch.analysis.results import DETAILS_COLUMNS, Results
+from lighteval_batch.pieces import parquet_writer
 from lighteval_batch.samples import Doc, ModelResponse, as_list
 from lighteval_batch.spool import Spool
 from lighteval_batch.tracking.strict_json import escaped, strict_json
 
 ROWS_AT_ONCE = 1024
-BYTES_AT_ONCE = 16_000_000
+BYTES_AT_ONCE = 4_000_000
 _TEXTS = pa.list_(pa.string())
 _SHOT_FIELDS = {
     "id": pa.string(),
@@ -107,9 +107,7 @@ class DetailsTable:
 
     def write(self, file: IO[bytes], column_names: list[str]) -> None:
         schema, batches = self._with_metrics(column_names)
-        with pq.ParquetWriter(
-            file, schema, compression="zstd", use_dictionary=False, write_statistics=False
-        ) as writer:
+        with parquet_writer(file, schema) as writer:
             for batch in batches:
                 writer.write_batch(batch)
 
@@ -164,17 +162,20 @@ def _shot_row(doc: Doc) -> dict[str, Any]:
 
 
 def _doc_row(doc: Doc, shots: list[dict[str, Any]]) -> dict[str, Any]:
-    return (
-        {name: getattr(doc, name, None) for name in _DOC_FIELDS}
-        | _shot_row(doc)
-        | {
-            "gold_indexes": as_list(doc.gold_index),
-            # JSON, since its shape may differ from row to row.
-            "specific": _text(doc.specific),
-            "fewshot_sorting_class": _text(doc.fewshot_sorting_class),
-            "fewshot_samples": shots,
-        }
-    )
+    return _shot_row(doc) | {
+        "gold_indexes": as_list(doc.gold_index),
+        "specific": _text(doc.specific),  # JSON, since its shape may differ from row to row
+        "unconditioned_query": doc.unconditioned_query,
+        "original_query": doc.original_query,
+        "fewshot_sorting_class": _text(doc.fewshot_sorting_class),
+        "task_name": doc.task_name,
+        "fewshot_samples": shots,
+        "fewshot_seed": doc.fewshot_seed,
+        "sampling_methods": doc.sampling_methods,
+        "generation_size": doc.generation_size,
+        "stop_sequences": doc.stop_sequences,
+        "num_samples": doc.num_samples,
+    }
 
 
 def _doc(row: dict[str, Any]) -> Doc:
