@@ -1,8 +1,11 @@
 """An answer serves every request that it answers, until a fix to how it was made expires it."""
 
+import json
+
 import pyarrow.parquet as pq
 import pytest
 
+from lighteval_batch import spool
 from lighteval_batch.cache import parts
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.requests import Answer
@@ -21,6 +24,41 @@ def test_a_task_under_another_name_is_served_from_the_cache(project):
     project.write_rows(10)
     assert list(project.run("tasks=choose|2,tell|0").scores.values()) == [*first.scores.values()]
     assert project.run("tasks=choose|2").computed == 0
+
+
+def copy_of_say(project, **entry):
+    project.pick = project.say | {"name": "tell"}
+    project.manifest["tasks"] = [{"task": "tell|0", **entry}, "say|0"]
+
+
+def answered(project):
+    statuses = project.files("outputs/**/workers/*.json")
+    return sum(json.loads(path.read_text())["answered"] for path in statuses)
+
+
+@pytest.mark.parametrize("samples", [10, 4])
+def test_a_task_and_its_copy_are_asked_once(project, monkeypatch, samples):
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 0)  # as if the answers were long
+    monkeypatch.setattr(spool, "LIGHT_ROW_BYTES", 0)
+    copy_of_say(project, max_samples=samples)
+    both = project.run()
+    assert both.computed == answered(project) == 10
+    assert both.responses("tell|0", "text") == both.responses("say|0", "text")[:samples]
+    assert project.run().computed == 0
+    kept = {path.stem: pq.read_metadata(path).num_rows for path in project.files("cache/tiny/*/*")}
+    assert kept == {"say|0": 10, "tell|0": samples}
+
+
+def test_a_copy_with_other_settings_is_asked_too(project):
+    copy_of_say(project, max_new_tokens=3)
+    assert project.run().computed == answered(project) == 20
+
+
+def test_a_copy_has_no_results_before_its_original_is_answered(project):
+    copy_of_say(project)
+    project.run(command="plan")
+    early = project.run(command="merge")
+    assert early.code and "tell|0 (10 of 10 requests), say|0 (10 of 10 requests)" in early.stderr
 
 
 def with_budget(project, budget, **entry):

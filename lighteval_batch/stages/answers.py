@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lighteval_batch.cache.notes import FITTED, models_in
-from lighteval_batch.cache.parts import HEAVY_COLUMNS, to_answers
+from lighteval_batch.cache.parts import HEAVY_COLUMNS, SCHEMA, to_answers
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.errors import IncompleteError, some
 from lighteval_batch.pieces import spans
@@ -40,6 +40,9 @@ class Answers:
             in_parallel(lambda name: (name, self._caches[name].read()), self._caches)
         )
         self._reader = UnitReader(attempt.run)
+        for name, lenders in attempt.record.lenders.items():
+            for lender in lenders:
+                self._borrow(name, lender)
         self._rows = {name: self._rows_of(name) for name in self._units}
         self._check_complete()
         # Arrow would keep what sorting and hashing took, and the samples cannot use that.
@@ -89,11 +92,23 @@ class Answers:
         except OSError as error:
             logger.warning("The answers are saved, but the cache was not compacted: %s", error)
 
+    def _borrow(self, task_name: str, lender: str) -> None:
+        """Stores for a task the lender's answers to the requests that it lacks."""
+        cache, lent = self._caches[task_name], self._stored[lender]
+        planned = self._reader.column(self._units[task_name], "key")
+        lacking = planned.filter(pc.invert(pc.is_in(planned, self._keys_of(task_name))))
+        if rows := lent.table.filter(pc.is_in(self._keys_of(lender), lacking)):
+            for piece in lent.shelf.pieces(rows):
+                cache.add(piece.cast(SCHEMA))
+            self._stored[task_name] = cache.read()
+
+    def _keys_of(self, task_name: str) -> pa.ChunkedArray:
+        return self._attempt.standard.keys(self._stored[task_name].table)
+
     def _rows_of(self, task_name: str) -> dict[int, pa.ChunkedArray]:
         """For each unit, where its answers are among the stored ones, or null."""
-        units, stored = self._units[task_name], self._stored[task_name].table
-        keys = self._attempt.standard.keys(stored)
-        rows = pc.index_in(self._reader.column(units, "key"), keys)
+        units = self._units[task_name]
+        rows = pc.index_in(self._reader.column(units, "key"), self._keys_of(task_name))
         return self._reader.split(units, rows)
 
     def _check_complete(self) -> None:

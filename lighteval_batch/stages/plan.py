@@ -28,6 +28,7 @@ from lighteval_batch.stages.attempt import (
 from lighteval_batch.stages.baseline import pin_baseline
 from lighteval_batch.stages.garbage import collecting_rarely
 from lighteval_batch.stages.later_runs import noting_refusal
+from lighteval_batch.stages.lending import lenders_of
 from lighteval_batch.stages.model_plan import ensure_plan
 from lighteval_batch.stages.pinning import PinnedModel, checkpoints_of, pin_model
 from lighteval_batch.stages.placement import check_placement
@@ -151,7 +152,10 @@ def record_of(
     tasks: list[Task],
 ) -> AttemptRecord:
     by_task = units_by_task(attempt.plan)
-    missing = _missing_keys(attempt, model, tasks)
+    with contextlib.closing(UnitReader(attempt.run)) as reader:
+        missing = _missing_keys(attempt, model, tasks, reader)
+        lenders = lenders_of(attempt.plan, reader) if any(missing.values()) else {}
+    missing |= {name: {} for name in lenders}
     cached = {
         name: sum(attempt.plan.units[unit].requests for unit in units)
         - sum(map(len, missing[name].values()))
@@ -175,10 +179,13 @@ def record_of(
         cached_requests=cached,
         missing_requests=sum(len(set().union(*own.values())) for own in missing.values()),
         pending_units=pending,
+        lenders=lenders,
     )
 
 
-def _missing_keys(attempt: Attempt, model: PinnedModel, tasks: list[Task]) -> Missing:
+def _missing_keys(
+    attempt: Attempt, model: PinnedModel, tasks: list[Task], reader: UnitReader
+) -> Missing:
     """What is left to ask, once each task has been given what the model has answered elsewhere."""
     by_task = units_by_task(attempt.plan)
 
@@ -186,15 +193,12 @@ def _missing_keys(attempt: Attempt, model: PinnedModel, tasks: list[Task]) -> Mi
         return name, TaskCache(model.cache, name).keys(standard=model.standard)
 
     stored = dict(in_parallel(stored_keys, by_task))
-    with contextlib.closing(UnitReader(attempt.run)) as reader:
-        missing = {name: reader.missing(units, stored.pop(name)) for name, units in by_task.items()}
-        if any(missing.values()):
-            model.cache.check_writable()
-            for name, gained in reuse_answers(attempt, model, tasks, missing, reader).items():
-                left = {
-                    u: [k for k in keys if k not in gained] for u, keys in missing[name].items()
-                }
-                missing[name] = {unit: keys for unit, keys in left.items() if keys}
+    missing = {name: reader.missing(units, stored.pop(name)) for name, units in by_task.items()}
+    if any(missing.values()):
+        model.cache.check_writable()
+        for name, gained in reuse_answers(attempt, model, tasks, missing, reader).items():
+            left = {u: [k for k in keys if k not in gained] for u, keys in missing[name].items()}
+            missing[name] = {unit: keys for unit, keys in left.items() if keys}
     return missing
 
 

@@ -64,6 +64,7 @@ class AttemptRecord(Record):
     cached_requests: dict[str, int]
     missing_requests: int
     pending_units: list[int]
+    lenders: dict[str, list[str]] = {}  # for a task that is not asked, those that ask its requests
     is_judging: bool = False  # then it has no results of its own
     # Of its manifest, for a merge job that sees only this attempt and must gate it.
     skipped: list[str] = []
