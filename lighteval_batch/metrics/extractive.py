@@ -45,6 +45,7 @@ ExtractionTarget = ExprExtractionConfig | LatexExtractionConfig | IndicesExtract
 NUMBER = (ExprExtractionConfig(),)
 MATHS = (ExprExtractionConfig(), LatexExtractionConfig())
 _gold_label = lru_cache(final_label)  # a task has few golds of this kind
+_found_label = lru_cache(lambda label: Found((label,)))  # so that two are compared only once
 
 
 def _items(text: str) -> list[str]:
@@ -206,7 +207,7 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
             modes = self.fallback_mode, self.extraction_mode
             return maths.parse(answer, tuple(targets), *modes, self.timeout_seconds)
         if isinstance(answer, Label):
-            return Found((answer.text,))
+            return _found_label(answer.text)
         return Found((answer.casefold(),) if answer else ())
 
     def _in_english(self, text: str) -> str:

@@ -92,13 +92,14 @@ class Task:
     def _digest(self) -> str:
         digest = xxhash.xxh3_128(repr(self.methods).encode())
         scored, unconditioned = SamplingMethod.LOGPROBS in self.methods, self.needs_unconditioned
+        shots = {id(shot): shot for doc in self.docs for shot in doc.fewshot_samples}
+        shot_texts = {key: _texts_of_shot(shot) for key, shot in shots.items()}
         for doc in self.docs:
             texts = [doc.id, doc.query, doc.instruction, *(as_list(doc.choices) if scored else [])]
             texts += [doc.unconditioned_query] if unconditioned else []
             texts += [text for turn in doc.messages or () for text in turn.values()]
             for shot in doc.fewshot_samples:
-                texts += [shot.query, shot.instruction, shot.get_golds()[0]]
-                texts += [] if shot.gold_prefix == " " else [shot.gold_prefix]
+                texts += shot_texts[id(shot)]
             digest.update(repr([None if text is None else len(text) for text in texts]).encode())
             digest.update("".join(filter(None, texts)).encode())
         return digest.hexdigest()
@@ -106,6 +107,11 @@ class Task:
 
 def seeds_of(entry: TaskEntry, manifest: Manifest) -> int:
     return (entry.num_fewshot_seeds or manifest.num_fewshot_seeds) if entry.shots else 1
+
+
+def _texts_of_shot(shot: Doc) -> list[str | None]:
+    prefix = [] if shot.gold_prefix == " " else [shot.gold_prefix]
+    return [shot.query, shot.instruction, shot.get_golds()[0], *prefix]
 
 
 def _prompt(doc: Doc, method: str, style: Style) -> Prompt:
