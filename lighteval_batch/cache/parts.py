@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
-from lighteval_batch.cache.revisions import REVISION, is_expired, reviewed
+from lighteval_batch.cache.revisions import REVISION, has_expired, reviewed
 from lighteval_batch.cache.standards import flaws
 from lighteval_batch.pieces import parquet_writer, read_pieces
 from lighteval_batch.requests import Answer
@@ -135,14 +135,13 @@ def decode_pieces(
             source, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
         )
         check_format(int(file.schema_arrow.metadata[b"format_version"]), url)
-        needs_review = _may_have_expired(file)
         # Without a seal, only reading every column shows that a key has its answer.
-        schema = KEY_SCHEMA if only_keys and is_sealed and not needs_review else SCHEMA
+        schema = KEY_SCHEMA if only_keys and is_sealed and not _may_have_expired(file) else SCHEMA
         for batch in read_pieces(file, schema.names):
             if "revision" not in batch.column_names:  # it was written before the first fix
                 batch = batch.append_column("revision", pa.repeat(0, len(batch)))
             whole = batch if batch.schema.equals(schema) else batch.cast(schema)
-            whole = reviewed(whole) if needs_review else whole
+            whole = reviewed(whole) if has_expired(whole) else whole
             yield whole.select(KEY_SCHEMA.names) if only_keys else whole
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
         raise CorruptPartError(str(error)) from error
@@ -151,7 +150,7 @@ def decode_pieces(
 def _may_have_expired(file: pq.ParquetFile) -> bool:
     if "revision" not in file.schema_arrow.names:
         return True
-    return bool(pc.any(is_expired(file.read(["revision"], use_threads=False))).as_py())
+    return has_expired(file.read(["revision"], use_threads=False))
 
 
 def earliest(tables: Iterable[pa.Table]) -> pa.Table:

@@ -39,8 +39,12 @@ _FIXES: list[Callable[[pa.RecordBatch], pa.Array]] = [
 REVISION = len(_FIXES)
 
 
-def is_expired(table: pa.Table) -> pa.ChunkedArray:
+def is_expired(table: pa.Table | pa.RecordBatch) -> pa.ChunkedArray:
     return pc.less(table["revision"], REVISION)
+
+
+def has_expired(table: pa.Table | pa.RecordBatch) -> bool:
+    return bool(pc.any(is_expired(table)).as_py())
 
 
 def reviewed(table: pa.RecordBatch) -> pa.RecordBatch:

@@ -93,7 +93,7 @@ def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelRe
 def _lean(tokens: Tokens | list[int]) -> list[int]:
     if len(tokens) > _MANY_TOKENS:
         tokens = np.asarray(tokens, np.int32)
-        if 0 <= tokens.min() <= (highest := int(tokens.max())) < _SHARED_IDS:
+        if (highest := int(tokens.view(np.uint32).max())) < _SHARED_IDS:  # and none is below 0
             tokens = _integers(highest.bit_length()).take(tokens)
     return tokens if isinstance(tokens, list) else tokens.tolist()
 
