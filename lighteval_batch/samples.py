@@ -45,6 +45,8 @@ class Doc:
 
     def get_golds(self) -> list[str]:
         choices = self.choices or []
+        if isinstance(self.gold_index, int):
+            return as_list(choices[self.gold_index])
         return [gold for index in as_list(self.gold_index) for gold in as_list(choices[index])]
 
 

@@ -102,8 +102,12 @@ def blaming(metric: Metric, place: str) -> Iterator[None]:
 
 def _score_one(sample: Sample, metric: Metric) -> None:
     doc = sample.doc
-    with blaming(metric, f"{doc.task_name}, row {doc.id}"):
+    try:
         sample.scores |= metric.compute_sample(doc, sample.responses[metric.category])
+    except Exception:
+        # Only now, since entering it takes as long as many a metric.
+        with blaming(metric, f"{doc.task_name}, row {doc.id}"):
+            raise
 
 
 def _read_verdicts(sample: Sample, metric: Metric, judge: JudgeLLM) -> None:

@@ -84,7 +84,9 @@ class UnitReader:
         self._url = run.url_of(REQUESTS_FILE)
         with self._damage_named():
             self._file = pq.ParquetFile(
-                run.open(REQUESTS_FILE), pre_buffer=not run.is_local, page_checksum_verification=True
+                run.open(REQUESTS_FILE),
+                pre_buffer=not run.is_local,
+                page_checksum_verification=True,
             )
 
     def column(self, units: Sequence[int], name: str) -> pa.ChunkedArray:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from lighteval_batch.analysis.health import health_of_scores
 
@@ -28,7 +28,9 @@ def _score_rows(results: dict[str, Any]) -> Iterable[Sequence[str]]:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    table = Table(*headers, box=box.SIMPLE_HEAD, show_edge=False)
+    table = Table(
+        *(Column(own, no_wrap=True) for own in headers), box=box.SIMPLE_HEAD, show_edge=False
+    )
     for row in rows:
         table.add_row(*map(str, row))
     # So wide that no name or number is ever shortened.
