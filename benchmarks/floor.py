@@ -34,6 +34,9 @@ def least_operations(model: Any, requests: list[Request], generated_tokens: int)
             scored += own.total - len(request.context) + 1
     head = model.get_output_embeddings().weight.numel()
     body = model.base_model.num_parameters(exclude_embeddings=True)
+    if experts := getattr(model.config, "num_local_experts", None):
+        weights = sum(own.numel() for name, own in model.named_parameters() if "experts" in name)
+        body -= weights * (experts - model.config.num_experts_per_tok) // experts
     # A generation's last token is never read.
     tokens = read.total + generated_tokens - sum(bool(r.decoding) for r in requests)
     return 2 * (tokens * body + (scored + generated_tokens) * head)

@@ -1,6 +1,7 @@
 """The transformers backend against one plain forward pass for each request and token."""
 
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -15,9 +16,10 @@ from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.backends.selection import load_backend
 from lighteval_batch.backends.transformers import attention, gpu_tuning
-from lighteval_batch.backends.transformers.architectures import TREE_MODEL_TYPES
 from lighteval_batch.backends.transformers.backend import TransformersBackend
+from lighteval_batch.backends.transformers.fork_runner import ForkRunner
 from lighteval_batch.backends.transformers.limits import Limits
+from lighteval_batch.backends.transformers.plain_runner import PlainRunner
 from lighteval_batch.backends.transformers.prefix_tree import PrefixTree
 from lighteval_batch.backends.transformers.row_groups import row_groups
 from lighteval_batch.backends.transformers.tree_runner import TreeRunner
@@ -34,17 +36,29 @@ from tests.plain_answers import (
 from tests.tiny_models import ARCHITECTURES, EOS, VOCABULARY, byte_tokenizer, random_model
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-SMALL = Limits(40, 16, rows=3, row_bytes=2**30, padding_pairs=8, least_spared_tokens=1)
+SMALL = Limits(
+    40, 16, rows=3, row_bytes=2**30, padding_pairs=8, least_spared_tokens=1, pass_tokens=2
+)
 LARGE = Limits(step_tokens=4096, block_tokens=256, rows=64, row_bytes=2**30)
 RULES = StopRules(byte_tokenizer(), {EOS}, TransformersModelConfig(model_name="tiny"))
+TREE_MODEL_TYPES = sorted(set(ARCHITECTURES) - {"bloom", "lfm2", "mamba", "phi3+longrope"})
 
 
 def model_on_device(architecture="llama", **settings):
     return random_model(architecture, **settings).to(DEVICE)
 
 
+def watched_model(architecture="llama", **settings):
+    """With its path chosen already, so that a test's hooks do not see the trial."""
+    model = model_on_device(architecture, **settings)
+    model.chosen_path = TransformersBackend(model, RULES, SMALL).path
+    return model
+
+
 def answers(model, requests, limits=SMALL):
-    return answers_of(TransformersBackend(model, RULES, limits), requests)
+    return answers_of(
+        TransformersBackend(model, RULES, limits, getattr(model, "chosen_path", None)), requests
+    )
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -69,18 +83,30 @@ _requests = st.builds(
 ) | st.builds(Request, _sequences, decoding=st.builds(Decoding, st.integers(1, 5)))
 
 
+@pytest.fixture(scope="module", params=["llama", "lfm2"])
+def tree_or_fork_model(request):
+    return watched_model(request.param)
+
+
 @given(st.lists(_requests, min_size=1, max_size=8), st.integers(1, 30), st.integers(1, 4))
-def test_any_tree_equals_plain_scoring(requests, step_tokens, rows):
-    reference = model_on_device()
-    limits = Limits(step_tokens, block_tokens=5, rows=rows, row_bytes=2**30, least_spared_tokens=1)
+def test_any_tree_equals_plain_scoring(tree_or_fork_model, requests, step_tokens, rows):
+    reference = tree_or_fork_model
+    limits = Limits(
+        step_tokens,
+        block_tokens=5,
+        rows=rows,
+        row_bytes=2**30,
+        least_spared_tokens=1,
+        pass_tokens=rows // 2,
+    )
     expected = [plain_answer(reference, request) for request in requests]
-    assert_same(answers(model_on_device(), requests, limits), expected)
+    assert_same(answers(reference, requests, limits), expected)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.25)])
 def test_every_length_across_the_kernels_tiles(dtype, tolerance):
     settings = {"head_dim": 64, "initializer_range": 0.15}
-    model, reference = model_on_device(**settings).to(dtype), model_on_device(**settings)
+    model, reference = watched_model(**settings).to(dtype), model_on_device(**settings)
     text = tokens(np.random.default_rng(0).integers(2, VOCABULARY, 140))
     expected = plain_answer(reference, Request(text[:1], [text[1:]])).logprobs[0]
     for length in range(1, len(text)):
@@ -126,7 +152,7 @@ def test_this_torchs_flash_kernel_takes_our_call():
     tree.add(tokens([5, 6, 7]), 0)
     query, memory = torch.empty(2, 3, 2, 2, 8, device="meta", dtype=torch.bfloat16)
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-        output = gpu_tuning.FlashChains(tree.chains).attend(query, memory, 9, 0.5)
+        output, _ = gpu_tuning.FlashChains(tree.chains).attend(query, memory, 9, 0.5)
     assert output.shape == query.shape
 
 
@@ -178,7 +204,7 @@ def test_a_prompt_is_stored_once_for_all_its_answers():
 
 
 def test_shared_tokens_are_read_once_and_logits_made_only_where_scored():
-    model, read, scored = model_on_device(), [], []
+    model, read, scored = watched_model(), [], []
     model.get_input_embeddings().register_forward_hook(lambda _, i, o: read.append(o.shape[1]))
     model.lm_head.register_forward_hook(lambda _, i, o: scored.append(o.shape[1]))
     last_mlp = model.model.layers[-1].mlp
@@ -195,7 +221,7 @@ def test_shared_tokens_are_read_once_and_logits_made_only_where_scored():
 def test_drafts_save_passes_and_change_no_token(architecture, padding_pairs):
     requests = [Request(tokens([n, n + 1]), decoding=Decoding(120)) for n in range(20, 26)]
     # With such small weights a random model soon repeats itself.
-    reference, model = (model_on_device(architecture, initializer_range=0.05) for _ in range(2))
+    reference, model = (watched_model(architecture, initializer_range=0.05) for _ in range(2))
     expected = [plain_answer(reference, request) for request in requests]
     passes = failing_when(model, lambda _: False)
     assert_same(answers(model, requests, replace(LARGE, padding_pairs=padding_pairs)), expected)
@@ -214,7 +240,7 @@ def test_a_long_draft_does_not_pad_its_neighbours():
 def test_generations_that_outgrow_the_memory_wait_and_go_on():
     decoding = Decoding(400, min_new_tokens=400)
     requests = [Request(tokens([5 + n] * 20), decoding=decoding) for n in range(3)]
-    model, read = model_on_device(), []
+    model, read = watched_model(), []
     model.get_input_embeddings().register_forward_hook(lambda _, i, o: read.append(o.shape[1]))
     three_short_rows = replace(LARGE, row_bytes=3 * 384 * 256)
     assert_same(answers(model, requests, three_short_rows), answers(model_on_device(), requests))
@@ -284,7 +310,7 @@ def failing_when(model, too_big):
 
 
 def test_batches_halve_until_they_fit():
-    model = model_on_device("bloom")
+    model = watched_model("bloom")
     sizes = failing_when(model, lambda batch: len(batch) > 2)
     requests = [Request(tokens([n, n]), [tokens([3])]) for n in range(2, 10)]
     expected = [plain_answer(model_on_device("bloom"), request) for request in requests]
@@ -294,7 +320,7 @@ def test_batches_halve_until_they_fit():
 
 @pytest.mark.parametrize("failing_step", [1, 3, 6, 9])
 def test_running_out_of_memory_changes_no_answer(failing_step):
-    requests, model = mixed_requests(), model_on_device()
+    requests, model = mixed_requests(), watched_model()
     sizes = failing_when(model, lambda _: len(sizes) == failing_step)
     assert_same(answers(model, requests), answers(model_on_device(), requests))
     assert max(length for _, length in sizes[failing_step:]) <= SMALL.step_tokens // 2 + 3
@@ -302,7 +328,7 @@ def test_running_out_of_memory_changes_no_answer(failing_step):
 
 @pytest.mark.parametrize("architecture", ["llama", "bloom"])
 def test_a_request_that_never_fits_fails_alone(architecture):
-    model = model_on_device(architecture)
+    model = watched_model(architecture)
     failing_when(model, lambda batch: (batch == 99).any())
     requests = [Request(tokens([n] * 30), [tokens([3])]) for n in (5, 99, 6)]
     before, failure, after = answers(model, requests)
@@ -310,8 +336,10 @@ def test_a_request_that_never_fits_fails_alone(architecture):
     assert isinstance(before, Answer) and isinstance(after, Answer)
 
 
-def test_a_finished_row_never_steps_past_the_last_position():
-    model = model_on_device("gpt2", n_positions=32, reorder_and_upcast_attn=True)
+@pytest.mark.parametrize("runner", [PlainRunner, ForkRunner])
+def test_a_finished_row_never_steps_past_the_last_position(runner):
+    model = model_on_device("gpt2", n_positions=32)
+    model.chosen_path = partial(runner, pads_left=True)
     requests = [Request(tokens([5] * n), decoding=Decoding(32 - n, 32 - n)) for n in (30, 2)]
     assert [len(answer.tokens) for answer in answers(model, requests)] == [2, 30]
 

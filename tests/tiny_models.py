@@ -41,6 +41,8 @@ ARCHITECTURES = {
     "gpt2": {"n_positions": WINDOW, "scale_attn_by_inverse_layer_idx": True},
     "gpt_neox": _LLAMA_LIKE,
     "granite": _GROUPED | {"attention_multiplier": 0.3, "logits_scaling": 0.5},
+    "gpt_oss": _GROUPED | _MIXED_LAYERS | {"head_dim": 16, "num_local_experts": 4},
+    "lfm2": _GROUPED | {"layer_types": ["conv", "full_attention"]},
     "llama": _GROUPED,
     "mamba": {"state_size": 4},
     "mistral": _GROUPED | {"sliding_window": 9},

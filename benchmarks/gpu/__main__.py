@@ -19,6 +19,7 @@ from benchmarks.gpu.workloads import END, SHAPES, WORKLOADS, random_model, word_
 from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.transformers.backend import TransformersBackend
 from lighteval_batch.backends.transformers.limits import Limits
+from lighteval_batch.backends.transformers.paths import Path
 from lighteval_batch.config.models import TransformersModelConfig
 from lighteval_batch.requests import Answer, Request
 
@@ -31,9 +32,11 @@ COLUMNS += "Share of peak", "GPU busy", "Error"
 type Baseline = Callable[[list[Request], int], float]
 
 
-def answer(model: Any, rules: StopRules, requests: list[Request]) -> dict[Request, Answer]:
+def answer(
+    model: Any, rules: StopRules, path: Path, requests: list[Request]
+) -> dict[Request, Answer]:
     answers: dict[Request, Any] = {}
-    backend = TransformersBackend(model, rules, Limits.default(model.device, None))
+    backend = TransformersBackend(model, rules, Limits.default(model.device, None), path)
     backend.answer(iter(requests), answers.__setitem__)
     return answers
 
@@ -88,6 +91,7 @@ def measure(shape_name: str, workloads: list[str], *, with_baselines: bool) -> N
     plain.load_state_dict(ours.state_dict(), assign=True)
     tokenizer = word_tokenizer(ours.config.vocab_size)
     rules = StopRules(tokenizer, {END}, TransformersModelConfig(model_name=shape_name))
+    path = TransformersBackend(ours, rules, Limits.default(ours.device, None)).path
     baselines: list[Baseline | None] = [None, None]
     if with_baselines:
         lm_eval = LmEval(plain, tokenizer) if importlib.util.find_spec("lm_eval") else None
@@ -97,10 +101,10 @@ def measure(shape_name: str, workloads: list[str], *, with_baselines: bool) -> N
         requests = WORKLOADS[name].requests(len(tokenizer), shape.share)
         free_memory()
         # This run also warms the kernels up, for the baselines too.
-        busy = kernel_seconds(partial(answer, ours, rules, requests))
+        busy = kernel_seconds(partial(answer, ours, rules, path, requests))
         free_memory()
         answers: dict[Request, Answer] = {}
-        time = seconds(lambda: answers.update(answer(ours, rules, requests)))  # noqa: B023
+        time = seconds(lambda: answers.update(answer(ours, rules, path, requests)))  # noqa: B023
         error = mean_error(plain, answers)
         cells = [shape_name, f"`{name}`", len(requests), f"{time:.2f} s"]
         for baseline in baselines:

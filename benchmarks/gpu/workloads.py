@@ -33,9 +33,14 @@ def _llama(width: int, mlp_width: int, layers: int, vocabulary: int = 128_256) -
     }
 
 
+# Qwen3.5-2B's layers, and a third of gpt-oss-20b's.
+_QWEN_3_5 = {"num_attention_heads": 8, "num_key_value_heads": 2, "linear_num_value_heads": 16}
+_GPT_OSS = {"num_attention_heads": 64, "num_local_experts": 32}
 SHAPES = {
     "1B": Shape("llama", _llama(2048, 8192, 16)),
     "8B": Shape("llama", _llama(4096, 14336, 32), share=0.25),
+    "hybrid": Shape("qwen3_5_text", _llama(2048, 6144, 24) | _QWEN_3_5, share=0.25),
+    "experts": Shape("gpt_oss", _llama(2880, 2880, 8) | _GPT_OSS, share=0.25),
     "tiny": Shape("llama", _llama(64, 64, 1, vocabulary=300), share=0),  # for a CPU
 }
 

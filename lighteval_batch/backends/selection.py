@@ -7,7 +7,7 @@ from lighteval_batch.backends.encoding import Encoder, PromptEncoder
 from lighteval_batch.backends.endpoint.text_encoding import TextEncoder
 from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.backends.protocol import Backend
-from lighteval_batch.backends.transformers.architectures import suits_tree
+from lighteval_batch.backends.transformers.architectures import depends_on_length
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
@@ -33,8 +33,7 @@ def shares_prefixes(config: ModelConfig, files: ModelFiles) -> bool:
     if not isinstance(config, TransformersModelConfig):
         return isinstance(config, EngineModelConfig)
     is_remote_code = config.trust_remote_code and hasattr(files.settings, "auto_map")
-    attention = config.model_loading_kwargs.get("attn_implementation", "sdpa")
-    return suits_tree(files.settings, attention, is_remote_code)
+    return not is_remote_code and not depends_on_length(files.settings)
 
 
 def check_ready(config: ModelConfig) -> None:

@@ -4,6 +4,9 @@ It takes the place of the model's own attention function, so the rest of the mod
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +31,26 @@ _MOST_COPIED_KEYS = 16
 _LEAST_SCORE = -1e30
 
 
+@dataclass(frozen=True)
+class _Scoring:
+    """How one layer turns queries and keys into weights."""
+
+    scale: float
+    window: int | None
+    softcap: float | None
+    sinks: Tensor | None  # for each query head, the score of a key that has no value
+
+    def suits_flash(self, query: Tensor) -> bool:
+        return self.softcap is None and suits_flash(query)
+
+    def after_sinks(self, output: Tensor, totals: Tensor) -> Tensor:
+        """`totals` is the log-sum-exp of each query's scores."""
+        if self.sinks is None:
+            return output
+        share = (totals - self.sinks.view(*totals.shape[-3:])).sigmoid()
+        return output * share.to(output.dtype)
+
+
 class _Masked(ABC):
     """Attends for some of a step's tokens, with masks that all layers of a kind share.
 
@@ -35,20 +58,20 @@ class _Masked(ABC):
     """
 
     def __init__(self) -> None:
-        self._masks: dict[tuple[torch.device, int | None], list[Tensor]] = {}
+        self._masks: dict[object, list[Tensor]] = {}
 
     @abstractmethod
     def _visible(self, query: Tensor, window: int | None) -> list[Tensor]: ...
 
     def masks(self, query: Tensor, window: int | None) -> list[Tensor]:
-        if (query.device, window) not in self._masks:
-            self._masks[query.device, window] = [
+        if (kind := (query.device, query.shape[2], window)) not in self._masks:
+            self._masks[kind] = [
                 query.new_zeros(visible.shape)
                 .masked_fill_(~visible, -torch.inf)
                 .repeat_interleave(query.shape[2], dim=2)
                 for visible in self._visible(query, window)
             ]
-        return self._masks[query.device, window]
+        return self._masks[kind]
 
 
 class RowAttention:
@@ -66,31 +89,33 @@ class RowAttention:
         )
         self._places = memory.rows.places(self._rows, self.positions - self._prefix_lengths)
         self._unshared = int(np.count_nonzero(self._prefix_lengths == 0))  # these tokens are first
-        self._spans: dict[int | None, list[FlashSpans]] = {}
+        self._spans: dict[object, list[FlashSpans]] = {}
 
-    def attend(
-        self, layer: int, query: Tensor, entries: Tensor, window: int | None, **scoring: Any
-    ) -> list[Tensor]:
+    def attend(self, layer: int, query: Tensor, entries: Tensor, scoring: _Scoring) -> list[Tensor]:
         rows = self._memory.rows.write(layer, self._places, entries)
         start, has_prefixes = self._unshared, self._unshared < len(query)
-        by_flash = scoring["softcap"] is None and suits_flash(query)
+        by_flash, scale = scoring.suits_flash(query), scoring.scale
         if by_flash:
-            spans, scale = self._flash_spans(query, window), scoring["scale"]
+            spans = self._flash_spans(query, scoring.window)
             output, totals = spans[0].attend_folded(query, *_end_to_end(rows), scale)
+        elif has_prefixes:
+            output, totals = self._padded.attend(query, rows, scoring, with_totals=True)
         else:
-            output, totals = self._padded.attend(query, rows, window, has_prefixes, **scoring)
+            return [self._padded.attend(query, rows, scoring, with_totals=False)[0]]
         if not has_prefixes:
-            return [output]
+            return [scoring.after_sinks(output, totals)]
         keys, values = self._memory.prefixes.layers[layer].unbind(1)
         if by_flash:
             shared, shared_totals = spans[1].attend_folded(query[start:], keys, values, scale)
-            if window:  # the kernel's total of no keys is infinite
+            if scoring.window:  # the kernel's total of no keys is infinite
                 shared_totals = shared_totals.nan_to_num(posinf=-torch.inf)
         else:
-            shared, shared_totals = self._attend_to_prefixes(query, keys, values, window, scoring)
+            shared, shared_totals = self._attend_to_prefixes(query, keys, values, scoring)
         share = (shared_totals - totals[start:]).sigmoid().to(output.dtype)
         output[start:].lerp_(shared, share)
-        return [output]
+        if scoring.sinks is not None:
+            totals[start:] = totals[start:].logaddexp(shared_totals)
+        return [scoring.after_sinks(output, totals)]
 
     @cached_property
     def _padded(self) -> "_PaddedRows":
@@ -106,21 +131,21 @@ class RowAttention:
 
     def _flash_spans(self, query: Tensor, window: int | None) -> list[FlashSpans]:
         """Those of the rows, and those of the prefixes if there are any."""
-        if window not in self._spans:
+        if (kind := (window, query.shape)) not in self._spans:
             _, heads, queries, _ = query.shape
             ends = self.positions - self._prefix_lengths + 1
             seen = np.minimum(ends, window) if window else ends
             firsts = self._rows * 2 * heads * self._memory.rows.length + ends - seen
-            self._spans[window] = [FlashSpans(np.full(len(seen), queries), firsts, seen)]
+            self._spans[kind] = [FlashSpans(np.full(len(seen), queries), firsts, seen)]
             if self._unshared < len(query):
                 sizes, firsts, seen = self._prefix_runs(window)
-                self._spans[window].append(FlashSpans(sizes * queries, firsts, seen))
-        return self._spans[window]
+                self._spans[kind].append(FlashSpans(sizes * queries, firsts, seen))
+        return self._spans[kind]
 
     def _attend_to_prefixes(
-        self, query: Tensor, keys: Tensor, values: Tensor, window: int | None, scoring: Any
+        self, query: Tensor, keys: Tensor, values: Tensor, scoring: _Scoring
     ) -> tuple[Tensor, Tensor]:
-        results, stop = [], self._unshared
+        results, stop, window = [], self._unshared, scoring.window
         for size, first, length in zip(*self._whole_prefixes, strict=True):
             start, stop, mask = stop, stop + size, None
             if window:
@@ -128,7 +153,7 @@ class RowAttention:
                 hidden = torch.from_numpy(distance >= window).to(query.device)
                 mask = hidden.repeat_interleave(query.shape[2], dim=0) * _LEAST_SCORE
             seen = (part[None, first : first + length].transpose(1, 2) for part in (keys, values))
-            results.append(_attend_with_totals(query[None, start:stop], *seen, mask, **scoring))
+            results.append(_attend_with_totals(query[None, start:stop], *seen, mask, scoring))
         outputs, totals = zip(*results, strict=True)
         return torch.cat(outputs, 1)[0], torch.cat(totals, 1)[0]
 
@@ -162,19 +187,20 @@ class _PaddedRows(_Masked):
         self._unpadded = OnDevices(np.flatnonzero(is_own)[np.argsort(tokens[is_own])])
 
     def attend(
-        self, query: Tensor, rows: Tensor, window: int | None, with_totals: bool, **scoring: Any
+        self, query: Tensor, rows: Tensor, scoring: _Scoring, *, with_totals: bool
     ) -> tuple[Tensor, Tensor]:
         """The output, and if wanted the log-sum-exp of the scores."""
         keys, values = rows.unbind(1)
         padded = self._by_group(query.index_select(0, self._tokens.to(query.device)))
         results = []
-        for group, own, mask in zip(self._groups, padded, self.masks(query, window), strict=True):
+        masks = self.masks(query, scoring.window)
+        for group, own, mask in zip(self._groups, padded, masks, strict=True):
             seen = slice(group.rows.start, group.rows.stop), slice(None), slice(mask.shape[-1])
             inputs = own, keys[seen], values[seen], mask
             results.append(
-                _attend_with_totals(*inputs, **scoring)
+                _attend_with_totals(*inputs, scoring)
                 if with_totals
-                else (_attend(*inputs, **scoring),)
+                else (_attend(*inputs, scoring),)
             )
         output, *totals = (
             torch.cat([part.flatten(0, 1) for part in parts])[self._unpadded.to(query.device)]
@@ -216,18 +242,17 @@ class TreeAttention(_Masked):
     def _chains(self) -> FlashChains:
         return FlashChains(self._tree.chains)
 
-    def attend(
-        self, layer: int, query: Tensor, entries: Tensor, window: int | None, **scoring: Any
-    ) -> list[Tensor]:
+    def attend(self, layer: int, query: Tensor, entries: Tensor, scoring: _Scoring) -> list[Tensor]:
         memory, outputs = self._memory.write(layer, self._first_slot, entries), []
-        if self._shares_little and scoring["softcap"] is None and suits_flash(query):
-            return [self._chains.attend(query, memory, window, scoring["scale"])]
+        window = scoring.window
+        if self._shares_little and scoring.suits_flash(query):
+            return [scoring.after_sinks(*self._chains.attend(query, memory, window, scoring.scale))]
         for (block, slots), mask in zip(self._blocks, self.masks(query, window), strict=True):
             queries = query[block.start - self._first_slot : block.stop - self._first_slot]
             keys, values = memory.index_select(0, slots.to(query.device))[None].permute(
                 2, 0, 3, 1, 4
             )
-            outputs.append(_attend(queries[None], keys, values, mask, **scoring)[0])
+            outputs.append(_attend(queries[None], keys, values, mask, scoring)[0])
         return outputs
 
     def _visible(self, query: Tensor, window: int | None) -> list[Tensor]:
@@ -248,17 +273,15 @@ def _aligned(block: Block) -> Indexes:
     return np.pad(block.slots, (0, -len(block.slots) % _MASK_ALIGNMENT), mode="edge")
 
 
-def _attend(
-    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float, softcap: float | None
-) -> Tensor:
+def _attend(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: _Scoring) -> Tensor:
     """The queries that share a key head count as more tokens of that head.
 
     Broadcasting the keys over them instead gives wrong values in CUDA's kernel at some lengths.
     """
-    if softcap is not None:
-        return _attend_with_totals(query, keys, values, mask, scale, softcap)[0]
+    if scoring.softcap is not None or scoring.sinks is not None:
+        return scoring.after_sinks(*_attend_with_totals(query, keys, values, mask, scoring))
     output = torch.nn.functional.scaled_dot_product_attention(
-        query.transpose(1, 2).flatten(2, 3), keys, values, attn_mask=mask, scale=scale
+        query.transpose(1, 2).flatten(2, 3), keys, values, attn_mask=mask, scale=scoring.scale
     )
     return output.unflatten(2, (query.shape[1], -1)).transpose(1, 2)
 
@@ -268,12 +291,11 @@ def _attend_with_totals(
     keys: Tensor,
     values: Tensor,
     mask: Tensor | None,
-    scale: float,
-    softcap: float | None,
+    scoring: _Scoring,
 ) -> tuple[Tensor, Tensor]:
     """Like `_attend`, with the log-sum-exp of each query's scores, which torch keeps to itself."""
-    scores = torch.matmul(query.transpose(1, 2).flatten(2, 3), keys.mT).float().mul_(scale)
-    if softcap is not None:
+    scores = torch.matmul(query.transpose(1, 2).flatten(2, 3), keys.mT).float().mul_(scoring.scale)
+    if softcap := scoring.softcap:
         scores = torch.tanh(scores / softcap) * softcap
     if mask is not None:
         scores += mask
@@ -293,21 +315,36 @@ def _attention_function(
     value: Tensor,
     attention_mask: None,
     step_parts: list[RowAttention | TreeAttention],
+    layer_numbers: Iterator[int],
     scaling: float,
     sliding_window: int | None = None,
     softcap: float | None = None,
+    s_aux: Tensor | None = None,
     **unused: Any,
 ) -> tuple[Tensor, None]:
+    layer, scoring = next(layer_numbers), _Scoring(scaling, sliding_window, softcap, s_aux)
+    value_size = value.shape[-1]
+    if value_size != key.shape[-1]:
+        value = torch.nn.functional.pad(value, (0, key.shape[-1] - value_size))
     grouped = query[0].transpose(0, 1).unflatten(1, (key.shape[1], -1))
     entries = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1)
     sizes, outputs = [len(part.positions) for part in step_parts], []
     for part, queries, own in zip(
         step_parts, grouped.split(sizes), entries.split(sizes), strict=True
     ):
-        outputs += part.attend(
-            module.layer_idx, queries, own, sliding_window, scale=scaling, softcap=softcap
-        )
-    return torch.cat(outputs).flatten(1, 2)[None].contiguous(), None
+        outputs += part.attend(layer, queries, own, scoring)
+    output = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+    return output[..., :value_size].flatten(1, 2)[None].contiguous(), None
+
+
+@contextmanager
+def attention_replaced(model: Any, name: str) -> Iterator[None]:
+    own = model.config.get_text_config()._attn_implementation
+    model.set_attn_implementation(name)
+    try:
+        yield
+    finally:
+        model.set_attn_implementation(own)
 
 
 AttentionInterface.register(NAME, _attention_function)

@@ -1,6 +1,7 @@
 """Loads a model with transformers and answers requests on the path that suits it."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
@@ -11,17 +12,16 @@ from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.job import Deliver
 from lighteval_batch.backends.loaded import LoadedCheckpoint
 from lighteval_batch.backends.model_files import ModelFiles
-from lighteval_batch.backends.transformers.architectures import supports_tree
 from lighteval_batch.backends.transformers.cpu_tuning import (
     fast_products,
     keep_freed_memory,
     speed_up_few_rows,
 )
+from lighteval_batch.backends.transformers.gpu_tuning import fuse_norms
 from lighteval_batch.backends.transformers.jobs import branches_of
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.loading import load_model
-from lighteval_batch.backends.transformers.plain_runner import PlainRunner
-from lighteval_batch.backends.transformers.tree_runner import TreeRunner
+from lighteval_batch.backends.transformers.paths import Path, choose_path
 from lighteval_batch.config.models import TransformersModelConfig
 from lighteval_batch.requests import Request
 
@@ -32,10 +32,16 @@ _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBacke
 class TransformersBackend:
     engine = f"transformers {transformers.__version__}, torch {torch.__version__}"
 
-    def __init__(self, model: Any, rules: StopRules, limits: Limits) -> None:
+    def __init__(
+        self, model: Any, rules: StopRules, limits: Limits, path: Path | None = None
+    ) -> None:
         self._rules, self._model = rules, model
         speed_up_few_rows(model)
-        self.runner = (TreeRunner if supports_tree(model) else PlainRunner)(model, limits)
+        with _inference(model):
+            self.path = path or choose_path(model, rules)
+            if model.device.type == "cuda":
+                fuse_norms(model)
+        self.runner = self.path(model, limits)
         self.device = torch.cuda.get_device_name() if model.device.type == "cuda" else "cpu"
 
     @classmethod
@@ -48,10 +54,16 @@ class TransformersBackend:
         return cls(model, rules, Limits.default(model.device, config.batch_size))
 
     def answer(self, requests: Iterator[Request], deliver: Deliver) -> None:
-        # A caller's autocast would put answers of another dtype in the cache.
-        own_dtype = torch.autocast(self._model.device.type, enabled=False)
-        with torch.inference_mode(), own_dtype, sdpa_kernel(_KERNELS), fast_products(self._model):
+        with _inference(self._model):
             self.runner.run(branches_of(request, deliver, self._rules) for request in requests)
 
     def close(self) -> None:
         """It runs in this process."""
+
+
+@contextmanager
+def _inference(model: Any) -> Iterator[None]:
+    # A caller's autocast would put answers of another dtype in the cache.
+    own_dtype = torch.autocast(model.device.type, enabled=False)
+    with torch.inference_mode(), own_dtype, sdpa_kernel(_KERNELS), fast_products(model):
+        yield

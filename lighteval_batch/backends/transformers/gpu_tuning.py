@@ -60,13 +60,15 @@ class FlashChains:
         self._spans = FlashSpans(queries, keys.cumsum() - keys, keys)
         self._slots = OnDevices(np.concatenate([chain.slots for chain in chains]))
 
-    def attend(self, query: Tensor, memory: Tensor, window: int | None, scale: float) -> Tensor:
+    def attend(
+        self, query: Tensor, memory: Tensor, window: int | None, scale: float
+    ) -> tuple[Tensor, Tensor]:
         keys, values = memory.index_select(0, self._slots.to(query.device)).unbind(1)
         reach = {"window_size_left": window - 1, "window_size_right": 0} if window else {}
-        output, _ = self._spans.attend(
+        output, totals = self._spans.attend(
             query.flatten(1, 2), keys, values, is_causal=True, scale=scale, **reach
         )
-        return output.view(query.shape)
+        return output.view(query.shape), totals.T.unflatten(1, (*query.shape[1:3], 1))
 
 
 def suits_flash(query: Tensor) -> bool:
@@ -86,11 +88,19 @@ _flash_kernel = torch.ops.aten._flash_attention_forward
 def fuse_norms(model: Any) -> None:
     """Run each RMS norm of Llama's kind as one kernel, where transformers takes eight."""
     for module in model.modules():
-        is_rms_norm = type(module).__name__.endswith("RMSNorm")
-        if is_rms_norm and hasattr(module, "variance_epsilon") and "forward" not in vars(module):
+        if hasattr(module, "variance_epsilon") and _has_llamas_forward(module):
             module.forward = partial(
                 nn.functional.rms_norm,
                 normalized_shape=module.weight.shape,
                 weight=module.weight,
                 eps=module.variance_epsilon,
             )
+
+
+def _has_llamas_forward(norm: nn.Module) -> bool:
+    """Most architectures have a copy of it. Others add to the weight, or take a gate."""
+    from transformers.models.llama.modeling_llama import LlamaRMSNorm
+
+    code, llamas = getattr(norm.forward, "__code__", None), LlamaRMSNorm.forward.__code__
+    fields = "co_code", "co_names", "co_consts"
+    return all(getattr(code, name, None) == getattr(llamas, name) for name in fields)

@@ -12,6 +12,9 @@ from lighteval_batch.backends.job import NOT_A_NUMBER, Deliver, Job
 from lighteval_batch.backends.transformers.drafts import Drafter
 from lighteval_batch.requests import Answer, Decoding, Request, Tokens
 
+# Memory is reserved this far ahead. A generation that then outgrows it waits its turn.
+RESERVED_TOKENS = 256
+
 
 @dataclass(eq=False)
 class Choice:
@@ -31,6 +34,15 @@ class Choice:
     @property
     def done(self) -> bool:
         return self.job.done or len(self.logprobs) == len(self.targets)
+
+    @property
+    def final_length(self) -> int:
+        return len(self.inputs)
+
+    @cached_property
+    def row_key(self) -> bytes:
+        """Choices of one token have the same inputs, and can share a row of a batch."""
+        return self.inputs.tobytes()
 
     def next_targets(self, count: int) -> Tokens:
         return self.targets[len(self.logprobs) :][:count]
@@ -65,6 +77,17 @@ class Generation:
     @property
     def done(self) -> bool:
         return self.job.done
+
+    @property
+    def final_length(self) -> int:
+        """With room for some more tokens. Few generations use all of a large budget."""
+        return self.cursor + min(
+            self.decoding.max_new_tokens - len(self.tokens), RESERVED_TOKENS + 1
+        )
+
+    @property
+    def row_key(self) -> object:
+        return self
 
     @cached_property
     def _drafter(self) -> Drafter:

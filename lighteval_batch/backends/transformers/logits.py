@@ -1,6 +1,7 @@
 """Logits only where they are wanted, and the log-probabilities of given tokens."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,10 +17,13 @@ from lighteval_batch.backends.transformers.prefix_tree import Indexes
 _CPU_ROWS, _GPU_ROWS = 32, 1024
 
 
-def logits_at(model: Any, positions: Indexes, **inputs: Any) -> Tensor:
+def as_tensor(array: np.ndarray, model: Any) -> Tensor:
+    return torch.from_numpy(array.astype(np.int64)).to(model.device, non_blocking=True)
+
+
+def output_at(model: Any, positions: Indexes, **inputs: Any) -> Any:
     """Run the model, and its output layer only at these positions of the flattened batch."""
-    index = torch.from_numpy(positions).to(model.device, non_blocking=True)
-    selected = False
+    index, selected = as_tensor(positions, model), False
 
     def select(_: object, arguments: tuple[Tensor]) -> Tensor:
         nonlocal selected
@@ -27,9 +31,11 @@ def logits_at(model: Any, positions: Indexes, **inputs: Any) -> Tensor:
         return arguments[0].flatten(0, 1)[index.to(arguments[0].device)][None]
 
     with model.get_output_embeddings().register_forward_pre_hook(select):
-        logits = model(**inputs, use_cache=False).logits.flatten(0, 1)
+        output = model(**inputs)
+    logits = output.logits.flatten(0, 1)
     # Some models multiply by the output layer's weight without calling the layer.
-    return logits if selected else logits[index]
+    output.logits = logits if selected else logits[index]
+    return output
 
 
 @contextmanager
@@ -42,11 +48,44 @@ def computed_only_at(module: nn.Module, positions: Indexes) -> Iterator[None]:
         shapes.append(arguments[0].shape)
         return arguments[0].index_select(1, index.to(arguments[0].device))
 
-    def spread(_: object, __: object, output: Tensor) -> Tensor:
-        return output.new_zeros(shapes.pop()).index_copy_(1, index.to(output.device), output)
+    def spread(_: object, __: object, output: Any) -> Any:
+        own, *others = output if isinstance(output, tuple) else (output,)
+        whole = own.new_zeros(shapes.pop()).index_copy_(1, index.to(own.device), own)
+        return (whole, *others) if others else whole
 
     with module.register_forward_pre_hook(select), module.register_forward_hook(spread):
         yield
+
+
+def score_in_rows(
+    choices: Sequence[Choice],
+    forward: Callable[[list[Choice], np.ndarray, Indexes], Tensor],
+    start: int,
+    most_tokens: int,
+) -> None:
+    """Score choices in batches of rows that are padded on the right, which needs no mask.
+
+    `forward` gets a choice of each row, the rows from position `start` on, and the places whose
+    logits are wanted.
+    """
+    by_row = defaultdict(list)
+    for choice in sorted(choices, key=lambda choice: -len(choice.inputs)):
+        by_row[choice.row_key].append(choice)
+    rows = list(by_row.values())
+    while rows:
+        width = len(rows[0][0].inputs) - start
+        count = max(most_tokens // width, 1)
+        batch, rows, places = rows[:count], rows[count:], {}
+        tokens = np.zeros((len(batch), width), np.int64)
+        for row, sharing in enumerate(batch):
+            inputs = sharing[0].inputs
+            tokens[row, : len(inputs) - start] = inputs[start:]
+            for choice in sharing:
+                places[choice] = row * width - start + np.arange(choice.cursor, len(inputs))
+                choice.job.padding = max(choice.job.padding, width + start - len(inputs))
+        wanted = np.unique(np.concatenate(list(places.values())))
+        logits = forward([sharing[0] for sharing in batch], tokens, wanted)
+        score_choices(logits, [(c, np.searchsorted(wanted, own)) for c, own in places.items()])
 
 
 def score_choices(logits: Tensor, wanted: Sequence[tuple[Choice, Indexes]]) -> None:

@@ -74,15 +74,18 @@ class RowMemory:
             self.layers[layer] = memory
         self.rows, self.length, self._clean_rows = rows, length, used_rows
 
-    def places(self, rows: Indexes, positions: Indexes) -> OnDevices:
-        """Where `write` puts these tokens' entries."""
-        strips = 2 * next(iter(self.layers.values())).shape[2]
-        starts = (rows[:, None] * strips + np.arange(strips)) * self.length
-        return OnDevices((starts + positions[:, None]).ravel())
+    def places(self, rows: Indexes, positions: Indexes) -> dict[int, OnDevices]:
+        """Where `write` puts these tokens' entries, for each number of heads that a layer has."""
+        places = {}
+        for heads in {memory.shape[2] for memory in self.layers.values()}:
+            starts = (rows[:, None] * 2 * heads + np.arange(2 * heads)) * self.length
+            places[heads] = OnDevices((starts + positions[:, None]).ravel())
+        return places
 
-    def write(self, layer: int, places: OnDevices, entries: Tensor) -> Tensor:
+    def write(self, layer: int, places: dict[int, OnDevices], entries: Tensor) -> Tensor:
         memory = self.layers[layer]
-        memory.flatten(0, -2).index_copy_(0, places.to(memory.device), entries.flatten(0, -2))
+        index = places[memory.shape[2]].to(memory.device)
+        memory.flatten(0, -2).index_copy_(0, index, entries.flatten(0, -2))
         return memory
 
     def admit(self, slots_by_row: dict[int, Indexes], tree: SlotMemory) -> None:

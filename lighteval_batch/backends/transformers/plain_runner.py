@@ -1,4 +1,4 @@
-"""The path for every other architecture: padded batches through the model's own attention."""
+"""The path that shares nothing: padded batches through the model's own attention."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
-from lighteval_batch.backends.transformers.architectures import depends_on_length, is_recurrent
+from lighteval_batch.backends.transformers.architectures import depends_on_length
 from lighteval_batch.backends.transformers.jobs import Branch, Choice, Generation
 from lighteval_batch.backends.transformers.limits import Limits
-from lighteval_batch.backends.transformers.logits import logits_at, score_choices
+from lighteval_batch.backends.transformers.logits import as_tensor, output_at, score_in_rows
+from lighteval_batch.backends.transformers.prefix_tree import Indexes
 from lighteval_batch.backends.transformers.runner import Runner
 from lighteval_batch.backends.transformers.sampling import advance
 
@@ -20,14 +21,11 @@ GENERATION_BATCH_FACTOR = 8
 
 
 class PlainRunner(Runner):
-    def __init__(self, model: Any, limits: Limits) -> None:
+    def __init__(self, model: Any, limits: Limits, *, pads_left: bool) -> None:
         super().__init__(model, limits)
         model.generation_config = GenerationConfig()  # no default of the checkpoint's may apply
         self._pads_right = not depends_on_length(model.config)
-        self._pads_left = self._pads_right and not is_recurrent(model)
-
-    def _restart(self, limits: Limits) -> None:
-        """Nothing is kept between steps."""
+        self._pads_left = self._pads_right and pads_left
 
     def _step(self) -> bool:
         batch = self._take_batch()
@@ -65,20 +63,11 @@ class PlainRunner(Runner):
         return batch
 
     def _score(self, choices: list[Choice]) -> None:
-        """Padding on the right needs no mask. Choices of one token share their row."""
-        sequences = {choice.inputs.tobytes(): choice.inputs for choice in choices}
-        row_of = {key: row for row, key in enumerate(sequences)}
-        width = max(map(len, sequences.values()))
-        padded = [np.pad(inputs, (0, width - len(inputs))) for inputs in sequences.values()]
-        places = []
-        for choice in choices:
-            start = row_of[choice.inputs.tobytes()] * width
-            places.append(start + np.arange(choice.cursor, len(choice.inputs)))
-            choice.job.padding = max(choice.job.padding, width - len(choice.inputs))
-        wanted = np.unique(np.concatenate(places))
-        logits = logits_at(self._model, wanted, input_ids=self._tensor(padded))
-        rows = [np.searchsorted(wanted, positions) for positions in places]
-        score_choices(logits, list(zip(choices, rows, strict=True)))
+        def forward(_: object, tokens: np.ndarray, wanted: Indexes) -> Tensor:
+            ids = as_tensor(tokens, self._model)
+            return output_at(self._model, wanted, input_ids=ids, use_cache=False).logits
+
+        score_in_rows(choices, forward, 0, self._limits.step_tokens)
 
     def _generate(self, generations: list[Generation]) -> None:
         """`generate` keeps the model's state; the tokens are picked here, as on the fast path."""
@@ -106,4 +95,4 @@ class PlainRunner(Runner):
         )
 
     def _tensor(self, rows: Sequence[np.ndarray]) -> Tensor:
-        return torch.from_numpy(np.stack(rows)).to(self._model.device, torch.long)
+        return as_tensor(np.stack(rows), self._model)

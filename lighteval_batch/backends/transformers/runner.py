@@ -45,8 +45,7 @@ class Runner(ABC):
     def _step(self) -> bool:
         """Returns false when nothing is left. Unfinished work stays in the queue or is running."""
 
-    @abstractmethod
-    def _restart(self, limits: Limits) -> None:
+    def _restart(self, limits: Limits) -> None:  # noqa: B027
         """Free all memory, put what is running back in the queue, and go on with these limits."""
 
     def run(self, source: Iterator[Sequence[Branch]]) -> None:

@@ -17,8 +17,6 @@ from lighteval_batch.backends.transformers.runner import Queue
 from lighteval_batch.requests import shared_length
 
 ROW_LENGTH_STEP = 128
-# Room is reserved this far ahead. A generation that then outgrows the memory waits its turn.
-_RESERVED_TOKENS = 256
 # So many of the next requests are searched for a prefix in common.
 _NEIGHBOURS = 32
 
@@ -177,8 +175,7 @@ class Scheduler:
         return known[-1]
 
     def _reserved_length(self, generation: Generation) -> int:
-        left = generation.decoding.max_new_tokens - len(generation.tokens)
-        return padded_length(self._row_cursor(generation) + 1 + min(left - 1, _RESERVED_TOKENS))
+        return padded_length(generation.final_length - self._prefix_of[generation].length)
 
     def _row_cursor(self, generation: Generation) -> int:
         return generation.cursor - self._prefix_of[generation].length

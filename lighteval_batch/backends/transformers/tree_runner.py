@@ -1,6 +1,6 @@
 """The fast path: a prefix tree and continuous batching, together in each forward pass."""
 
-import math
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from lighteval_batch.backends.transformers import attention
-from lighteval_batch.backends.transformers.gpu_tuning import fuse_norms
+from lighteval_batch.backends.transformers.attention_survey import Survey
 from lighteval_batch.backends.transformers.jobs import Branch
 from lighteval_batch.backends.transformers.limits import Limits
-from lighteval_batch.backends.transformers.logits import computed_only_at, logits_at, score_choices
+from lighteval_batch.backends.transformers.logits import computed_only_at, output_at, score_choices
 from lighteval_batch.backends.transformers.memory import Memory
 from lighteval_batch.backends.transformers.prefix_tree import Indexes
 from lighteval_batch.backends.transformers.runner import Runner
@@ -24,30 +24,19 @@ _LEAST_SPARED_WITHOUT_FLASH = 32_768
 
 
 class TreeRunner(Runner):
-    def __init__(self, model: Any, limits: Limits) -> None:
-        config = model.config
-        heads = config.num_attention_heads
-        head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
-        key_heads = getattr(config, "num_key_value_heads", heads)
-        self._token_bytes = math.prod(
-            (config.num_hidden_layers, 2, key_heads, head_size, model.dtype.itemsize)
-        )
-        if model.device.type == "cuda":
-            fuse_norms(model)
-            if model.dtype.itemsize > 2 or getattr(config, "attn_logit_softcapping", None):
-                limits = replace(limits, least_spared_tokens=_LEAST_SPARED_WITHOUT_FLASH)
+    def __init__(self, model: Any, limits: Limits, survey: Survey) -> None:
+        if model.device.type == "cuda" and (model.dtype.itemsize > 2 or survey.caps_scores):
+            limits = replace(limits, least_spared_tokens=_LEAST_SPARED_WITHOUT_FLASH)
         super().__init__(model, limits)
+        self._token_bytes = survey.token_bytes
         # No later layer reads its output, so only the scored positions need it.
-        *_, self._last_mlp = (m for name, m in model.named_modules() if name.endswith(".mlp"))
+        mlps = [m for name, m in model.get_decoder().named_modules() if name.endswith(".mlp")]
+        self._last_mlp = mlps[-1] if len(mlps) == survey.layers else torch.nn.Identity()
         self._scheduler, self._memory = Scheduler(self._queue, limits, self._token_bytes), Memory()
 
     def run(self, source: Iterator[Sequence[Branch]]) -> None:
-        own_attention = self._model.config._attn_implementation
-        self._model.set_attn_implementation(attention.NAME)
-        try:
+        with attention.attention_replaced(self._model, attention.NAME):
             super().run(source)
-        finally:
-            self._model.set_attn_implementation(own_attention)
 
     def _restart(self, limits: Limits) -> None:
         self._queue.put_back(self._scheduler.running)
@@ -81,6 +70,12 @@ class TreeRunner(Runner):
         inputs = np.stack([tokens, np.concatenate([part.positions for part in parts])])
         ids, positions = torch.from_numpy(inputs[:, None]).to(self._model.device)
         with computed_only_at(self._last_mlp, wanted):
-            return logits_at(
-                self._model, wanted, input_ids=ids, position_ids=positions, step_parts=parts
-            )
+            return output_at(
+                self._model,
+                wanted,
+                input_ids=ids,
+                position_ids=positions,
+                use_cache=False,
+                step_parts=parts,
+                layer_numbers=itertools.count(),
+            ).logits

@@ -1,0 +1,68 @@
+"""Where a model's own cache is worth copying: the prefixes that many prompts share. No tensors."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from lighteval_batch.backends.transformers.jobs import Branch
+from lighteval_batch.requests import Tokens, shared_length
+
+
+@dataclass(eq=False)
+class Stem:
+    """The tokens before the first whose logits are wanted, and the branches that grow from them."""
+
+    tokens: Tokens
+    branches: list[Branch]
+
+
+@dataclass
+class Fork:
+    """A prefix that is read once, with the stems and the longer prefixes that go on from it."""
+
+    tokens: Tokens
+    stems: list[Stem] = field(default_factory=list)
+    forks: list["Fork"] = field(default_factory=list)
+
+
+def plan_forks(branches: Sequence[Branch], least_spared_tokens: int) -> Fork:
+    """A prefix becomes a fork if that spares enough tokens to pay for a forward pass."""
+    stems: dict[bytes, Stem] = {}
+    for branch in branches:
+        tokens = branch.inputs[: branch.cursor]
+        stems.setdefault(tokens.tobytes(), Stem(tokens, [])).branches.append(branch)
+    root = Fork(tokens[:0])
+    pending = [(root, [stems[key] for key in sorted(stems)])]
+    while pending:
+        fork, group = pending.pop()
+        common = group[0].tokens[: shared_length(group[0].tokens, group[-1].tokens)]
+        if (len(group) - 1) * (len(common) - len(fork.tokens)) >= least_spared_tokens:
+            fork.forks.append(Fork(common))
+            fork = fork.forks[-1]
+        if len(group) == 1:
+            fork.stems += group
+        else:
+            parts = groupby(group, key=lambda stem: stem.tokens[len(common) :][:1].tobytes())
+            pending += [(fork, list(part)) for _, part in parts]
+    return root
+
+
+def batches(stems: list[Stem], most_rows: int, most_tokens: int) -> Iterator[list[Stem]]:
+    """Stems of about equal length. One with too many branches is spread over several batches."""
+    batch: dict[Stem, list[Branch]] = {}
+    rows: set[object] = set()
+    longest = 0
+    for stem in sorted(stems, key=lambda stem: len(stem.tokens)):
+        for branch in stem.branches:
+            size, row = branch.final_length, branch.row_key
+            count = len(rows) + (row not in rows)
+            if count > max(len(rows), 1) and (
+                count > most_rows or count * max(longest, size) > most_tokens
+            ):
+                yield [Stem(own.tokens, branches) for own, branches in batch.items()]
+                batch, rows, longest = {}, set(), 0
+            batch.setdefault(stem, []).append(branch)
+            rows.add(row)
+            longest = max(longest, size)
+    if batch:
+        yield [Stem(own.tokens, branches) for own, branches in batch.items()]

@@ -1,0 +1,129 @@
+"""Chooses how to run a model, by trying the fast paths against its own whole forward passes."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import transformers
+
+from lighteval_batch.backends.completion import StopRules
+from lighteval_batch.backends.transformers.architectures import depends_on_length, is_recurrent
+from lighteval_batch.backends.transformers.attention_survey import survey_attention
+from lighteval_batch.backends.transformers.fork_runner import (
+    ForkRunner,
+    goes_on_from_states,
+    keeps_padding_out_of_states,
+)
+from lighteval_batch.backends.transformers.jobs import branches_of
+from lighteval_batch.backends.transformers.limits import Limits
+from lighteval_batch.backends.transformers.logits import as_tensor
+from lighteval_batch.backends.transformers.plain_runner import PlainRunner
+from lighteval_batch.backends.transformers.runner import Runner
+from lighteval_batch.backends.transformers.tree_runner import TreeRunner
+from lighteval_batch.errors import describe
+from lighteval_batch.requests import Decoding, Request
+
+logger = logging.getLogger(__name__)
+
+type Path = Callable[[Any, Limits], Runner]
+
+# Under these, the few tokens of the trial are shared, forked and batched as long prompts are.
+_TRIAL_LIMITS = Limits(64, 64, rows=8, row_bytes=2**30, least_spared_tokens=1, pass_tokens=1)
+_TRIAL_TEXT = "One day the old man took his boat out to sea, and he did not come back till dark."
+# The mean error in a log-probability that rounding may cause, by the bytes of the model's dtype.
+_TOLERANCES = {2: 0.3, 4: 0.002}
+
+
+def choose_path(model: Any, rules: StopRules) -> Path:
+    """The fastest path that gives this model's own answers."""
+    # What these do with long prompts would not show in a short trial.
+    is_remote_code = not type(model).__module__.startswith("transformers.models.")
+    if is_remote_code or depends_on_length(model.config):
+        return partial(PlainRunner, pads_left=not is_recurrent(model))
+    with _quiet_transformers():
+        for path in _candidates(model):
+            if _holds(_passes_trial, path, model, rules):
+                return path
+    logger.info("%s runs in padded batches, and shares no prefix.", type(model).__name__)
+    return partial(PlainRunner, pads_left=False)
+
+
+def _candidates(model: Any) -> Iterator[Path]:
+    if survey := survey_attention(model):
+        yield partial(TreeRunner, survey=survey)
+    if _holds(goes_on_from_states, model):
+        if _holds(keeps_padding_out_of_states, model):
+            yield partial(ForkRunner, pads_left=True)
+        yield partial(ForkRunner, pads_left=False)
+
+
+def _holds(check: Callable[..., bool], *arguments: Any) -> bool:
+    try:
+        return check(*arguments)
+    except Exception as failure:  # a model refuses what it cannot do in a way of its own
+        logger.debug("%s fails: %s", check.__name__, describe(failure))
+        return False
+
+
+def _passes_trial(path: Path, model: Any, rules: StopRules) -> bool:
+    answers: dict[Request, Any] = {}
+    requests = _trial_requests(model, rules)
+    path(model, _TRIAL_LIMITS).run(branches_of(r, answers.__setitem__, rules) for r in requests)
+    cases = [
+        (request.context, targets, logprobs)
+        for request, answer in answers.items()
+        for targets, logprobs in zip(
+            request.continuations or [np.array(answer.tokens)], answer.logprobs, strict=True
+        )
+    ]
+    error = _worst_error(model, cases)
+    logger.debug("%s is off by %.2g in its trial.", path, error)
+    return error < _TOLERANCES[min(model.dtype.itemsize, 4)]
+
+
+def _trial_requests(model: Any, rules: StopRules) -> list[Request]:
+    """Choices and generations that part ways at several depths."""
+    start = getattr(model.config.get_text_config(), "bos_token_id", None)
+    words = ([] if start is None else [start]) + rules.text.encode(_TRIAL_TEXT)
+    text = np.resize(np.array(words, np.int32), 16)
+    first, second = text[:9], np.concatenate([text[:6], text[10:15]])
+    decoding = Decoding(2, min_new_tokens=2)
+    return [
+        Request(first, [text[9:11], text[12:15]]),
+        Request(second, [text[1:3]]),
+        Request(first, decoding=decoding),
+        Request(first, decoding=replace(decoding, temperature=1)),
+        Request(second, decoding=decoding),
+        # These two share too little, and are padded instead.
+        Request(text[:2], decoding=decoding),
+        Request(text[2:12], decoding=decoding),
+    ]
+
+
+def _worst_error(model: Any, cases: list[tuple[np.ndarray, np.ndarray, list[float]]]) -> float:
+    """The largest of the cases' mean errors in a token's log-probability."""
+    rows = [np.concatenate([context, targets]) for context, targets, _ in cases]
+    width = max(map(len, rows))
+    ids = as_tensor(np.stack([np.pad(row, (0, width - len(row)), "edge") for row in rows]), model)
+    logprobs = model(input_ids=ids[:, :-1], use_cache=False).logits.float().log_softmax(-1)
+    whole = logprobs.gather(2, ids[:, 1:, None].to(logprobs.device))[..., 0].cpu().numpy()
+    errors = [
+        np.abs(row[len(context) - 1 :][: len(given)] - given).mean()
+        for row, (context, _, given) in zip(whole, cases, strict=True)
+    ]
+    return float(np.max(errors))
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Its warnings about a path that is only being tried would mislead."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
