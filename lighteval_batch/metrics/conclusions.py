@@ -1,6 +1,7 @@
 """Reads the label of a reply that commits to none in so many words, from how it ends."""
 
 import re
+from functools import lru_cache
 
 from lighteval_batch.metrics.commitments import last_sentence
 from lighteval_batch.metrics.final_answer import final_label, final_words, labels_in, undressed
@@ -25,12 +26,14 @@ def settled_label(
 
 
 def _concluded(reply: str, labels: tuple[str, ...], prompt: str) -> str | None:
-    sentence, stated = last_sentence(reply), final_words(reply)[0].casefold()
+    sentence, stated = _ending(reply)
     if stated in (synonyms := _SYNONYMS.get(labels, ())):
         return labels[synonyms.index(stated)]
     options = {label: undressed(text).casefold() for label, text in _OPTION.findall(prompt)}
     named = [label for label in labels if options.get(label) == stated]
     # A capital on its own may be a variable.
+    if not sentence:
+        return named[0] if len(named) == 1 else None
     named = named or [
         label
         for label in labels_in(sentence, labels)
@@ -40,6 +43,12 @@ def _concluded(reply: str, labels: tuple[str, ...], prompt: str) -> str | None:
     if len(named) == 1:
         return named[0]
     return _echoed(sentence, prompt) if labels == _YES_OR_NO and not named else None
+
+
+@lru_cache  # short replies repeat
+def _ending(reply: str) -> tuple[str, str]:
+    """Its last sentence, and its answer as text."""
+    return last_sentence(reply), final_words(reply)[0].casefold()
 
 
 def _ends_with(sentence: str, option: str | None) -> bool:

@@ -103,19 +103,27 @@ def final_label(
 
     A reply that commits to none gives that of `otherwise`, or with `anywhere` the last it mentions.
     """
+    for stated, mentioned in _labels_read(reply, labels):
+        if stated == _UNDECIDED:
+            return None
+        if found := stated or otherwise() or (mentioned if anywhere else None):
+            return _as_listed(found, labels)
+    return None
+
+
+@lru_cache  # many replies are only a letter
+def _labels_read(reply: str, labels: tuple[str, ...]) -> list[tuple[str | None, str | None]]:
+    """For each reading, the label that it states, or else the last that it mentions."""
     patterns = _label_patterns(labels)
+    read: list[tuple[str | None, str | None]] = []
     for text in readings(reply):
         bold = set(patterns.bold.findall(text))
         # In the middle of a sentence, a capital A is no article.
         text = _plain(text).replace("answer is A ", "answer is (A) ")
-        if (found := _committed_label(text, patterns)) == _UNDECIDED:
-            return None
-        found = found or _uncommitted_label(text, bold, patterns) or otherwise()
-        if not found and anywhere:
-            *_, found = None, *patterns.anywhere.findall(text)
-        if found:
-            return _as_listed(found, labels)
-    return None
+        stated = _committed_label(text, patterns) or _uncommitted_label(text, bold, patterns)
+        mentions = [] if stated else patterns.anywhere.findall(text)
+        read.append((stated, mentions[-1] if mentions else None))
+    return read
 
 
 def labels_in(text: str, labels: tuple[str, ...]) -> set[str]:

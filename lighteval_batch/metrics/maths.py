@@ -175,7 +175,7 @@ def equal(gold: Found, answer: Found, decimals: int, seconds: int) -> bool | Non
     """Whether an answer has the gold's value, or None if time ran out."""
     if gold is answer:
         return True
-    if gold.base and answer.base and gold.base != answer.base:
+    if not answer.values or (gold.base and answer.base and gold.base != answer.base):
         return False
     try:
         with _processor_limit(seconds):
