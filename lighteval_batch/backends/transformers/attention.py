@@ -152,8 +152,12 @@ class RowAttention:
                 distance = self.positions[start:stop, None] - np.arange(length)
                 hidden = torch.from_numpy(distance >= window).to(query.device)
                 mask = hidden.repeat_interleave(query.shape[2], dim=0) * _LEAST_SCORE
-            seen = (part[None, first : first + length].transpose(1, 2) for part in (keys, values))
-            results.append(_attend_with_totals(query[None, start:stop], *seen, mask, scoring))
+            own_keys, own_values = (
+                part[None, first : first + length].transpose(1, 2) for part in (keys, values)
+            )
+            results.append(
+                _attend_with_totals(query[None, start:stop], own_keys, own_values, mask, scoring)
+            )
         outputs, totals = zip(*results, strict=True)
         return torch.cat(outputs, 1)[0], torch.cat(totals, 1)[0]
 

@@ -155,7 +155,7 @@ class ForkRunner(Runner):
         if self._pads_left and is_cheaper and extra_passes > 1:
             state = _State(self._model, padding=(padding := lengths[-1] - lengths))
             padded = np.stack(
-                [np.pad(s.tokens, (n, 0)) for s, n in zip(stems, padding, strict=True)]
+                [np.pad(s.tokens, (n, 0)) for s, n in zip(stems, padding.tolist(), strict=True)]
             )
             # Recurrent layers heed the mask only in a first pass, and one of several tokens.
             state.read(padded[:, :extra_passes], _NO_LOGITS)
