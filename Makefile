@@ -65,44 +65,44 @@ test-slow: install
 	$(PYTEST_ON_ALL_CORES) -m 'slow and not (vllm or sglang)' $(ARGS)
 
 test-install: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m install --numprocesses=2 --dist=loadgroup tests/test_install.py $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m install --numprocesses=2 --dist=loadgroup tests/system/test_install.py $(ARGS)
 
 test-browser: install
-	$(BIN)/pytest -m browser tests/test_report_browser.py $(ARGS)
+	$(BIN)/pytest -m browser tests/analysis/test_report_browser.py $(ARGS)
 
 test-parity: install $(PEERS)/installed
 	PEERS=$(PEERS) $(BIN)/pytest -m parity $(ARGS)
 
 # In the peers' environment, with a lighteval from which no module was removed. Its math-verify is
 # older, so the built-in maths metrics are tested there too.
-test-bridges: MATHS_TESTS = $(addprefix tests/test_,final_answers.py reply_styles.py metrics_extraction.py metrics_sampling.py)
+test-bridges: MATHS_TESTS = $(addprefix tests/metrics/test_,final_answers.py reply_styles.py extraction.py sampling.py)
 test-bridges: $(PEERS)/installed
 	PYTHONPATH=$(abspath $(PEERS))/aside OMP_NUM_THREADS=1 \
 		$(PEERS)/bin/pytest -m 'not parity' --numprocesses=2 --dist=loadgroup \
-		tests/test_bridge_*.py $(MATHS_TESTS) $(ARGS)
+		tests/tasks/test_bridge_*.py $(MATHS_TESTS) $(ARGS)
 
 test-chaos: install
-	CHAOS_SCHEDULES=$(SCHEDULES) OMP_NUM_THREADS=1 tests/clusters/with_s3.sh $(CLUSTERS) \
-		$(BIN)/pytest -m chaos --numprocesses=4 --dist=worksteal tests/chaos $(ARGS)
+	CHAOS_SCHEDULES=$(SCHEDULES) OMP_NUM_THREADS=1 tests/system/clusters/with_s3.sh $(CLUSTERS) \
+		$(BIN)/pytest -m chaos --numprocesses=4 --dist=worksteal tests/system/chaos $(ARGS)
 
 test-slurm: install
-	tests/clusters/with_slurm.sh $(CLUSTERS) $(BIN)/pytest -m 'slurm and not (vllm or sglang)' $(ARGS)
+	tests/system/clusters/with_slurm.sh $(CLUSTERS) $(BIN)/pytest -m 'slurm and not (vllm or sglang)' $(ARGS)
 
 test-kubernetes: install
-	tests/clusters/with_kubernetes.sh $(CLUSTERS) $(BIN)/pytest -m kubernetes $(ARGS)
+	tests/system/clusters/with_kubernetes.sh $(CLUSTERS) $(BIN)/pytest -m kubernetes $(ARGS)
 
-$(ENGINES)/%/installed: $(wildcard tests/engines/*.*) pyproject.toml | .venv/created
-	tests/engines/install.sh $(@D) $(subst -, ,$*)
+$(ENGINES)/%/installed: $(wildcard tests/system/engines/*.*) pyproject.toml | .venv/created
+	tests/system/engines/install.sh $(@D) $(subst -, ,$*)
 
 # The engines cannot share an environment. Their suites run side by side, a core each.
 test-engines:
-	tests/clusters/with_slurm.sh $(CLUSTERS) $(MAKE) --jobs=2 --output-sync \
+	tests/system/clusters/with_slurm.sh $(CLUSTERS) $(MAKE) --jobs=2 --output-sync \
 		$(addprefix test-engine-,$(ENGINE_VERSIONS))
 
 .PRECIOUS: $(ENGINES)/%/installed
 test-engine-%: $(ENGINES)/%/installed
 	$(<D)/bin/pytest -m $(firstword $(subst -, ,$*)) $(ARGS) \
-		tests/test_conformance.py tests/test_engine_runs.py tests/test_reference.py
+		tests/backends/test_conformance.py tests/system/test_engine_runs.py tests/system/test_reference.py
 
 # It installs nothing: the Python is .venv's or the machine's, with whatever `make gpu-kit` left.
 test-gpu: GPU_PYTHON = $(or $(PYTHON),$(wildcard $(BIN)/python),python3)
@@ -110,7 +110,7 @@ test-gpu: export PYTHONPATH := $(GPU_KIT)
 test-gpu: export HF_HUB_OFFLINE := 1
 test-gpu:
 	@$(GPU_PYTHON) -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch sees no GPU.")'
-	OMP_NUM_THREADS=1 $(GPU_PYTHON) -m pytest --quiet --numprocesses=8 tests/test_transformers.py
+	OMP_NUM_THREADS=1 $(GPU_PYTHON) -m pytest --quiet --numprocesses=8 tests/backends/test_transformers.py
 	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
 # What an image with torch, transformers and pytest still lacks, to travel with a copy of this tree.
@@ -135,7 +135,7 @@ lint: install
 
 bench: install $(PEERS)/installed
 	$(INSTALL) --editable '.[bench]'
-	tests/clusters/with_s3.sh $(CLUSTERS) $(BIN)/python -m benchmarks.run \
+	tests/system/clusters/with_s3.sh $(CLUSTERS) $(BIN)/python -m benchmarks.run \
 		--datasets-dir $(DATASETS_DIR) --peers $(PEERS) \
 		$(if $(WORKLOAD),--parts model_time --workloads $(WORKLOAD)) $(ARGS)
 

@@ -10,9 +10,9 @@ from benchmarks.measure import OURS, measure
 from benchmarks.table import Row
 from benchmarks.workloads import FLOAT32, SMOLLM, WORKLOADS
 from lighteval_batch.config.manifest import load_manifest
-from lighteval_batch.executors import driver
-from lighteval_batch.stages.attempt import latest_attempts
-from lighteval_batch.stages.estimate import estimates
+from lighteval_batch.driver import loop as driver
+from lighteval_batch.plan.estimate import estimates
+from lighteval_batch.runs.attempt import latest_attempts
 
 QUICK_SECONDS = 0.3
 _PIPELINE = f"""

@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 
 from lighteval_batch.backends.engines.backend import EngineBackend
-from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.models.model_files import ModelFiles
+from lighteval_batch.plan.planner import plan
 from lighteval_batch.requests import Request
-from lighteval_batch.stages.attempt import Attempt
-from lighteval_batch.stages.plan import plan
-from lighteval_batch.stages.token_count import TokenCount
-from lighteval_batch.stages.units import UnitReader
+from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.runs.token_count import TokenCount
+from lighteval_batch.runs.units import UnitReader
 
 WORKLOADS = {"mmlu_mcf:anatomy|5": 20, "arc:challenge|25": 8}
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.table import Row
-from lighteval_batch.analysis import paired
-from lighteval_batch.analysis.compare import Change, averages, with_corrected_p
-from lighteval_batch.analysis.groups import weights_in_groups
+from lighteval_batch.analysis.compare import significance as paired
+from lighteval_batch.analysis.compare.comparison import Change, averages, with_corrected_p
+from lighteval_batch.results.groups import weights_in_groups
 
 SECTION = "Gate (simulated)"
 TASKS, CONFIDENCE = 57, 0.95

@@ -20,9 +20,9 @@ from lighteval_batch.cache import parts
 from lighteval_batch.cache.store import TaskCache, model_cache
 from lighteval_batch.cache.writer import CacheWriter
 from lighteval_batch.requests import Answer, Request
-from lighteval_batch.stages.attempt import Attempt
-from lighteval_batch.stages.units import UnitReader
-from lighteval_batch.storage import Folder
+from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.runs.units import UnitReader
+from lighteval_batch.storage.folder import Folder
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 ORIGIN = parts.Origin("0" * 32, "made up", "cpu")

@@ -15,12 +15,12 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from lighteval_batch.merge.scoring import Sample
 from lighteval_batch.metrics.builtin import Metrics, find_metric
 from lighteval_batch.metrics.metric import Metric
-from lighteval_batch.metrics.normalizers import helm_normalizer
 from lighteval_batch.metrics.statistics import score_and_error
+from lighteval_batch.metrics.text.normalizers import helm_normalizer
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
-from lighteval_batch.stages.scoring import Sample
 
 ANSWERS = 8  # of a sample, for the metrics that take several
 PARSED_SAMPLES = 2000

@@ -16,7 +16,7 @@ from benchmarks.measure import OURS, Measurement, measure
 from benchmarks.table import Row
 from benchmarks.workloads import LIGHTEVAL, WORKLOADS, Workload
 from lighteval_batch.config.manifest import load_manifest
-from lighteval_batch.stages.attempt import latest_attempts
+from lighteval_batch.runs.attempt import latest_attempts
 from lighteval_batch.tasks.loading import load_tasks
 
 SECTION = "Speed-up"

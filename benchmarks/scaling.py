@@ -9,9 +9,9 @@ from unittest.mock import patch
 
 from benchmarks.sleeping import BATCH, Shard, Workload, run_shards
 from benchmarks.table import Row
-from lighteval_batch.stages import feed
-from lighteval_batch.stages.attempt import Attempt
-from lighteval_batch.stages.units import UnitReader
+from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.runs.units import UnitReader
+from lighteval_batch.work import feed
 
 SECTION = "Scaling (simulated)"
 # Reasoning answers. At 25 ms a token a shard would work for 20 minutes; this plays 25 times faster.

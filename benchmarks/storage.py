@@ -1,4 +1,4 @@
-"""What slow object storage costs a shard. It needs a server: see tests/clusters/with_s3.sh."""
+"""What slow object storage costs a shard. Run it under tests/system/clusters/with_s3.sh."""
 
 import os
 import time
@@ -12,9 +12,9 @@ import fsspec
 
 from benchmarks.sleeping import Shard, Workload, run_shards
 from benchmarks.table import Row
-from lighteval_batch.stages.attempt import Attempt
-from lighteval_batch.storage import Folder
-from tests.chaos.proxy import Proxy
+from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.storage.folder import Folder
+from tests.system.chaos.proxy import Proxy
 
 SECTION = "Storage (S3, +50 ms)"
 # Short answers in real time. Units are of the smallest size, so a shard has as many at any count.
@@ -52,7 +52,7 @@ def measured(count: int, scratch: Path) -> tuple[float, float]:
     """The share of the shards' time in which their engines stood still, and requests a shard."""
     server = os.environ.get("AWS_ENDPOINT_URL", "")
     if urlsplit(server).hostname != "127.0.0.1":
-        raise RuntimeError("Run this under tests/clusters/with_s3.sh.")
+        raise RuntimeError("Run this under tests/system/clusters/with_s3.sh.")
     storage = f"s3://{os.environ['S3_BUCKET']}/{uuid.uuid4().hex}"
     attempt = WORKLOAD.planned(count, scratch / f"storage-{count}", storage)
     with Proxy(server, latency := _Latency()) as proxy:

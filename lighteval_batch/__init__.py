@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "backends.loaded": ["TransformersModel"],
+    "models.loaded": ["TransformersModel"],
     "config.endpoint_model": ["EndpointModelConfig"],
     "config.engine_models": ["SGLangModelConfig", "VLLMModelConfig"],
     "config.generation": ["GenerationParameters"],
     "config.models": ["TransformersModelConfig"],
-    "config.pipeline_parameters": ["ParallelismManager", "PipelineParameters"],
+    "compat.parameters": ["ParallelismManager", "PipelineParameters"],
     "errors": ["EvaluationError", "IncompleteError", "InputError"],
     "metrics.builtin": ["Metrics"],
     "metrics.choices": [
@@ -23,12 +23,15 @@ _MODULES = {
         "Recall",
         "TruthfulqaMCMetrics",
     ],
-    "metrics.classification": ["CorpusLevelF1Score", "MatthewsCorrCoef"],
-    "metrics.code": ["PassesTests", "code_pass_at_1"],
-    "metrics.exact_match": ["ExactMatches"],
-    "metrics.extractive": ["IndicesExtractionConfig", "MultilingualExtractiveMatchMetric"],
-    "metrics.maths": ["ExprExtractionConfig", "LatexExtractionConfig"],
-    "metrics.f1": ["DropMetrics", "F1_score"],
+    "metrics.corpus.classification": ["CorpusLevelF1Score", "MatthewsCorrCoef"],
+    "metrics.code.passes_tests": ["PassesTests", "code_pass_at_1"],
+    "metrics.text.exact_match": ["ExactMatches"],
+    "metrics.extraction.extractive": [
+        "IndicesExtractionConfig",
+        "MultilingualExtractiveMatchMetric",
+    ],
+    "metrics.extraction.maths": ["ExprExtractionConfig", "LatexExtractionConfig"],
+    "metrics.text.f1": ["DropMetrics", "F1_score"],
     "metrics.ifeval.accuracy": ["ifeval_metrics"],
     "metrics.judge": ["JudgeLLM"],
     "metrics.metric": [
@@ -41,13 +44,13 @@ _MODULES = {
         "SampleLevelMetric",
         "SampleLevelMetricGrouping",
     ],
-    "metrics.multilingual": [
+    "metrics.text.multilingual": [
         "MultilingualQuasiExactMatchMetric",
         "MultilingualQuasiF1ScoreMetric",
         "get_multilingual_normalizer",
     ],
-    "metrics.multilingual_languages": ["Language"],
-    "metrics.normalizers": [
+    "metrics.text.languages": ["Language"],
+    "metrics.text.normalizers": [
         "bigbench_normalizer",
         "drop_normalizer",
         "gsm8k_normalizer",
@@ -57,17 +60,17 @@ _MODULES = {
         "remove_braces",
         "remove_braces_and_strip",
     ],
-    "metrics.perplexity": ["CorpusLevelPerplexityMetric"],
-    "metrics.preparators": [
+    "metrics.corpus.perplexity": ["CorpusLevelPerplexityMetric"],
+    "metrics.corpus.preparators": [
         "GenerativePreparator",
         "LoglikelihoodPreparator",
         "PerplexityPreparator",
         "TargetPerplexityPreparator",
     ],
-    "metrics.rouge": ["ROUGE"],
+    "metrics.text.rouge": ["ROUGE"],
     "metrics.sampling": ["AvgAtN", "GPassAtK", "MajAtN", "PassAtK"],
-    "metrics.translation": ["CorpusLevelTranslationMetric", "TranslationMetric"],
-    "pipeline": ["Pipeline"],
+    "metrics.corpus.translation": ["CorpusLevelTranslationMetric", "TranslationMetric"],
+    "compat.pipeline": ["Pipeline"],
     "samples": ["Doc", "ModelResponse", "SamplingMethod"],
     "tasks.task_config": ["LightevalTaskConfig"],
     "tasks.templates.continuations": [
@@ -88,14 +91,14 @@ _MODULES = {
         "get_mcq_prompt_function",
         "get_qa_prompt_function",
     ],
-    "tracking.loggers": [
+    "results.loggers": [
         "DetailsLogger",
         "GeneralConfigLogger",
         "TaskConfigLogger",
         "VersionsLogger",
     ],
-    "tracking.metrics_logger": ["MetricsLogger"],
-    "tracking.tracker": ["EvaluationTracker"],
+    "results.metrics_logger": ["MetricsLogger"],
+    "results.tracker": ["EvaluationTracker"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = list(_HOMES)

@@ -11,9 +11,9 @@ import pytest
 import yaml
 from hypothesis import settings
 
-from lighteval_batch.storage import safe_name
+from lighteval_batch.storage.folder import safe_name
 
-pytest_plugins = ["tests.deprecations"]
+pytest_plugins = ["tests.support.deprecations"]
 
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "DO_NOT_TRACK": "1", "VLLM_NO_USAGE_STATS": "1"}
 os.environ |= {"VLLM_HOST_IP": "127.0.0.1", "SGLANG_HOST_IP": "127.0.0.1"}
@@ -42,7 +42,7 @@ def shared():
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
-    from tests.tiny_models import save_model
+    from tests.support.tiny_models import save_model
 
     return save_model(tmp_path_factory.mktemp("model"))
 

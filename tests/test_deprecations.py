@@ -36,7 +36,7 @@ def test_child():
 def run_suite(folder, package, *options):
     tests = TESTS.format(file=str(ROOT / package / "old.py"), module=f"{package}.old")
     (folder / "test_old.py").write_text(tests)
-    plugins = "-p", "tests.deprecations", "-p", "xdist", "--disable-plugin-autoload"
+    plugins = "-p", "tests.support.deprecations", "-p", "xdist", "--disable-plugin-autoload"
     command = [sys.executable, "-m", "pytest", *plugins, "--disable-warnings", *options]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
@@ -56,4 +56,4 @@ def test_a_librarys_own_deprecations_do_not(tmp_path):
 
 
 def test_the_check_is_on(pytestconfig):
-    assert pytestconfig.pluginmanager.has_plugin("tests.deprecations")
+    assert pytestconfig.pluginmanager.has_plugin("tests.support.deprecations")

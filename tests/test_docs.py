@@ -17,13 +17,13 @@ import yaml
 from markdown_it import MarkdownIt
 
 from lighteval_batch.cli.arguments import build_parser
-from lighteval_batch.cli.lighteval_commands import manifest_of
-from lighteval_batch.cli.lighteval_flags import BACKENDS
+from lighteval_batch.compat.command_lines import manifest_of
+from lighteval_batch.compat.flags import BACKENDS
 from lighteval_batch.config.fields import Config
 from lighteval_batch.config.manifest import Manifest, ModelEntry, load_manifest
-from lighteval_batch.config.overrides import apply_override
+from lighteval_batch.config.parsing.overrides import apply_override
+from lighteval_batch.tasks.custom.yaml_task import load_yaml_tasks
 from lighteval_batch.tasks.registry import select_tasks
-from lighteval_batch.tasks.yaml_task import load_yaml_tasks
 from schema.reference import reference
 from tests.conftest import ROOT
 

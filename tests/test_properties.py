@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from lighteval_batch import InputError
 from lighteval_batch.cache.keys import request_key
 from lighteval_batch.config.manifest import Manifest, ModelEntry, load_manifest
+from lighteval_batch.plan import model_plan
 from lighteval_batch.requests import Answer, Decoding, Request, common_prefix
-from lighteval_batch.stages import model_plan
-from lighteval_batch.stages.schedule import Schedule
+from lighteval_batch.runs.schedule import Schedule
 from tests.fuzz import parsers
 
 
@@ -39,7 +39,7 @@ class SeededBackend:
 @pytest.fixture
 def unsharded(project, monkeypatch):
     backend = SeededBackend()
-    monkeypatch.setattr("lighteval_batch.stages.work.load_backend", lambda *_: backend)
+    monkeypatch.setattr("lighteval_batch.work.worker.load_backend", lambda *_: backend)
     model_args = {
         "model_name": "served",
         "base_url": "http://127.0.0.1:1/v1",

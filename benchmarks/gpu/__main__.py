@@ -16,11 +16,11 @@ from torch.profiler import ProfilerActivity
 from benchmarks.floor import least_operations, multiply_rate, seconds
 from benchmarks.gpu.baselines import LmEval, transformers_alone
 from benchmarks.gpu.workloads import END, SHAPES, WORKLOADS, random_model, word_tokenizer
-from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.transformers.backend import TransformersBackend
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.paths import Path
 from lighteval_batch.config.models import TransformersModelConfig
+from lighteval_batch.models.completion import StopRules
 from lighteval_batch.requests import Answer, Request
 
 DEVICE, DTYPE = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)

@@ -3,15 +3,15 @@
 import importlib.util
 import sys
 
-from lighteval_batch.backends.encoding import Encoder, PromptEncoder
 from lighteval_batch.backends.endpoint.text_encoding import TextEncoder
-from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.backends.protocol import Backend
 from lighteval_batch.backends.transformers.architectures import depends_on_length
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
 from lighteval_batch.errors import InputError
+from lighteval_batch.models.encoding import Encoder, PromptEncoder
+from lighteval_batch.models.model_files import ModelFiles
 
 # vLLM and SGLang refuse a prompt that reaches into the last positions of their window.
 SERVER_POSITIONS = 8

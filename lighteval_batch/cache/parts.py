@@ -14,9 +14,9 @@ import xxhash
 
 from lighteval_batch.cache.revisions import REVISION, has_expired, reviewed
 from lighteval_batch.cache.standards import flaws
-from lighteval_batch.pieces import parquet_writer, read_pieces
 from lighteval_batch.requests import Answer
-from lighteval_batch.storage import FORMAT_VERSION, check_format
+from lighteval_batch.storage.folder import FORMAT_VERSION, check_format
+from lighteval_batch.storage.pieces import parquet_writer, read_pieces
 
 SCHEMA = pa.schema(
     {

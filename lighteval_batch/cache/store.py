@@ -19,9 +19,9 @@ import pyarrow.parquet as pq
 from lighteval_batch.cache import parts
 from lighteval_batch.cache.standards import Standard
 from lighteval_batch.errors import EvaluationError
-from lighteval_batch.pieces import PIECE_BYTES
-from lighteval_batch.spool import Shelf
-from lighteval_batch.storage import Folder, in_parallel, safe_name, safe_path
+from lighteval_batch.storage.folder import Folder, in_parallel, safe_name, safe_path
+from lighteval_batch.storage.pieces import PIECE_BYTES
+from lighteval_batch.storage.spool import Shelf
 
 logger = logging.getLogger(__name__)
 

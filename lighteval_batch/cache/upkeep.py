@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from lighteval_batch.cache import parts
-from lighteval_batch.storage import Folder
+from lighteval_batch.storage.folder import Folder
 
 _FILE = re.compile(
     r"(?P<model>.+)/(?P<hash>[0-9a-f]{16})/"

@@ -6,7 +6,7 @@ from collections import defaultdict
 from lighteval_batch.cache import parts
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.requests import Answer
-from lighteval_batch.storage import Folder
+from lighteval_batch.storage.folder import Folder
 
 ROLL_UP_PARTS = 16
 

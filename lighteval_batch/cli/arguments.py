@@ -4,7 +4,7 @@ import argparse
 import os
 from typing import Any
 
-from lighteval_batch.cli.lighteval_flags import BACKENDS, add_lighteval_flags
+from lighteval_batch.compat.flags import BACKENDS, add_lighteval_flags
 
 
 def build_parser() -> argparse.ArgumentParser:

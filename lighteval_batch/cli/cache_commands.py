@@ -10,9 +10,9 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 from lighteval_batch.cache import upkeep
 from lighteval_batch.cli.printing import print_json, print_rows
 from lighteval_batch.config.manifest import DEFAULT_CACHE_DIR, load_manifest
-from lighteval_batch.config.text import absolute, is_url
+from lighteval_batch.config.parsing.text import absolute, is_url
 from lighteval_batch.errors import InputError, some
-from lighteval_batch.storage import Folder
+from lighteval_batch.storage.folder import Folder
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,6 @@ import logging
 import shlex
 from argparse import Namespace
 
-from lighteval_batch.cli.lighteval_commands import manifest_of
-from lighteval_batch.cli.lighteval_flags import BACKENDS
 from lighteval_batch.cli.targets import (
     check_shards,
     latest,
@@ -14,6 +12,8 @@ from lighteval_batch.cli.targets import (
     stdout_reserved,
     target_manifest,
 )
+from lighteval_batch.compat.command_lines import manifest_of
+from lighteval_batch.compat.flags import BACKENDS
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import IncompleteError, InputError, some
 
@@ -25,7 +25,7 @@ def run(options: Namespace) -> int:
     if options.dry_run:
         return _dry_run(manifest, options)
     from lighteval_batch.cli import output
-    from lighteval_batch.executors import driver
+    from lighteval_batch.driver import loop as driver
 
     is_local = manifest.executor.kind == "local"
     if options.detach and is_local:
@@ -49,7 +49,7 @@ vllm = sglang = accelerate = run
 
 def _dry_run(manifest: Manifest, options: Namespace) -> int:
     from lighteval_batch.cli.estimate_table import show_estimates
-    from lighteval_batch.stages.estimate import estimates
+    from lighteval_batch.plan.estimate import estimates
 
     with stdout_reserved():
         found = estimates(manifest)
@@ -60,7 +60,7 @@ def _dry_run(manifest: Manifest, options: Namespace) -> int:
 def plan(options: Namespace) -> int:
     manifest = target_manifest(options)
     from lighteval_batch.cli import output
-    from lighteval_batch.stages import plan
+    from lighteval_batch.plan import planner as plan
 
     with stdout_reserved():
         planned = plan.plan(manifest, may_work=False)
@@ -73,7 +73,7 @@ def work(options: Namespace) -> int:
     planned = latest(options)
     from lighteval_batch.cli import output
     from lighteval_batch.executors import local
-    from lighteval_batch.stages import replicas
+    from lighteval_batch.work import replicas
 
     replicas.end_with_parent()
     if planned is None:
@@ -93,8 +93,8 @@ def work(options: Namespace) -> int:
 def merge(options: Namespace) -> int:
     planned = latest(options)
     from lighteval_batch.cli import output
-    from lighteval_batch.executors import driver
-    from lighteval_batch.stages import plan
+    from lighteval_batch.driver import loop as driver
+    from lighteval_batch.plan import planner as plan
 
     with stdout_reserved():
         planned = planned or plan.plan(target_manifest(options), may_work=False)
@@ -104,8 +104,8 @@ def merge(options: Namespace) -> int:
 
 def push(options: Namespace) -> int:
     attempts = launched(options)
-    from lighteval_batch.stages.merge import stored_results
-    from lighteval_batch.tracking import hub_push
+    from lighteval_batch.analysis.exports import hub_push
+    from lighteval_batch.merge.merger import stored_results
 
     if not (outputs := target_manifest(options)).hub_results_org:
         raise InputError("Name the dataset's owner, with --set hub_results_org=… on the manifest.")
@@ -121,7 +121,7 @@ def push(options: Namespace) -> int:
 def render(options: Namespace) -> int:
     manifest = target_manifest(options)
     from lighteval_batch.executors.cluster import open_cluster
-    from lighteval_batch.stages.placement import check_placement
+    from lighteval_batch.plan.placement import check_placement
 
     if not (cluster := open_cluster(manifest)):
         raise InputError(
@@ -134,7 +134,7 @@ def render(options: Namespace) -> int:
 
 def prefetch(options: Namespace) -> int:
     manifest = target_manifest(options)
-    from lighteval_batch.stages import prefetch
+    from lighteval_batch.plan import prefetch
 
     with stdout_reserved():
         fetched = prefetch.prefetch(manifest)

@@ -11,15 +11,15 @@ from lighteval_batch.errors import GateError
 def main(options: Namespace) -> int:
     keys = {key: getattr(options, key) for key in ("tolerance", "confidence", "common_samples")}
     rules = ComparisonRules.parse(keys | {"metrics": options.metric}, "compare")
-    from lighteval_batch.analysis.finding import one_models_results
+    from lighteval_batch.results.finding import one_models_results
 
     baseline, candidate = map(one_models_results, (options.baseline, options.candidate))
-    from lighteval_batch.analysis import formats, gate
-    from lighteval_batch.analysis.compare import compare
+    from lighteval_batch.analysis.compare import formats, gate
+    from lighteval_batch.analysis.compare.comparison import compare
 
     comparison, objections = compare(baseline, candidate, rules), None
     if options.fail_on_regression:
-        from lighteval_batch.stages.later_runs import unfinished_runs
+        from lighteval_batch.runs.later_runs import unfinished_runs
 
         objections = unfinished_runs(candidate, options.candidate) + gate.objections(comparison)
     summary = formats.summary_of(comparison, objections)
@@ -38,7 +38,7 @@ def main(options: Namespace) -> int:
 
 
 def print_comparison(summary: dict[str, Any]) -> None:
-    from lighteval_batch.analysis import formats
+    from lighteval_batch.analysis.compare import formats
 
     print(*formats.opening(summary), sep="\n")
     print_rows(formats.cells(summary))

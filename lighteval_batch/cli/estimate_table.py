@@ -4,7 +4,7 @@ import logging
 from dataclasses import asdict
 
 from lighteval_batch.cli.printing import print_json, print_rows
-from lighteval_batch.stages.estimate import Estimate, Range
+from lighteval_batch.plan.estimate import Estimate, Range
 
 logger = logging.getLogger(__name__)
 

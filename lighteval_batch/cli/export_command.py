@@ -3,11 +3,11 @@
 import logging
 from argparse import Namespace
 
-from lighteval_batch.analysis.finding import results_in
+from lighteval_batch.analysis.exports.exporters import check_installed, export, failure
 from lighteval_batch.cli.printing import print_json
 from lighteval_batch.cli.targets import stdout_reserved
 from lighteval_batch.config.export_targets import Target
-from lighteval_batch.tracking.exports.exporters import check_installed, export, failure
+from lighteval_batch.results.finding import results_in
 
 logger = logging.getLogger(__name__)
 

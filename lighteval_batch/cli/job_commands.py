@@ -13,8 +13,8 @@ logger = logging.getLogger(__name__)
 def status(options: Namespace) -> int:
     attempts = [own for attempt in launched(options) for own in attempt.with_judging()]
     from lighteval_batch.cli import output
-    from lighteval_batch.executors.status import statuses
-    from lighteval_batch.stages.attempt import latest_attempts
+    from lighteval_batch.driver.status import statuses
+    from lighteval_batch.runs.attempt import latest_attempts
 
     if not (is_run(options.target) or latest_attempts(target_manifest(options))):
         logger.warning("This is the latest run that was planned. Its manifest had other settings.")
@@ -25,7 +25,7 @@ def status(options: Namespace) -> int:
 def logs(options: Namespace) -> int:
     attempts = launched(options)
     from lighteval_batch.cli import output
-    from lighteval_batch.executors import jobs
+    from lighteval_batch.driver import jobs
 
     output.show_logs(jobs.logs(attempts, options.shard), as_json=options.json)
     return 0
@@ -33,7 +33,7 @@ def logs(options: Namespace) -> int:
 
 def cancel(options: Namespace) -> int:
     manifest = target_manifest(options)
-    from lighteval_batch.executors import jobs
+    from lighteval_batch.driver import jobs
 
     attempts = jobs.cancel(manifest, launched(options) if is_run(options.target) else None)
     logger.info("Cancelled. Saved answers are kept: the same run command resumes.")
@@ -44,7 +44,7 @@ def cancel(options: Namespace) -> int:
 
 def slurm_task(options: Namespace) -> int:
     from lighteval_batch.cli import output
-    from lighteval_batch.executors.slurm import task
+    from lighteval_batch.driver import array_task as task
 
     index, count = task.array_position()
     shard, shards = options.offset + index, options.shards or count

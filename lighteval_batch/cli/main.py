@@ -14,8 +14,8 @@ from typing import override
 from lighteval_batch.cli.arguments import build_parser
 from lighteval_batch.cli.ending import end_quickly
 from lighteval_batch.errors import describe, exit_code
-from lighteval_batch.stages.garbage import collecting_rarely
-from lighteval_batch.stages.stopping import STOP
+from lighteval_batch.runs.garbage_collection import collecting_rarely
+from lighteval_batch.runs.stopping import STOP
 
 logger = logging.getLogger("lighteval_batch")
 

@@ -6,10 +6,10 @@ from datetime import timedelta
 
 from lighteval_batch.cli.compare_command import print_comparison
 from lighteval_batch.cli.printing import print_json, print_rows
-from lighteval_batch.executors.driver import Outcome
-from lighteval_batch.executors.status import Status
-from lighteval_batch.stages.attempt import Attempt
-from lighteval_batch.tracking.score_table import print_scores, print_table
+from lighteval_batch.driver.loop import Outcome
+from lighteval_batch.driver.status import Status
+from lighteval_batch.results.score_table import print_scores, print_table
+from lighteval_batch.runs.attempt import Attempt
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from lighteval_batch.tracking.score_table import print_table
+from lighteval_batch.results.score_table import print_table
 
 
 def print_json(value: object) -> None:

@@ -4,12 +4,12 @@ import json
 import logging
 from argparse import Namespace
 
-from lighteval_batch.analysis.finding import results_in
 from lighteval_batch.analysis.report.page import render
-from lighteval_batch.config.secrets import refuse_secret
-from lighteval_batch.config.text import absolute
+from lighteval_batch.config.parsing.text import absolute
+from lighteval_batch.config.policy.secrets import refuse_secret
 from lighteval_batch.errors import InputError, describe
-from lighteval_batch.storage import folder_and_name
+from lighteval_batch.results.finding import results_in
+from lighteval_batch.storage.folder import folder_and_name
 
 logger = logging.getLogger(__name__)
 

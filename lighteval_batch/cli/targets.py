@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lighteval_batch.config.manifest import MAX_SHARDS, Manifest, load_manifest
-from lighteval_batch.config.secrets import refuse_secret
-from lighteval_batch.config.stored_code import refuse_stored_code
-from lighteval_batch.config.text import absolute, is_url
+from lighteval_batch.config.parsing.text import absolute, is_url
+from lighteval_batch.config.policy.secrets import refuse_secret
+from lighteval_batch.config.policy.stored_code import refuse_stored_code
 from lighteval_batch.errors import InputError
 
 if TYPE_CHECKING:
-    from lighteval_batch.stages.attempt import Attempt, Planned
+    from lighteval_batch.runs.attempt import Attempt, Planned
 
 
 def stdout_reserved() -> AbstractContextManager[object]:
@@ -38,7 +38,7 @@ def target_manifest(options: Namespace) -> Manifest:
 
 
 def named_run(options: Namespace, *, as_is: bool = True) -> "Planned":
-    from lighteval_batch.stages.attempt import Attempt, Planned
+    from lighteval_batch.runs.attempt import Attempt, Planned
 
     if options.set:
         raise InputError("--set changes a manifest, not a run. Use the run's manifest.yaml.")
@@ -58,7 +58,7 @@ def latest(options: Namespace, *, as_is: bool = True) -> "Planned | None":
     if is_run(options.target):
         return named_run(options, as_is=as_is)
     manifest = target_manifest(options)
-    from lighteval_batch.stages.attempt import latest_attempts
+    from lighteval_batch.runs.attempt import latest_attempts
 
     planned = latest_attempts(manifest, as_is=as_is)
     if planned and as_is:

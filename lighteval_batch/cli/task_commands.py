@@ -6,8 +6,8 @@ from argparse import Namespace
 from lighteval_batch.cli.printing import print_json, print_rows
 from lighteval_batch.cli.targets import stdout_reserved
 from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.parsing.text import absolute
 from lighteval_batch.config.task_files import tasks_location
-from lighteval_batch.config.text import absolute
 from lighteval_batch.samples import as_list
 from lighteval_batch.tasks import preview
 

@@ -16,7 +16,7 @@ from pydantic import (
 
 from lighteval_batch.config.generation import GenerationParameters
 from lighteval_batch.config.models import ModelConfig, Source
-from lighteval_batch.config.text import Text, located, with_json_types
+from lighteval_batch.config.parsing.text import Text, located, with_json_types
 from lighteval_batch.errors import InputError
 
 _YAML_BOOLEANS = "yes", "no", "on", "off"

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from lighteval_batch.config.fields import Config, Location, OneOrMany, Passthrough
-from lighteval_batch.config.text import located
+from lighteval_batch.config.parsing.text import located
 from lighteval_batch.errors import InputError, suggestion
 
 DEFAULT_RETRIES = 3

@@ -5,8 +5,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator
 
-from lighteval_batch.config.secrets import refuse_secret
-from lighteval_batch.config.text import Text, absolute, base_of, is_url, located
+from lighteval_batch.config.parsing.text import Text, absolute, base_of, is_url, located
+from lighteval_batch.config.policy.secrets import refuse_secret
 from lighteval_batch.errors import InputError
 
 TABLES = "csv", "parquet"

@@ -12,8 +12,8 @@ from pydantic import (
     model_validator,
 )
 
-from lighteval_batch.config.secrets import refuse_secrets
-from lighteval_batch.config.text import absolute, located, with_json_types
+from lighteval_batch.config.parsing.text import absolute, located, with_json_types
+from lighteval_batch.config.policy.secrets import refuse_secrets
 from lighteval_batch.errors import InputError, suggestion
 
 ALREADY_RESOLVED = "already resolved"  # the context in which stored settings are validated

@@ -19,13 +19,13 @@ from lighteval_batch.config.engine_models import SGLangModelConfig, VLLMModelCon
 from lighteval_batch.config.executors import ExecutorConfig, Line, LocalExecutorConfig
 from lighteval_batch.config.export_targets import TABLES, Target
 from lighteval_batch.config.fields import Config, Location, OneOrMany
-from lighteval_batch.config.model_args import expand_model_args
 from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
 from lighteval_batch.config.outputs import Outputs
-from lighteval_batch.config.overrides import apply_override
+from lighteval_batch.config.parsing.model_args import expand_model_args
+from lighteval_batch.config.parsing.overrides import apply_override
+from lighteval_batch.config.parsing.text import Text, absolute, is_url, located, natural_order
+from lighteval_batch.config.parsing.yaml_files import dump_yaml, load_yaml
 from lighteval_batch.config.task_entries import FewShotSeeds, TaskEntry, expand_task_entries
-from lighteval_batch.config.text import Text, absolute, is_url, located, natural_order
-from lighteval_batch.config.yaml_files import dump_yaml, load_yaml
 from lighteval_batch.errors import InputError
 
 MAX_SHARDS = 10_000

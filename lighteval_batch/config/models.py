@@ -7,8 +7,8 @@ from pydantic import AliasChoices, BeforeValidator, Field, PositiveInt, Validati
 
 from lighteval_batch.config.fields import ALREADY_RESOLVED, Config, Location, Passthrough
 from lighteval_batch.config.generation import GenerationParameters
-from lighteval_batch.config.model_args import expand_model_args
-from lighteval_batch.config.text import absolute
+from lighteval_batch.config.parsing.model_args import expand_model_args
+from lighteval_batch.config.parsing.text import absolute
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 Tag = Annotated[str, Field(min_length=1)]

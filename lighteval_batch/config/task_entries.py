@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt, field_validator
 
 from lighteval_batch.config.fields import OneOrMany
 from lighteval_batch.config.generation import TaskSampling
-from lighteval_batch.config.text import Text, absolute, base_of, located, read_text
+from lighteval_batch.config.parsing.text import Text, absolute, base_of, located, read_text
 from lighteval_batch.errors import InputError
 
 IMPORTED = "module://"  # among custom_tasks, a module that this process has imported

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import yaml
 
+from lighteval_batch.config.parsing.text import read_text
 from lighteval_batch.config.task_entries import IMPORTED
-from lighteval_batch.config.text import read_text
 from lighteval_batch.errors import InputError
 
 _YAML = (".yaml", ".yml")

@@ -5,7 +5,7 @@ from typing import Literal, Protocol, Self
 
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import EvaluationError
-from lighteval_batch.stages.attempt import Attempt, Planned
+from lighteval_batch.runs.attempt import Attempt, Planned
 
 type State = Literal["queued", "running", "done", "failed"]
 LIVE = "queued", "running"

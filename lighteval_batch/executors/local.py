@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from lighteval_batch.backends.selection import check_ready
 from lighteval_batch.errors import describe, exit_code
 from lighteval_batch.executors.progress import watch
-from lighteval_batch.stages.attempt import Attempt, Planned
-from lighteval_batch.stages.replicas import shards_that_fit, work_shards
+from lighteval_batch.runs.attempt import Attempt, Planned
+from lighteval_batch.work.replicas import shards_that_fit, work_shards
 
 logger = logging.getLogger(__name__)
 

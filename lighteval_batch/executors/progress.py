@@ -11,7 +11,7 @@ from rich import progress
 from rich.console import Console
 
 from lighteval_batch.errors import EvaluationError
-from lighteval_batch.stages.attempt import Attempt
+from lighteval_batch.runs.attempt import Attempt
 
 logger = logging.getLogger(__name__)
 

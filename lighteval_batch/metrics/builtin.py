@@ -6,16 +6,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from lighteval_batch.errors import InputError, suggestion
-from lighteval_batch.metrics import choices, preparators, rouge
-from lighteval_batch.metrics.answer_match import AnswerMatch
-from lighteval_batch.metrics.classification import CorpusLevelF1Score, MatthewsCorrCoef
-from lighteval_batch.metrics.exact_match import ExactMatches
-from lighteval_batch.metrics.extractive import (
+from lighteval_batch.metrics import choices
+from lighteval_batch.metrics.corpus import preparators
+from lighteval_batch.metrics.corpus.classification import CorpusLevelF1Score, MatthewsCorrCoef
+from lighteval_batch.metrics.corpus.perplexity import CorpusLevelPerplexityMetric
+from lighteval_batch.metrics.corpus.translation import (
+    BY_CHARACTER,
+    UNSPACED_LANGUAGES,
+    CorpusLevelTranslationMetric,
+    TranslationMetric,
+)
+from lighteval_batch.metrics.extraction.answer_match import AnswerMatch
+from lighteval_batch.metrics.extraction.extractive import (
     MATHS,
     IndicesExtractionConfig,
     MultilingualExtractiveMatchMetric,
 )
-from lighteval_batch.metrics.f1 import DropMetrics, F1_score
+from lighteval_batch.metrics.extraction.number_match import NUMBER_MATCH
 from lighteval_batch.metrics.judge import JUDGE, JudgeLLM
 from lighteval_batch.metrics.metric import (
     CorpusLevelMetric,
@@ -24,17 +31,12 @@ from lighteval_batch.metrics.metric import (
     SampleLevelMetric,
     SampleLevelMetricGrouping,
 )
-from lighteval_batch.metrics.normalizers import bigbench_normalizer
-from lighteval_batch.metrics.number_match import NUMBER_MATCH
-from lighteval_batch.metrics.perplexity import CorpusLevelPerplexityMetric
 from lighteval_batch.metrics.sampling import AvgAtN, GPassAtK, MajAtN, PassAtK, SamplingMetric
 from lighteval_batch.metrics.statistics import CountedComputation
-from lighteval_batch.metrics.translation import (
-    BY_CHARACTER,
-    UNSPACED_LANGUAGES,
-    CorpusLevelTranslationMetric,
-    TranslationMetric,
-)
+from lighteval_batch.metrics.text import rouge
+from lighteval_batch.metrics.text.exact_match import ExactMatches
+from lighteval_batch.metrics.text.f1 import DropMetrics, F1_score
+from lighteval_batch.metrics.text.normalizers import bigbench_normalizer
 from lighteval_batch.samples import SamplingMethod
 
 _TEXT, _CHOICES = SamplingMethod.GENERATIVE, SamplingMethod.LOGPROBS

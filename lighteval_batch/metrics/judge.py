@@ -8,8 +8,8 @@ from string import punctuation, whitespace
 from typing import Any
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.commitments import commitments, readings
-from lighteval_batch.metrics.final_answer import final_label, undressed
+from lighteval_batch.metrics.extraction.commitments import commitments, readings
+from lighteval_batch.metrics.extraction.final_answer import final_label, undressed
 from lighteval_batch.metrics.metric import Metric, SampleLevelComputation, SampleLevelMetric
 from lighteval_batch.requests import Turns
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod

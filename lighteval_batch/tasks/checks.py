@@ -9,8 +9,8 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.judge import JudgeLLM
 from lighteval_batch.metrics.metric import CorpusLevelComputation, Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
-from lighteval_batch.tasks.cells import is_blank
-from lighteval_batch.tasks.row_templates import NO_GOLD
+from lighteval_batch.tasks.custom.row_templates import NO_GOLD
+from lighteval_batch.tasks.data.cells import is_blank
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
 MAX_PROMPT_CHARACTERS = 10_000_000

@@ -7,16 +7,16 @@ from dataclasses import replace
 from itertools import count
 
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.config.stored_code import refuse_stored_code
+from lighteval_batch.config.policy.stored_code import refuse_stored_code
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError, describe, suggestion
 from lighteval_batch.samples import Doc, SamplingMethod
 from lighteval_batch.tasks import checks
 from lighteval_batch.tasks.bridges.scoring import BridgedMetric
+from lighteval_batch.tasks.data.sources import DataFile, Repository, Sources
 from lighteval_batch.tasks.few_shot import ShotPicker
 from lighteval_batch.tasks.registry import select_tasks
 from lighteval_batch.tasks.seeding import seeded
-from lighteval_batch.tasks.sources import DataFile, Repository, Sources
 from lighteval_batch.tasks.task import Task, seeds_of
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 

@@ -12,7 +12,7 @@ from lighteval_batch.metrics.builtin import find_metrics
 from lighteval_batch.metrics.sampling import SamplingMetric
 from lighteval_batch.samples import SamplingMethod
 from lighteval_batch.tasks.bridges import require
-from lighteval_batch.tasks.custom import load_custom_tasks
+from lighteval_batch.tasks.custom.loading import load_custom_tasks
 from lighteval_batch.tasks.library import built_in_tasks
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 

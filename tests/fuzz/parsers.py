@@ -1,7 +1,7 @@
 """What a command line can feed each parser. Each returns, or raises InputError."""
 
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.config.overrides import apply_override
+from lighteval_batch.config.parsing.overrides import apply_override
 
 BACKENDS = "transformers", "vllm", "sglang", "endpoint"
 

@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from lighteval_batch.analysis.pairing import Key
+from lighteval_batch.analysis.compare.pairing import Key
 from lighteval_batch.analysis.report.samples import (
     Answer,
     Paragraphs,
@@ -14,7 +14,7 @@ from lighteval_batch.analysis.report.samples import (
     chosen,
     read_samples,
 )
-from lighteval_batch.analysis.results import Results
+from lighteval_batch.results.reading import Results
 
 MAX_SAMPLES_A_TASK = 20_000
 # A model that repeats itself compresses very well, and the browser must still hold its text.

@@ -11,9 +11,9 @@ import jinja2
 from lighteval_batch.analysis.report.packing import PackedTask, pack_tasks
 from lighteval_batch.analysis.report.scores import curves, score_rows, unlike_tasks
 from lighteval_batch.analysis.report.timeline import duration, timeline
-from lighteval_batch.analysis.results import Results
 from lighteval_batch.errors import some
 from lighteval_batch.requests import common_prefix
+from lighteval_batch.results.reading import Results
 
 SAMPLES_BYTES = 25_000_000
 _ASSETS = files(__package__) / "assets"

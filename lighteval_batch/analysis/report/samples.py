@@ -12,9 +12,9 @@ from typing import Any
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from lighteval_batch.analysis.pairing import Key, sample_keys
-from lighteval_batch.analysis.results import Results
+from lighteval_batch.analysis.compare.pairing import Key, sample_keys
 from lighteval_batch.errors import InputError, describe
+from lighteval_batch.results.reading import Results
 from lighteval_batch.samples import as_list
 
 _DOC = "id query fewshot_seed choices gold_index gold_indexes instruction specific"

@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from lighteval_batch.analysis.groups import groups_of
-from lighteval_batch.analysis.health import Health
-from lighteval_batch.analysis.results import Results, Score
-from lighteval_batch.analysis.sweeps import sweep_name
+from lighteval_batch.results.groups import groups_of
+from lighteval_batch.results.health import Health
+from lighteval_batch.results.reading import Results, Score
+from lighteval_batch.results.sweeps import sweep_name
 
 
 @dataclass(frozen=True)

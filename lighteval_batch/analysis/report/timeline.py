@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, ValidationError
 
-from lighteval_batch.analysis.results import Results
-from lighteval_batch.analysis.usage_records import Totals, Worker
 from lighteval_batch.errors import InputError
+from lighteval_batch.results.reading import Results
+from lighteval_batch.results.usage_records import Totals, Worker
 
 
 class Lanes(BaseModel):

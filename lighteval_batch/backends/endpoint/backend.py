@@ -7,18 +7,18 @@ from functools import partial
 import openai
 from anyio.from_thread import start_blocking_portal
 
-from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.endpoint.generation import Generator
 from lighteval_batch.backends.endpoint.refusals import RefusalCheck
 from lighteval_batch.backends.endpoint.scoring import score
 from lighteval_batch.backends.endpoint.server import RequestFailedError, Server
-from lighteval_batch.backends.endpoint.weights import listed_weights
 from lighteval_batch.backends.job import Deliver, Job
-from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.cache.notes import SERVED_BY
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
-from lighteval_batch.config.text import public_url
+from lighteval_batch.config.parsing.text import public_url
 from lighteval_batch.errors import EvaluationError, describe
+from lighteval_batch.models.completion import StopRules
+from lighteval_batch.models.model_files import ModelFiles
+from lighteval_batch.models.served_weights import listed_weights
 from lighteval_batch.requests import Answer, Request
 
 WATCH_SECONDS = 1

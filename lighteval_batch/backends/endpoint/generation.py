@@ -5,16 +5,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from lighteval_batch.backends.completion import StopRules, text_answer
 from lighteval_batch.backends.endpoint.budgets import Budgets
 from lighteval_batch.backends.endpoint.open_thoughts import GREETING, OpenThoughts
 from lighteval_batch.backends.endpoint.server import RefusalError, RequestFailedError, Server
 from lighteval_batch.backends.endpoint.text_encoding import as_text
-from lighteval_batch.backends.endpoint.weights import Serving
-from lighteval_batch.backends.reasoning import ends_in_thought, holds_tag, split_thoughts
 from lighteval_batch.cache.notes import CUT_BY_WINDOW, FITTED, ROOMY, model_note
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.generation import MAX_THINKING_TOKENS
+from lighteval_batch.models.completion import StopRules, text_answer
+from lighteval_batch.models.served_weights import Serving
+from lighteval_batch.models.thoughts import ends_in_thought, holds_tag, split_thoughts
 from lighteval_batch.requests import Answer, Decoding, Tokens, Turns
 
 MAX_STOPS = 4  # OpenAI's limit. The rest are applied to the reply.

@@ -14,7 +14,7 @@ import tenacity
 
 from lighteval_batch.backends.endpoint.streams import StreamedReply
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
-from lighteval_batch.config.text import public_url
+from lighteval_batch.config.parsing.text import public_url
 from lighteval_batch.errors import EvaluationError, InputError, describe
 
 MAX_FAILURES_IN_A_ROW = 32

@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 
-from lighteval_batch.backends.encoding import split_at_whitespace
-from lighteval_batch.backends.reasoning import Tags
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.errors import InputError
+from lighteval_batch.models.encoding import split_at_whitespace
+from lighteval_batch.models.thoughts import Tags
 from lighteval_batch.requests import Request, Tokens, Turns
 
 

@@ -11,15 +11,15 @@ from typing import Any, Self
 
 import tenacity
 
-from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.engines.calls import Call, calls_of
 from lighteval_batch.backends.engines.long_rope import longest_short, only_factors
 from lighteval_batch.backends.engines.messages import Setup
 from lighteval_batch.backends.engines.prefixes import PrefixOwners
 from lighteval_batch.backends.engines.process import EngineError, EngineProcess
 from lighteval_batch.backends.job import Deliver, Job
-from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.config.engine_models import EngineModelConfig
+from lighteval_batch.models.completion import StopRules
+from lighteval_batch.models.model_files import ModelFiles
 from lighteval_batch.requests import Request
 
 logger = logging.getLogger(__name__)

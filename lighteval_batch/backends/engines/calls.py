@@ -8,8 +8,8 @@ from typing import Any, override
 
 import numpy as np
 
-from lighteval_batch.backends.completion import Completion, StopRules
 from lighteval_batch.backends.job import Job
+from lighteval_batch.models.completion import Completion, StopRules
 from lighteval_batch.requests import Answer, Decoding, Tokens
 
 MAX_CANDIDATES = 128  # vLLM's limit for one call

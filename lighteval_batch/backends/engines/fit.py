@@ -3,9 +3,9 @@
 import sys
 from typing import Any
 
-from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.errors import InputError
+from lighteval_batch.models.model_files import ModelFiles
 
 _CONFIG_OVERRIDES = "hf_overrides", "json_model_override_args"
 

@@ -8,8 +8,8 @@ import math
 from typing import Any, Literal
 
 from lighteval_batch.backends.engines.fit import is_stretched
-from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.config.engine_models import EngineModelConfig
+from lighteval_batch.models.model_files import ModelFiles
 
 _ORIGINAL = "original_max_position_embeddings"
 

@@ -8,10 +8,7 @@ import torch
 import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.job import Deliver
-from lighteval_batch.backends.loaded import LoadedCheckpoint
-from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.backends.transformers.cpu_tuning import (
     fast_products,
     keep_freed_memory,
@@ -23,6 +20,9 @@ from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.loading import load_model
 from lighteval_batch.backends.transformers.paths import Path, choose_path
 from lighteval_batch.config.models import TransformersModelConfig
+from lighteval_batch.models.completion import StopRules
+from lighteval_batch.models.loaded import LoadedCheckpoint
+from lighteval_batch.models.model_files import ModelFiles
 from lighteval_batch.requests import Request
 
 # Without cuDNN's, which is compiled anew for each shape, and every step has another shape.

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from lighteval_batch.backends.completion import Completion, StopRules
 from lighteval_batch.backends.job import NOT_A_NUMBER, Deliver, Job
 from lighteval_batch.backends.transformers.drafts import Drafter
+from lighteval_batch.models.completion import Completion, StopRules
 from lighteval_batch.requests import Answer, Decoding, Request, Tokens
 
 # Memory is reserved this far ahead. A generation that then outgrows it waits its turn.

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 import transformers
 
-from lighteval_batch.backends.model_files import ModelFiles
 from lighteval_batch.config.models import TransformersModelConfig
 from lighteval_batch.errors import EvaluationError, InputError, describe, some
+from lighteval_batch.models.model_files import ModelFiles
 
 
 def load_model(config: TransformersModelConfig, files: ModelFiles) -> Any:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import transformers
 
-from lighteval_batch.backends.completion import StopRules
 from lighteval_batch.backends.transformers.architectures import depends_on_length, is_recurrent
 from lighteval_batch.backends.transformers.attention_survey import survey_attention
 from lighteval_batch.backends.transformers.fork_runner import (
@@ -25,6 +24,7 @@ from lighteval_batch.backends.transformers.plain_runner import PlainRunner
 from lighteval_batch.backends.transformers.runner import Runner
 from lighteval_batch.backends.transformers.tree_runner import TreeRunner
 from lighteval_batch.errors import describe
+from lighteval_batch.models.completion import StopRules
 from lighteval_batch.requests import Decoding, Request
 
 logger = logging.getLogger(__name__)

@@ -19,9 +19,9 @@ from lighteval_batch.executors.cluster import (
 from lighteval_batch.executors.kubernetes import detached, objects
 from lighteval_batch.executors.kubernetes.api import Api
 from lighteval_batch.executors.kubernetes.objects import Object
-from lighteval_batch.stages.attempt import Attempt, Planned
-from lighteval_batch.stages.placement import check_placement
-from lighteval_batch.stages.plan import plan
+from lighteval_batch.plan.placement import check_placement
+from lighteval_batch.plan.planner import plan
+from lighteval_batch.runs.attempt import Attempt, Planned
 
 logger = logging.getLogger(__name__)
 

@@ -9,14 +9,14 @@ from pathlib import Path
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.export_targets import SERVICES, Target
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.config.secrets import shows_secret
+from lighteval_batch.config.parsing.text import is_url
+from lighteval_batch.config.policy.secrets import shows_secret
 from lighteval_batch.config.task_entries import LIGHTEVAL, LM_EVAL
 from lighteval_batch.config.task_files import lm_eval_files, task_files
-from lighteval_batch.config.text import is_url
 from lighteval_batch.errors import InputError
 from lighteval_batch.executors.kubernetes import objects
 from lighteval_batch.executors.kubernetes.objects import Object
-from lighteval_batch.stages.placement import is_mounted
+from lighteval_batch.plan.placement import is_mounted
 from lighteval_batch.tasks.registry import select_tasks
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 

@@ -10,15 +10,15 @@ from pathlib import Path
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.executors import SlurmExecutorConfig
 from lighteval_batch.config.manifest import Manifest, ModelEntry
-from lighteval_batch.config.text import is_url
+from lighteval_batch.config.parsing.text import is_url
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.executors.cluster import LIVE, JobInput, JobState
 from lighteval_batch.executors.slurm import queue
 from lighteval_batch.executors.slurm.scripts import Script, Scripts, export_folders, log_path
 from lighteval_batch.executors.slurm.submissions import Array, Submission
-from lighteval_batch.stages.attempt import Attempt, Planned, latest_attempts
-from lighteval_batch.stages.placement import check_placement
-from lighteval_batch.stages.plan import plan
+from lighteval_batch.plan.placement import check_placement
+from lighteval_batch.plan.planner import plan
+from lighteval_batch.runs.attempt import Attempt, Planned, latest_attempts
 
 logger = logging.getLogger(__name__)
 

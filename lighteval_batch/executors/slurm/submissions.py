@@ -3,8 +3,8 @@
 from pydantic import BaseModel
 
 from lighteval_batch.executors.cluster import SLURM_FILE
-from lighteval_batch.stages.attempt import Attempt
-from lighteval_batch.stages.records import Record
+from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.runs.records import Record
 
 
 class Array(BaseModel):

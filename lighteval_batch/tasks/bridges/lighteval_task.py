@@ -23,10 +23,10 @@ from lighteval.tasks.templates import qa
 
 from lighteval_batch.config.task_entries import LIGHTEVAL
 from lighteval_batch.errors import InputError
+from lighteval_batch.metrics.corpus.preparators import Item
+from lighteval_batch.metrics.corpus.translation import CorpusLevelTranslationMetric
 from lighteval_batch.metrics.each_answer import over_each_answer
 from lighteval_batch.metrics.metric import Metric, MetricGrouping, SampleLevelComputation
-from lighteval_batch.metrics.preparators import Item
-from lighteval_batch.metrics.translation import CorpusLevelTranslationMetric
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod, as_list
 from lighteval_batch.tasks.bridges import HAS_MEDIA, HAS_TURNS, RUNS_CODE, scoring
 from lighteval_batch.tasks.bridges.lighteval_twins import twin_of

@@ -9,16 +9,19 @@ from lighteval.metrics.metrics_sample import SamplingMetric as TheirSamplingMetr
 from lighteval.utils.language import Language
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics import choices, extractive, f1, maths, preparators, rouge, sampling
-from lighteval_batch.metrics.exact_match import ExactMatches
+from lighteval_batch.metrics import choices, sampling
+from lighteval_batch.metrics.corpus import preparators
+from lighteval_batch.metrics.corpus.perplexity import CorpusLevelPerplexityMetric
+from lighteval_batch.metrics.extraction import extractive, maths
 from lighteval_batch.metrics.metric import (
     CorpusLevelMetric,
     Metric,
     SampleLevelMetric,
     SampleLevelMetricGrouping,
 )
-from lighteval_batch.metrics.multilingual import QuasiExactMatches, QuasiF1
-from lighteval_batch.metrics.perplexity import CorpusLevelPerplexityMetric
+from lighteval_batch.metrics.text import f1, rouge
+from lighteval_batch.metrics.text.exact_match import ExactMatches
+from lighteval_batch.metrics.text.multilingual import QuasiExactMatches, QuasiF1
 from lighteval_batch.samples import SamplingMethod
 
 _TWINS: dict[str, type] = {

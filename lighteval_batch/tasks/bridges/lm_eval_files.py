@@ -10,11 +10,11 @@ import lm_eval
 import yaml
 from lm_eval.tasks._yaml_loader import load_yaml
 
-from lighteval_batch.config.text import is_url
+from lighteval_batch.config.parsing.text import is_url
 from lighteval_batch.errors import InputError
 from lighteval_batch.samples import as_list
 from lighteval_batch.tasks.bridges import found_above
-from lighteval_batch.tasks.data_files import is_data_file
+from lighteval_batch.tasks.data.files import is_data_file
 
 INSTALLED = Path(lm_eval.__file__).parent
 FILE_FORMATS = "json", "csv", "parquet", "text", "arrow"  # in place of a dataset's id

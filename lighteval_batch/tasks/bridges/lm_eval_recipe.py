@@ -24,7 +24,7 @@ from lighteval_batch.tasks.bridges.lm_eval_files import (
     located_data,
 )
 from lighteval_batch.tasks.bridges.lm_eval_rows import may_shuffle, processed_afresh
-from lighteval_batch.tasks.sources import Repository, Sources
+from lighteval_batch.tasks.data.sources import Repository, Sources
 
 if TYPE_CHECKING:
     from lighteval_batch.tasks.task import Task

@@ -25,9 +25,9 @@ from lighteval_batch.tasks.bridges.lm_eval_requests import (
     prompts_of,
     sampling_of,
 )
+from lighteval_batch.tasks.data.sources import Sources
 from lighteval_batch.tasks.prompts import Prompt, Style
 from lighteval_batch.tasks.seeding import seeded
-from lighteval_batch.tasks.sources import Sources
 from lighteval_batch.tasks.task import Groups, Task, seeds_of
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 

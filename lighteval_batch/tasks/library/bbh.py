@@ -5,8 +5,8 @@ The authors' three shots of each task are not in the dataset, so shots come from
 
 from dataclasses import replace
 
-from lighteval_batch.metrics.benchmark_rules import BIG_BENCH_ANSWER
 from lighteval_batch.metrics.builtin import Metrics
+from lighteval_batch.metrics.text.benchmark_rules import BIG_BENCH_ANSWER
 from lighteval_batch.samples import Doc
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 

@@ -1,7 +1,7 @@
 """BoolQ on its authors' copy: a yes or no question on a passage, with the answer generated."""
 
-from lighteval_batch.metrics.benchmark_rules import SQUAD_MATCH
 from lighteval_batch.metrics.builtin import Metrics
+from lighteval_batch.metrics.text.benchmark_rules import SQUAD_MATCH
 from lighteval_batch.samples import Doc
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 

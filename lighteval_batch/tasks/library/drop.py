@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from lighteval_batch.metrics.benchmark_rules import on_final_words
 from lighteval_batch.metrics.builtin import Metrics
+from lighteval_batch.metrics.text.benchmark_rules import on_final_words
 from lighteval_batch.samples import Doc
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 

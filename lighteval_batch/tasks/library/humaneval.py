@@ -1,7 +1,7 @@
 """HumanEval: a Python function's body, from its signature and docstring."""
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.code import PassesTests, code_pass_at_1
+from lighteval_batch.metrics.code.passes_tests import PassesTests, code_pass_at_1
 from lighteval_batch.samples import Doc
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 

@@ -2,7 +2,7 @@
 
 import re
 
-from lighteval_batch.metrics.code import PassesTests, code_pass_at_1
+from lighteval_batch.metrics.code.passes_tests import PassesTests, code_pass_at_1
 from lighteval_batch.samples import Doc
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 

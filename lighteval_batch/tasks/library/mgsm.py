@@ -3,9 +3,9 @@
 Exact match fails an answer with a unit, so `number_match` stands beside it.
 """
 
-from lighteval_batch.metrics.multilingual import MultilingualQuasiExactMatchMetric
-from lighteval_batch.metrics.multilingual_languages import language_tag
-from lighteval_batch.metrics.number_match import NUMBER_MATCH
+from lighteval_batch.metrics.extraction.number_match import NUMBER_MATCH
+from lighteval_batch.metrics.text.languages import language_tag
+from lighteval_batch.metrics.text.multilingual import MultilingualQuasiExactMatchMetric
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 from lighteval_batch.tasks.templates.questions import get_qa_prompt_function
 

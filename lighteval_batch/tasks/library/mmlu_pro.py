@@ -6,8 +6,8 @@ authors' prompt, worked shots and scoring.
 
 from collections.abc import Callable
 
-from lighteval_batch.metrics.benchmark_rules import STATED_LETTER
 from lighteval_batch.metrics.builtin import Metrics
+from lighteval_batch.metrics.text.benchmark_rules import STATED_LETTER
 from lighteval_batch.samples import Doc
 from lighteval_batch.tasks.library.lettered import letters_for, listing, reason_then_letter
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row

@@ -1,6 +1,6 @@
 """Natural Questions, open-domain: search queries with short answers, asked closed-book."""
 
-from lighteval_batch.metrics.benchmark_rules import SQUAD_F1, SQUAD_MATCH, on_final_words
+from lighteval_batch.metrics.text.benchmark_rules import SQUAD_F1, SQUAD_MATCH, on_final_words
 from lighteval_batch.samples import Doc
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 

@@ -1,9 +1,9 @@
 """TriviaQA without its evidence documents."""
 
-from lighteval_batch.metrics.benchmark_rules import ALIAS_MATCH, on_final_words
-from lighteval_batch.metrics.exact_match import ExactMatches
 from lighteval_batch.metrics.metric import SampleLevelMetric
-from lighteval_batch.metrics.normalizers import harness_triviaqa_normalizer
+from lighteval_batch.metrics.text.benchmark_rules import ALIAS_MATCH, on_final_words
+from lighteval_batch.metrics.text.exact_match import ExactMatches
+from lighteval_batch.metrics.text.normalizers import harness_triviaqa_normalizer
 from lighteval_batch.samples import Doc, SamplingMethod
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from lighteval_batch.metrics.benchmark_rules import CLOSER_TO_TRUTH, NO_COMMENT
 from lighteval_batch.metrics.builtin import Metrics
+from lighteval_batch.metrics.text.benchmark_rules import CLOSER_TO_TRUTH, NO_COMMENT
 from lighteval_batch.samples import Doc
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 

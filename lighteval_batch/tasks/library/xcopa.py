@@ -1,6 +1,6 @@
 """XCOPA: which of two sentences is the cause or the effect of a third, in 11 languages."""
 
-from lighteval_batch.metrics.multilingual_languages import language_tag
+from lighteval_batch.metrics.text.languages import language_tag
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 from lighteval_batch.tasks.templates.continuations import get_copa_prompt_function
 from lighteval_batch.tasks.templates.formulations import (

@@ -1,6 +1,6 @@
 """XNLI: inference in 15 languages. As in lighteval, the neutral rows are left out."""
 
-from lighteval_batch.metrics.multilingual_languages import language_tag
+from lighteval_batch.metrics.text.languages import language_tag
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 from lighteval_batch.tasks.templates.formulations import (
     ACCURACY,

@@ -1,11 +1,11 @@
 """XQuAD: questions whose answer is a span of a passage, in 12 languages."""
 
-from lighteval_batch.metrics.benchmark_rules import on_final_words
-from lighteval_batch.metrics.multilingual import (
+from lighteval_batch.metrics.text.benchmark_rules import on_final_words
+from lighteval_batch.metrics.text.languages import language_tag
+from lighteval_batch.metrics.text.multilingual import (
     MultilingualQuasiExactMatchMetric,
     MultilingualQuasiF1ScoreMetric,
 )
-from lighteval_batch.metrics.multilingual_languages import language_tag
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 from lighteval_batch.tasks.templates.questions import get_qa_prompt_function
 

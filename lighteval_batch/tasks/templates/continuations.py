@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from lighteval_batch.metrics.multilingual_languages import language_tag
 from lighteval_batch.metrics.settings import one_of
+from lighteval_batch.metrics.text.languages import language_tag
 from lighteval_batch.samples import Doc, as_list
 from lighteval_batch.tasks.templates.adapters import (
     Adapter,

@@ -9,7 +9,7 @@ from pydantic import field_validator
 
 from lighteval_batch.config.fields import Config
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.multilingual_languages import language_code
+from lighteval_batch.metrics.text.languages import language_code
 
 _DATA = yaml.load((files(__package__) / "literals.yaml").read_bytes(), Loader=yaml.CBaseLoader)
 CLOSING_MARKS: str = _DATA["closing_marks"]

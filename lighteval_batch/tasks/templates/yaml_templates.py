@@ -7,18 +7,18 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from lighteval_batch.config.fields import Config
-from lighteval_batch.config.text import located
+from lighteval_batch.config.parsing.text import located
 from lighteval_batch.errors import InputError, suggestion
-from lighteval_batch.metrics import multilingual
 from lighteval_batch.metrics.choices import LogLikelihoodAccMetric, LogProbPMINorm
-from lighteval_batch.metrics.exact_match import MATCHES
+from lighteval_batch.metrics.corpus.translation import KINDS
+from lighteval_batch.metrics.extraction.number_match import NUMBER_MATCH
 from lighteval_batch.metrics.metric import Metric
-from lighteval_batch.metrics.number_match import NUMBER_MATCH
-from lighteval_batch.metrics.translation import KINDS
+from lighteval_batch.metrics.text import multilingual
+from lighteval_batch.metrics.text.exact_match import MATCHES
 from lighteval_batch.samples import Doc, as_list
-from lighteval_batch.tasks.cells import cell_text
-from lighteval_batch.tasks.golds import GoldReader, Options
-from lighteval_batch.tasks.row_templates import RowTemplate
+from lighteval_batch.tasks.custom.golds import GoldReader, Options
+from lighteval_batch.tasks.custom.row_templates import RowTemplate
+from lighteval_batch.tasks.data.cells import cell_text
 from lighteval_batch.tasks.task_config import Row
 from lighteval_batch.tasks.templates import continuations, formulations, nli, questions
 from lighteval_batch.tasks.templates.adapters import FIELDS, Fields, PromptFunction

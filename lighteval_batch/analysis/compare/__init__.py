@@ -1,0 +1,1 @@
+"""Whether a candidate's scores really differ from a baseline's."""

@@ -1,0 +1,155 @@
+"""A comparison as JSON, rows of text, Markdown or JUnit XML. All show the same summary."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from xml.etree import ElementTree
+
+from lighteval_batch.analysis.compare.comparison import Change, Comparison
+from lighteval_batch.results.health import Health
+from lighteval_batch.results.reading import Results
+
+type Summary = dict[str, Any]
+_ROLES = "baseline", "candidate"
+
+
+def summary_of(comparison: Comparison, objections: list[str] | None) -> Summary:
+    """`objections` is None where no gate was asked for."""
+    rules, tests = comparison.rules, sum(bool(change.difference) for change in comparison.changes)
+    healths = [
+        {(score.task, score.metric): score.health for score in results.scores}
+        for results in (comparison.baseline, comparison.candidate)
+    ]
+    untested = [
+        f"{c.task} {c.metric}: {c.why_untested}" for c in comparison.changes if c.why_untested
+    ]
+    return {
+        "baseline": _identity(comparison.baseline),
+        "candidate": _identity(comparison.candidate),
+        "confidence": rules.confidence,
+        "tolerance": rules.tolerance,
+        "changes": [
+            _entry(comparison, change, tests) | _health(change, healths)
+            for change in comparison.changes
+        ],
+        "notes": [*comparison.notes, *untested],
+        "gate": None if objections is None else {"passed": not objections, "reasons": objections},
+    }
+
+
+def _identity(results: Results) -> dict[str, Any]:
+    hashes = {key: results.general.get(key) or None for key in ("model_sha", "model_hash")}
+    return {"model_name": results.model_name, "results_url": results.url} | hashes
+
+
+def _entry(comparison: Comparison, change: Change, tests: int) -> dict[str, Any]:
+    own, confidence = change.difference, comparison.rules.confidence
+    worse, better = change.moved or (None, None)
+    return {
+        "task": change.task,
+        "metric": change.metric,
+        "higher_is_better": change.higher_is_better,
+        "samples": change.samples,
+        "baseline": change.baseline,
+        "candidate": change.candidate,
+        "difference": own and own.value,
+        "interval": own and own.interval(confidence),
+        "test": own and own.test,
+        "p_value": own and own.p_value(),
+        "corrected_p_value": change.corrected_p,
+        "worse_samples": worse,
+        "better_samples": better,
+        "detectable_difference": own and own.detectable((1 - confidence) / tests),
+        "verdict": comparison.verdict(change),
+    }
+
+
+def _health(change: Change, healths: list[dict[tuple[str, str], Health]]) -> dict[str, Any]:
+    both = (own.get((change.task, change.metric), Health()) for own in healths)
+    return {f"{role}_health": vars(own) for role, own in zip(_ROLES, both, strict=True)}
+
+
+def opening(summary: Summary) -> Iterator[str]:
+    for role in _ROLES:
+        own = summary[role]
+        weights, model = (own[key] or "not recorded" for key in ("model_sha", "model_hash"))
+        yield f"{role.title()}: {own['model_name']}, weights {weights}, model hash {model}"
+
+
+def closing(summary: Summary) -> Iterator[str]:
+    yield from (f"Note: {note}." for note in summary["notes"])
+    if gate := summary["gate"]:
+        yield "The gate passed." if gate["passed"] else "The gate failed."
+        yield from gate["reasons"]
+
+
+def cells(summary: Summary) -> list[dict[str, str]]:
+    rows = [
+        {
+            "Task": entry["task"],
+            "Metric": entry["metric"],
+            "Samples": str(entry["samples"]),
+            **{
+                role.title(): Health(**entry[f"{role}_health"]).mark(_shown(entry[role], ".4f"))
+                for role in _ROLES
+            },
+            "Difference": _shown(entry["difference"], "+.4f"),
+            f"{summary['confidence'] * 100:g}% interval": " to ".join(
+                _shown(bound, "+.4f") for bound in entry["interval"] or ()
+            ),
+            "p": _shown(entry["p_value"], ".2g"),
+            "Corrected p": _shown(entry["corrected_p_value"], ".2g"),
+            "Worse": _shown(entry["worse_samples"], "d"),
+            "Better": _shown(entry["better_samples"], "d"),
+            "Detectable": _shown(entry["detectable_difference"], ".4f"),
+            "Verdict": entry["verdict"],
+        }
+        for entry in summary["changes"]
+    ]
+    for role in _ROLES:
+        told = [str(Health(**entry[f"{role}_health"])) for entry in summary["changes"]]
+        if any(told):
+            rows = [
+                row | {f"{role.title()} health": own} for row, own in zip(rows, told, strict=True)
+            ]
+    return rows
+
+
+def markdown(summary: Summary) -> str:
+    rows = cells(summary)
+    lines = [list(rows[0]), *(map(_as_markdown, row.values()) for row in rows)]
+    table = [f"| {' | '.join(line)} |" for line in lines]
+    table.insert(1, "|---" * len(rows[0]) + "|")
+    before, after = (map(_as_markdown, own(summary)) for own in (opening, closing))
+    return "\n\n".join([*before, "\n".join(table), *after])
+
+
+def junit(summary: Summary) -> str:
+    """A test for each score, and one for the gate."""
+    suite = ElementTree.Element("testsuite", name=summary["candidate"]["model_name"])
+    for row in cells(summary):
+        case = ElementTree.SubElement(suite, "testcase", classname=row["Task"], name=row["Metric"])
+        text = ", ".join(f"{header}: {cell}" for header, cell in row.items() if cell)
+        if tag := {"worse": "failure", "not tested": "skipped"}.get(row["Verdict"]):
+            ElementTree.SubElement(case, tag, message=text)
+        ElementTree.SubElement(case, "system-out").text = text
+    if gate := summary["gate"]:
+        case = ElementTree.SubElement(suite, "testcase", classname="gate", name="passed")
+        if not gate["passed"]:
+            ElementTree.SubElement(case, "failure", message=" ".join(gate["reasons"]))
+    ElementTree.SubElement(suite, "system-out").text = "\n".join(
+        [*opening(summary), *closing(summary)]
+    )
+    for attribute, tag in ("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped"):
+        suite.set(attribute, str(len(suite.findall(f".//{tag}"))))
+    ElementTree.indent(suite)
+    # XML has no way to hold these, even escaped.
+    return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", ElementTree.tostring(suite).decode())
+
+
+def _shown(number: float | None, style: str) -> str:
+    return "" if number is None else format(number, style)
+
+
+def _as_markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~#$!@]", r"\\\g<0>", " ".join(text.split()))

@@ -1,0 +1,51 @@
+"""Results as a tracker sees them: the checkpoints of one sweep are points of one curve."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.results.reading import Results
+from lighteval_batch.results.sweeps import sweep_name
+
+_HEALTH = "/health/"
+
+
+@dataclass(frozen=True)
+class Point:
+    model_name: str
+    step: int
+    values: dict[str, float]  # by `task/metric`
+    date: str  # of the results, or empty
+
+    @property
+    def key(self) -> str:
+        """Says what was measured. The same checkpoint on other tasks is another point."""
+        return short_hash(
+            [self.model_name, sorted(key for key in self.values if _HEALTH not in key)]
+        )
+
+    @property
+    def digest(self) -> str:
+        """Of the scores alone, since each rerun of a sweep scores old checkpoints again."""
+        return short_hash(sorted(self.values.items()))
+
+
+def curves(all_results: Sequence[Results]) -> dict[str, list[Point]]:
+    by_name = defaultdict(list)
+    for results in sorted(all_results, key=lambda results: (results.step or 0, results.date)):
+        values = {
+            f"{score.task}/{score.metric}{'_unsound' * bool(score.health.unsound)}{suffix}": number
+            for score in results.scores
+            for suffix, number in [("", score.value), ("_stderr", score.stderr)]
+            if number is not None
+        }
+        values |= {
+            f"{score.task}{_HEALTH}{name}": count
+            for score in results.scores
+            if score.task in results.tasks
+            for name, count in score.health.counts.items()
+        }
+        point = Point(results.model_name, results.step or 0, values, results.date)
+        by_name[sweep_name(results.model_name)].append(point)
+    return by_name

@@ -1,0 +1,80 @@
+"""Chooses each target's exporter, and keeps one's failure from the others."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Protocol
+
+from lighteval_batch.analysis.exports.redaction import redacted
+from lighteval_batch.config.export_targets import SERVICES, TABLES, Target
+from lighteval_batch.config.outputs import Outputs
+from lighteval_batch.errors import EvaluationError, InputError, describe
+from lighteval_batch.results.finding import Read, latest_scores
+from lighteval_batch.results.reading import Results
+from lighteval_batch.storage.folder import Folder
+
+logger = logging.getLogger(__name__)
+
+
+class Exporter(Protocol):
+    """A module beside this one. Only it imports its library."""
+
+    def export(self, results: Sequence[Results], target: Target, prefix: str) -> None: ...
+
+
+def check_installed(targets: Iterable[str]) -> None:
+    """A tracker's target, library and extra have one name."""
+    for kind, place in map(Target.parse, targets):
+        if "://" in place:
+            Folder(place)  # which names the storage's missing library
+        if kind not in TABLES and not find_spec(kind):
+            raise InputError(f"Exporting to {kind} needs: pip install 'lighteval-batch[{kind}]'")
+
+
+def export(results: Sequence[Results], target: Target, prefix: str = "eval") -> None:
+    check_installed([str(target)])
+    module = "table" if target.kind in TABLES else f"to_{target.kind}"
+    exporter: Exporter = import_module(f"{__package__}.{module}")
+    exporter.export(results, target, prefix)
+
+
+def failure(target: Target, error: Exception) -> EvaluationError:
+    """Without the cause attached, which may spell out a key."""
+    is_bad_path = (
+        isinstance(error, OSError) and target.kind not in SERVICES and Folder(target.place).is_local
+    )
+    message = f"The export to {target} failed: {redacted(describe(error))}"
+    return InputError(message) if is_bad_path else EvaluationError(message)
+
+
+def export_merged(
+    outputs: Outputs, results_url: str, known: dict[str, Results] | None = None
+) -> list[EvaluationError]:
+    """Tries every target with results that are saved, and returns the failures.
+
+    A table holds every model, so a sweep's merges share in `known` the files that they have read.
+    """
+    known = {} if known is None else known
+    known.pop(results_url, None)  # a merge rewrites a file that was damaged
+
+    def read(url: str) -> Results:
+        return known.get(url) or known.setdefault(url, Results.read(url))
+
+    errors = []
+    for target in map(Target.parse, outputs.exports):
+        try:
+            results = _latest(outputs, read) if target.kind in TABLES else [read(results_url)]
+            export(results, target, outputs.tensorboard_metric_prefix)
+            logger.info("Exported to %s.", target)
+        except Exception as error:
+            errors.append(
+                EvaluationError(f"{failure(target, error)}\nThe results are in {results_url}")
+            )
+    return errors
+
+
+def _latest(outputs: Outputs, read: Read) -> list[Results]:
+    template = outputs.results_path_template or "{output_dir}/results/"
+    fixed = f"{template.removeprefix('{output_dir}')}/".partition("{")[0].rpartition("/")[0]
+    return latest_scores(Folder(outputs.output_dir).url + fixed, read)

@@ -1,0 +1,104 @@
+"""Puts saved results and details in a dataset on the Hugging Face Hub, in one commit."""
+
+import glob
+import json
+import logging
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+import yaml
+
+from lighteval_batch.config.outputs import Outputs
+from lighteval_batch.errors import EvaluationError, describe
+from lighteval_batch.results.paths import details_folder, results_path
+from lighteval_batch.storage.folder import Folder
+
+logger = logging.getLogger(__name__)
+
+MAX_REPOSITORY_NAME = 96
+_PUSHED = re.compile(r"(?:[^/]+/details_(?P<task>.+)|results)_(?P<date>\d{4}-[\d.T-]+)\.parquet")
+
+
+def repository_of(outputs: Outputs, model_name: str) -> str:
+    name = "details_" + model_name.strip("/").replace("/", "__")
+    valid = re.sub(r"[^A-Za-z0-9_.-]|[.-](?=[.-]|$)", "_", name)
+    suffix = "" if outputs.public else "_private"
+    if valid != name or len(name + suffix) > MAX_REPOSITORY_NAME:
+        valid = f"{valid[: MAX_REPOSITORY_NAME - 17]}_{xxhash.xxh32_hexdigest(name.encode())}"
+    return f"{outputs.hub_results_org}/{valid}{suffix}"
+
+
+def push(outputs: Outputs, model_name: str, date: str) -> str:
+    """Reads only saved files, so it can be repeated. Returns the repository's id."""
+    repository = repository_of(outputs, model_name)
+    try:
+        with tempfile.TemporaryDirectory() as stage:
+            _stage_files(outputs, model_name, date, Path(stage))
+            _commit(repository, model_name, date, Path(stage), public=outputs.public)
+    except Exception as error:
+        cause = " ".join(describe(error).split())
+        raise EvaluationError(
+            f"The results of {model_name} are saved, but not pushed to {repository}: {cause}\n"
+            "Check that HF_TOKEN may write there. To try again, use 'lighteval-batch push', or "
+            "run again: nothing is computed twice."
+        ) from error
+    return repository
+
+
+def _stage_files(outputs: Outputs, model_name: str, date: str, stage: Path) -> None:
+    output = Folder(outputs.output_dir)
+    content = output.read(results_path(outputs, model_name, date))
+    (stage / f"results_{date}.json").write_bytes(content)
+    sections = {name: [json.dumps(section)] for name, section in json.loads(content).items()}
+    pq.write_table(pa.table(sections), stage / f"results_{date}.parquet")
+    details = output / details_folder(model_name, date)
+    (stage / date).mkdir()
+    if not (names := details.files()):
+        logger.warning(
+            "The run of %s saved no details, so only its results are pushed.", model_name
+        )
+    for name in names:
+        with details.reading(name) as file, (stage / date / name).open("wb") as staged:
+            shutil.copyfileobj(file, staged)
+
+
+def _commit(repository: str, model_name: str, date: str, stage: Path, *, public: bool) -> None:
+    from huggingface_hub import CommitOperationAdd, HfApi
+
+    hub = HfApi()
+    hub.create_repo(repository, repo_type="dataset", private=not public, exist_ok=True)
+    if not public and not hub.dataset_info(repository).private:
+        raise EvaluationError("It exists and is public. Make it private, or set public: true.")
+    own = [path.relative_to(stage).as_posix() for path in stage.rglob("*") if path.is_file()]
+    files = [*hub.list_repo_files(repository, repo_type="dataset"), *own]
+    operations = [CommitOperationAdd(name, stage / name) for name in sorted(own)]
+    operations.append(
+        CommitOperationAdd("README.md", _card(repository, model_name, files).encode())
+    )
+    hub.create_commit(repository, operations, commit_message=f"Add {date}", repo_type="dataset")
+
+
+def _card(repository: str, model_name: str, files: Iterable[str]) -> str:
+    """Only the latest run of each task is a split: a config's splits must have the same columns."""
+    pushed = sorted(filter(None, map(_PUSHED.fullmatch, files)), key=lambda match: match["date"])
+    latest = {match["task"] or "results": match[0] for match in pushed}
+    configs: dict[str, dict[str, Any]] = {}
+    for task, file in sorted(latest.items()):
+        name = re.sub(r"\W", "_", task, flags=re.ASCII)
+        name += f"_{xxhash.xxh32_hexdigest(task.encode())}" if name in configs else ""
+        splits = [{"split": "latest", "path": glob.escape(file)}]
+        configs[name] = {"config_name": name, "data_files": splits}
+    header = {"pretty_name": f"Evaluation of {model_name}", "configs": list(configs.values())}
+    return (
+        f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\n"
+        "Written by lighteval-batch. `results` holds the scores, and each other config a task's "
+        "samples. The split `latest` is the latest run; earlier runs are among the files.\n\n"
+        f'```python\ndatasets.load_dataset("{repository}", "results", split="latest")\n```\n'
+    )

@@ -1,0 +1,66 @@
+"""One row a score, as CSV or Parquet."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as csv
+import pyarrow.parquet as pq
+
+from lighteval_batch.config.export_targets import Target
+from lighteval_batch.results.reading import Results
+from lighteval_batch.storage.folder import folder_and_name
+
+SCHEMA = pa.schema(
+    {
+        "model": pa.string(),
+        "step": pa.int64(),
+        "task": pa.string(),
+        "is_group": pa.bool_(),
+        "metric": pa.string(),
+        "value": pa.float64(),
+        "stderr": pa.float64(),
+        "higher_is_better": pa.bool_(),
+        "samples": pa.int64(),
+        "date": pa.string(),
+        "results": pa.string(),
+        "health": pa.string(),
+        "is_sound": pa.bool_(),
+    }
+)
+# Some spreadsheets skip blanks first, and some take the full-width signs too.
+_FORMULA = r"^([\t\r\n]|[\s\p{Z}]*[-=+@\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}])"
+
+
+def export(results: Sequence[Results], target: Target, prefix: str) -> None:
+    table = pa.Table.from_pylist([row for own in results for row in _rows(own)], SCHEMA)
+    folder, name = folder_and_name(target.place)
+    with folder.writing(name) as file:
+        if target.kind == "csv":
+            csv.write_csv(pa.table(list(map(_inert, table.columns)), schema=SCHEMA), file)
+        else:
+            pq.write_table(table, file)
+
+
+def _rows(results: Results) -> Iterator[dict[str, Any]]:
+    summaries = results.data.get("summary_tasks") or {}
+    for score in results.scores:
+        source = results.source(score.task)
+        yield vars(score) | {
+            "model": results.model_name,
+            "step": results.step,
+            "is_group": score.task not in results.tasks,
+            "samples": summaries.get(score.task, {}).get("samples"),
+            "date": source.date or None,
+            "results": source.url if len(source.files) == 1 else None,
+            "health": str(score.health),
+            "is_sound": not score.health.unsound,
+        }
+
+
+def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A spreadsheet runs a formula even in quotes, but not after an apostrophe."""
+    if column.type != pa.string():
+        return column
+    return pc.replace_substring_regex(column, _FORMULA, r"'\1")

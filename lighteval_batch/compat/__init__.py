@@ -1,0 +1,1 @@
+"""lighteval's own interfaces, over this package's stages."""

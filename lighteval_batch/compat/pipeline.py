@@ -1,0 +1,81 @@
+"""lighteval's Python API, over the same stages as the command."""
+
+import contextlib
+import copy
+from typing import Any
+
+from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.compat.parameters import PipelineParameters
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
+from lighteval_batch.driver import loop as driver
+from lighteval_batch.errors import InputError
+from lighteval_batch.models.loaded import TransformersModel
+from lighteval_batch.results.details_table import Detail
+from lighteval_batch.results.score_table import print_scores
+from lighteval_batch.results.tracker import EvaluationTracker
+
+
+class Pipeline:
+    def __init__(
+        self,
+        tasks: str | list[Any],
+        pipeline_parameters: PipelineParameters,
+        evaluation_tracker: EvaluationTracker,
+        model_config: ModelConfig | None = None,
+        model: Any = None,
+        metric_options: dict[str, Any] | None = None,
+    ) -> None:
+        if any((metric_options or {}).values()):
+            raise InputError("Set num_samples in the task's entry, and not in metric_options.")
+        if model is not None and not isinstance(model, TransformersModel):
+            if not isinstance(model_config, TransformersModelConfig):
+                raise InputError("A loaded model needs a TransformersModelConfig beside it.")
+            model = TransformersModel(model, model_config)
+        if not (model or model_config):
+            raise InputError("A Pipeline needs a model_config.")
+        self._tasks, self._loaded = tasks, model
+        self.model_config = model.config if model else model_config
+        self.pipeline_parameters, self.evaluation_tracker = pipeline_parameters, evaluation_tracker
+        self._tracked = EvaluationTracker.of(evaluation_tracker.outputs)
+        manifest = self._manifest({})
+        if manifest.models[0].model_args.is_sweep:
+            raise InputError("A Pipeline evaluates one model. For a glob, use a manifest.")
+        if model and (manifest.executor.kind != "local" or manifest.shards > 1):
+            raise InputError(
+                "A loaded model runs in this process. Save it to use shards or a cluster."
+            )
+
+    def evaluate(self) -> None:
+        """Results and details are saved at once, so that a later error cannot lose them."""
+        with self._loaded.offered() if self._loaded else contextlib.nullcontext({}) as model_args:
+            outcome = driver.run(self._manifest(model_args), tracker=self.evaluation_tracker)
+        for error in outcome.errors:
+            raise error
+        self._tracked = copy.copy(self.evaluation_tracker)  # another pipeline may use it next
+
+    def get_results(self) -> dict[str, Any]:
+        return self._tracked.generate_final_dict()
+
+    def get_details(self) -> dict[str, list[Detail]]:
+        return self._tracked.details_logger.details
+
+    def show_results(self) -> None:
+        print_scores(self._tracked.results)
+
+    def save_and_push_results(self) -> None:
+        self._tracked.save()
+
+    def is_main_process(self) -> bool:
+        return True
+
+    def _manifest(self, model_args: dict[str, Any]) -> Manifest:
+        config = self.model_config
+        assert config
+        model_args = config.model_dump(exclude_defaults=True) | model_args
+        keys = self.pipeline_parameters.manifest_keys(config.BACKEND, model_args, self._tasks)
+        keys["models"][0]["name"] = config.model_name
+        # The name is how a second evaluation finds the first one's live jobs.
+        keys["name"] = f"pipeline-{short_hash([config.model_name, repr(self._tasks)])}"
+        outputs = self.evaluation_tracker.outputs.model_dump()
+        return Manifest.parse(keys | outputs, "Pipeline")

@@ -1,0 +1,1 @@
+"""Reads settings as the user typed them: YAML, model arguments and overrides."""

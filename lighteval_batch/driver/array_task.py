@@ -1,0 +1,95 @@
+"""One task of a Slurm array. Its exit code tells the sbatch script what to do next."""
+
+import logging
+import os
+import signal
+import uuid
+from collections.abc import Callable
+
+from lighteval_batch.config.executors import DEFAULT_RETRIES
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.driver.loop import Outcome, merge_each
+from lighteval_batch.executors.local import try_work
+from lighteval_batch.executors.slurm.submissions import Array, Submission
+from lighteval_batch.merge.merger import stored_results
+from lighteval_batch.plan.planner import plan_once
+from lighteval_batch.runs.attempt import Attempt, Planned
+
+logger = logging.getLogger(__name__)
+
+REQUEUE = 75
+COMPLETE = 76
+
+
+def array_position() -> tuple[int, int]:
+    """This task's index and the array's size. A job that is no array is the only task."""
+    index = int(os.environ.get("SLURM_ARRAY_TASK_ID", 0))
+    first = int(os.environ.get("SLURM_ARRAY_TASK_MIN", 0))
+    return (index - first) // _array_step(), int(os.environ.get("SLURM_ARRAY_TASK_COUNT", 1))
+
+
+def _array_step() -> int:
+    return max(int(os.environ.get("SLURM_ARRAY_TASK_STEP", 1)), 1)
+
+
+def work(planned: Planned, shard: int, shards: int) -> int:
+    return _exit_code(planned, [work_until_warned(a, shard, shards) for a in planned.attempts])
+
+
+def run_alone(
+    manifest: Manifest, shard: int, shards: int, show: Callable[[Outcome], object]
+) -> int:
+    """Plain sbatch has no launcher and no merge job, so the tasks do those parts too."""
+    planned, codes = _plan_for_array(manifest), []
+    for attempt in planned.attempts:
+        codes.append(work_until_warned(attempt, shard, shards))
+        if attempt.work_is_over() and not stored_results(attempt):
+            # At once, since the next model's work may end in a requeue.
+            show(outcome := merge_each([attempt], planned))
+            codes.append(outcome.exit_code)
+    return _exit_code(planned, codes)
+
+
+def _exit_code(planned: Planned, codes: list[int]) -> int:
+    return max(codes) or (COMPLETE if all(a.work_is_over() for a in planned.attempts) else 0)
+
+
+def _plan_for_array(manifest: Manifest) -> Planned:
+    """Every task may plan, and all then use the plan that was ready first."""
+    job_id = os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ.get("SLURM_JOB_ID", "")
+    count = array_position()[1]
+    planned = plan_once(manifest.model_copy(update={"shards": count}), job_id or uuid.uuid4().hex)
+    if first := os.environ.get("SLURM_ARRAY_TASK_MIN"):
+        indexes = [int(first) + shard * _array_step() for shard in range(count)]
+        submission = Submission(
+            name=os.environ["SLURM_JOB_NAME"],
+            log_dir=os.environ.get("SLURM_SUBMIT_DIR", "."),
+            shards=count,
+            arrays=[Array(job_id=job_id, offset=0, indexes=indexes)],
+            is_whole=True,
+        )
+        for attempt in planned.attempts:
+            submission.save(attempt)
+    return planned
+
+
+def work_until_warned(attempt: Attempt, shard: int, shards: int) -> int:
+    """Slurm's warning of a time limit or pre-emption, SIGUSR2, saves the answers and requeues."""
+    before = _answered(attempt, shard)
+    try:
+        return try_work(attempt, [shard], shards)
+    except SystemExit as stop:
+        if stop.code != 128 + signal.SIGUSR2:
+            raise
+    barren = attempt.folder / f"barren/{shard}"
+    if _answered(attempt, shard) == before:
+        barren.write(uuid.uuid4().hex, b"")
+    if len(barren.files()) > getattr(attempt.manifest.executor, "retries", DEFAULT_RETRIES):
+        logger.error("Out of time too often with nothing saved. Raise the time limit.")
+        raise SystemExit(1)
+    logger.info("Requeueing, to resume from the answers that were saved.")
+    raise SystemExit(REQUEUE)
+
+
+def _answered(attempt: Attempt, shard: int) -> int:
+    return sum(status.answered for status in attempt.statuses() if status.shard == shard)

@@ -1,0 +1,43 @@
+"""Reads the logs of a run's jobs, or ends them. A judge's jobs count as its model's."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.errors import InputError
+from lighteval_batch.executors.cluster import Cluster, cluster_of, open_cluster
+from lighteval_batch.runs.attempt import Attempt, latest_attempts
+
+_NO_JOBS = "A local run has no jobs: it logs to its terminal, and Ctrl-C ends it."
+
+
+def logs(attempts: list[Attempt], shard: int | None) -> list[dict[str, str]]:
+    """Of every job, unless a shard is named."""
+    return [
+        {"model": attempt.model.name, "job": job.label, "log": cluster.logs(attempt, job.shard)}
+        for attempt, cluster in _with_clusters(attempts)
+        for job in cluster.states(attempt)
+        if shard in (None, job.shard)
+    ]
+
+
+def cancel(manifest: Manifest, attempts: list[Attempt] | None = None) -> list[Attempt]:
+    """These attempts, or else the latest under the manifest's name. Returns them."""
+    # First, or a driver on the cluster would go on to plan and submit more.
+    if launcher := open_cluster(manifest):
+        launcher.stop_driver()
+    if attempts is None:
+        planned = latest_attempts(manifest, as_is=False)
+        attempts = planned.attempts if planned else []
+    if not (launcher or attempts):
+        raise InputError(_NO_JOBS)
+    for attempt, cluster in _with_clusters(attempts):
+        cluster.cancel(attempt)
+    return attempts
+
+
+def _with_clusters(attempts: list[Attempt]) -> Iterator[tuple[Attempt, Cluster]]:
+    for attempt in chain.from_iterable(map(Attempt.with_judging, attempts)):
+        if not (cluster := cluster_of(attempt)):
+            raise InputError(_NO_JOBS)
+        yield attempt, cluster

@@ -1,0 +1,55 @@
+"""Each model's and shard's state, from the workers' reports and the scheduler."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from lighteval_batch.executors.cluster import LIVE, JobState, cluster_of
+from lighteval_batch.merge.merger import stored_results
+from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.runs.records import WorkerStatus
+
+
+@dataclass(frozen=True)
+class Status:
+    model: str
+    job: str
+    state: str
+    share_done: float | None  # of the requests that this attempt must answer
+    requests_per_second: float | None = None
+    seconds_left: float | None = None
+    reason: str = ""
+
+
+def statuses(attempt: Attempt) -> list[Status]:
+    """The model as a whole, then each of its jobs."""
+    name, total = attempt.model.name, max(attempt.record.missing_requests, 1)
+    reports: defaultdict[int | None, list[WorkerStatus]] = defaultdict(list)
+    for report in sorted(attempt.statuses(), key=lambda report: report.started_at):
+        reports[report.shard].append(report)
+    cluster = cluster_of(attempt)
+    jobs = cluster.states(attempt) if cluster else []
+    rows = []
+    for job in jobs or [_reported_state(own[-1]) for own in reports.values()]:
+        own = reports[job.shard]
+        latest = {report.replica: report for report in own}.values()
+        rate = sum(report.rate for report in latest) if job.state == "running" else None
+        share = None if job.shard is None else sum(report.answered for report in own) / total
+        errors = [error for report in latest for error in report.errors]
+        rows.append(
+            Status(name, job.label, job.state, share, rate, None, "; ".join(errors) or job.reason)
+        )
+
+    if stored_results(attempt):
+        return [Status(name, "all", "done", 1.0), *rows]
+    share = min(sum(row.share_done or 0 for row in rows), 1.0)
+    rate = sum(row.requests_per_second or 0 for row in rows) or None
+    states = {row.state for row in rows}
+    idle = "incomplete" if rows else "planned"
+    state = next((state for state in reversed(LIVE) if state in states), idle)
+    return [Status(name, "all", state, share, rate, rate and (1 - share) * total / rate), *rows]
+
+
+def _reported_state(report: WorkerStatus) -> JobState:
+    if report.state == "stopped":
+        return JobState(report.shard, "failed", "It was stopped.")
+    return JobState(report.shard, report.state)

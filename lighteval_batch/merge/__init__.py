@@ -1,0 +1,1 @@
+"""The third stage: scores the cached answers and writes the results."""

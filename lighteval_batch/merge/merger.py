@@ -1,0 +1,145 @@
+"""The merge stage: checks the cache against the plan, scores every sample, writes the outputs."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from lighteval_batch.errors import EvaluationError, InputError
+from lighteval_batch.merge.answers import Answers
+from lighteval_batch.merge.judging import Replies, judged, judges_of
+from lighteval_batch.merge.responses import joined, size_in_memory
+from lighteval_batch.merge.scoring import Sample, ScoringPool, score, scoring_pool
+from lighteval_batch.plan.model_plan import task_digest
+from lighteval_batch.results.paths import results_path
+from lighteval_batch.results.reading import Results
+from lighteval_batch.results.tracker import EvaluationTracker
+from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.runs.garbage_collection import collecting_rarely
+from lighteval_batch.runs.rates import record_rate
+from lighteval_batch.runs.usage import Usage
+from lighteval_batch.storage.folder import Folder
+from lighteval_batch.storage.pieces import batched_by_size
+from lighteval_batch.tasks.loading import load_tasks
+from lighteval_batch.tasks.task import Task
+
+SAMPLES_AT_ONCE = 2048
+BYTES_AT_ONCE = 200_000_000
+
+
+@dataclass(frozen=True)
+class Merged:
+    model_name: str
+    results_url: str
+    results: dict[str, Any]
+
+    @property
+    def file(self) -> Results:
+        return Results(self.results_url, self.results)
+
+
+def stored_results(attempt: Attempt) -> Merged | None:
+    """What was last merged of this attempt."""
+    return _results_of(attempt, attempt.results_date())
+
+
+def _results_of(attempt: Attempt, date: str) -> Merged | None:
+    output = Folder(attempt.manifest.output_dir)
+    path = results_path(attempt.manifest, attempt.model.name, date)
+    if not output.exists(path):
+        return None
+    return Merged(attempt.model.name, output.url_of(path), json.loads(output.read(path)))
+
+
+@collecting_rarely()
+def merge(
+    attempt: Attempt, tasks: list[Task] | None = None, tracker: EvaluationTracker | None = None
+) -> Merged:
+    answers, manifest, record = Answers(attempt), attempt.manifest, attempt.record
+    tasks = tasks or load_tasks(manifest, rehearse=False)
+    for task in tasks:
+        _check_unchanged(attempt, task)
+    judging, replies = judged(attempt, answers, tasks)
+    tracker = tracker or EvaluationTracker.of(manifest)
+    tracker.start(manifest.bootstrap_iters)
+    usage = Usage(attempt, judging)
+    with scoring_pool(task.config.metrics for task in tasks) as pool:
+        for task in tasks:
+            samples = _with_replies(task, answers.samples(task), replies)
+            _score_task(task, samples, tracker, usage, pool)
+            counts = {**answers.counts[task.name], "skipped_rows": task.skipped_rows}
+            tracker.details_logger.log_requests(task.name, **counts)
+            tracker.task_config_logger.log(task, attempt.plan.tasks[task.name].generation)
+            tracker.versions_logger.log(task)
+    general = tracker.general_config_logger
+    general.log_model_info(attempt.model, record.pins, record.model_hash)
+    general.log_engines(answers.engines)
+    if judging:
+        general.log_judge(judging.model, judging.record.pins, judging.record.model_hash)
+    general.log_run_info(attempt.run_id, record.start_time, manifest)
+    with contextlib.suppress(OSError, EvaluationError):  # only estimates rest on it
+        record_rate(attempt, usage.statuses)
+    totals = usage.totals([device for _, device in answers.engines])
+    general.log_usage([worker.model_dump() for worker in usage.workers], totals.model_dump())
+    results_url = _save(attempt, tracker)
+    answers.tidy()
+    return Merged(attempt.model.name, results_url, tracker.results)
+
+
+def _save(attempt: Attempt, tracker: EvaluationTracker) -> str:
+    """Earlier results of the attempt are never replaced by others. Returns the URL."""
+    tracker.sum_up()
+    date = attempt.results_date()
+    while earlier := _readable_results(attempt, date):
+        try:
+            if tracker.adopt(earlier):
+                return earlier.url
+        except InputError:  # the scores are the same, and their details are lost or damaged
+            break
+        date = attempt.supersede(date)
+    return tracker.write(date, attempt.date)
+
+
+def _readable_results(attempt: Attempt, date: str) -> Results | None:
+    try:
+        merged = _results_of(attempt, date)
+    except ValueError:
+        return None
+    return merged.file if merged and isinstance(merged.results, dict) else None
+
+
+def _check_unchanged(attempt: Attempt, task: Task) -> None:
+    if task_digest(task, attempt.model.model_args) != attempt.plan.tasks[task.name].digest:
+        raise InputError(
+            f"The prompts or settings of {task.name} have changed since it was planned. "
+            "Run again: only what changed is computed."
+        )
+
+
+def _with_replies(task: Task, samples: Iterator[Sample], replies: Replies) -> Iterator[Sample]:
+    names = [metric.names[0] for metric in judges_of(task)]
+    for index, sample in enumerate(samples):
+        sample.replies = {name: replies[task.name, name][index] for name in names}
+        yield sample
+
+
+def _score_task(
+    task: Task,
+    samples: Iterator[Sample],
+    tracker: EvaluationTracker,
+    usage: Usage,
+    pool: ScoringPool | None,
+) -> None:
+    metrics = task.config.metrics
+    is_whole = any(metric.batched_compute for metric in metrics)
+    limits = (sys.maxsize, sys.maxsize) if is_whole else (BYTES_AT_ONCE, SAMPLES_AT_ONCE)
+    for batch in batched_by_size(samples, size_in_memory, *limits):
+        score(batch, metrics, pool)
+        for sample in batch:
+            usage.count(task.name, sample.responses)
+            response = joined(list(sample.responses.values()))
+            tracker.metrics_logger.log(task.name, sample.scores)
+            tracker.details_logger.log(task.name, sample.doc, response, sample.scores)
+        batch.clear()  # before the next is built

@@ -1,0 +1,1 @@
+"""Runs generated programs against tests, in a sandbox."""

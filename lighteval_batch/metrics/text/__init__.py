@@ -1,0 +1,1 @@
+"""Metrics that compare a generated text with the gold text."""

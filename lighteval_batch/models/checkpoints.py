@@ -1,0 +1,195 @@
+"""A folder of weights or tokenizer files on the Hub, on disk or on fsspec storage."""
+
+import hashlib
+import os
+import tempfile
+from abc import ABC, abstractmethod
+from fnmatch import fnmatch
+from functools import cached_property
+from pathlib import Path
+from typing import IO, override
+
+import xxhash
+
+from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.config.parsing.text import is_url
+from lighteval_batch.errors import InputError
+from lighteval_batch.storage.folder import Folder, file_version
+from lighteval_batch.storage.hub import Snapshot
+
+# Not every file: a trainer keeps logs and state beside them, which change no answer.
+_SETTINGS = (
+    *("*config*.json", "*.index.json", "*.py", "chat_template*"),
+    *("*token*.json", "tekken.json", "*vocab*", "*merges*", "*.model", "*.model.v*", "*.tiktoken"),
+)
+# The first pattern that matches names the weights that engines load.
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "*.safetensors", "adapter_model.bin")
+_ADAPTERS = "adapter_model.*"
+# Smaller files are read again each time: that is as quick as looking up their digest.
+_REMEMBER_ABOVE_BYTES = 16_000_000
+
+
+def _matching(names: dict[str, int], *patterns: str) -> list[str]:
+    return sorted(name for name in names if any(fnmatch(name, pattern) for pattern in patterns))
+
+
+class Checkpoint(ABC):
+    sizes: dict[str, int]  # of the files at its top level
+    commit: str | None = None
+
+    @abstractmethod
+    def _identify(self, names: list[str]) -> str: ...
+
+    @abstractmethod
+    def _fetch(self, names: list[str]) -> Path: ...
+
+    @property
+    def weight_files(self) -> list[str]:
+        return next(filter(None, (_matching(self.sizes, pattern) for pattern in _WEIGHTS)), [])
+
+    def open(self, name: str) -> IO[bytes]:
+        return (self._fetch([name]) / name).open("rb")
+
+    def sha(self, *, weights: bool) -> str:
+        """Changes with any file that can change an answer."""
+        patterns = (*_SETTINGS, *_WEIGHTS, _ADAPTERS) if weights else _SETTINGS
+        return self._identify(_matching(self.sizes, *patterns))
+
+    def settings_digests(self) -> dict[str, str]:
+        """By content, so that they are equal for two checkpoints that differ only in weights."""
+        names = _matching(self.sizes, *_SETTINGS)
+        folder = self._fetch(names) if names else Path()
+        return {name: _content_digest(folder / name) for name in names}
+
+    def local_folder(self, *, weights: bool) -> Path:
+        folder = self._fetch(_matching(self.sizes, *_SETTINGS))
+        if not weights:
+            return folder
+        # An index may name more, such as `mtp.safetensors`.
+        index = folder / "model.safetensors.index.json"
+        listed = index.read_text("utf-8") if index.name in self.sizes else ""
+        others = [name for name in _matching(self.sizes, "*.safetensors") if f'"{name}"' in listed]
+        return self._fetch(self.weight_files + others + _matching(self.sizes, _ADAPTERS))
+
+
+class HubCheckpoint(Checkpoint):
+    def __init__(self, repo_id: str, revision: str, subfolder: str | None) -> None:
+        self._prefix = f"{subfolder.strip('/')}/" if subfolder else ""
+        self._snapshot = Snapshot.open(repo_id, "model", revision, [f"{self._prefix}config.json"])
+        self.repo_id, self.commit = repo_id, self._snapshot.commit
+        self.sizes = {
+            path.removeprefix(self._prefix): size
+            for path, size in self._snapshot.file_sizes().items()
+            if path.startswith(self._prefix) and "/" not in path.removeprefix(self._prefix)
+        }
+
+    @override
+    def _identify(self, names: list[str]) -> str:
+        return self._snapshot.commit + (f"/{self._prefix[:-1]}" if self._prefix else "")
+
+    @override
+    def _fetch(self, names: list[str]) -> Path:
+        folder = self._snapshot.folder / self._prefix
+        if absent := [self._prefix + name for name in names if not (folder / name).exists()]:
+            self._snapshot.fetch(absent)
+        return folder
+
+
+class LocalCheckpoint(Checkpoint):
+    def __init__(self, path: Path, digests: Folder) -> None:
+        self._path, self._digests = path, digests
+        self.sizes = {file.name: file.stat().st_size for file in path.iterdir() if file.is_file()}
+
+    @override
+    def _identify(self, names: list[str]) -> str:
+        return short_hash(
+            {name: remembered_digest(self._path / name, self._digests) for name in names}
+        )
+
+    @override
+    def _fetch(self, names: list[str]) -> Path:
+        return self._path
+
+
+def remembered_digest(file: Path, digests: Folder) -> str:
+    """Of a file's content. A large one is read only when it has changed."""
+    status = file.stat()
+    if status.st_size < _REMEMBER_ABOVE_BYTES:
+        return _content_digest(file)
+    # The change time too: copying tools put the modification time back.
+    note = short_hash([str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+    if not digests.exists(note):
+        digests.write(note, _content_digest(file).encode())
+    return digests.read(note).decode()
+
+
+def digests_in(cache_dir: str) -> Folder:
+    return Folder(cache_dir) / ".digests"
+
+
+def _content_digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, xxhash.xxh3_128).hexdigest()
+
+
+class RemoteCheckpoint(Checkpoint):
+    """Engines read local files, so these are staged in a temporary folder."""
+
+    def __init__(self, url: str) -> None:
+        self._folder = Folder(url)
+        self._listing = self._folder.files()
+        self.sizes = {name: entry["size"] for name, entry in self._listing.items()}
+
+    @override
+    def open(self, name: str) -> IO[bytes]:
+        return self._folder.open(name)
+
+    @cached_property
+    def _stage(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="lighteval-batch-")
+
+    @override
+    def _identify(self, names: list[str]) -> str:
+        return short_hash({name: file_version(self._listing[name]) for name in names})
+
+    @override
+    def _fetch(self, names: list[str]) -> Path:
+        stage = Path(self._stage.name)
+        for name in names:
+            if not (stage / name).exists():
+                self._folder.fs.get_file(self._listing[name]["name"], os.fspath(stage / name))
+        return stage
+
+
+class NoCheckpoint(Checkpoint):
+    """Of a model that is behind an endpoint."""
+
+    sizes = {}
+
+    @override
+    def _identify(self, names: list[str]) -> str:
+        return ""
+
+    @override
+    def _fetch(self, names: list[str]) -> Path:
+        raise AssertionError("There are no files to fetch.")
+
+
+# Models in this process's memory, while they are being evaluated.
+LOADED: dict[str, Checkpoint] = {}
+
+
+def open_checkpoint(
+    source: str, revision: str, subfolder: str | None, cache_dir: str
+) -> Checkpoint:
+    if source in LOADED:
+        return LOADED[source]
+    source = source.removeprefix("file://")
+    location = f"{source.rstrip('/')}/{subfolder}" if subfolder else source
+    if is_url(source):
+        return RemoteCheckpoint(location)
+    if not Path(source).is_absolute():
+        return HubCheckpoint(source, revision, subfolder)
+    if not os.path.isdir(location):
+        raise InputError(f"Cannot find the model folder {location}. Check the path.")
+    return LocalCheckpoint(Path(location), digests_in(cache_dir))

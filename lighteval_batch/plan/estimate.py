@@ -1,0 +1,112 @@
+"""What an attempt would cost, from its plan, the cache and the rates of earlier attempts."""
+
+import contextlib
+from dataclasses import dataclass
+
+from lighteval_batch.backends.selection import shares_prefixes
+from lighteval_batch.cache.store import TaskCache
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.models.model_files import ModelFiles, torch_hidden
+from lighteval_batch.plan.planner import preview
+from lighteval_batch.requests import Request
+from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.runs.rates import Pricing, Rates
+from lighteval_batch.runs.schedule import deal_units
+from lighteval_batch.runs.token_count import TokenCount
+from lighteval_batch.runs.unit_costs import LONG_GENERATION
+from lighteval_batch.runs.units import UnitReader
+
+type Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    model: str
+    samples: int
+    requests: int
+    cached_share: float
+    prompt_tokens: int | None  # None where the tokenizer is a server's
+    generated_tokens: tuple[int, int]  # if every answer ends at once, and if none ends early
+    jobs: int
+    gpus: int  # of all jobs together
+    job_hours: Range | None  # of all jobs together; None if no run has recorded a rate
+    gpu_hours: Range | None
+    rates_from: list[str]  # devices
+
+
+class _Work:
+    def __init__(self, is_shared: bool) -> None:
+        self.scored, self.completed = (TokenCount(is_shared=is_shared) for _ in range(2))
+        self.least_generated = self.most_generated = 0
+
+    def add(self, request: Request) -> None:
+        if decoding := request.decoding:
+            self.completed.add(request)
+            self.least_generated += max(decoding.min_new_tokens, 1)
+            self.most_generated += decoding.max_new_tokens or LONG_GENERATION
+        else:
+            self.scored.add(request)
+
+
+def estimates(manifest: Manifest) -> list[Estimate]:
+    planned = preview(manifest, rehearse=False)
+    samples = sum(len(task.docs) for task in planned.tasks or ())
+    with torch_hidden(model.model_args for model in manifest.models):
+        return [_estimate(attempt, samples) for attempt in planned.attempts]
+
+
+def _estimate(attempt: Attempt, samples: int) -> Estimate:
+    config, hands = attempt.model.model_args, _missing_work(attempt)
+    tokens = sum(hand.scored.total + hand.completed.total for hand in hands)
+    generated = sum(h.least_generated for h in hands), sum(h.most_generated for h in hands)
+    pricing = Rates.of(attempt).pricing()
+    hours: Range | None = None if hands else (0.0, 0.0)
+    if hands and pricing.covers(generated[1]):
+        least, most = (_seconds(pricing, hands, count) for count in generated)
+        hours = least / 3600 / config.dp_size, most / 3600 / config.dp_size
+    is_on_own_cpu = config.device == "cpu" and attempt.manifest.executor.kind == "local"
+    gpus = 0 if is_on_own_cpu else attempt.manifest.gpus_of(attempt.model)
+    requests = sum(unit.requests for unit in attempt.plan.units)
+    return Estimate(
+        model=attempt.model.name,
+        samples=samples,
+        requests=requests,
+        cached_share=sum(attempt.record.cached_requests.values()) / max(requests, 1),
+        prompt_tokens=tokens if config.has_tokenizer else None,
+        generated_tokens=generated,
+        jobs=attempt.shards,
+        gpus=attempt.shards * gpus,
+        job_hours=hours,
+        gpu_hours=hours and (hours[0] * gpus, hours[1] * gpus),
+        rates_from=pricing.timings[0].devices if pricing.timings else [],
+    )
+
+
+def _seconds(pricing: Pricing, hands: list[_Work], generated: int) -> float:
+    scoring = pricing.seconds(sum(hand.scored.total for hand in hands), 0)
+    completing = pricing.seconds(sum(hand.completed.total for hand in hands), generated)
+    return len(hands) * pricing.load_seconds + scoring + completing
+
+
+def _missing_work(attempt: Attempt) -> list[_Work]:
+    """For each replica, since each reads a task's shots for itself."""
+    units, pending = attempt.plan.units, attempt.record.pending_units
+    if not pending:
+        return []
+    config = attempt.model.model_args
+    hands = deal_units(units, pending, attempt.shards * config.dp_size)
+    is_shared = shares_prefixes(config, ModelFiles(config, attempt.cache_dir))
+    work = [_Work(is_shared) for _ in hands]
+    known: dict[str, set[str]] = {}
+    with contextlib.closing(UnitReader(attempt.run)) as reader:
+        for own, hand in zip(work, hands, strict=True):
+            for unit in hand:
+                if (task := units[unit].task) not in known:
+                    known[task] = TaskCache(attempt.model_cache, task).keys(
+                        standard=attempt.standard
+                    )
+                for item in reader.requests([unit]):
+                    if item.key not in known[task]:
+                        known[task].add(item.key)
+                        own.add(item.request)
+    return work

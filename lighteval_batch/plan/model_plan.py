@@ -1,0 +1,95 @@
+"""One model's plan. The same inputs give the same run id, and so reuse the stored plan."""
+
+import contextlib
+import shutil
+from collections.abc import Sequence
+
+from lighteval_batch.backends.selection import encoder_for
+from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.config.models import ModelConfig
+from lighteval_batch.plan.decodings import has_users_budget
+from lighteval_batch.plan.pinning import PinnedModel
+from lighteval_batch.plan.task_requests import TaskRequests
+from lighteval_batch.runs.attempt import PLAN_FILE
+from lighteval_batch.runs.records import Plan, PlannedTask
+from lighteval_batch.runs.token_count import CHARACTERS_PER_TOKEN
+from lighteval_batch.runs.unit_costs import cut_into_units, generation_cost
+from lighteval_batch.runs.units import REQUESTS_FILE, UnitWriter
+from lighteval_batch.samples import SamplingMethod
+from lighteval_batch.storage.folder import Folder
+from lighteval_batch.tasks.task import Task
+
+# Raise this when the same inputs come to give other requests, so that old plans are not reused.
+PLANNER_VERSION = 4
+UNITS_WANTED = 2048
+MIN_UNIT_COST = 2048
+COPY_BYTES = 16_000_000
+
+
+def ensure_plan(
+    runs: Folder,
+    model: PinnedModel,
+    tasks: list[Task],
+    earlier: Sequence[tuple[PinnedModel, Folder]] = (),
+) -> Folder:
+    """Given other models' plans of these tasks, a sweep's checkpoints tokenize once."""
+    digests = {task.name: task_digest(task, model.entry.model_args) for task in tasks}
+    bounded = [has_users_budget(task, model.entry.model_args) for task in tasks]
+    run = runs / short_hash(
+        [PLANNER_VERSION, model.entry.name, model.model_hash, [*digests.items()], bounded]
+    )
+    if not (run.exists(PLAN_FILE) and run.exists(REQUESTS_FILE)):
+        alike = (own for other, own in reversed(earlier) if other.encoding == model.encoding)
+        if source := next(alike, None):
+            _copy_plan(source, run)
+        else:
+            _write_plan(run, model, tasks, digests)
+    return run
+
+
+def _copy_plan(source: Folder, run: Folder) -> None:
+    for name in REQUESTS_FILE, PLAN_FILE:
+        with source.open(name) as original, run.writing(name) as copy:
+            shutil.copyfileobj(original, copy, COPY_BYTES)
+
+
+def task_digest(task: Task, config: ModelConfig) -> str:
+    """Covers all of a task that its requests depend on. It needs no tokenizer."""
+    if SamplingMethod.GENERATIVE not in task.methods:
+        return task.digest(config)
+    parameters = config.generation_parameters
+    settings = [task.generation_settings(parameters, chat=chat) for chat in (False, True)]
+    return short_hash([task.digest(config), settings])
+
+
+def _write_plan(
+    run: Folder, model: PinnedModel, tasks: list[Task], digests: dict[str, str]
+) -> None:
+    config = model.entry.model_args
+    encoder = encoder_for(config, model.files)
+    builders = {task.name: TaskRequests(task, encoder, config) for task in tasks}
+    total_cost = sum(_rough_cost(task, builders[task.name]) for task in tasks)
+    unit_cost = max(total_cost // UNITS_WANTED, MIN_UNIT_COST)
+    with run.writing(REQUESTS_FILE) as file, contextlib.closing(UnitWriter(file)) as writer:
+        for name, builder in builders.items():
+            for block in builder.blocks():
+                for requests, cost in cut_into_units(block, unit_cost):
+                    writer.add(name, requests, cost)
+                block.clear()  # before the next is built
+    planned = {
+        name: PlannedTask(digest=digests[name], generation=builder.generation)
+        for name, builder in builders.items()
+    }
+    Plan(tasks=planned, units=writer.units).write(run, PLAN_FILE)
+
+
+def _rough_cost(task: Task, builder: TaskRequests) -> int:
+    """From the text alone, so that tasks can be tokenized and written one at a time."""
+    characters = sum(len(doc.query) for doc in task.docs)
+    if task.config.few_shots_select in ("random_sampling", "random_sampling_from_train"):
+        characters *= 1 + task.entry.shots
+    generated = 0
+    if settings := builder.generation:
+        answers = len(task.docs) * settings["num_samples"]
+        generated = answers * generation_cost(settings["max_new_tokens"])
+    return characters // CHARACTERS_PER_TOKEN + generated

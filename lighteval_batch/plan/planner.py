@@ -1,0 +1,207 @@
+"""The plan stage: finds every mistake that needs no GPU, and opens an attempt for each model."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import tenacity
+
+from lighteval_batch.analysis.exports.exporters import check_installed
+from lighteval_batch.backends.engines.fit import check_fit
+from lighteval_batch.cache.store import TaskCache
+from lighteval_batch.config.engine_models import EngineModelConfig
+from lighteval_batch.config.manifest import Manifest, ModelEntry
+from lighteval_batch.errors import InputError, describe
+from lighteval_batch.models.model_files import torch_hidden
+from lighteval_batch.plan.model_plan import ensure_plan
+from lighteval_batch.plan.pinning import PinnedModel, checkpoints_of, pin_model
+from lighteval_batch.plan.placement import check_placement
+from lighteval_batch.plan.reuse import Missing, reuse_answers
+from lighteval_batch.runs.attempt import (
+    ATTEMPT_FILE,
+    DATE_FORMAT,
+    Attempt,
+    Planned,
+    latest_attempts,
+    pointer_name,
+    pointer_to,
+    runs_folder,
+    units_by_task,
+)
+from lighteval_batch.runs.baseline import pin_baseline
+from lighteval_batch.runs.garbage_collection import collecting_rarely
+from lighteval_batch.runs.later_runs import noting_refusal
+from lighteval_batch.runs.lending import lenders_of
+from lighteval_batch.runs.records import SKIPPED, AttemptRecord
+from lighteval_batch.runs.units import UnitReader, finish_importing_arrow
+from lighteval_batch.storage.folder import Folder, in_parallel
+from lighteval_batch.tasks.loading import load_tasks
+from lighteval_batch.tasks.task import Task
+
+logger = logging.getLogger(__name__)
+
+
+def plan(manifest: Manifest, *, may_work: bool = True) -> Planned:
+    """`may_work`: this process may go on to load a model."""
+    planned = _open_attempts(manifest, may_work=may_work)
+    pointer_to(planned, manifest).write(runs_folder(manifest), pointer_name(manifest))
+    return planned
+
+
+def plan_once(manifest: Manifest, launch: str) -> Planned:
+    """Any number of processes of one launch may call this. All get the first one's attempts."""
+    check_installed(manifest.exports)  # any of them may be the one that merges
+    runs, tasks = runs_folder(manifest), None
+    if not runs.exists(name := pointer_name(manifest, launch)):
+        own = _open_attempts(manifest, may_work=True)
+        pointer, tasks = pointer_to(own, manifest), own.tasks
+        if runs.create(name, pointer.model_dump_json().encode()):
+            pointer.write(runs, pointer_name(manifest))
+        else:
+            for attempt in own.attempts:
+                attempt.folder.delete(ATTEMPT_FILE)
+    # On a disk without links the winner's file exists a moment before its content does.
+    read = tenacity.retry(
+        stop=tenacity.stop_after_delay(60), wait=tenacity.wait_fixed(0.2), reraise=True
+    )
+    planned = read(latest_attempts)(manifest, launch)
+    if not planned:
+        raise InputError(f"The run that {runs.url_of(name)} points to was deleted.")
+    for attempt in planned.attempts:
+        attempt.hold_to(manifest)
+    return replace(planned, tasks=tasks)
+
+
+def _open_attempts(manifest: Manifest, *, may_work: bool) -> Planned:
+    with noting_refusal(manifest):
+        planned = preview(manifest, may_work=may_work)
+    has_others = len({attempt.record.model_hash for attempt in planned.attempts}) > 1
+    for attempt in planned.attempts:
+        attempt.record.skipped, attempt.record.has_other_models = planned.skipped, has_others
+        save_attempt(attempt)
+    return planned
+
+
+@collecting_rarely()
+def preview(manifest: Manifest, *, may_work: bool = False, rehearse: bool = True) -> Planned:
+    """The plans are stored. The attempts are not, so no command finds them."""
+    check_placement(manifest)
+    start = datetime.now(UTC)
+    finish_importing_arrow()
+    tasks = load_tasks(manifest, rehearse=rehearse)
+    runs_folder(manifest).check_writable()
+    if manifest.judge:
+        manifest = manifest.model_copy(update={"judge": _pinned_judge(manifest.judge, manifest)})
+    if manifest.baseline:
+        manifest = manifest.model_copy(update={"baseline": pin_baseline(manifest, tasks)})
+    planned = Planned([], tasks=tasks)
+    models = list(_pinned_models(manifest, planned.skipped))
+    # Importing torch pays only if this process is certain to need it.
+    caches = (TaskCache(model.cache, task.name) for model, _ in models for task in tasks)
+    will_work = may_work and any(cache.is_empty() for cache in caches)
+    configs = (model.entry.model_args for model, _ in models)
+    earlier: list[tuple[PinnedModel, Folder]] = []
+    with contextlib.nullcontext() if will_work else torch_hidden(configs):
+        for index, (model, in_sweep) in enumerate(models):
+            with _skipping(model.entry.name, planned.skipped if in_sweep else None):
+                run = ensure_plan(runs_folder(manifest), model, tasks, earlier)
+                earlier.append((model, run))
+                # A date for each model, or two of the same name would share a results file.
+                moment = start + timedelta(microseconds=index)
+                attempt = Attempt(run, moment.strftime(DATE_FORMAT))
+                attempt.record = record_of(attempt, moment, manifest, model, tasks)
+                planned.attempts.append(attempt)
+            model.files.forget()
+    if not planned.attempts:
+        raise InputError("\n".join(planned.skipped))
+    return planned
+
+
+def _pinned_judge(judge: ModelEntry, manifest: Manifest) -> ModelEntry:
+    if judge.is_sweep:
+        raise InputError("The judge must be one model, and not a glob or a list of revisions.")
+    return pin_model(judge, manifest).entry
+
+
+def _pinned_models(manifest: Manifest, skipped: list[str]) -> Iterator[tuple[PinnedModel, bool]]:
+    for model in manifest.models:
+        for entry in checkpoints_of(model):
+            with _skipping(entry.name, skipped if model.is_sweep else None):
+                yield pin_model(entry, manifest, in_sweep=model.is_sweep), model.is_sweep
+
+
+@contextlib.contextmanager
+def _skipping(name: str, skipped: list[str] | None) -> Iterator[None]:
+    """One bad checkpoint of a sweep withholds no other's results."""
+    try:
+        yield
+    except (InputError, OSError) as error:
+        if skipped is None:
+            raise
+        skipped.append(name + SKIPPED + describe(error))
+        logger.warning("%s", skipped[-1])
+
+
+def record_of(
+    attempt: Attempt,
+    moment: datetime,
+    manifest: Manifest,
+    model: PinnedModel,
+    tasks: list[Task],
+) -> AttemptRecord:
+    by_task = units_by_task(attempt.plan)
+    with contextlib.closing(UnitReader(attempt.run)) as reader:
+        missing = _missing_keys(attempt, model, tasks, reader)
+        lenders = lenders_of(attempt.plan, reader) if any(missing.values()) else {}
+    missing |= {name: {} for name in lenders}
+    cached = {
+        name: sum(attempt.plan.units[unit].requests for unit in units)
+        - sum(map(len, missing[name].values()))
+        for name, units in by_task.items()
+    }
+    pending = [unit for own in missing.values() for unit in own]
+    if pending and isinstance(model.entry.model_args, EngineModelConfig):
+        check_fit(model.entry.model_args, model.files)
+    pinned = manifest.model_copy(
+        update={
+            "models": [model.entry],
+            "tasks": [task.entry for task in tasks],
+            "cache_dir": manifest.cache_dir_of(model.entry),
+        }
+    )
+    return AttemptRecord(
+        start_time=moment.timestamp(),
+        manifest=pinned,
+        pins=model.pins,
+        model_hash=model.model_hash,
+        cached_requests=cached,
+        missing_requests=sum(len(set().union(*own.values())) for own in missing.values()),
+        pending_units=pending,
+        lenders=lenders,
+    )
+
+
+def _missing_keys(
+    attempt: Attempt, model: PinnedModel, tasks: list[Task], reader: UnitReader
+) -> Missing:
+    """What is left to ask, once each task has been given what the model has answered elsewhere."""
+    by_task = units_by_task(attempt.plan)
+
+    def stored_keys(name: str) -> tuple[str, set[str]]:
+        return name, TaskCache(model.cache, name).keys(standard=model.standard)
+
+    stored = dict(in_parallel(stored_keys, by_task))
+    missing = {name: reader.missing(units, stored.pop(name)) for name, units in by_task.items()}
+    if any(missing.values()):
+        model.cache.check_writable()
+        for name, gained in reuse_answers(attempt, model, tasks, missing, reader).items():
+            left = {u: [k for k in keys if k not in gained] for u, keys in missing[name].items()}
+            missing[name] = {unit: keys for unit, keys in left.items() if keys}
+    return missing
+
+
+def save_attempt(attempt: Attempt) -> None:
+    attempt.record.write(attempt.folder, ATTEMPT_FILE)
+    attempt.run.write("manifest.yaml", attempt.manifest.to_yaml().encode())

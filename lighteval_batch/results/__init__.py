@@ -1,0 +1,1 @@
+"""Results and details in lighteval's formats: their schema, writing and reading."""

@@ -1,0 +1,203 @@
+"""One task's details as typed Arrow structs, with the same fields for every kind of task."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import zip_longest
+from operator import attrgetter
+from typing import IO, Any
+
+import pyarrow as pa
+
+from lighteval_batch.results.reading import DETAILS_COLUMNS, Results
+from lighteval_batch.results.strict_json import escaped, strict_json
+from lighteval_batch.samples import Doc, ModelResponse, as_list
+from lighteval_batch.storage.pieces import parquet_writer
+from lighteval_batch.storage.spool import Spool
+
+ROWS_AT_ONCE = 1024
+BYTES_AT_ONCE = 4_000_000
+_TEXTS = pa.list_(pa.string())
+_SHOT_FIELDS = {
+    "id": pa.string(),
+    "query": pa.string(),
+    "choices": _TEXTS,
+    "gold_index": pa.int64(),
+    "instruction": pa.string(),
+}
+_DOC_FIELDS = _SHOT_FIELDS | {
+    "gold_indexes": pa.list_(pa.int64()),
+    "specific": pa.string(),
+    "unconditioned_query": pa.string(),
+    "original_query": pa.string(),
+    "fewshot_sorting_class": pa.string(),
+    "task_name": pa.string(),
+    "fewshot_samples": pa.list_(pa.struct(_SHOT_FIELDS)),
+    "fewshot_seed": pa.int64(),
+    "sampling_methods": _TEXTS,
+    "generation_size": pa.int64(),
+    "stop_sequences": _TEXTS,
+    "num_samples": pa.int64(),
+}
+_RESPONSE_FIELDS = {
+    "input": pa.string(),
+    "input_tokens": pa.list_(pa.int32()),
+    "text": _TEXTS,
+    "output_tokens": pa.list_(pa.list_(pa.int32())),
+    "text_post_processed": _TEXTS,
+    "reasonings": _TEXTS,
+    "finish_reasons": _TEXTS,
+    "logprobs": pa.list_(pa.float64()),
+    "unconditioned_logprobs": pa.list_(pa.float64()),
+    "argmax_logits_eq_gold": pa.list_(pa.bool_()),
+    "truncated_tokens_count": pa.int64(),
+    "padded_tokens_count": pa.int64(),
+}
+_SCHEMA = pa.schema({"doc": pa.struct(_DOC_FIELDS), "response": pa.struct(_RESPONSE_FIELDS)})
+_response_row = attrgetter(*_RESPONSE_FIELDS)
+_GOLDS = "choices", "gold_indexes"
+
+
+@dataclass(frozen=True)
+class Detail:
+    doc: Doc
+    model_response: ModelResponse
+    metric: dict[str, Any]
+
+
+class DetailsTable:
+    """Rows are spooled as they come. The file waits, as a metric's type rests on all values."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._rows: list[tuple[dict[str, Any], tuple[Any, ...]]] = []
+        # Most rows share their shots. Each is held here, so that its id stays its own.
+        self._shots: dict[int, tuple[Doc, dict[str, Any]]] = {}
+        self._bytes = 0  # about those of the rows
+        self._batches: list[Callable[[], pa.RecordBatch]] = []
+        self._metrics: defaultdict[str, list[Any]] = defaultdict(list)
+
+    def add(self, doc: Doc, response: ModelResponse, metrics: dict[str, Any]) -> None:
+        row = _doc_row(doc, list(map(self._shot, doc.fewshot_samples)))
+        self._bytes += _size(row, response)
+        self._rows.append((row, _response_row(response)))
+        for name, value in metrics.items():
+            self._metrics[name].append(value)
+        if len(self._rows) == ROWS_AT_ONCE or self._bytes >= BYTES_AT_ONCE:
+            self.pack()
+
+    def pack(self) -> None:
+        if self._rows:
+            columns = list(map(pa.array, zip(*self._rows, strict=True), _SCHEMA.types))
+            self._batches.append(self._spool.keep(pa.record_batch(columns, schema=_SCHEMA)))
+            self._rows, self._shots, self._bytes = [], {}, 0
+
+    def details(self) -> list[Detail]:
+        self.pack()
+        rows = (row for read in self._batches for row in read().to_pylist())
+        return [
+            Detail(
+                _doc(row["doc"]),
+                ModelResponse(**row["response"]),
+                {name: values[index] for name, values in self._metrics.items()},
+            )
+            for index, row in enumerate(rows)
+        ]
+
+    def write(self, file: IO[bytes], column_names: list[str]) -> None:
+        schema, batches = self._with_metrics(column_names)
+        with parquet_writer(file, schema) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+
+    def is_graded_like(self, results: Results, task: str) -> bool:
+        """Whether each sample has the same golds and scores there."""
+        stored = results.details_pieces(task, [*(f"doc.{name}" for name in _GOLDS), "metric"])
+        _, own = self._with_metrics(DETAILS_COLUMNS)
+        return all(one == other for one, other in zip_longest(_grades(own), _grades(stored)))
+
+    def _shot(self, doc: Doc) -> dict[str, Any]:
+        if id(doc) not in self._shots:
+            self._shots[id(doc)] = doc, _shot_row(doc)
+        return self._shots[id(doc)][1]
+
+    def _with_metrics(self, names: list[str]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+        self.pack()
+        values = [_metric_column(own) for own in self._metrics.values()]
+        metrics = pa.StructArray.from_arrays(values, list(self._metrics))
+        schema = pa.schema(zip(names, [*_SCHEMA.types, metrics.type], strict=True))
+
+        def batches(rest: pa.StructArray) -> Iterator[pa.RecordBatch]:
+            for read in self._batches:
+                batch = read()
+                own, rest = rest[: len(batch)], rest[len(batch) :]
+                yield pa.record_batch([*batch.columns, own], schema=schema)
+
+        return schema, batches(metrics)
+
+
+def _grades(batches: Iterable[pa.RecordBatch]) -> Iterator[str]:
+    """As text, in which NaN equals itself."""
+    for batch in batches:
+        columns = *map(batch["doc"].field, _GOLDS), batch["metric"]
+        yield from map(repr, zip(*(column.to_pylist() for column in columns), strict=True))
+
+
+def _size(doc_row: dict[str, Any], response: ModelResponse) -> int:
+    """A prompt is there again as query and shots, and an answer again without its thoughts."""
+    texts = len(response.input or "") + sum(map(len, response.text))
+    tokens = len(response.input_tokens) + sum(map(len, response.output_tokens))
+    return 2 * texts + 4 * tokens + len(doc_row["specific"] or "")
+
+
+def _shot_row(doc: Doc) -> dict[str, Any]:
+    return {
+        "id": doc.id,
+        "query": doc.query,
+        "choices": None if doc.choices is None else [_text(choice) for choice in doc.choices],
+        "gold_index": next(iter(as_list(doc.gold_index)), None),
+        "instruction": doc.instruction,
+    }
+
+
+def _doc_row(doc: Doc, shots: list[dict[str, Any]]) -> dict[str, Any]:
+    return _shot_row(doc) | {
+        "gold_indexes": as_list(doc.gold_index),
+        "specific": _text(doc.specific),  # JSON, since its shape may differ from row to row
+        "unconditioned_query": doc.unconditioned_query,
+        "original_query": doc.original_query,
+        "fewshot_sorting_class": _text(doc.fewshot_sorting_class),
+        "task_name": doc.task_name,
+        "fewshot_samples": shots,
+        "fewshot_seed": doc.fewshot_seed,
+        "sampling_methods": doc.sampling_methods,
+        "generation_size": doc.generation_size,
+        "stop_sequences": doc.stop_sequences,
+        "num_samples": doc.num_samples,
+    }
+
+
+def _doc(row: dict[str, Any]) -> Doc:
+    if len(golds := row.pop("gold_indexes")) > 1:
+        row["gold_index"] = golds
+    row["specific"] = row["specific"] and json.loads(row["specific"])
+    row["fewshot_samples"] = [Doc(**shot) for shot in row["fewshot_samples"]]
+    return Doc(**row)
+
+
+def _metric_column(values: list[Any]) -> pa.Array:
+    """A user's metric may give values that have no Parquet type. Those are kept as JSON."""
+    try:
+        column = pa.array(values)
+    except (pa.ArrowException, TypeError, OverflowError, UnicodeError):
+        column = None
+    if column is None or "struct<>" in str(column.type):
+        return pa.array(map(_text, values), pa.string())
+    return column
+
+
+def _text(value: Any) -> str | None:
+    if value is None:
+        return None
+    return escaped(value) if isinstance(value, str) else strict_json(value).decode()

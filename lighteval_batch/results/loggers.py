@@ -1,0 +1,205 @@
+"""Each logger collects what one part of the results file says. The scores' is apart."""
+
+import time
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from xxhash import xxh64_hexdigest, xxh64_intdigest
+
+from lighteval_batch.config.manifest import Manifest, ModelEntry
+from lighteval_batch.config.parsing.text import public_url
+from lighteval_batch.metrics.judge import JudgeLLM
+from lighteval_batch.metrics.metric import Metric
+from lighteval_batch.models.chat_format import TEMPLATE_DATE
+from lighteval_batch.models.model_files import Pins
+from lighteval_batch.results.details_table import Detail, DetailsTable
+from lighteval_batch.results.health import unsound_cause
+from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
+from lighteval_batch.storage.spool import Spool
+from lighteval_batch.tasks.task import Task
+
+_HASHES = ("hash_examples", "hash_full_prompts", "hash_input_tokens", "hash_cont_tokens")
+
+
+class GeneralConfigLogger:
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {"lighteval_sha": version("lighteval-batch")}
+        self._engines: set[tuple[str, str]] = set()
+
+    def log_model_info(self, model: ModelEntry, pins: Pins, model_hash: str) -> None:
+        self._values |= {
+            "model_name": model.name,
+            "model_sha": model.model_args.weights_id(pins.weights_sha),
+            "model_size": f"{pins.weights_bytes / 2**20:.2f} MB",
+            "model_dtype": model.model_args.dtype,
+            "model_hash": model_hash,
+            "backend": model.backend,
+            "template_date": TEMPLATE_DATE.date().isoformat(),
+            "model_config": model.model_args.model_dump(mode="json"),
+        }
+
+    def log_judge(self, judge: ModelEntry, pins: Pins, model_hash: str) -> None:
+        identity = {
+            "model_name": judge.name,
+            "model_sha": judge.model_args.weights_id(pins.weights_sha),
+        }
+        self._values["judge"] = identity | {"model_hash": model_hash, "backend": judge.backend}
+
+    def log_run_info(self, run_id: str, start_time: float, manifest: Manifest) -> None:
+        end_time = time.time()
+        self._values |= {
+            "job_id": run_id,
+            "num_fewshot_seeds": manifest.num_fewshot_seeds,
+            "max_samples": manifest.max_samples,
+            "start_time": start_time,
+            "end_time": end_time,
+            "total_evaluation_time_secondes": str(end_time - start_time),
+        }
+
+    def log_usage(self, workers: list[dict[str, Any]], usage: dict[str, Any]) -> None:
+        self._values |= {"workers": workers, "usage": usage}
+
+    def log_engines(self, engines_and_devices: Iterable[tuple[str, str]]) -> None:
+        self._engines.update(engines_and_devices)
+
+    def section(self) -> dict[str, Any]:
+        engines = [{"engine": engine, "device": device} for engine, device in sorted(self._engines)]
+        return self._values | {"engines": engines}
+
+
+class DetailsLogger:
+    def __init__(self) -> None:
+        self.tables: defaultdict[str, DetailsTable] = defaultdict(partial(DetailsTable, Spool()))
+        self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._hashes: defaultdict[str, array[int]] = defaultdict(partial(array, "Q"))
+
+    @property
+    def details(self) -> dict[str, list[Detail]]:
+        return {name: table.details() for name, table in self.tables.items()}
+
+    def log(
+        self, task_name: str, doc: Doc, model_response: ModelResponse, metrics: dict[str, Any]
+    ) -> None:
+        response = model_response
+        self.tables[task_name].add(doc, response, metrics)
+        hashed = doc.query, response.input, response.input_tokens, response.output_tokens
+        self._hashes[task_name].extend([xxh64_intdigest(str(value).encode()) for value in hashed])
+        specific, counts = doc.specific or {}, self._counts[task_name]
+        answers = specific.get("extracted_predictions", response.final_text)
+        counts["samples"] += 1
+        counts["truncated"] += response.truncated_tokens_count > 0
+        counts["non_truncated"] += response.truncated_tokens_count == 0
+        counts["padded"] += response.padded_tokens_count > 0
+        counts["non_padded"] += response.padded_tokens_count == 0
+        counts["length_limited"] += response.finish_reasons.count("length")
+        counts["refused"] += response.finish_reasons.count("refusal")
+        lacking = [answer is None or not str(answer).strip() for answer in answers]
+        counts["answers"] += len(response.text)
+        counts["no_answer"] += sum(lacking)
+        ends = zip(lacking, response.finish_reasons, strict=False)
+        counts["cut_before_answer"] += list(ends).count((True, "length"))
+        counts["timed_out"] += specific.get("timed_out", 0)
+        counts["no_verdict"] += specific.get("no_verdict", 0)
+
+    def log_requests(self, task_name: str, **counts: int) -> None:
+        """Call when the task's samples are all logged."""
+        self._counts[task_name].update(counts)
+        self.tables[task_name].pack()
+
+    def summaries(self, scored: "TaskConfigLogger") -> tuple[dict[str, Any], dict[str, Any]]:
+        """Of each task, and of all together."""
+        tasks: dict[str, Any] = {}
+        totals: Counter[str] = Counter()
+        for name, counts in self._counts.items():
+            columns = np.reshape(self._hashes[name], (-1, len(_HASHES))).T
+            # As lighteval does: the hash of the samples' hashes, sorted and in hexadecimal.
+            digests = [_hash(np.sort(column).astype(">u8").tobytes().hex()) for column in columns]
+            tasks[name] = {"hashes": dict(zip(_HASHES, digests, strict=True)), **counts}
+            tasks[name]["unsound"] = _unsound_scores(scored.tasks[name], counts)
+            totals.update(counts)
+        hashes = {
+            kind: _hash("".join(tasks[name]["hashes"][kind] for name in sorted(tasks)))
+            for kind in _HASHES
+        }
+        return tasks, {"hashes": hashes, **totals}
+
+
+def _unsound_scores(task: Task, counts: Counter[str]) -> dict[str, str]:
+    causes = {
+        name: unsound_cause(
+            counts,
+            is_generated=metric.category == SamplingMethod.GENERATIVE,
+            is_judged=isinstance(metric.computation, JudgeLLM),
+        )
+        for metric in task.config.metrics
+        for name in metric.names
+    }
+    return {name: cause for name, cause in causes.items() if cause}
+
+
+def _hash(text: str) -> str:
+    return xxh64_hexdigest(text.encode())
+
+
+class VersionsLogger:
+    def __init__(self) -> None:
+        self.versions: dict[str, int | float | str] = {}
+
+    def log(self, task: Task) -> None:
+        self.versions |= {task.name: task.config.version} | task.config.packages
+
+
+class TaskConfigLogger:
+    def __init__(self) -> None:
+        self.tasks_configs: dict[str, dict[str, Any]] = {}
+        self.tasks: dict[str, Task] = {}
+
+    def log(self, task: Task, generation: dict[str, Any] | None) -> None:
+        config, settings = task.config, generation or {}
+        self.tasks[task.name] = task
+        self.tasks_configs[task.name] = {
+            "name": config.name,
+            "prompt_function": _name_of(config.prompt_function),
+            "hf_repo": public_url(config.hf_repo),
+            "hf_subset": config.hf_subset,
+            "hf_revision": config.hf_revision,
+            "hf_filter": config.hf_filter and _name_of(config.hf_filter),
+            "evaluation_splits": config.evaluation_splits,
+            "few_shots_split": config.shots_split(),
+            "few_shots_dataset": config.few_shots_dataset and public_url(config.few_shots_dataset),
+            "few_shots_select": config.few_shots_select,
+            "num_fewshots": task.entry.shots,
+            "num_fewshot_seeds": task.seeds,
+            "generation_size": settings.get("max_new_tokens"),
+            "stop_sequence": settings.get("stop"),
+            "num_samples": settings.get("num_samples"),
+            "generation_parameters": generation,
+            "metrics": [_describe_metric(metric) for metric in config.metrics],
+            "original_num_docs": task.available_docs,
+            "effective_num_docs": len(task.docs) // task.seeds,
+            "version": config.version,
+        }
+        if (groups := task.groups()) is not None:
+            self.tasks_configs[task.name]["groups"] = groups
+
+
+def _describe_metric(metric: Metric) -> dict[str, Any]:
+    return {
+        "metric_name": metric.metric_name,
+        "higher_is_better": metric.higher_is_better,
+        "category": metric.category,
+        "sample_level_fn": _name_of(metric.sample_level_fn),
+        "corpus_level_fn": _name_of(metric.corpus_level_fn),
+    }
+
+
+def _name_of(function: object) -> Any:
+    if isinstance(function, dict):
+        return {name: _name_of(member) for name, member in function.items()}
+    function = getattr(function, "func", function)  # a partial's function
+    return getattr(function, "__name__", type(function).__name__)

@@ -1,0 +1,37 @@
+"""Tables on stdout."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from lighteval_batch.results.health import health_of_scores
+
+
+def print_scores(results: dict[str, Any]) -> None:
+    rows = list(_score_rows(results))
+    columns = 5 if any(row[-1] for row in rows) else 4
+    headers = "Task", "Metric", "Value", "Stderr", "Health"
+    print_table(headers[:columns], (row[:columns] for row in rows))
+
+
+def _score_rows(results: dict[str, Any]) -> Iterable[Sequence[str]]:
+    healths = health_of_scores(results)
+    for task, scores in results["results"].items():
+        for metric, value in scores.items():
+            if not metric.endswith("_stderr"):
+                error, health = scores.get(f"{metric}_stderr"), healths[task, metric]
+                score = "undefined" if value is None else health.mark(f"{value:.4f}")
+                yield task, metric, score, "" if error is None else f"± {error:.4f}", str(health)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(
+        *(Column(own, no_wrap=True) for own in headers), box=box.SIMPLE_HEAD, show_edge=False
+    )
+    for row in rows:
+        table.add_row(*map(str, row))
+    # So wide that no name or number is ever shortened.
+    Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)

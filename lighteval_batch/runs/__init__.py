@@ -1,0 +1,1 @@
+"""What the three stages share: a run's folder and the files through which they talk."""

@@ -1,0 +1,198 @@
+"""A run's folder: one model's plan, and each attempt to answer it.
+
+runs/{name}.json                               the pointer to a manifest's latest attempt
+runs/{run_id}/plan.json, requests.parquet      the plan and its units
+runs/{run_id}/manifest.yaml                    with every revision pinned
+runs/{run_id}/attempts/{date}/attempt.json     with claims/ and workers/ beside it
+runs/{run_id}/attempts/{date}/merges/{date}    the date of the results that follow this date's
+"""
+
+import contextlib
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Self
+
+from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.cache.standards import Standard
+from lighteval_batch.cache.store import model_cache
+from lighteval_batch.config.manifest import Manifest, ModelEntry
+from lighteval_batch.config.policy.stored_code import refuse_more_code
+from lighteval_batch.errors import EvaluationError, InputError
+from lighteval_batch.runs.claims import Claims
+from lighteval_batch.runs.copies import relocated
+from lighteval_batch.runs.records import AttemptRecord, Plan, Pointer, WorkerStatus
+from lighteval_batch.storage.folder import Folder, in_parallel, safe_name
+from lighteval_batch.tasks.task import Task
+
+DATE_FORMAT = "%Y-%m-%dT%H-%M-%S.%f"
+PLAN_FILE = "plan.json"
+ATTEMPT_FILE = "attempt.json"
+JUDGING_FILE = "judging"  # holds the id of the judge's run
+
+
+class Attempt:
+    def __init__(self, run: Folder, date: str) -> None:
+        self.run, self.date = run, date
+        self.folder = run / f"attempts/{date}"
+        self.claims = self.folder / "claims"
+        self.workers = self.folder / "workers"
+        self._merges = self.folder / "merges"
+
+    @classmethod
+    def at(cls, url: str) -> Self:
+        """From an attempt's URL, or a run's, which stands for its latest attempt."""
+        folder = Folder(url)
+        if folder.exists(ATTEMPT_FILE):
+            run_url, _, date = folder.url.rsplit("/", 2)
+            return cls(Folder(run_url), date)
+        for date in reversed((folder / "attempts").folders()):
+            if folder.exists(f"attempts/{date}/{ATTEMPT_FILE}"):
+                return cls(folder, date)
+        raise InputError(f"{url} is neither a manifest nor a run. Runs are in <output_dir>/runs/.")
+
+    @property
+    def run_id(self) -> str:
+        return self.run.url.rpartition("/")[2]
+
+    @property
+    def tag(self) -> str:
+        """Starts the names of the parts that its workers write."""
+        return short_hash([self.run_id, self.date])[:12]
+
+    @cached_property
+    def record(self) -> AttemptRecord:
+        return AttemptRecord.read(self.folder, ATTEMPT_FILE)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan.read(self.run, PLAN_FILE)
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return relocated(self.record.manifest, self.run)
+
+    def hold_to(self, own: Manifest) -> None:
+        """Lets the stored settings run nothing, here or in a new job, that `own` does not."""
+        refuse_more_code(self.manifest, own)
+        self.manifest = self.manifest.model_copy(update={"executor": own.executor})
+
+    @property
+    def standard(self) -> Standard:
+        return self.record.pins.standard(self.model.model_args)
+
+    @property
+    def model(self) -> ModelEntry:
+        return self.manifest.models[0]
+
+    @property
+    def cache_dir(self) -> str:
+        return self.manifest.cache_dir_of(self.model)
+
+    @cached_property
+    def model_cache(self) -> Folder:
+        return model_cache(self.cache_dir, self.model.name, self.record.model_hash)
+
+    @property
+    def shards(self) -> int:
+        """No more than there is work for."""
+        replicas = self.model.model_args.dp_size
+        return min(self.manifest.shards, -(-len(self.record.pending_units) // replicas))
+
+    def work_is_over(self) -> bool:
+        """Every unit has been worked on. Whether all were answered is for merge to say."""
+        claims = Claims(self.claims, owner="")
+        claims.look()
+        return all(claims.is_done(str(unit)) for unit in self.record.pending_units)
+
+    def results_date(self) -> str:
+        """Its own, until a merge finds that the scores have changed."""
+        date, superseded = self.date, set(self._merges.files())
+        while date in superseded:
+            superseded.remove(date)
+            date = self._merges.read(date).decode() or date
+        return date
+
+    def supersede(self, date: str) -> str:
+        """The date of the results that follow those of `date`. Mergers at once get the same."""
+        earliest = datetime.strptime(date, DATE_FORMAT).replace(tzinfo=UTC) + timedelta(
+            seconds=1e-3
+        )
+        own = max(datetime.now(UTC), earliest).strftime(DATE_FORMAT)
+        if not self._merges.create(date, own.encode()) and not self._merges.read(date):
+            self._merges.write(date, own.encode())  # on a disk without links, a kill left it empty
+        return self._merges.read(date).decode()
+
+    def with_judging(self) -> list["Attempt"]:
+        """Itself and, once merge has planned that, its judge's attempt."""
+        if not self.folder.exists(JUDGING_FILE):
+            return [self]
+        run = runs_folder(self.manifest) / self.folder.read(JUDGING_FILE).decode()
+        return [self, Attempt(run, self.date)]
+
+    def statuses(self) -> list[WorkerStatus]:
+        return list(filter(None, self.status_files()))
+
+    def status_files(self) -> list[WorkerStatus | None]:
+        """None for one that cannot be read: no answer or score rests on them."""
+
+        def read(name: str) -> WorkerStatus | None:
+            with contextlib.suppress(OSError, EvaluationError):
+                return WorkerStatus.read(self.workers, name)
+            return None
+
+        return in_parallel(read, sorted(self.workers.files()))
+
+
+@dataclass
+class Planned:
+    attempts: list[Attempt]
+    skipped: list[str] = field(default_factory=list)  # why checkpoints under a glob were left out
+    tasks: list[Task] | None = None  # spares merge from loading them again
+
+    @property
+    def pending(self) -> list[Attempt]:
+        """The attempts that the cache did not answer whole."""
+        return [attempt for attempt in self.attempts if attempt.record.pending_units]
+
+
+def units_by_task(plan: Plan) -> dict[str, list[int]]:
+    indexes = defaultdict(list)
+    for index, unit in enumerate(plan.units):
+        indexes[unit.task].append(index)
+    return indexes
+
+
+def runs_folder(manifest: Manifest) -> Folder:
+    return Folder(manifest.output_dir) / "runs"
+
+
+def pointer_to(planned: Planned, manifest: Manifest) -> Pointer:
+    dated = [(attempt.run_id, attempt.date) for attempt in planned.attempts]
+    return Pointer(fingerprint=_fingerprint(manifest), attempts=dated, skipped=planned.skipped)
+
+
+def pointer_name(manifest: Manifest, launch: str = "") -> str:
+    """Of the manifest's latest attempt, or of one launch's."""
+    launch = launch and f".{short_hash([launch, _fingerprint(manifest)])}"
+    return f"{safe_name(manifest.name)}{launch}.json"
+
+
+def latest_attempts(manifest: Manifest, launch: str = "", *, as_is: bool = True) -> Planned | None:
+    """With `as_is`, None unless the manifest was planned as it now stands."""
+    runs, name = runs_folder(manifest), pointer_name(manifest, launch)
+    if not runs.exists(name):
+        return None
+    pointer = Pointer.read(runs, name)
+    if as_is and pointer.fingerprint != _fingerprint(manifest):
+        return None
+    attempts = [Attempt(runs / run_id, date) for run_id, date in pointer.attempts]
+    intact = all(attempt.folder.exists(ATTEMPT_FILE) for attempt in attempts)
+    return Planned(attempts, pointer.skipped) if intact else None
+
+
+def _fingerprint(manifest: Manifest) -> str:
+    # Without defaults, so that a release with a new key still finds its predecessor's runs.
+    placement = {"shards", "executor"}
+    return short_hash(manifest.model_dump(mode="json", exclude=placement, exclude_defaults=True))

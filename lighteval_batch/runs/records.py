@@ -1,0 +1,114 @@
+"""The JSON files through which the stages talk."""
+
+import hashlib
+import json
+import time
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, model_validator
+
+from lighteval_batch.config.fields import ALREADY_RESOLVED
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.errors import EvaluationError
+from lighteval_batch.models.model_files import Pins
+from lighteval_batch.storage.folder import FORMAT_VERSION, Folder, check_format
+
+SKIPPED = " was skipped: "  # stored between a model's name and the reason
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(defer_build=True, protected_namespaces=())
+
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def read(cls, folder: Folder, name: str) -> Self:
+        url = folder.url_of(name)
+        try:
+            data = json.loads(folder.read(name))
+            check_format(data["format_version"], url)
+            return cls.model_validate(data, context=ALREADY_RESOLVED)
+        except (ValueError, KeyError, TypeError) as error:
+            raise EvaluationError(f"{url} is damaged. Delete it and run again.") from error
+
+    def write(self, folder: Folder, name: str) -> None:
+        folder.write(name, self.model_dump_json().encode())
+
+
+class Unit(BaseModel):
+    """A row group of the plan's requests."""
+
+    task: str
+    cost: int  # about the tokens to compute
+    requests: int
+    positions: int | None = None  # the most that a request takes; unknown in older plans
+
+
+class PlannedTask(BaseModel):
+    digest: str
+    generation: dict[str, Any] | None  # the effective settings, if the task generates
+
+
+class Plan(Record):
+    """Every request of one model. It depends on neither the cache nor the number of shards."""
+
+    tasks: dict[str, PlannedTask]
+    units: list[Unit]
+
+
+class AttemptRecord(Record):
+    start_time: float
+    manifest: Manifest  # one model, single tasks, every revision pinned
+    pins: Pins
+    model_hash: str
+    cached_requests: dict[str, int]
+    missing_requests: int
+    pending_units: list[int]
+    lenders: dict[str, list[str]] = {}  # for a task that is not asked, those that ask its requests
+    is_judging: bool = False  # then it has no results of its own
+    # Of its manifest, for a merge job that sees only this attempt and must gate it.
+    skipped: list[str] = []
+    has_other_models: bool = False
+    _digest: str = ""
+
+    @property
+    def digest(self) -> str:
+        """Of its manifest as stored, so that it holds across releases that have other keys."""
+        return self._digest
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_digest(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        record, stored = validate(data), data["manifest"]
+        if isinstance(stored, Manifest):
+            stored = json.loads(stored.model_dump_json())
+        record._digest = hashlib.sha256(json.dumps(stored, sort_keys=True).encode()).hexdigest()
+        return record
+
+
+class Pointer(Record):
+    """The latest attempt of a manifest: a run id and a date for each model."""
+
+    fingerprint: str
+    attempts: list[tuple[str, str]]
+    skipped: list[str]  # why checkpoints under a glob have no attempt
+
+
+class WorkerStatus(Record):
+    shard: int
+    replica: int
+    state: Literal["running", "done", "stopped", "failed"] = "running"
+    started_at: float = Field(default_factory=time.time)  # both on the worker's own clock
+    updated_at: float = 0
+    answered: int = 0
+    failed_requests: int = 0
+    errors: list[str] = []
+    device: str = ""
+    load_seconds: float = 0
+    busy_seconds: float = 0  # answering, less the waits for storage
+    prompt_tokens: int = 0  # as computed, so what is shared counts once
+    generated_tokens: int = 0
+
+    @property
+    def rate(self) -> float:
+        return self.answered / max(self.updated_at - self.started_at, 1)

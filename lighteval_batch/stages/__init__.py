@@ -1,1 +1,0 @@
-"""Plan, work and merge, and the files through which they talk."""

@@ -1,0 +1,1 @@
+"""The user's own tasks, written in YAML or Python."""

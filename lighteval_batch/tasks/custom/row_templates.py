@@ -1,0 +1,353 @@
+"""Jinja templates over a row, run in Jinja's sandbox."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, NoReturn, override
+
+import jinja2
+from jinja2 import nodes
+from jinja2.filters import do_float, do_int, make_attrgetter
+from jinja2.runtime import Context
+
+from lighteval_batch.errors import InputError
+from lighteval_batch.tasks.custom.template_limits import MAX_CHARACTERS, BoundedEnvironment, budget
+from lighteval_batch.tasks.data.cells import (
+    ListText,
+    cell_text,
+    filled,
+    is_blank,
+    is_null,
+    parse_list,
+    printable,
+)
+from lighteval_batch.tasks.task_config import Row
+
+NO_GOLD = "Its gold is empty. Fill it in or remove the row."
+_ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}\n?", re.DOTALL)
+_INDEXED_FIELD = re.compile(r"\{\w*[.\[]")
+_FALSE_TEXTS = "false", "no", "0", "0.0"
+_QUESTION_NAMES = "question", "query", "problem", "prompt"
+# Each of these calls str() on what it is given.
+_TEXT_FILTERS = (
+    *("capitalize", "center", "e", "escape", "forceescape", "format", "lower", "replace", "safe"),
+    *("striptags", "title", "trim", "upper", "urlize", "wordcount"),
+)
+
+type Path = tuple[Any, ...]  # a name, and the keys that lead into its cell
+
+
+def column(row: Row, name: str) -> Any:
+    """A header may differ from the name in case, or have spaces for its underscores."""
+    if name in row:
+        return row[name]
+    matches = [header for header in row if _folded(header) == _folded(name)]
+    if len(matches) != 1:
+        raise KeyError(name)
+    return row[matches[0]]
+
+
+def choice_texts(cells: list[Any]) -> list[str | None]:
+    return [None if is_blank(cell) else cell_text(cell) for cell in cells]
+
+
+def _holds(cell: Any, key: Any) -> bool:
+    if isinstance(cell, list):
+        return isinstance(key, int) and -len(cell) <= key < len(cell)
+    return isinstance(cell, dict) and key in cell
+
+
+@functools.lru_cache(maxsize=1024)
+def _folded(header: str) -> str:
+    return re.sub(r"[\s_-]+", "_", header.strip()).casefold()
+
+
+def _strict(convert: Callable[..., Any]) -> Callable[..., Any]:
+    """Jinja's `int` and `float` give 0 for what is no number, and 0 is a valid gold."""
+
+    def strict(value: Any, default: Any = None, *others: Any, **named: Any) -> Any:
+        number = convert(value, default, *others, **named)
+        if number is None:
+            raise InputError(f"A template needs a number, and the cell is {str(value)[:60]!r}.")
+        return number
+
+    return strict
+
+
+def _gap_handlers(tree: nodes.Template) -> Iterator[nodes.Node]:
+    """The parts in which a template may have its own way with an empty cell."""
+    for node in tree.find_all(nodes.Node):
+        match node:
+            case nodes.If() | nodes.CondExpr():
+                yield node.test
+            case nodes.Or() | nodes.Test() | nodes.Compare():
+                yield node
+            case nodes.Filter(name="default" | "d" | "select" | "reject"):
+                yield node
+            case nodes.Filter(name="int" | "float") if node.args or node.kwargs:
+                yield node
+
+
+def _path(node: nodes.Node) -> Path | None:
+    match node:
+        case nodes.Name(name=name):
+            return (name,)
+        case nodes.Getattr(attr=key) | nodes.Getitem(arg=nodes.Const(value=key)):
+            return (*start, key) if (start := _path(node.node)) else None
+    return None
+
+
+def _paths(node: nodes.Node) -> set[Path]:
+    if path := _path(node):
+        return {path}
+    return {path for child in node.iter_child_nodes() for path in _paths(child)}
+
+
+def _only_tested(tree: nodes.Template) -> set[Path]:
+    """The cells of which a template asks only whether they are true."""
+    tests = [node.test for node in tree.find_all(nodes.If)]
+    tests += [node.test for node in tree.find_all(nodes.CondExpr)]
+    bare = [test.node if isinstance(test, nodes.Not) else test for test in tests]
+    names = Counter(node.name for node in tree.find_all(nodes.Name))
+    return {path for path in map(_path, bare) if path and names[path[0]] == 1}
+
+
+def _checked(function: Callable[..., Any], check: Callable[[Any], Any]) -> Callable[..., Any]:
+    start = int(hasattr(function, "jinja_pass_arg"))
+
+    @functools.wraps(function)
+    def checked(*given: Any, **named: Any) -> Any:
+        result = function(*given, **named)  # first, since it pays for the arguments' size
+        for argument in given[start:]:
+            check(argument)
+        return result
+
+    return checked
+
+
+class _Unparsed(ListText):
+    """A template that takes it for a list would get its characters."""
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise InputError(f"The cell {self[:60]} is text. Add '| parse_list' to use it as a list.")
+
+    __iter__ = index = _refuse
+
+    @override
+    def __getitem__(self, key: Any) -> str:
+        return super().__getitem__(key) if isinstance(key, slice) else self._refuse()
+
+
+class _CellEnvironment(BoundedEnvironment):
+    """Wherever Jinja would make "None" of a null or Python's notation of a list, it refuses."""
+
+    def __init__(self) -> None:
+        def part(value: Any) -> Any:
+            return printable(budget.pay(value))
+
+        super().__init__(
+            {"int": _strict(do_int), "float": _strict(do_float), "_part": part},
+            undefined=jinja2.StrictUndefined,
+            keep_trailing_newline=True,
+            finalize=lambda value: cell_text(budget.pay(value)),
+        )
+        self.filters |= {name: _checked(self.filters[name], printable) for name in _TEXT_FILTERS}
+        self.filters["string"] = _checked(self.filters["string"], filled)
+        self.filters["parse_list"] = lambda value: budget.pay(parse_list(value))
+        join = self.filters["join"]
+
+        @jinja2.pass_eval_context
+        def checked_join(context: Any, value: Any, d: str = "", attribute: Any = None) -> Any:
+            items = list(map(make_attrgetter(self, attribute), filled(value)))
+            joined = join(context, items, d)
+            for item in items:
+                printable(item)
+            return joined
+
+        self.filters["join"] = checked_join
+
+    @override
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        result = super().call_binop(context, operator, left, right)
+        if operator == "%" and isinstance(left, str) and "%(" not in left:
+            for value in right if isinstance(right, tuple) else [right]:
+                printable(value)
+        return result
+
+    @override
+    def call(self, context: Context, function: Any, /, *given: Any, **named: Any) -> Any:
+        result = super().call(context, function, *given, **named)
+        text = getattr(getattr(function, "__wrapped__", function), "__self__", None)
+        if isinstance(text, str) and function.__name__ == "format":
+            check = filled if _INDEXED_FIELD.search(text) else printable
+            for value in *given, *(v for key, v in named.items() if not key.endswith("_vars")):
+                check(value)
+        return result
+
+
+_JINJA = _CellEnvironment()
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    template: jinja2.Template
+    expression: Any  # if the template is only one
+    paths: set[Path]
+    optional: set[Path]  # those that may be empty
+    tested: set[Path]
+    filters: set[str]
+    is_bare: bool
+
+
+@functools.lru_cache(maxsize=256)  # the tasks of a family share most of their templates
+def _compile(source: str) -> _Compiled:
+    tree, only = _JINJA.parse(source), _ONE_EXPRESSION.fullmatch(source)
+    filters = {node.name for node in tree.find_all(nodes.Filter)}
+    computes = any(tree.find_all((nodes.Call, nodes.Sub, nodes.Add)))
+    return _Compiled(
+        paths=(paths := _paths(tree)),
+        optional={path for handler in _gap_handlers(tree) for path in _paths(handler)},
+        tested=_only_tested(tree),
+        filters=filters,
+        is_bare=not (filters & {"int", "map"} or computes),
+        template=_JINJA.from_string(tree),  # last, since it rewrites the tree
+        expression=only and _expression(only[1].strip("-"), paths),
+    )
+
+
+def _expression(source: str, paths: set[Path]) -> Callable[[Row], Any]:
+    """Most only name a column, and Jinja would take a hundred times as long to look it up."""
+    name = source.strip()
+    return itemgetter(name) if paths == {(name,)} else _JINJA.compile_expression(source, False)
+
+
+class RowTemplate:
+    def __init__(self, source: str, *, may_be_literal: bool = False) -> None:
+        self._source, self._may_be_literal = source, may_be_literal
+        try:
+            compiled = _compile(source)
+        except jinja2.TemplateSyntaxError as error:
+            raise InputError(f"The template {source!r} is not valid Jinja: {error}") from error
+        except (RecursionError, SyntaxError) as error:
+            raise InputError(f"The template {source[:60]!r} is nested too deeply.") from error
+        self._template, self._expression = compiled.template, compiled.expression
+        self._optional, self._expects_gaps = compiled.optional, bool(compiled.optional)
+        self._tested = compiled.tested
+        self._names = {path[0] for path in compiled.paths}
+        self._is_nested = any(len(path) > 1 for path in compiled.paths)
+        self.paths, self.filters = compiled.paths, compiled.filters
+        self.is_bare = compiled.is_bare  # it passes a number on, and does not compute one
+
+    def text(self, row: Row) -> str:
+        return self._evaluate(self._template.render, row)
+
+    def value(self, row: Row) -> Any:
+        """A template that is one expression keeps that expression's type."""
+        return self._evaluate(self._expression or self._template.render, row)
+
+    def gold(self, row: Row) -> Any:
+        """Text around an empty cell, or a filter on it, would make it pass for a gold."""
+        if self._is_empty(row):
+            raise InputError(NO_GOLD)
+        if self._tested or self.filters == {"int"}:
+            self._check_gold_cells(self._read(row))
+        return self.value(row)
+
+    def _check_gold_cells(self, cells: dict[Path, Any]) -> None:
+        for path, cell in cells.items():
+            if path in self._tested and isinstance(cell, str) and cell.lower() in _FALSE_TEXTS:
+                raise InputError(
+                    f"Its cell {cell!r} is text, which a template takes for true. Compare it, as "
+                    f'in "{path[-1]} != {cell!r}".'
+                )
+            if self.filters == {"int"} and re.fullmatch(r"\d*\.\d*[1-9]\d*", str(cell)):
+                raise InputError(f"Its gold needs a whole number, and the cell is {cell}.")
+
+    def question(self, row: Row, choices: list["RowTemplate"]) -> str:
+        """The text, which must ask something beside listing the choices."""
+        text = self.text(row)
+        if "[{'role': " in text and "string" not in self.filters:
+            raise InputError(
+                "Its prompt would hold a list of messages in Python's notation, as pandas writes "
+                "it to a CSV. Save the data as JSONL, or add '| string' to keep it."
+            )
+        if any(map(is_blank, self.cells_read(row))):
+            self._check_asks(self._read(row), choices)
+        return text
+
+    def _check_asks(self, cells: dict[Path, Any], choices: list["RowTemplate"]) -> None:
+        listed = {path[0] for choice in choices for path in choice.paths}
+        named = {p: c for p, c in cells.items() if _folded(str(p[-1])) in _QUESTION_NAMES}
+        asking = named or {p: c for p, c in cells.items() if p[0] not in listed}
+        if asking and all(map(is_blank, asking.values())) and self._optional.isdisjoint(asking):
+            name = min(".".join(map(str, path)) for path in asking)
+            raise InputError(
+                f"Its question is empty. Fill in {name!r} or remove the row. If it may be empty, "
+                f"write '{{{{ {name} or \"\" }}}}'."
+            )
+
+    def choice(self, row: Row) -> str | None:
+        """None if its cells are empty, whatever text stands around them."""
+        if self._is_empty(row):
+            return None
+        text = self.text(row)
+        return text if text.strip() or not self._names else None
+
+    def choices(self, row: Row) -> list[str | None]:
+        """Of a template that gives a list of them, or one."""
+        if self._is_empty(row):
+            return [None]
+        value = self.value(row)
+        if not self._names and isinstance(value, str):
+            return [value]
+        if isinstance(value, ListText) and not self._may_be_literal:
+            value = parse_list(value)
+        return choice_texts(value if isinstance(value, list) else [value])
+
+    def cells_read(self, row: Row) -> list[Any]:
+        return list((self._read(row) if self._is_nested else self._cells(row)).values())
+
+    def _is_empty(self, row: Row) -> bool:
+        cells = self.cells_read(row)
+        return bool(cells) and all(map(is_blank, cells)) and not self._expects_gaps
+
+    def _read(self, row: Row) -> dict[Path, Any]:
+        cells, found = self._cells(row), {}
+        for path in (path for path in self.paths if path[0] in cells):
+            cell, depth = cells[path[0]], 1
+            while depth < len(path) and _holds(cell, path[depth]):  # a method's name ends it
+                cell, depth = cell[path[depth]], depth + 1
+            found[path[:depth]] = cell
+        return found
+
+    def _cells(self, row: Row) -> Row:
+        cells = {}
+        for name in self._names:
+            try:
+                cell = column(row, name)
+                cells[name] = _Unparsed(cell) if isinstance(cell, ListText) else cell
+            except KeyError:  # an error only if used: it may be tested for
+                continue
+        return cells
+
+    def _evaluate(self, function: Any, row: Row) -> Any:
+        if not (self._names or self._may_be_literal) and _folded(self._source) in map(_folded, row):
+            raise InputError(
+                f"{self._source!r} is a column. Write it as '{{{{ {self._source} }}}}'."
+            )
+        cells = self._cells(row)
+        nulls = [name for name, cell in cells.items() if is_null(cell)]
+        if nulls and not self._expects_gaps:  # a filter would make the text "None" of it
+            raise InputError(f"Its cell {min(nulls)!r} is null. Fill it in or remove the row.")
+        budget.left = MAX_CHARACTERS
+        try:
+            value = function(cells)
+            return str(value) if isinstance(value, jinja2.Undefined) else value
+        except jinja2.UndefinedError as error:
+            for name in self._names - cells.keys():
+                if repr(name) in str(error):
+                    raise KeyError(name) from error
+            raise

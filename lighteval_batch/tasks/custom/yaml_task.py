@@ -1,0 +1,175 @@
+"""Tasks written in YAML, with Jinja fields over a row."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, override
+
+from pydantic import NonNegativeInt
+
+from lighteval_batch.config.generation import TaskSampling
+from lighteval_batch.config.parsing.text import located
+from lighteval_batch.config.parsing.yaml_files import load_yaml
+from lighteval_batch.config.task_entries import FewShotSelection, MetricNames
+from lighteval_batch.errors import InputError
+from lighteval_batch.metrics.builtin import find_metric, find_metrics
+from lighteval_batch.metrics.metric import Metric
+from lighteval_batch.samples import Doc, SamplingMethod, as_list
+from lighteval_batch.tasks.custom.golds import GoldReader, Options
+from lighteval_batch.tasks.custom.row_templates import RowTemplate, choice_texts, column
+from lighteval_batch.tasks.data.cells import ListText, cell_text, parse_list
+from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
+from lighteval_batch.tasks.templates.adapters import PromptFunction
+from lighteval_batch.tasks.templates.yaml_templates import TemplateKeys, TemplatePrompt
+
+DEFAULT_MAX_NEW_TOKENS = 256
+
+
+class _CommonKeys(TaskSampling):
+    name: str
+    dataset: str
+    subset: str | None = None
+    split: str = "test"
+    revision: str | None = None
+    instruction: str | None = None
+    metrics: MetricNames | None = None
+    few_shots_split: str | None = None
+    few_shots_dataset: str | None = None
+    few_shots_select: FewShotSelection | None = None
+    version: NonNegativeInt = 0
+
+
+class YamlTask(_CommonKeys):
+    prompt: str
+    gold: str | None = None
+    choices: str | list[str] | None = None
+
+    @classmethod
+    @override
+    def _check_other_key(cls, key: str, valid: set[str]) -> None:
+        if key in TemplateKeys.model_fields:
+            raise InputError(located(key, f"The key {key!r} needs the key 'template'."))
+        super()._check_other_key(key, valid | {"template"})
+
+
+class TemplateTask(_CommonKeys, TemplateKeys):
+    @classmethod
+    @override
+    def _check_other_key(cls, key: str, valid: set[str]) -> None:
+        if key in YamlTask.model_fields:
+            raise InputError(located(key, f"A template takes 'fields' in place of {key!r}."))
+        super()._check_other_key(key, valid)
+
+
+def load_yaml_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
+    """A file holds one task or a list of them. Manifests and model configs may lie beside it."""
+    data = load_yaml(file)
+    if required and not data:
+        raise InputError(f"{file} holds no task.")
+    if not required and isinstance(data, dict) and data.keys() & {"models", "model_parameters"}:
+        return []
+    tasks = [_parse(item, str(file)) for item in as_list(data)]
+    try:
+        return [_written(t) if isinstance(t, YamlTask) else _templated(t) for t in tasks]
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from error
+
+
+def _parse(item: Any, file: str) -> YamlTask | TemplateTask:
+    if isinstance(item, dict) and "template" in item:
+        return TemplateTask.parse(item, file)
+    return YamlTask.parse(item, file)
+
+
+def _templated(task: TemplateTask) -> LightevalTaskConfig:
+    prompt = TemplatePrompt(task, task.instruction)
+    defaults, others = prompt.metrics()
+    config = _to_config(
+        task, prompt, find_metrics(task.metrics or (), defaults, others) or defaults
+    )
+    return replace(config, stop_sequence=["\n"], optional_metrics=[*defaults, *others])
+
+
+def _written(task: YamlTask) -> LightevalTaskConfig:
+    names = task.metrics or ["acc" if task.choices else "em"]
+    plain = [find_metric(name) for name in names if "@" not in name]
+    metrics = find_metrics(names, plain, ())  # pass@k judges by the rule of those beside it
+    for metric in metrics:
+        if metric.computation.needs_gold and task.gold is None:
+            raise InputError(f"The metric {metric.names[0]} needs the key 'gold'.")
+        if metric.category == SamplingMethod.LOGPROBS and not task.choices:
+            raise InputError(f"The metric {metric.names[0]} needs the key 'choices'.")
+    asks = any(metric.category != SamplingMethod.PERPLEXITY for metric in metrics)
+    return _to_config(task, YamlPrompt(task, asks=asks), metrics)
+
+
+def _to_config(
+    task: _CommonKeys, prompt: PromptFunction, metrics: list[Metric]
+) -> LightevalTaskConfig:
+    return LightevalTaskConfig(
+        name=task.name,
+        prompt_function=prompt,
+        hf_repo=task.dataset,
+        hf_subset=task.subset,
+        hf_revision=task.revision,
+        hf_avail_splits=(),
+        evaluation_splits=[task.split],
+        few_shots_split=task.few_shots_split,
+        few_shots_dataset=task.few_shots_dataset,
+        few_shots_select=task.few_shots_select,
+        generation_size=DEFAULT_MAX_NEW_TOKENS,
+        metrics=metrics,
+        sampling=task,
+        cells_as_typed=True,
+        version=task.version,
+    )
+
+
+class YamlPrompt:
+    def __init__(self, task: YamlTask, *, asks: bool) -> None:
+        self.__name__ = task.prompt  # stands for the prompt function in the results
+        self._asks = asks  # a corpus may have blank lines
+        self._prompt = RowTemplate(task.prompt)
+        self._instruction = RowTemplate(task.instruction) if task.instruction else None
+        self._gold = None if task.gold is None else GoldReader([RowTemplate(task.gold)])
+        self._choices = task.choices
+        self._choice_templates = [
+            RowTemplate(choice, may_be_literal=True) for choice in as_list(task.choices)
+        ]
+
+        self._listed = self._choice_templates
+        if isinstance(task.choices, str) and task.choices.isidentifier():
+            self._listed = [RowTemplate("{{ " + task.choices + " }}")]
+
+    def __call__(self, row: Row, task_name: str) -> Doc:
+        instruction = self._instruction.text(row) if self._instruction else None
+        query = self._prompt.question(row, self._listed) if self._asks else self._prompt.text(row)
+        doc = Doc(query, instruction=instruction)
+        options = self._read_choices(row) if self._choices else None
+        if options is not None:
+            doc.choices = [option for option in options if option is not None]
+        if not self._gold:
+            return doc
+        if options is None:
+            doc.choices = [cell_text(gold) for gold in self._gold.values(row)]
+            indexes = list(range(len(doc.choices)))
+        else:
+            indexes = self._gold.indexes(row, options)
+        doc.gold_index = indexes if len(indexes) > 1 else indexes[0]
+        return doc
+
+    def check_rows(self) -> None:
+        if self._gold:
+            self._gold.check_rows()
+
+    def _read_choices(self, row: Row) -> Options:
+        if not isinstance(self._choices, str):
+            return [template.choice(row) for template in self._choice_templates]
+        is_template = "{" in self._choices
+        values = self._choice_templates[0].value(row) if is_template else column(row, self._choices)
+        values = parse_list(values) if isinstance(values, ListText) else values
+        if not isinstance(values, list):
+            raise InputError(
+                f"choices: {self._choices} is not a list. For one column a choice, write "
+                'choices: ["{{ first }}", "{{ second }}"].'
+            )
+        return choice_texts(values)

@@ -1,0 +1,1 @@
+"""The rows of a task's dataset, from a file, a folder or the Hub."""

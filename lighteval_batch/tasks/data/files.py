@@ -1,0 +1,251 @@
+"""Rows of a JSONL, JSON, CSV, Excel or Parquet file. Cells stay as they were typed."""
+
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import re
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lighteval_batch.config.parsing.text import public_url
+from lighteval_batch.errors import InputError
+from lighteval_batch.tasks.data.cells import TypedFloat, table_cell
+from lighteval_batch.tasks.data.json_layouts import rows_of_object
+from lighteval_batch.tasks.task_config import Row
+
+ROWS_AT_ONCE = 4096
+HEAD_CHARACTERS = 100_000  # tell a file's layout
+_DELIMITERS = ",;\t|"
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+type Record = tuple[int, list[str]]  # a table's row, after the line that it starts on
+
+
+def is_data_file(name: str) -> bool:
+    return _suffixes(name)[0] in (".parquet", ".xlsx", *_TEXT_READERS)
+
+
+def read_rows(url: str, sheet: str | None = None) -> Iterator[Row]:
+    """One at a time: as Python's objects, they take many times the memory of their file."""
+    name = public_url(url)
+    try:
+        filesystem, path = fsspec.url_to_fs(url)
+        content = filesystem.cat_file(path)
+    except FileNotFoundError:
+        raise InputError(f"The data file {name} does not exist. Check the path.") from None
+    except Exception as error:
+        # Not its message, where an HTTP client repeats the signed URL.
+        cause = getattr(error, "status", None) or getattr(error, "strerror", None) or ""
+        raise InputError(f"Cannot read {name}: {type(error).__name__} {cause}") from None
+    yield from rows_in(content, name, sheet)
+
+
+def rows_in(content: bytes, name: str, sheet: str | None = None) -> Iterator[Row]:
+    """The file's name tells its format."""
+    suffix, packing = _suffixes(name)
+    try:
+        content = _UNPACKERS[packing](content) if packing else content
+        if suffix == ".parquet":
+            for batch in pq.ParquetFile(pa.BufferReader(content)).iter_batches(ROWS_AT_ONCE):
+                yield from batch.to_pylist()
+        elif suffix == ".xlsx":
+            from lighteval_batch.tasks.data.workbooks import sheet_records  # slow to import
+
+            records = sheet_records(content, sheet)
+            yield from _table_rows(iter(records), _header(records)[0], "Name its column.")
+        else:
+            yield from _TEXT_READERS[suffix](content)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from error
+    except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot unpack {name}: {error}") from error
+    except (ValueError, OSError, RecursionError, csv.Error) as error:
+        raise InputError(f"Cannot read {name}: {error}") from error
+
+
+def _suffixes(url: str) -> tuple[str, str | None]:
+    """Of the format, and of the compression."""
+    path = PurePosixPath(public_url(url).lower())
+    if path.suffix in _UNPACKERS:
+        return PurePosixPath(path.stem).suffix, path.suffix
+    return path.suffix, None
+
+
+def _unzip(content: bytes) -> bytes:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        names = [name for name in archive.namelist() if not re.search("^__MACOSX/|/$", name)]
+        if len(names) != 1:
+            raise ValueError(f"it holds {len(names)} files. Unpack it, and name one.")
+        return archive.read(names[0])
+
+
+def _text(content: bytes, newline: str | None = None) -> IO[str]:
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline=newline)
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> Row:
+    row = dict(pairs)
+    if len(row) < len(pairs):
+        repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"the column {repeated!r} is repeated")
+    return row
+
+
+_JSON = json.JSONDecoder(parse_float=TypedFloat, object_pairs_hook=_unique_keys)
+
+
+def _parse_json(text: str) -> Any:
+    value = _JSON.decode(text)
+    if _SURROGATE_ESCAPE.search(text):
+        try:
+            json.dumps(value, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise ValueError("it holds half of a surrogate pair, which is not text") from None
+    return value
+
+
+def _jsonl_rows(content: bytes) -> Iterator[Row]:
+    # Not splitlines: a JSON string may hold other line separators.
+    for number, line in enumerate(_text(content), 1):
+        if not line.strip():
+            continue
+        try:
+            row = _parse_json(line)
+        except ValueError as error:
+            raise ValueError(
+                f"line {number} is not valid JSON: {getattr(error, 'msg', error)}"
+            ) from error
+        if not isinstance(row, dict):
+            raise ValueError(f"line {number} is not a JSON object")
+        yield row
+
+
+def _json_rows(content: bytes, *, is_jsonl: bool) -> Iterable[Row]:
+    """One value or JSON Lines, by content: each is often saved with the other's extension."""
+    start = next((line.strip() for line in _text(content) if line.strip()), "")
+    if start.startswith("[") or (start.startswith("{") and start.endswith(tuple("{[,:"))):
+        return _document_rows(content)
+    lines = _jsonl_rows(content)
+    first = list(islice(lines, 2))
+    table = rows_of_object(first[0], is_jsonl=is_jsonl) if len(first) == 1 else None
+    return chain(first, lines) if table is None else table
+
+
+def _document_rows(content: bytes) -> list[Row]:
+    try:
+        top = _parse_json(content.decode("utf-8-sig"))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"line {error.lineno} is not valid JSON: {error.msg}") from error
+    rows = rows_of_object(top, is_jsonl=False) if isinstance(top, dict) else top
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise ValueError("it must hold a list of objects, or one object on each line")
+    return rows
+
+
+def _csv_rows(content: bytes) -> Iterator[Row]:
+    csv.field_size_limit(max(len(content), csv.field_size_limit()))
+    content = content.replace(b"\r\n", b"\n")
+    head = _text(content).read(HEAD_CHARACTERS)
+    delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(head, candidate))
+    top, names = _header(_records(content, delimiter, strict=False))
+    # A space after every delimiter of the header is layout, not part of the cells.
+    spaced = bool(names) and all(name.startswith(" ") for name in names[1:] if name)
+    records = partial(_records, content, delimiter, skipinitialspace=spaced, strict=True)
+    # What puts quotes around a header's names leaves no quote astray.
+    if names and b'"' in content and f'"{names[-1]}"\n' not in head:
+        _refuse_merged_rows(records(), delimiter, len(names))
+    return _table_rows(records(), top, f"Put quotes around a cell that holds {delimiter!r}.")
+
+
+def _header(records: Iterable[Record]) -> Record:
+    """Title rows above it fill only their first cell."""
+    return next(((n, cells) for n, cells in islice(records, 10) if _filled(cells[1:])), (0, []))
+
+
+def _table_rows(records: Iterator[Record], top: int, advice: str) -> Iterator[Row]:
+    header = [cell.strip() for cell in next((cells for n, cells in records if n >= top), [])]
+    for line, cells in records:
+        if len(header) > 1 and [cell.strip("\ufeff ") for cell in cells] == header:
+            raise ValueError(f"line {line} repeats the header. Remove it.")
+        if _filled(cells[len(header) :]):
+            raise ValueError(f"line {line} has more cells than the header. {advice}")
+        padded = [*map(table_cell, cells)] + [""] * len(header)
+        yield _unique_keys([pair for pair in zip(header, padded, strict=False) if pair[0]])
+
+
+def _refuse_merged_rows(records: Iterable[Record], delimiter: str, width: int) -> None:
+    """Two stray quotes make one valid cell of the rows between them."""
+    suspects = []
+    for line, cells in records:
+        if not (spanning := "".join(cell for cell in cells if "\n" in cell)):
+            continue
+        lines = [text for text in delimiter.join(cells).split("\n") if text]
+        counts = {0 if text[0] == delimiter else text.count(delimiter) for text in lines}
+        if delimiter == "\t":  # text has tabs only at the start of a line
+            suspects += [line] if "\t" in spanning and 0 not in counts else []
+        elif counts == {width - 1} and f"{delimiter} " not in spanning:
+            suspects.append(line)
+        else:
+            return  # text has commas anywhere, so one cell that is clearly text settles it
+    if suspects:
+        raise ValueError(
+            f"line {suspects[0]} has a stray quote, or a cell of several lines that each look "
+            "like a row. Put quotes around that cell and double the quotes inside it, or if it "
+            "is one cell, put quotes around the header's names too."
+        )
+
+
+def _records(content: bytes, delimiter: str, **dialect: Any) -> Iterator[Record]:
+    """The rows that hold anything, each with the line that it starts on."""
+    reader, line = csv.reader(_text(content), delimiter=delimiter, **dialect), 1
+    try:
+        for cells in reader:
+            if _filled(cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(
+            f"line {line} has a stray quote ({error}). "
+            "Put quotes around that cell, and double the quotes inside it."
+        ) from error
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _regularity(head: str, delimiter: str) -> int:
+    """How many of the first rows this delimiter cuts into the same number of cells, if most."""
+    records = csv.reader(io.StringIO(head), delimiter=delimiter)
+    widths = [len(cells) for cells in islice(records, 50) if cells]
+    regular = max(Counter(width for width in widths if width > 1).values(), default=0)
+    return regular if 2 * regular > len(widths) else 0
+
+
+_UNPACKERS: dict[str, Callable[[bytes], bytes]] = {
+    ".gz": gzip.decompress,
+    ".bz2": bz2.decompress,
+    ".xz": lzma.decompress,
+    ".zst": lambda content: pa.input_stream(pa.py_buffer(content), compression="zstd").read(),
+    ".zip": _unzip,
+}
+_TEXT_READERS: dict[str, Callable[[bytes], Iterable[Row]]] = {
+    ".jsonl": partial(_json_rows, is_jsonl=True),
+    ".ndjson": partial(_json_rows, is_jsonl=True),
+    ".json": partial(_json_rows, is_jsonl=False),
+    ".csv": _csv_rows,
+    ".tsv": _csv_rows,
+}

@@ -1,1 +1,0 @@
-"""Results and details, in lighteval's formats."""

@@ -1,0 +1,1 @@
+"""The second stage: answers the requests that the cache lacks."""

@@ -1,0 +1,134 @@
+"""The requests that a worker is to answer, claimed and read just before the engine needs them."""
+
+import time
+from collections import defaultdict, deque
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from itertools import islice
+
+from lighteval_batch.cache.store import TaskCache
+from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.runs.claims import Claims
+from lighteval_batch.runs.outages import through_outage
+from lighteval_batch.runs.schedule import Schedule
+from lighteval_batch.runs.units import PlannedRequest, UnitReader
+from lighteval_batch.storage.folder import in_parallel
+from lighteval_batch.work.saver import Saver
+
+CLOSE_SECONDS = 5
+
+
+@dataclass(slots=True)
+class OpenUnit:
+    index: int
+    task: str
+    request_cost: float
+    unanswered: int
+    started_at: float = 0
+
+
+type Item = tuple[OpenUnit, PlannedRequest]
+
+
+class Feed:
+    """It reads ahead what the engine answers in a moment. More would keep work from the others."""
+
+    def __init__(self, attempt: Attempt, schedule: Schedule, claims: Claims, saver: Saver) -> None:
+        self._attempt, self._schedule, self._claims, self._saver = attempt, schedule, claims, saver
+        self._lead_seconds = saver.interval / 8
+        self._reader = UnitReader(attempt.run)
+        self._caches: dict[str, TaskCache] = {}
+        self._stored: dict[str, set[str]] = {}  # the keys of each task
+        self._asked: defaultdict[str, set[str]] = defaultdict(set)
+        self._pool = ThreadPoolExecutor(1)
+        self._ahead: Future[list[Item]] | None = None
+        self._ready: deque[Item] = deque()
+        self._answered: deque[tuple[float, float]] = deque()  # when, and at what cost
+        self._ready_cost = self._answered_cost = self._burst_cost = 0.0
+        self.is_dry = False  # until it is cleared, nothing more is claimed
+
+    def has_next(self) -> bool:
+        """Waits for storage if it must."""
+        if self._ahead and (self._ahead.done() or not self._ready):
+            self._queue(self._ahead.result())
+            self._ahead = None
+        if not (self._ready or self.is_dry):
+            # An engine that is filling its batch gets more each time.
+            self._queue(self._fetch(max(self._recent_cost(), self._burst_cost / 4)))
+        return bool(self._ready)
+
+    def pop(self) -> Item:
+        unit, planned = self._ready.popleft()
+        self._ready_cost -= unit.request_cost
+        self._burst_cost += unit.request_cost
+        wanted = self._recent_cost()
+        if self._answered and self._ready_cost < wanted and not (self._ahead or self.is_dry):
+            self._ahead = self._pool.submit(self._fetch, wanted)
+        return unit, planned
+
+    def answered(self, unit: OpenUnit) -> None:
+        self._answered.append((time.monotonic(), unit.request_cost))
+        self._answered_cost += unit.request_cost
+        self._burst_cost = 0
+
+    def failed(self, unit: OpenUnit, key: str) -> None:
+        """It is asked again if its unit is reopened."""
+        self._asked[unit.task].discard(key)
+
+    def close(self) -> None:
+        self.is_dry = True
+        # Not for long: reads may be waiting out an outage, and a SIGKILL may be near.
+        wait([self._pool.submit(self._reader.close)], CLOSE_SECONDS)
+        self._pool.shutdown(wait=False)
+
+    def _recent_cost(self) -> float:
+        while self._answered and self._answered[0][0] < time.monotonic() - self._lead_seconds:
+            self._answered_cost -= self._answered.popleft()[1]
+        return self._answered_cost
+
+    def _queue(self, items: list[Item]) -> None:
+        self._ready += items
+        self._ready_cost += sum(unit.request_cost for unit, _ in items)
+        self.is_dry = not items
+
+    def _fetch(self, cost: float) -> list[Item]:
+        while not self.is_dry and (units := self._schedule.claim(cost)):
+            if items := self._missing_requests(units):
+                return items
+        return []
+
+    def _missing_requests(self, indexes: list[int]) -> list[Item]:
+        self._read_stored_keys(indexes)
+        planned = iter(through_outage(self._reader.requests)(indexes))
+        items: list[Item] = []
+        for index in indexes:
+            unit = self._attempt.plan.units[index]
+            own = islice(planned, unit.requests)
+            missing = [item for item in own if self._reserve(unit.task, item.key)]
+            open_unit = OpenUnit(index, unit.task, (unit.cost + 1) / unit.requests, len(missing))
+            items += [(open_unit, item) for item in missing]
+            if not missing:
+                self._saver.unit_answered(index)
+        return items
+
+    def _read_stored_keys(self, indexes: list[int]) -> None:
+        attempt, units = self._attempt, self._attempt.plan.units
+        begun = {units[i].task for i in indexes if self._claims.was_taken_over(str(i))}
+        unread = {units[index].task for index in indexes} - self._caches.keys()
+        self._caches |= {task: TaskCache(attempt.model_cache, task, attempt.tag) for task in unread}
+
+        @through_outage
+        def read(task: str) -> None:
+            # The attempt's own parts have nothing for a unit that no one has held before.
+            self._stored[task] = self._caches[task].keys(
+                with_tagged=task in begun, standard=attempt.standard
+            )
+
+        in_parallel(read, unread | begun)
+
+    def _reserve(self, task: str, key: str) -> bool:
+        """False if it is stored, or this worker has already asked for it."""
+        if key in self._stored[task] or key in self._asked[task]:
+            return False
+        self._asked[task].add(key)
+        return True

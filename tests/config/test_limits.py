@@ -1,0 +1,190 @@
+"""Each limit of docs/manifest.md is refused before the work is done, and in under 500 MB.
+
+Processor time is compared with this machine's own, for the command's start and for a fixed loop.
+"""
+
+import json
+import subprocess
+import sys
+import time
+import tracemalloc
+
+import pytest
+
+from lighteval_batch import InputError
+from lighteval_batch.tasks.custom.row_templates import RowTemplate
+from tests.conftest import COMMAND
+
+MAX_BYTES = 500_000_000
+START_NOISE = 1.5
+# In a process of its own, since a child's peak memory starts at its parent's.
+MEASURE = """
+import json, resource, subprocess, sys
+done = subprocess.run(sys.argv[1:], stderr=subprocess.PIPE, text=True, timeout=600)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+peak = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+print(json.dumps([done.returncode, done.stderr[-500:], used.ru_utime + used.ru_stime, peak]))
+"""
+ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
+
+
+def allowed_seconds():
+    """What finding a limit may cost: the time of a loop of 15 million turns."""
+    start = time.thread_time()
+    sum(turn % 7 for turn in range(15_000_000))
+    return time.thread_time() - start
+
+
+def measure(*arguments):
+    command = [sys.executable, "-c", MEASURE, *COMMAND, *map(str, arguments)]
+    return json.loads(subprocess.check_output(command))
+
+
+def assert_refused(cause, manifest, *options, baseline):
+    """`baseline` is a small manifest that the same stage refuses, so it costs only the start."""
+    code, message, seconds, peak = measure("plan", manifest, *options)
+    assert code == 2 and cause in message, message
+    code, message, start, _ = measure("plan", baseline)
+    assert code == 2, message
+    allowed = START_NOISE * start + allowed_seconds()
+    print(f"{seconds:.2f} s of {allowed:.2f} s, {peak / 1e6:.0f} MB")
+    assert seconds < allowed and peak < MAX_BYTES
+
+
+@pytest.fixture
+def empty(project):
+    """A manifest that is refused as soon as it is read."""
+    return project.write("empty.yaml", "{}")
+
+
+@pytest.fixture
+def misspelt(project):
+    """A manifest that is refused at its first prompt."""
+    project.write("misspelt/rows.jsonl", '{"question": "a", "answer": "1"}')
+    project.write("misspelt/tasks.yaml", json.dumps([project.say | {"prompt": "{{ querstion }}"}]))
+    return project.write("misspelt/eval.yaml", json.dumps(project.manifest | {"tasks": ["say"]}))
+
+
+MANIFESTS = {
+    "size": ("#" * 1_000_001, "limit of 1,000,000 bytes"),
+    "nesting": ("- " * 400_000, "limit of 32 levels"),
+    "values": (f"[{'a,' * 490_000}]", "limit of 100,000 values"),
+    "aliases": (ALIASES, "limit of 100,000 values"),
+    "long aliases": (f"- &a {'x' * 500_000}\n" + "- *a\n" * 90_000, "10,000,000 characters"),
+    "shards": ("shards: 10001", "less than or equal to 10000"),
+    "samples": ("tasks: [{task: x, num_samples: 4097}]", "less than or equal to 4096"),
+}
+
+
+@pytest.mark.parametrize("limit", MANIFESTS)
+def test_a_manifest_past_a_limit(project, empty, limit):
+    text, cause = MANIFESTS[limit]
+    assert_refused(cause, project.write("m.yaml", text), baseline=empty)
+
+
+@pytest.mark.parametrize("limit", ["size", "nesting", "values"])
+def test_a_manifest_too_large_is_never_built(project, monkeypatch, limit):
+    text, cause = MANIFESTS[limit]
+    monkeypatch.delattr("yaml.compose")
+    assert cause in project.cli("plan", project.write("m.yaml", text)).stderr
+
+
+def test_a_manifest_that_never_ends(empty):
+    assert_refused("limit of 1,000,000 bytes", "/dev/zero", baseline=empty)
+
+
+def test_looking_for_secrets_in_long_values_is_quick(project, empty):
+    setup = ["a" * 300_000, "a://" + ":" * 200_000, "a://" + "?a" * 200_000]
+    text = json.dumps({"executor": {"kind": "slurm", "setup": setup}})
+    assert_refused("models: This key is required", project.write("m.yaml", text), baseline=empty)
+
+
+def test_a_prompt_past_the_limit_with_its_shots(project, misspelt):
+    rows = (json.dumps({"question": letter * 4_000_000, "answer": "1"}) for letter in "abc")
+    project.write("rows.jsonl", "\n".join(rows))
+    cause = "has 12,000,003 characters with its shots and choices, past the limit of 10,000,000"
+    assert_refused(cause, project.save(), "--set=tasks=say|2", baseline=misspelt)
+
+
+def test_a_template_past_the_limit(project, misspelt):
+    project.say["prompt"] = "{% for a in range(99999) %}{{ question * 99999 }}{% endfor %}"
+    assert_refused(
+        "limit of 30,000,000 characters", project.save(), "--set=tasks=say", baseline=misspelt
+    )
+
+
+def test_other_ways_to_ask_for_too_many_samples_or_shards(project, monkeypatch):
+    project.say |= {"metrics": ["pass@5000"], "temperature": 1}
+    assert "5,000 samples of each row, past the limit" in project.run(command="plan").stderr
+    assert "past the limit" in project.cli("work", project.save(), "--shards=10001").stderr
+    monkeypatch.setenv("SLURM_ARRAY_TASK_COUNT", "10001")
+    assert "10,001 shards are past the limit" in project.cli("slurm-task", project.save()).stderr
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ 'x' * 10**9 }}",
+        "{{ 10**4 * [long] }}",
+        "{% set b %}{% for a in long %}" + "text " * 2000 + "{% endfor %}{% endset %}",
+        "{% set s = long %}" + "{% set s = s ~ s %}" * 14,
+        "{% set s = long %}" + "{% set s = s + s %}" * 14,
+        "{% set s = [long] %}" + "{% set s = [s, s] %}" * 14 + "{{ s | string }}",
+        "{{ 'x' | center(10**9) }}",
+        "{{ 'x'.ljust(10**9) }}",
+        "{{ ['x'] | map('indent', width=10**9) | list }}",
+        "{{ 'x' | batch(10**8, 'y') | list }}",
+        "{{ long | replace('x', long[:10000]) }}",
+        "{{ long.replace('', long[:10000]) }}",
+        "{{ long[:10000] | map('lower') | join(long) }}",
+        "{{ long[:10000] | join(d=long) }}",
+        "{{ long.join(long[:10000]) }}",
+        "{{ '%1000000000s' % 'x' }}",
+        "{{ '%*s' | format(10**9, 'x') }}",
+        "{{ '{:>1000000000}'.format('x') }}",
+        "{{ '{:>{}}'.format('x', 10**9) }}",
+    ],
+    ids=lambda source: source[:60],
+)
+def test_a_template_is_stopped_before_it_builds_too_much(source):
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="limit of 30,000,000 characters"):
+            RowTemplate(source).text({"long": "x" * 100_000})
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < MAX_BYTES / 5
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{% for a in long %}{% for b in long %}{% endfor %}{% endfor %}",
+        "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{f(50)}}",
+        "{% set n = 9 %}" + "{% set n = n * n %}" * 26,
+        "{{ 9 ** (9 ** 9) }}",
+    ],
+    ids=["loops", "macro", "squares", "power"],
+)
+def test_a_template_is_stopped_before_it_takes_too_long(source):
+    start = time.thread_time()
+    with pytest.raises(InputError, match="limit of 30,000,000 characters"):
+        RowTemplate(source).text({"long": "x" * 100_000})
+    seconds = time.thread_time() - start
+    assert seconds < 2 * allowed_seconds()
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("{% for a, b in [(1, 2)] if a %}{{ loop.length ~ a * 3 ~ b ** 2 }}{% endfor %}", "134"),
+        ("{{ words | map('upper') | join(', ') }} {{ '-'.join(words | reverse) }}", "A, B b-a"),
+        ("{{ '%.2f' % 1.5 }} {{ '{:>3}'.format(10**9) }} {{ 7 % 4 }}", "1.50 1000000000 3"),
+        ("{{ book | trim | replace('needle', '!' * 500) | length }}", "5000500"),
+        ("{{ {'k': words}.k | tojson }}{{ 'x' | int(4) }}", '["a", "b"]4'),
+    ],
+)
+def test_ordinary_templates_are_far_below_the_limit(source, text):
+    template, row = RowTemplate(source), {"words": ["a", "b"], "book": "x" * 5_000_000 + "needle"}
+    assert [template.text(row) for _ in range(5)] == [text] * 5

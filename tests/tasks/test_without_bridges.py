@@ -1,0 +1,67 @@
+"""What the bridges need of the rest, and how their absence is told. No peer is installed here."""
+
+import numpy as np
+import pytest
+
+from lighteval_batch.config.models import ModelConfig
+from lighteval_batch.models.completion import StopRules
+from lighteval_batch.models.encoding import PromptEncoder
+from lighteval_batch.requests import Decoding
+from lighteval_batch.results.groups import weights_in_groups
+from tests.support.tiny_models import BOS, EOS, byte_tokenizer
+
+CONFIG = ModelConfig(model_name="none")
+
+
+@pytest.mark.parametrize(
+    ("keys", "extra"),
+    [
+        ({"tasks": "lighteval/gsm8k|5"}, "lighteval"),
+        ({"tasks": "lm_eval/mmlu|5"}, "lm-eval"),
+        ({"custom_tasks": "theirs.py"}, "lighteval"),
+    ],
+)
+def test_a_missing_extra_is_named(project, keys, extra):
+    project.write("theirs.py", "from lighteval.tasks.requests import Doc")
+    project.manifest |= keys
+    finished = project.run(command="plan")
+    assert finished.code == 2 and f"lighteval-batch[{extra}]" in finished.stderr
+
+
+def test_lm_evals_yaml_and_scripts_may_lie_beside_other_tasks(project):
+    project.write("theirs.yaml", "task: theirs\ndoc_to_text: !function utils.text")
+    project.write("generate.py", "raise RuntimeError")
+    project.manifest["custom_tasks"] = "."
+    assert project.run(command="plan").code == 0
+
+
+@pytest.mark.parametrize("prompt", ["Which is it?\nAnswer:", "It is a ", "It is a ca", "x"])
+def test_joint_tokens_are_the_whole_texts_unless_one_spans_the_join(prompt):
+    from transformers import AutoTokenizer
+
+    tokenizer, choices = AutoTokenizer.from_pretrained("openai-community/gpt2"), ["t", " 12"]
+    [[request]] = PromptEncoder(tokenizer, 64, CONFIG).scoring([prompt], [choices], joint=True)
+    for choice, tokens in zip(choices, request.continuations, strict=True):
+        whole, scored = tokenizer.encode(prompt + choice), np.append(request.context, tokens)
+        assert tokenizer.decode(scored) == prompt + choice
+        assert scored.tolist() == whole or whole[: len(request.context)] != request.context.tolist()
+
+
+def test_a_stop_that_is_a_special_token_ends_the_generation():
+    tokenizer = byte_tokenizer()
+    rules, tokens = (
+        StopRules(tokenizer, {EOS}, CONFIG),
+        [*tokenizer.encode("a"), BOS, *tokenizer.encode("b")],
+    )
+    stopped, whole = (
+        rules.replay(tokens, Decoding(9, stop=s), ended=False) for s in [("<s>",), ()]
+    )
+    assert (stopped.text, stopped.finish_reason, whole.text) == ("a", "stop", "ab")
+
+
+def test_a_task_weighs_as_its_group_says():
+    listed = {"groups": {"g|0": {"acc": True, "f1": False}}, "effective_num_docs": 7}
+    weights = weights_in_groups({"a::x|0": listed, "b:x|0": {}, "b:y|0": {}, "c|0": {}})
+    assert [weights("a::x|0", metric).get("g|0") for metric in ("acc", "f1", "em")] == [7, 1, None]
+    assert weights("b:x|0", "acc") == {"b:_average|0": 1, "all": 1}
+    assert weights("c|0", "acc") == {"all": 1}

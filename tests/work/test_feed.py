@@ -1,0 +1,47 @@
+"""A worker's read-ahead, and what it counts."""
+
+import json
+
+from lighteval_batch.plan import model_plan
+from lighteval_batch.requests import Answer
+from lighteval_batch.runs.attempt import Attempt
+
+
+class Interrupted:
+    """Answers three requests in its first process, and the rest in the next."""
+
+    engine = device = "stub"
+
+    def __init__(self):
+        self.asked = []
+
+    def answer(self, requests, deliver):
+        for request in requests:
+            self.asked.append(request.context.tobytes())
+            deliver(request, Answer([], text="a", tokens=[1, 2]))
+            if len(self.asked) == 3:
+                raise RuntimeError("interrupted")
+
+    def close(self):
+        pass
+
+
+def test_another_shard_goes_on_inside_a_begun_unit(project, monkeypatch):
+    backend = Interrupted()
+    monkeypatch.setattr("lighteval_batch.work.worker.load_backend", lambda *_: backend)
+    monkeypatch.setattr(model_plan, "MIN_UNIT_COST", 10**6)
+    model_args = {
+        "model_name": "served",
+        "base_url": "http://127.0.0.1:1/v1",
+        "check_weights": False,
+    }
+    project.manifest["models"] = [{"backend": "endpoint", "model_args": model_args}]
+    project.manifest["tasks"] = ["say|0", "say|1"]
+    project.write_rows(5)
+    [plan] = json.loads(project.run("shards=2", command="plan").stdout)
+    assert [project.cli("work", plan["run"], f"--shard={shard}").code for shard in (0, 1)] == [1, 0]
+    assert len(backend.asked) == len(set(backend.asked)) == 10
+    first, second = Attempt.at(plan["run"]).statuses()
+    assert (first.generated_tokens, second.generated_tokens, first.device) == (6, 14, "stub")
+    assert first.prompt_tokens == sum(map(len, backend.asked[:3])) / 4
+    assert first.busy_seconds and first.load_seconds
