@@ -16,7 +16,7 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from lighteval_batch.cli.arguments import build_parser
+from lighteval_batch.cli.main import build_parser
 from lighteval_batch.compat.command_lines import manifest_of
 from lighteval_batch.compat.flags import BACKENDS
 from lighteval_batch.config.fields import Config

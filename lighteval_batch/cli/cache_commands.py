@@ -4,25 +4,50 @@ import logging
 from argparse import Namespace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pydantic import ByteSize, TypeAdapter, ValidationError
-
-from lighteval_batch.cache import upkeep
-from lighteval_batch.cli.printing import print_json, print_rows
-from lighteval_batch.config.manifest import DEFAULT_CACHE_DIR, load_manifest
-from lighteval_batch.config.parsing.text import absolute, is_url
+from lighteval_batch.cli.flags import Commands, add_command
+from lighteval_batch.cli.output import print_json, print_rows
 from lighteval_batch.errors import InputError, some
-from lighteval_batch.storage.folder import Folder
+
+if TYPE_CHECKING:
+    from lighteval_batch.cache.upkeep import Entry
+    from lighteval_batch.storage.folder import Folder
 
 logger = logging.getLogger(__name__)
 
 
+def add_cache(commands: Commands) -> None:
+    parser = commands.add_parser("cache", help="List, verify or prune a cache.")
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    listing = add_command(actions, "ls", ls, "List the cached models, oldest first.")
+    verifying = add_command(
+        actions, "verify", verify, "Read every part, and name the damaged ones."
+    )
+    pruning = add_command(
+        actions, "prune", prune, "Show the models that meet every given condition."
+    )
+    pruning.add_argument("--model", metavar="NAME", help="as ls prints it; * and ? match")
+    pruning.add_argument("--older-than", type=float, metavar="DAYS", help="since the last write")
+    pruning.add_argument("--max-size", metavar="SIZE", help="the oldest, until the rest fits: 20GB")
+    for action in verifying, pruning:
+        action.add_argument("--delete", action="store_true", help="delete what is shown")
+    for action in listing, verifying, pruning:
+        action.add_argument(
+            "cache", nargs="?", metavar="CACHE", help="a folder, URL or manifest; default: yours"
+        )
+
+
 def ls(options: Namespace) -> int:
+    from lighteval_batch.cache import upkeep
+
     _show(upkeep.entries(_cache(options)), as_json=options.json)
     return 0
 
 
 def verify(options: Namespace) -> int:
+    from lighteval_batch.cache import upkeep
+
     cache = _cache(options)
     listed = upkeep.entries(cache)
     damaged = dict(upkeep.damaged_parts(cache, listed))
@@ -38,6 +63,8 @@ def verify(options: Namespace) -> int:
 
 
 def prune(options: Namespace) -> int:
+    from lighteval_batch.cache import upkeep
+
     if (options.model, options.older_than, options.max_size) == (None, None, None):
         raise InputError("Say what to prune: --model, --older-than or --max-size.")
     if options.older_than is not None and not options.older_than >= 0:
@@ -57,7 +84,11 @@ def prune(options: Namespace) -> int:
     return 0
 
 
-def _cache(options: Namespace) -> Folder:
+def _cache(options: Namespace) -> "Folder":
+    from lighteval_batch.config.manifest import DEFAULT_CACHE_DIR, load_manifest
+    from lighteval_batch.config.parsing.text import absolute, is_url
+    from lighteval_batch.storage.folder import Folder
+
     place = absolute(options.cache or DEFAULT_CACHE_DIR)
     if not is_url(place) and Path(place).is_file():
         manifest = load_manifest(Path(place))
@@ -72,6 +103,8 @@ def _cache(options: Namespace) -> Folder:
 
 
 def _bytes(text: str | None) -> int | None:
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
     try:
         return TypeAdapter(ByteSize | None).validate_python(text)
     except ValidationError:
@@ -79,10 +112,13 @@ def _bytes(text: str | None) -> int | None:
 
 
 def _readable(size: int) -> str:
+    from pydantic import ByteSize
+
     return ByteSize(size).human_readable(decimal=True, separator=" ")
 
 
-def _show(listed: list[upkeep.Entry], *, as_json: bool) -> None:
+def _show(listed: "list[Entry]", *, as_json: bool) -> None:
+
     rows = [
         {
             "model": entry.model,

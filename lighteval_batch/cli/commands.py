@@ -2,9 +2,21 @@
 
 import json
 import logging
+import os
 import shlex
 from argparse import Namespace
+from functools import partial
+from typing import TYPE_CHECKING
 
+from lighteval_batch.cli import output
+from lighteval_batch.cli.flags import (
+    Commands,
+    add_command,
+    add_digest,
+    add_manifest_command,
+    add_overrides,
+    whole_number,
+)
 from lighteval_batch.cli.targets import (
     check_shards,
     latest,
@@ -12,19 +24,62 @@ from lighteval_batch.cli.targets import (
     stdout_reserved,
     target_manifest,
 )
-from lighteval_batch.compat.command_lines import manifest_of
-from lighteval_batch.compat.flags import BACKENDS
-from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.compat.flags import BACKENDS, add_lighteval_flags
 from lighteval_batch.errors import IncompleteError, InputError, some
+
+if TYPE_CHECKING:
+    from lighteval_batch.config.manifest import Manifest
 
 logger = logging.getLogger(__name__)
 
 
+def add_stages(commands: Commands) -> None:
+    add = partial(add_manifest_command, commands)
+    summary = "Plan, work and merge on the manifest's executor, then print the results."
+    how = add("run", run, summary).add_mutually_exclusive_group()
+    how.add_argument("--detach", action="store_true", help="return once the cluster has the jobs")
+    how.add_argument("--dry-run", action="store_true", help="only print tokens and GPU-hours")
+    add("plan", plan, "Check the manifest, build every request and open an attempt.")
+    worker = add("work", work, "Answer one shard's requests, then help the other shards.")
+    worker.add_argument(
+        "--shard",
+        type=whole_number,
+        default=os.environ.get("SLURM_ARRAY_TASK_ID")
+        or os.environ.get("JOB_COMPLETION_INDEX")
+        or 0,
+        help="default: SLURM_ARRAY_TASK_ID, JOB_COMPLETION_INDEX or 0",
+    )
+    worker.add_argument(
+        "--shards", type=whole_number, help="how many shards run; default: as planned"
+    )
+    worker.add_argument("--replica", type=whole_number, help="run only this replica; default: all")
+    add_digest(worker)
+    add_digest(add("merge", merge, "Score the answers and write results and details."))
+    add("push", push, "Put the latest results and details on the Hugging Face Hub.")
+    add("render", render, "Print the Kubernetes Jobs or sbatch scripts that run would submit.")
+    add("prefetch", prefetch, "Download weights and datasets, for nodes without internet.")
+
+
+def add_lighteval_commands(commands: Commands) -> None:
+    for name, backend in BACKENDS.items():
+        summary = f"lighteval's command of this name: run on {backend}, with no manifest."
+        command = add_command(commands, name, run, summary)
+        command.set_defaults(detach=False, dry_run=False)
+        add_overrides(command)
+        add_lighteval_flags(command)
+
+
+def add_schema(commands: Commands) -> None:
+    command = commands.add_parser("schema", help="Print the manifest's JSON Schema.")
+    command.set_defaults(handler=schema, debug=False)
+
+
 def run(options: Namespace) -> int:
+    from lighteval_batch.compat.command_lines import manifest_of
+
     manifest = manifest_of(options) if options.command in BACKENDS else target_manifest(options)
     if options.dry_run:
         return _dry_run(manifest, options)
-    from lighteval_batch.cli import output
     from lighteval_batch.driver import loop as driver
 
     is_local = manifest.executor.kind == "local"
@@ -44,22 +99,17 @@ def run(options: Namespace) -> int:
     return output.show_outcome(outcome, as_json=options.json)
 
 
-vllm = sglang = accelerate = run
-
-
-def _dry_run(manifest: Manifest, options: Namespace) -> int:
-    from lighteval_batch.cli.estimate_table import show_estimates
+def _dry_run(manifest: "Manifest", options: Namespace) -> int:
     from lighteval_batch.plan.estimate import estimates
 
     with stdout_reserved():
         found = estimates(manifest)
-    show_estimates(found, has_judge=bool(manifest.judge), as_json=options.json)
+    output.show_estimates(found, has_judge=bool(manifest.judge), as_json=options.json)
     return 0
 
 
 def plan(options: Namespace) -> int:
     manifest = target_manifest(options)
-    from lighteval_batch.cli import output
     from lighteval_batch.plan import planner as plan
 
     with stdout_reserved():
@@ -71,7 +121,6 @@ def plan(options: Namespace) -> int:
 def work(options: Namespace) -> int:
     check_shards(options.shards)
     planned = latest(options)
-    from lighteval_batch.cli import output
     from lighteval_batch.executors import local
     from lighteval_batch.work import replicas
 
@@ -92,7 +141,6 @@ def work(options: Namespace) -> int:
 
 def merge(options: Namespace) -> int:
     planned = latest(options)
-    from lighteval_batch.cli import output
     from lighteval_batch.driver import loop as driver
     from lighteval_batch.plan import planner as plan
 
@@ -143,5 +191,7 @@ def prefetch(options: Namespace) -> int:
 
 
 def schema(options: Namespace) -> int:
+    from lighteval_batch.config.manifest import Manifest
+
     print(json.dumps(Manifest.model_json_schema(), indent=2, ensure_ascii=False))
     return 0

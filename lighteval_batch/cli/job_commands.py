@@ -5,14 +5,33 @@ import logging
 from argparse import Namespace
 from functools import partial
 
+from lighteval_batch.cli import output
+from lighteval_batch.cli.flags import Commands, add_digest, add_manifest_command, whole_number
 from lighteval_batch.cli.targets import check_shards, is_run, launched, named_run, target_manifest
 
 logger = logging.getLogger(__name__)
 
 
+def add_jobs(commands: Commands) -> None:
+    add = partial(add_manifest_command, commands)
+    add("status", status, "Show each model's and shard's state, progress and time left.")
+    command = add("logs", logs, "Print the jobs' logs.")
+    command.add_argument("--shard", type=whole_number, help="default: all jobs")
+    add("cancel", cancel, "End the jobs. Saved answers are kept.")
+
+
+def add_slurm_task(commands: Commands) -> None:
+    summary = "What an sbatch script runs: one task of an array."
+    task = add_manifest_command(commands, "slurm-task", slurm_task, summary)
+    task.add_argument(
+        "--offset", type=whole_number, default=0, help="the shard of the array's first task"
+    )
+    task.add_argument("--shards", type=whole_number, help="default: the array's size")
+    add_digest(task)
+
+
 def status(options: Namespace) -> int:
     attempts = [own for attempt in launched(options) for own in attempt.with_judging()]
-    from lighteval_batch.cli import output
     from lighteval_batch.driver.status import statuses
     from lighteval_batch.runs.attempt import latest_attempts
 
@@ -24,7 +43,6 @@ def status(options: Namespace) -> int:
 
 def logs(options: Namespace) -> int:
     attempts = launched(options)
-    from lighteval_batch.cli import output
     from lighteval_batch.driver import jobs
 
     output.show_logs(jobs.logs(attempts, options.shard), as_json=options.json)
@@ -43,7 +61,6 @@ def cancel(options: Namespace) -> int:
 
 
 def slurm_task(options: Namespace) -> int:
-    from lighteval_batch.cli import output
     from lighteval_batch.driver import array_task as task
 
     index, count = task.array_position()

@@ -6,12 +6,17 @@ import logging
 import os
 import signal
 import sys
-from argparse import Namespace
-from collections.abc import Callable, Sequence
-from importlib import import_module
+from argparse import ArgumentParser
+from collections.abc import Sequence
 from typing import override
 
-from lighteval_batch.cli.arguments import build_parser
+from lighteval_batch.cli import (
+    cache_commands,
+    commands,
+    job_commands,
+    results_commands,
+    task_commands,
+)
 from lighteval_batch.cli.ending import end_quickly
 from lighteval_batch.errors import describe, exit_code
 from lighteval_batch.runs.garbage_collection import collecting_rarely
@@ -46,21 +51,22 @@ def _stop(signal_number: int, frame: object) -> None:
     raise KeyboardInterrupt if signal_number == signal.SIGINT else SystemExit(128 + signal_number)
 
 
-def _command(options: Namespace) -> Callable[[Namespace], int]:
-    if options.command == "tasks":
-        from lighteval_batch.cli import task_commands
-
-        return getattr(task_commands, f"{options.action}_tasks")
-    if options.command == "cache":
-        from lighteval_batch.cli import cache_commands
-
-        return getattr(cache_commands, options.action)
-    if options.command in ("compare", "report", "export"):
-        return import_module(f"lighteval_batch.cli.{options.command}_command").main
-    from lighteval_batch.cli import commands, job_commands
-
-    name = options.command.replace("-", "_")
-    return getattr(commands, name, None) or getattr(job_commands, name)
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="lighteval-batch",
+        description="LLM evaluation as a batch job.",
+        epilog="Exit codes: 0 done, 1 failed, 2 bad input, 3 incomplete, 4 gate failed.",
+    )
+    parsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands.add_stages(parsers)
+    job_commands.add_jobs(parsers)
+    commands.add_lighteval_commands(parsers)
+    results_commands.add_results(parsers)
+    task_commands.add_tasks(parsers)
+    cache_commands.add_cache(parsers)
+    job_commands.add_slurm_task(parsers)
+    commands.add_schema(parsers)
+    return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -77,7 +83,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     STOP.clear()
     try:
         with collecting_rarely():
-            return _command(options)(options)
+            return options.handler(options)
     except KeyboardInterrupt:
         logger.error("Interrupted. The same command resumes from the answers that were saved.")
         return 128 + signal.SIGINT

@@ -1,21 +1,45 @@
 """What the commands print on stdout: tables, or one JSON value."""
 
+import json
 import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import timedelta
+from typing import TYPE_CHECKING, Any
 
-from lighteval_batch.cli.compare_command import print_comparison
-from lighteval_batch.cli.printing import print_json, print_rows
-from lighteval_batch.driver.loop import Outcome
-from lighteval_batch.driver.status import Status
-from lighteval_batch.results.score_table import print_scores, print_table
-from lighteval_batch.runs.attempt import Attempt
+if TYPE_CHECKING:
+    from lighteval_batch.driver.loop import Outcome
+    from lighteval_batch.driver.status import Status
+    from lighteval_batch.plan.estimate import Estimate, Range
+    from lighteval_batch.runs.attempt import Attempt
 
 logger = logging.getLogger(__name__)
 
 
-def show_outcome(outcome: Outcome, *, as_json: bool) -> int:
-    """Returns the exit code."""
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_rows(rows: Sequence[Mapping[str, object]]) -> None:
+    from lighteval_batch.results.score_table import print_table
+
+    if rows:
+        print_table([key[0].upper() + key[1:] for key in rows[0]], (row.values() for row in rows))
+
+
+def print_comparison(summary: dict[str, Any]) -> None:
+    from lighteval_batch.analysis.compare import formats
+
+    print(*formats.opening(summary), sep="\n")
+    print_rows(formats.cells(summary))
+    for line in formats.closing(summary):
+        print(line)
+
+
+def show_outcome(outcome: "Outcome", *, as_json: bool) -> int:
+    """Prints the scores, the gate and the errors of a run, and returns its exit code."""
+    from lighteval_batch.results.score_table import print_scores
+
     if as_json:
         errors = [str(error) for error in outcome.errors]
         models = [asdict(merged) for merged in outcome.merged]
@@ -32,7 +56,7 @@ def show_outcome(outcome: Outcome, *, as_json: bool) -> int:
     return outcome.exit_code
 
 
-def show_plans(attempts: list[Attempt], *, as_json: bool) -> None:
+def show_plans(attempts: "list[Attempt]", *, as_json: bool) -> None:
     plans = [
         {
             "model": attempt.model.name,
@@ -50,7 +74,7 @@ def show_plans(attempts: list[Attempt], *, as_json: bool) -> None:
         print_rows(plans)
 
 
-def show_statuses(attempts: list[Attempt], shard: int) -> None:
+def show_statuses(attempts: "list[Attempt]", shard: int) -> None:
     print_json(
         [
             {"model": attempt.model.name} | status.model_dump(exclude={"format_version"})
@@ -61,23 +85,23 @@ def show_statuses(attempts: list[Attempt], shard: int) -> None:
     )
 
 
-def show_progress(rows: list[Status], *, as_json: bool) -> None:
+def show_progress(rows: "list[Status]", *, as_json: bool) -> None:
     if as_json:
         print_json([asdict(row) for row in rows])
         return
-    cells = (
-        (
-            row.model,
-            row.job,
-            row.state,
-            "" if row.share_done is None else f"{row.share_done:.0%}",
-            f"{row.requests_per_second:.1f}" if row.requests_per_second else "",
-            timedelta(seconds=round(row.seconds_left)) if row.seconds_left else "",
-            row.reason,
-        )
-        for row in rows
-    )
-    print_table(("Model", "Job", "State", "Done", "Requests/s", "Left", "Reason"), cells)
+    print_rows([_progress_cells(row) for row in rows])
+
+
+def _progress_cells(row: "Status") -> dict[str, object]:
+    return {
+        "Model": row.model,
+        "Job": row.job,
+        "State": row.state,
+        "Done": "" if row.share_done is None else f"{row.share_done:.0%}",
+        "Requests/s": f"{row.requests_per_second:.1f}" if row.requests_per_second else "",
+        "Left": timedelta(seconds=round(row.seconds_left)) if row.seconds_left else "",
+        "Reason": row.reason,
+    }
 
 
 def show_logs(logs: list[dict[str, str]], *, as_json: bool) -> None:
@@ -85,3 +109,41 @@ def show_logs(logs: list[dict[str, str]], *, as_json: bool) -> None:
         print_json(logs)
     else:
         print("\n".join("==> {model}, {job} <==\n{log}".format_map(log) for log in logs))
+
+
+def show_estimates(estimates: "list[Estimate]", *, has_judge: bool, as_json: bool) -> None:
+    if as_json:
+        print_json([asdict(estimate) for estimate in estimates])
+    else:
+        print_rows([_estimate_cells(estimate) for estimate in estimates])
+    for estimate in estimates:
+        if estimate.job_hours is None:
+            logger.info(
+                "%s: No run of such a model and such tasks has recorded its rate in this cache, "
+                "so the hours are unknown. A run with a small max_samples records one.",
+                estimate.model,
+            )
+    if has_judge:
+        logger.info("The judge's requests depend on the answers, and are not counted.")
+
+
+def _estimate_cells(estimate: "Estimate") -> dict[str, object]:
+    tokens = estimate.prompt_tokens
+    return {
+        "Model": estimate.model,
+        "Samples": f"{estimate.samples:,}",
+        "Cached": f"{estimate.cached_share:.1%}",
+        "Prompt tokens": "unknown" if tokens is None else f"{tokens:,}",
+        "Generated tokens": _span(estimate.generated_tokens, ","),
+        "Jobs": estimate.jobs,
+        "GPUs": estimate.gpus,
+        "Job-hours": _span(estimate.job_hours, ",.3f"),
+        "GPU-hours": _span(estimate.gpu_hours, ",.3f"),
+        "Rates from": ", ".join(estimate.rates_from),
+    }
+
+
+def _span(bounds: "Range | None", style: str) -> str:
+    if bounds is None:
+        return "unknown"
+    return " to ".join(dict.fromkeys(format(bound, style) for bound in bounds))

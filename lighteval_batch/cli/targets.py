@@ -6,13 +6,10 @@ from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lighteval_batch.config.manifest import MAX_SHARDS, Manifest, load_manifest
-from lighteval_batch.config.parsing.text import absolute, is_url
-from lighteval_batch.config.policy.secrets import refuse_secret
-from lighteval_batch.config.policy.stored_code import refuse_stored_code
 from lighteval_batch.errors import InputError
 
 if TYPE_CHECKING:
+    from lighteval_batch.config.manifest import Manifest
     from lighteval_batch.runs.attempt import Attempt, Planned
 
 
@@ -23,21 +20,30 @@ def stdout_reserved() -> AbstractContextManager[object]:
 
 def check_shards(count: int | None) -> None:
     """For a count that takes the place of the manifest's."""
+    from lighteval_batch.config.manifest import MAX_SHARDS
+
     if count and count > MAX_SHARDS:
         raise InputError(f"{count:,} shards are past the limit of {MAX_SHARDS:,}.")
 
 
 def is_run(target: str) -> bool:
+    from lighteval_batch.config.parsing.text import is_url
+
     return is_url(target) or Path(target).is_dir()
 
 
-def target_manifest(options: Namespace) -> Manifest:
+def target_manifest(options: Namespace) -> "Manifest":
+    from lighteval_batch.config.manifest import load_manifest
+
     if is_run(options.target):
         return named_run(options).attempts[0].manifest
     return load_manifest(Path(options.target), options.set)
 
 
 def named_run(options: Namespace, *, as_is: bool = True) -> "Planned":
+    from lighteval_batch.config.parsing.text import absolute
+    from lighteval_batch.config.policy.secrets import refuse_secret
+    from lighteval_batch.config.policy.stored_code import refuse_stored_code
     from lighteval_batch.runs.attempt import Attempt, Planned
 
     if options.set:
@@ -55,6 +61,8 @@ def named_run(options: Namespace, *, as_is: bool = True) -> "Planned":
 
 
 def latest(options: Namespace, *, as_is: bool = True) -> "Planned | None":
+    from lighteval_batch.config.policy.stored_code import refuse_stored_code
+
     if is_run(options.target):
         return named_run(options, as_is=as_is)
     manifest = target_manifest(options)

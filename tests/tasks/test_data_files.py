@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from lighteval_batch import InputError
-from lighteval_batch.cli.arguments import build_parser
+from lighteval_batch.cli.main import build_parser
 from lighteval_batch.compat.command_lines import manifest_of
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.models import TransformersModelConfig
