@@ -13,7 +13,7 @@ install() { "$bin/uv" pip install --quiet --python "$peers/bin/python" "$@"; }
 # lighteval's own command hashes strings, which xxhash 4 refuses.
 # shellcheck disable=SC2046
 install $(grep -E '^(torch|transformers)==' "$constraints") \
-    --editable "${project}[transformers,endpoint,lighteval,lm-eval]" 'xxhash<4' \
+    --editable "${project}[transformers,endpoint,multilingual,lighteval,lm-eval]" 'xxhash<4' \
     hypothesis pytest pytest-xdist
 
 # These task modules reach for the network at import, which stops lighteval from starting offline.

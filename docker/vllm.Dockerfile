@@ -2,6 +2,6 @@
 ARG BASE=vllm/vllm-openai:v0.36.0
 FROM ${BASE}
 COPY . /source
-RUN python3 -m pip install --no-cache-dir "/source[s3]"
+RUN python3 -m pip install --no-cache-dir "/source[multilingual,s3]"
 USER 65532
 ENTRYPOINT ["lighteval-batch"]

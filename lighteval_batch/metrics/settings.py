@@ -21,6 +21,8 @@ def check_function(name: str, value: Any, arguments: int = 1) -> None:
     except TypeError:
         count = "one argument" if arguments == 1 else f"{arguments} arguments"
         raise InputError(f"{name} must be a function of {count}, not {value!r}.") from None
+    if check_installed := getattr(value, "check_installed", None):
+        check_installed()
 
 
 def check_count(name: str, value: Any) -> None:

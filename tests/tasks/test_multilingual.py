@@ -1,17 +1,19 @@
 """Templates in Python and YAML, and the metrics that depend on a language."""
 
 import json
+import sys
 
 import pytest
 
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.extraction.number_match import NUMBER_MATCH
+from lighteval_batch.metrics.sampling import PassAtK
 from lighteval_batch.metrics.text import multilingual
 from lighteval_batch.metrics.text.languages import Language, language_code
 from lighteval_batch.samples import Doc, ModelResponse
 from lighteval_batch.tasks.custom.loading import load_custom_tasks
-from lighteval_batch.tasks.library import belebele, flores200, xcopa, xnli
+from lighteval_batch.tasks.library import belebele, built_in_tasks, flores200, xcopa, xnli
 from lighteval_batch.tasks.prompts import plain_prompt
 from lighteval_batch.tasks.registry import select_tasks
 from lighteval_batch.tasks.templates.continuations import get_copa_prompt_function
@@ -269,3 +271,23 @@ def test_bleu_splits_a_target_without_spaces(load, language, answer, gold):
     [bleu] = load(**keys, language=language, metrics=["bleu"]).metrics
     item = bleu.compute_sample(Doc("", [gold], 0), ModelResponse(text=[answer]))["bleu"]
     assert bleu.get_corpus_aggregations()["bleu"]([item]) == pytest.approx(66.87, abs=0.01)
+
+
+@pytest.mark.parametrize(("language", "package"), [("zho", "rjieba"), ("tha", "pythainlp")])
+@pytest.mark.parametrize("benchmark", ["xquad", "mgsm"])
+def test_plan_names_the_extra_that_splits_words(project, monkeypatch, benchmark, language, package):
+    monkeypatch.setitem(sys.modules, package, None)
+    project.manifest["tasks"] = f"{benchmark}_{language}"
+    finished = project.run(command="plan")
+    assert finished.code == 2 and "lighteval-batch[multilingual]" in finished.stderr
+
+
+def test_each_metric_that_splits_words_asks_for_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "rjieba", None)
+    chinese, german = (built_in_tasks({name})[name].metrics for name in ("xquad_zho", "xquad_deu"))
+    sampled = PassAtK(k=1, n=2, normalize=multilingual.get_multilingual_normalizer("zho"))
+    for computation in [sampled, *(metric.computation for metric in chinese)]:
+        with pytest.raises(InputError, match=r"lighteval-batch\[multilingual\]"):
+            computation.check()
+    for metric in german:
+        metric.computation.check()

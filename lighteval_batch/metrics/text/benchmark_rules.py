@@ -93,6 +93,9 @@ class OnFinalWords(SampleLevelComputation):
     def __init__(self, match: Metric) -> None:
         self._match = match
 
+    def check(self) -> None:
+        self._match.computation.check()
+
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
         row = doc.specific or {}
         golds = row.get("golds_no_preprocessing") or [*row.get("aliases", ()), *doc.get_golds()]

@@ -5,8 +5,10 @@ import re
 import string
 import unicodedata
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from importlib.util import find_spec
 
+from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.corpus.translation import TranslationMetric
 from lighteval_batch.metrics.extraction.number_match import lacks_number
 from lighteval_batch.metrics.metric import Metric, SampleLevelMetric
@@ -33,6 +35,7 @@ ARTICLES = {
     "swe": "en ett den det de",
     "tur": "bir",
 }
+_SPLITTER_PACKAGES = {"zho": ("Chinese", "rjieba"), "tha": ("Thai", "pythainlp")}
 _KANA_OR_KANJI = re.compile(r"([\u3005\u3040-\u30ff\u3400-\u9fff])")
 
 
@@ -48,6 +51,8 @@ def get_multilingual_normalizer(lang: str, lower: bool = True) -> Callable[[str]
         text = text.translate(_WITHOUT_PUNCTUATION)
         return " ".join(" ".join(_splitter(code)(text.lower() if lower else text)).split())
 
+    # For `check_function`, so that a plan names the missing extra before any model runs.
+    vars(multilingual_normalizer)["check_installed"] = partial(_require_splitter, code)
     return multilingual_normalizer
 
 
@@ -62,8 +67,18 @@ class _WithoutPunctuation(dict[int, int | None]):
 _WITHOUT_PUNCTUATION = _WithoutPunctuation()
 
 
+def _require_splitter(code: str) -> None:
+    language, package = _SPLITTER_PACKAGES.get(code, ("", ""))
+    if package and not find_spec(package):
+        raise InputError(
+            f"Splitting {language} into words needs the multilingual extra where the run is "
+            "planned and merged: pip install 'lighteval-batch[multilingual]'"
+        )
+
+
 @cache
 def _splitter(code: str) -> Callable[[str], list[str]]:
+    _require_splitter(code)
     if code == "zho":
         import rjieba
 
