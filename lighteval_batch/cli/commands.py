@@ -168,7 +168,7 @@ def push(options: Namespace) -> int:
 
 def render(options: Namespace) -> int:
     manifest = target_manifest(options)
-    from lighteval_batch.executors.cluster import open_cluster
+    from lighteval_batch.executors.selection import open_cluster
     from lighteval_batch.plan.placement import check_placement
 
     if not (cluster := open_cluster(manifest)):

@@ -31,7 +31,7 @@ def add_slurm_task(commands: Commands) -> None:
 
 
 def status(options: Namespace) -> int:
-    attempts = [own for attempt in launched(options) for own in attempt.with_judging()]
+    attempts = [own for attempt in launched(options) for own in attempt.with_rounds()]
     from lighteval_batch.driver.status import statuses
     from lighteval_batch.runs.attempt import latest_attempts
 

@@ -10,15 +10,12 @@ from lighteval_batch.config.executors import DEFAULT_RETRIES
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.driver.loop import Outcome, merge_each
 from lighteval_batch.executors.local import try_work
-from lighteval_batch.executors.slurm.submissions import Array, Submission
+from lighteval_batch.executors.slurm.submissions import COMPLETE, REQUEUE, Array, Submission
 from lighteval_batch.merge.merger import stored_results
 from lighteval_batch.plan.planner import plan_once
 from lighteval_batch.runs.attempt import Attempt, Planned
 
 logger = logging.getLogger(__name__)
-
-REQUEUE = 75
-COMPLETE = 76
 
 
 def array_position() -> tuple[int, int]:

@@ -5,7 +5,8 @@ from itertools import chain
 
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import InputError
-from lighteval_batch.executors.cluster import Cluster, cluster_of, open_cluster
+from lighteval_batch.executors.cluster import Cluster
+from lighteval_batch.executors.selection import cluster_of, open_cluster
 from lighteval_batch.runs.attempt import Attempt, latest_attempts
 
 _NO_JOBS = "A local run has no jobs: it logs to its terminal, and Ctrl-C ends it."
@@ -37,7 +38,7 @@ def cancel(manifest: Manifest, attempts: list[Attempt] | None = None) -> list[At
 
 
 def _with_clusters(attempts: list[Attempt]) -> Iterator[tuple[Attempt, Cluster]]:
-    for attempt in chain.from_iterable(map(Attempt.with_judging, attempts)):
+    for attempt in chain.from_iterable(map(Attempt.with_rounds, attempts)):
         if not (cluster := cluster_of(attempt)):
             raise InputError(_NO_JOBS)
         yield attempt, cluster

@@ -1,7 +1,7 @@
 """Plan, work and merge, on the manifest's executor."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,14 +10,15 @@ from lighteval_batch.analysis.exports.hub_push import push
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.driver.waiting import scheduler_blamed, wait_for_each
 from lighteval_batch.errors import EvaluationError, GateError, IncompleteError, InputError, describe
-from lighteval_batch.executors.cluster import EDITED_WHILE_LIVE, Cluster, open_cluster
+from lighteval_batch.executors.cluster import EDITED_WHILE_LIVE, Cluster
 from lighteval_batch.executors.local import work_locally
-from lighteval_batch.merge.judging import JudgingNeededError
-from lighteval_batch.merge.merger import Merged, merge, stored_results
-from lighteval_batch.plan.planner import plan
+from lighteval_batch.executors.selection import open_cluster
+from lighteval_batch.merge.answers import is_answered
+from lighteval_batch.merge.merger import Merged, Merger, stored_results
+from lighteval_batch.plan.planner import plan, plan_round
 from lighteval_batch.results.reading import Results
 from lighteval_batch.results.tracker import EvaluationTracker
-from lighteval_batch.runs.attempt import Attempt, Planned, latest_attempts
+from lighteval_batch.runs.attempt import Attempt, Planned, Round, latest_attempts
 from lighteval_batch.runs.baseline import gate
 from lighteval_batch.tasks.task import Task
 
@@ -42,17 +43,12 @@ def run(
     if not detach:
         check_installed(manifest.exports)
     cluster = open_cluster(manifest)
-    if cluster is None:
-        planned = plan(manifest)
-        return merge_each(work_locally(planned), planned, tracker=tracker)
-    if detach and cluster.start_driver():
+    if cluster and detach and cluster.start_driver():
         return Outcome()
-    planned = _attach(manifest, cluster) or cluster.plan()
-    pending = planned.pending
-    held_back = cluster.submit(pending)
-    if not detach:
-        return merge_each(wait_for_each(planned, held_back, cluster), planned, cluster, tracker)
-    if held_back:
+    planned = (_attach(manifest, cluster) or cluster.plan()) if cluster else plan(manifest)
+    if not (cluster and detach):
+        return merge_each(_work(planned, cluster), planned, cluster, tracker)
+    if held_back := cluster.submit(pending := planned.pending):
         logger.warning("%d models wait for room in the queue. Run this again.", len(held_back))
     return merge_each([a for a in planned.attempts if a not in pending], planned, cluster)
 
@@ -66,11 +62,11 @@ def merge_each(
     """One model's error withholds no other's results."""
     outcome = Outcome(errors=[IncompleteError(reason) for reason in planned.skipped])
     exported: dict[str, Results] = {}
-    for attempt in (attempt for attempt in attempts if not attempt.record.is_judging):
+    for attempt in (attempt for attempt in attempts if not attempt.is_round):
         try:
             with scheduler_blamed(attempt, cluster):
                 stored = stored_results(attempt) if cluster and not tracker else None
-                outcome.merged.append(stored or _judge_and_merge(attempt, planned.tasks, tracker))
+                outcome.merged.append(stored or merge_in_rounds(attempt, planned.tasks, tracker))
             if not tracker:
                 url = outcome.merged[-1].results_url
                 outcome.errors += export_merged(attempt.manifest, url, exported)
@@ -101,20 +97,27 @@ def _gate(attempt: Attempt, outcome: Outcome) -> None:
             outcome.errors.append(GateError(f"{attempt.model.name}: {' '.join(reasons)}"))
 
 
-def _judge_and_merge(
+def merge_in_rounds(
     attempt: Attempt, tasks: list[Task] | None, tracker: EvaluationTracker | None
 ) -> Merged:
-    try:
-        return merge(attempt, tasks, tracker)
-    except JudgingNeededError as error:
-        judging = error.judging
-    planned = Planned([judging])
-    if cluster := open_cluster(judging.manifest):
-        list(wait_for_each(planned, cluster.submit([judging]), cluster))
-    else:
-        list(work_locally(planned))
-    with scheduler_blamed(judging, cluster):
-        return merge(attempt, tasks, tracker)
+    """Merges an attempt, and has its executor answer each round that the merge asks for."""
+    merger, rounds = Merger(attempt, tasks, tracker), []
+    while isinstance(result := merger.merge(), Round):
+        rounds.append(asked := plan_round(attempt, result))
+        attempt.note_rounds(rounds)
+        cluster = open_cluster(asked.manifest)
+        if not is_answered(asked):
+            list(_work(Planned([asked]), cluster))
+        with scheduler_blamed(asked, cluster):
+            merger.receive(asked)
+    return result
+
+
+def _work(planned: Planned, cluster: Cluster | None) -> Iterator[Attempt]:
+    """Has the requests answered, and yields each attempt when its work has ended."""
+    if cluster is None:
+        return work_locally(planned)
+    return wait_for_each(planned, cluster.submit(planned.pending), cluster)
 
 
 def _attach(manifest: Manifest, cluster: Cluster) -> Planned | None:

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from lighteval_batch.executors.cluster import LIVE, JobState, cluster_of
+from lighteval_batch.executors.cluster import LIVE, JobState
+from lighteval_batch.executors.selection import cluster_of
 from lighteval_batch.merge.merger import stored_results
 from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.records import WorkerStatus

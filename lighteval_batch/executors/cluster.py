@@ -9,7 +9,6 @@ from lighteval_batch.runs.attempt import Attempt, Planned
 
 type State = Literal["queued", "running", "done", "failed"]
 LIVE = "queued", "running"
-SLURM_FILE = "slurm.json"
 EDITED_WHILE_LIVE = (
     "Jobs of an earlier version of this manifest are still live. "
     "Wait for them, cancel them, or give this one another name."
@@ -59,29 +58,6 @@ class Cluster(Protocol):
 
     def render(self) -> str:
         """What `submit` would send with an empty cache. Touches neither storage nor cluster."""
-
-
-def open_cluster(manifest: Manifest) -> Cluster | None:
-    """None for the local executor."""
-    match manifest.executor.kind:
-        case "slurm":
-            from lighteval_batch.executors.slurm.cluster import SlurmCluster
-
-            return SlurmCluster(manifest)
-        case "kubernetes":
-            from lighteval_batch.executors.kubernetes.cluster import KubernetesCluster
-
-            return KubernetesCluster(manifest)
-    return None
-
-
-def cluster_of(attempt: Attempt) -> Cluster | None:
-    """Under plain sbatch an attempt has Slurm jobs, whatever its manifest's executor."""
-    if attempt.folder.exists(SLURM_FILE):
-        from lighteval_batch.executors.slurm.cluster import SlurmCluster
-
-        return SlurmCluster(attempt.manifest)
-    return open_cluster(attempt.manifest)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +30,8 @@ _MIXED = "The answers of %s come from several models: %s. Change its revision to
 
 
 class Answers:
+    """The cached answers to one attempt's requests, from which it builds samples."""
+
     def __init__(self, attempt: Attempt) -> None:
         finish_importing_arrow()
         self._attempt, self._units = attempt, units_by_task(attempt.plan)
@@ -44,12 +47,28 @@ class Answers:
             for lender in lenders:
                 self._borrow(name, lender)
         self._rows = {name: self._rows_of(name) for name in self._units}
-        self._check_complete()
         # Arrow would keep what sorting and hashing took, and the samples cannot use that.
         pa.default_memory_pool().release_unused()
         # Of the tasks whose samples were read.
         self.counts: dict[str, dict[str, int]] = {}
         self.engines: set[tuple[str, str]] = set()
+
+    @property
+    def is_complete(self) -> bool:
+        return not any(rows.null_count for units in self._rows.values() for rows in units.values())
+
+    def check_complete(self) -> None:
+        """Raises IncompleteError, which says what is missing, unless all is answered."""
+        gaps: list[str] = []
+        unfinished: set[int] = set()
+        for name, units in self._rows.items():
+            if absent := {unit: rows.null_count for unit, rows in units.items() if rows.null_count}:
+                unfinished |= absent.keys()
+                total = sum(self._attempt.plan.units[unit].requests for unit in units)
+                gaps.append(f"{name} ({sum(absent.values())} of {total} requests)")
+        if gaps:
+            self.close()
+            raise _incomplete(self._attempt, gaps, unfinished)
 
     def samples(self, task: Task) -> Iterator[Sample]:
         """Made as they are asked for. The task's counts are whole after the last."""
@@ -85,12 +104,15 @@ class Answers:
         """Tell of a mix of models, drop the claims and compact the cache."""
         if len(models := models_in(engine for engine, _ in self.engines)) > 1:
             logger.warning(_MIXED, self._attempt.model.name, some(models, 10))
-        self._reader.close()
+        self.close()
         close_claims(self._attempt.claims)
         try:
             in_parallel(lambda name: self._caches[name].compact(self._stored[name]), self._caches)
         except OSError as error:
             logger.warning("The answers are saved, but the cache was not compacted: %s", error)
+
+    def close(self) -> None:
+        self._reader.close()
 
     def _borrow(self, task_name: str, lender: str) -> None:
         """Stores for a task the lender's answers to the requests that it lacks."""
@@ -111,17 +133,13 @@ class Answers:
         rows = pc.index_in(self._reader.column(units, "key"), self._keys_of(task_name))
         return self._reader.split(units, rows)
 
-    def _check_complete(self) -> None:
-        gaps: list[str] = []
-        unfinished: set[int] = set()
-        for name, units in self._rows.items():
-            if absent := {unit: rows.null_count for unit, rows in units.items() if rows.null_count}:
-                unfinished |= absent.keys()
-                total = sum(self._attempt.plan.units[unit].requests for unit in units)
-                gaps.append(f"{name} ({sum(absent.values())} of {total} requests)")
-        if gaps:
-            self._reader.close()
-            raise _incomplete(self._attempt, gaps, unfinished)
+
+def is_answered(attempt: Attempt) -> bool:
+    """Whether the cache had every answer when the attempt was planned, or has by now."""
+    if not attempt.record.pending_units:
+        return True
+    with closing(Answers(attempt)) as answers:
+        return answers.is_complete
 
 
 def _incomplete(attempt: Attempt, gaps: list[str], unfinished: set[int]) -> IncompleteError:

@@ -9,16 +9,16 @@ from typing import Any
 
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.merge.answers import Answers
-from lighteval_batch.merge.judging import Replies, judged, judges_of
+from lighteval_batch.merge.judging import Judging
 from lighteval_batch.merge.responses import joined, size_in_memory
 from lighteval_batch.merge.scoring import Sample, ScoringPool, score, scoring_pool
-from lighteval_batch.plan.model_plan import task_digest
 from lighteval_batch.results.paths import results_path
 from lighteval_batch.results.reading import Results
 from lighteval_batch.results.tracker import EvaluationTracker
-from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.runs.attempt import Attempt, Round
 from lighteval_batch.runs.garbage_collection import collecting_rarely
 from lighteval_batch.runs.rates import record_rate
+from lighteval_batch.runs.records import task_digest
 from lighteval_batch.runs.usage import Usage
 from lighteval_batch.storage.folder import Folder
 from lighteval_batch.storage.pieces import batched_by_size
@@ -53,39 +53,61 @@ def _results_of(attempt: Attempt, date: str) -> Merged | None:
     return Merged(attempt.model.name, output.url_of(path), json.loads(output.read(path)))
 
 
-@collecting_rarely()
-def merge(
-    attempt: Attempt, tasks: list[Task] | None = None, tracker: EvaluationTracker | None = None
-) -> Merged:
-    answers, manifest, record = Answers(attempt), attempt.manifest, attempt.record
-    tasks = tasks or load_tasks(manifest, rehearse=False)
-    for task in tasks:
-        _check_unchanged(attempt, task)
-    judging, replies = judged(attempt, answers, tasks)
-    tracker = tracker or EvaluationTracker.of(manifest)
-    tracker.start(manifest.bootstrap_iters)
-    usage = Usage(attempt, judging)
-    with scoring_pool(task.config.metrics for task in tasks) as pool:
-        for task in tasks:
-            samples = _with_replies(task, answers.samples(task), replies)
-            _score_task(task, samples, tracker, usage, pool)
-            counts = {**answers.counts[task.name], "skipped_rows": task.skipped_rows}
-            tracker.details_logger.log_requests(task.name, **counts)
-            tracker.task_config_logger.log(task, attempt.plan.tasks[task.name].generation)
-            tracker.versions_logger.log(task)
-    general = tracker.general_config_logger
-    general.log_model_info(attempt.model, record.pins, record.model_hash)
-    general.log_engines(answers.engines)
-    if judging:
-        general.log_judge(judging.model, judging.record.pins, judging.record.model_hash)
-    general.log_run_info(attempt.run_id, record.start_time, manifest)
-    with contextlib.suppress(OSError, EvaluationError):  # only estimates rest on it
-        record_rate(attempt, usage.statuses)
-    totals = usage.totals([device for _, device in answers.engines])
-    general.log_usage([worker.model_dump() for worker in usage.workers], totals.model_dump())
-    results_url = _save(attempt, tracker)
-    answers.tidy()
-    return Merged(attempt.model.name, results_url, tracker.results)
+class Merger:
+    """Merges one attempt. It reads the cache once, however many rounds it then asks for."""
+
+    @collecting_rarely()
+    def __init__(
+        self,
+        attempt: Attempt,
+        tasks: list[Task] | None = None,
+        tracker: EvaluationTracker | None = None,
+    ) -> None:
+        self._attempt, self._tracker = attempt, tracker
+        self._answers = Answers(attempt)
+        self._answers.check_complete()
+        self._tasks = tasks or load_tasks(attempt.manifest, rehearse=False)
+        for task in self._tasks:
+            _check_unchanged(attempt, task)
+        self._judging = Judging(attempt.manifest.judge, self._tasks, self._answers)
+
+    @collecting_rarely()
+    def merge(self) -> Merged | Round:
+        """Returns the results, or else a round that must be answered and received first."""
+        return self._judging.next_round() or self._score_and_save()
+
+    @collecting_rarely()
+    def receive(self, asked: Attempt) -> None:
+        """Takes the answers to the last round. Raises IncompleteError if any is missing."""
+        self._judging.receive(asked)
+
+    def _score_and_save(self) -> Merged:
+        attempt, answers, tasks = self._attempt, self._answers, self._tasks
+        manifest, record, judging = attempt.manifest, attempt.record, self._judging.attempt
+        tracker = self._tracker or EvaluationTracker.of(manifest)
+        tracker.start(manifest.bootstrap_iters)
+        usage = Usage(attempt, judging)
+        with scoring_pool(task.config.metrics for task in tasks) as pool:
+            for task in tasks:
+                samples = self._judging.with_replies(task, answers.samples(task))
+                _score_task(task, samples, tracker, usage, pool)
+                counts = {**answers.counts[task.name], "skipped_rows": task.skipped_rows}
+                tracker.details_logger.log_requests(task.name, **counts)
+                tracker.task_config_logger.log(task, attempt.plan.tasks[task.name].generation)
+                tracker.versions_logger.log(task)
+        general = tracker.general_config_logger
+        general.log_model_info(attempt.model, record.pins, record.model_hash)
+        general.log_engines(answers.engines)
+        if judging:
+            general.log_judge(judging.model, judging.record.pins, judging.record.model_hash)
+        general.log_run_info(attempt.run_id, record.start_time, manifest)
+        with contextlib.suppress(OSError, EvaluationError):  # only estimates rest on it
+            record_rate(attempt, usage.statuses)
+        totals = usage.totals([device for _, device in answers.engines])
+        general.log_usage([worker.model_dump() for worker in usage.workers], totals.model_dump())
+        results_url = _save(attempt, tracker)
+        answers.tidy()
+        return Merged(attempt.model.name, results_url, tracker.results)
 
 
 def _save(attempt: Attempt, tracker: EvaluationTracker) -> str:
@@ -116,13 +138,6 @@ def _check_unchanged(attempt: Attempt, task: Task) -> None:
             f"The prompts or settings of {task.name} have changed since it was planned. "
             "Run again: only what changed is computed."
         )
-
-
-def _with_replies(task: Task, samples: Iterator[Sample], replies: Replies) -> Iterator[Sample]:
-    names = [metric.names[0] for metric in judges_of(task)]
-    for index, sample in enumerate(samples):
-        sample.replies = {name: replies[task.name, name][index] for name in names}
-        yield sample
 
 
 def _score_task(

@@ -6,16 +6,14 @@ from collections.abc import Sequence
 
 from lighteval_batch.backends.selection import encoder_for
 from lighteval_batch.cache.keys import short_hash
-from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.plan.decodings import has_users_budget
 from lighteval_batch.plan.pinning import PinnedModel
 from lighteval_batch.plan.task_requests import TaskRequests
 from lighteval_batch.runs.attempt import PLAN_FILE
-from lighteval_batch.runs.records import Plan, PlannedTask
+from lighteval_batch.runs.records import Plan, PlannedTask, task_digest
 from lighteval_batch.runs.token_count import CHARACTERS_PER_TOKEN
 from lighteval_batch.runs.unit_costs import cut_into_units, generation_cost
 from lighteval_batch.runs.units import REQUESTS_FILE, UnitWriter
-from lighteval_batch.samples import SamplingMethod
 from lighteval_batch.storage.folder import Folder
 from lighteval_batch.tasks.task import Task
 
@@ -51,15 +49,6 @@ def _copy_plan(source: Folder, run: Folder) -> None:
     for name in REQUESTS_FILE, PLAN_FILE:
         with source.open(name) as original, run.writing(name) as copy:
             shutil.copyfileobj(original, copy, COPY_BYTES)
-
-
-def task_digest(task: Task, config: ModelConfig) -> str:
-    """Covers all of a task that its requests depend on. It needs no tokenizer."""
-    if SamplingMethod.GENERATIVE not in task.methods:
-        return task.digest(config)
-    parameters = config.generation_parameters
-    settings = [task.generation_settings(parameters, chat=chat) for chat in (False, True)]
-    return short_hash([task.digest(config), settings])
 
 
 def _write_plan(

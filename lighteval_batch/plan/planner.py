@@ -24,6 +24,7 @@ from lighteval_batch.runs.attempt import (
     DATE_FORMAT,
     Attempt,
     Planned,
+    Round,
     latest_attempts,
     pointer_name,
     pointer_to,
@@ -74,13 +75,31 @@ def plan_once(manifest: Manifest, launch: str) -> Planned:
     return replace(planned, tasks=tasks)
 
 
+@collecting_rarely()
+def plan_round(attempt: Attempt, next_round: Round) -> Attempt:
+    """Opens an attempt that answers a round of `attempt`.
+
+    The two have one date, so that every process that merges `attempt` finds the same one.
+    """
+    manifest, tasks = attempt.manifest.model_copy(update={"judge": None}), next_round.tasks
+    model = pin_model(next_round.model, manifest)
+    asked = Attempt(ensure_plan(runs_folder(manifest), model, tasks), attempt.date)
+    if not asked.folder.exists(ATTEMPT_FILE):
+        moment = datetime.fromtimestamp(attempt.record.start_time, UTC)
+        asked.record = _record_of(asked, moment, manifest, model, tasks)
+        asked.record.is_judging = True
+        _save_attempt(asked)
+    asked.hold_to(attempt.manifest)
+    return asked
+
+
 def _open_attempts(manifest: Manifest, *, may_work: bool) -> Planned:
     with noting_refusal(manifest):
         planned = preview(manifest, may_work=may_work)
     has_others = len({attempt.record.model_hash for attempt in planned.attempts}) > 1
     for attempt in planned.attempts:
         attempt.record.skipped, attempt.record.has_other_models = planned.skipped, has_others
-        save_attempt(attempt)
+        _save_attempt(attempt)
     return planned
 
 
@@ -111,7 +130,7 @@ def preview(manifest: Manifest, *, may_work: bool = False, rehearse: bool = True
                 # A date for each model, or two of the same name would share a results file.
                 moment = start + timedelta(microseconds=index)
                 attempt = Attempt(run, moment.strftime(DATE_FORMAT))
-                attempt.record = record_of(attempt, moment, manifest, model, tasks)
+                attempt.record = _record_of(attempt, moment, manifest, model, tasks)
                 planned.attempts.append(attempt)
             model.files.forget()
     if not planned.attempts:
@@ -144,7 +163,7 @@ def _skipping(name: str, skipped: list[str] | None) -> Iterator[None]:
         logger.warning("%s", skipped[-1])
 
 
-def record_of(
+def _record_of(
     attempt: Attempt,
     moment: datetime,
     manifest: Manifest,
@@ -202,6 +221,6 @@ def _missing_keys(
     return missing
 
 
-def save_attempt(attempt: Attempt) -> None:
+def _save_attempt(attempt: Attempt) -> None:
     attempt.record.write(attempt.folder, ATTEMPT_FILE)
     attempt.run.write("manifest.yaml", attempt.manifest.to_yaml().encode())

@@ -29,7 +29,7 @@ from lighteval_batch.tasks.task import Task
 DATE_FORMAT = "%Y-%m-%dT%H-%M-%S.%f"
 PLAN_FILE = "plan.json"
 ATTEMPT_FILE = "attempt.json"
-JUDGING_FILE = "judging"  # holds the id of the judge's run
+ROUNDS_FILE = "judging"  # the run id of each of an attempt's rounds, one on a line
 
 
 class Attempt:
@@ -124,12 +124,21 @@ class Attempt:
             self._merges.write(date, own.encode())  # on a disk without links, a kill left it empty
         return self._merges.read(date).decode()
 
-    def with_judging(self) -> list["Attempt"]:
-        """Itself and, once merge has planned that, its judge's attempt."""
-        if not self.folder.exists(JUDGING_FILE):
+    @property
+    def is_round(self) -> bool:
+        """Whether it answers a `Round` of another attempt, and so has no results of its own."""
+        return self.record.is_judging
+
+    def note_rounds(self, rounds: list["Attempt"]) -> None:
+        """Stores which attempts answer its rounds, so that other commands find their jobs."""
+        self.folder.write(ROUNDS_FILE, "\n".join(asked.run_id for asked in rounds).encode())
+
+    def with_rounds(self) -> list["Attempt"]:
+        """Returns this attempt, then those of the rounds that its merge has asked for."""
+        if not self.folder.exists(ROUNDS_FILE):
             return [self]
-        run = runs_folder(self.manifest) / self.folder.read(JUDGING_FILE).decode()
-        return [self, Attempt(run, self.date)]
+        runs, run_ids = runs_folder(self.manifest), self.folder.read(ROUNDS_FILE).decode().split()
+        return [self, *(Attempt(runs / run_id, self.date) for run_id in run_ids)]
 
     def statuses(self) -> list[WorkerStatus]:
         return list(filter(None, self.status_files()))
@@ -155,6 +164,17 @@ class Planned:
     def pending(self) -> list[Attempt]:
         """The attempts that the cache did not answer whole."""
         return [attempt for attempt in self.attempts if attempt.record.pending_units]
+
+
+@dataclass(frozen=True)
+class Round:
+    """What is still to be asked, and of which model, before an attempt can have results.
+
+    Merge returns it, and the driver plans it and has it answered like any attempt.
+    """
+
+    model: ModelEntry
+    tasks: list[Task]
 
 
 def units_by_task(plan: Plan) -> dict[str, list[int]]:

@@ -70,6 +70,6 @@ def _planned(runs: Folder, since: str) -> Iterator[tuple[str, str]]:
     all_dates = in_parallel(lambda run: (run / "attempts").folders(), folders)
     for run, dates in zip(folders, all_dates, strict=True):
         for attempt in (Attempt(run, date) for date in dates if date > since):
-            if attempt.folder.exists(ATTEMPT_FILE) and not attempt.record.is_judging:
+            if attempt.folder.exists(ATTEMPT_FILE) and not attempt.is_round:
                 name = attempt.model.name
                 yield name, f"A later run of {name}, of {attempt.date}, has no results here."

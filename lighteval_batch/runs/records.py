@@ -7,11 +7,15 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, model_validator
 
+from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.fields import ALREADY_RESOLVED
 from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.errors import EvaluationError
 from lighteval_batch.models.model_files import Pins
+from lighteval_batch.samples import SamplingMethod
 from lighteval_batch.storage.folder import FORMAT_VERSION, Folder, check_format
+from lighteval_batch.tasks.task import Task
 
 SKIPPED = " was skipped: "  # stored between a model's name and the reason
 
@@ -49,6 +53,15 @@ class PlannedTask(BaseModel):
     generation: dict[str, Any] | None  # the effective settings, if the task generates
 
 
+def task_digest(task: Task, config: ModelConfig) -> str:
+    """Hashes all of a task that its requests depend on. It needs no tokenizer."""
+    if SamplingMethod.GENERATIVE not in task.methods:
+        return task.digest(config)
+    parameters = config.generation_parameters
+    settings = [task.generation_settings(parameters, chat=chat) for chat in (False, True)]
+    return short_hash([task.digest(config), settings])
+
+
 class Plan(Record):
     """Every request of one model. It depends on neither the cache nor the number of shards."""
 
@@ -65,7 +78,7 @@ class AttemptRecord(Record):
     missing_requests: int
     pending_units: list[int]
     lenders: dict[str, list[str]] = {}  # for a task that is not asked, those that ask its requests
-    is_judging: bool = False  # then it has no results of its own
+    is_judging: bool = False  # it is a round of another attempt, with no results of its own
     # Of its manifest, for a merge job that sees only this attempt and must gate it.
     skipped: list[str] = []
     has_other_models: bool = False

@@ -9,8 +9,8 @@ import pytest
 
 from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.driver import jobs, waiting
-from lighteval_batch.driver.array_task import COMPLETE
 from lighteval_batch.executors.cluster import Cluster, JobState, SchedulerError
+from lighteval_batch.executors.slurm.submissions import COMPLETE
 from lighteval_batch.plan.planner import plan
 from tests.conftest import COMMAND
 from tests.support.mock_server import serving

@@ -13,7 +13,7 @@ from lighteval_batch.config.executors import SlurmResources
 from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.driver import array_task as task
 from lighteval_batch.errors import InputError
-from lighteval_batch.executors.cluster import open_cluster
+from lighteval_batch.executors.selection import open_cluster
 from lighteval_batch.executors.slurm import queue, scripts
 from lighteval_batch.executors.slurm.scripts import Script
 from lighteval_batch.runs.attempt import Attempt

@@ -9,10 +9,10 @@ import pytest
 
 from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.config.policy.secrets import shows_secret
-from lighteval_batch.driver.array_task import COMPLETE
 from lighteval_batch.errors import InputError
 from lighteval_batch.executors.kubernetes.detached import driver_objects
 from lighteval_batch.executors.slurm.scripts import Script
+from lighteval_batch.executors.slurm.submissions import COMPLETE
 from tests.support.mock_server import chat, serving
 
 HUB_TOKEN = "hf_" + "aB3" * 11 + "c"

@@ -16,8 +16,8 @@ from lighteval_batch.config.executors import SlurmExecutorConfig, SlurmResources
 from lighteval_batch.config.export_targets import Target
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.config.parsing.text import is_url
-from lighteval_batch.driver.array_task import COMPLETE, REQUEUE
 from lighteval_batch.executors.cluster import JobInput, SchedulerError
+from lighteval_batch.executors.slurm.submissions import COMPLETE, REQUEUE
 
 WARNING_SECONDS = 90
 # Slurm's commands are not in a container, so the script runs them when the task asks.

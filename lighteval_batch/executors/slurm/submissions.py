@@ -1,10 +1,14 @@
-"""The record of what was sent to Slurm for an attempt."""
+"""What the launcher and an array's tasks share: the record of their jobs, and two exit codes."""
 
 from pydantic import BaseModel
 
-from lighteval_batch.executors.cluster import SLURM_FILE
 from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.records import Record
+
+SLURM_FILE = "slurm.json"
+# The exit codes by which an array's task tells its script what to do next.
+REQUEUE = 75
+COMPLETE = 76
 
 
 class Array(BaseModel):
