@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 import fsspec
 
+from benchmarks.proxy import Proxy, Relay
 from benchmarks.sleeping import Shard, Workload, run_shards
 from benchmarks.table import Row
 from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.storage.folder import Folder
-from tests.system.chaos.proxy import Proxy
 
 SECTION = "Storage (S3, +50 ms)"
 # Short answers in real time. Units are of the smallest size, so a shard has as many at any count.
@@ -25,18 +25,11 @@ SHARD_COUNTS = 2, 8, 16  # with more, their clients and the server fill two core
 ADDED_SECONDS = 0.05
 
 
-class _Latency:
-    """In the place of the proxy's tripwire."""
-
-    def __init__(self) -> None:
-        self.requests: list[str] = []
-
-    def step(self, verb: str, path: str) -> None:
-        self.requests.append(f"{verb} {path}")
+class _Delayed(Relay):
+    def serve(self, body: bytes) -> None:
+        self.server.context.append(self.path)
         time.sleep(ADDED_SECONDS)
-
-    def read_results(self, path: str) -> None:
-        pass
+        super().serve(body)
 
 
 def _connect(url: str, attempt: Attempt) -> Attempt:
@@ -55,7 +48,8 @@ def measured(count: int, scratch: Path) -> tuple[float, float]:
         raise RuntimeError("Run this under tests/system/clusters/with_s3.sh.")
     storage = f"s3://{os.environ['S3_BUCKET']}/{uuid.uuid4().hex}"
     attempt = WORKLOAD.planned(count, scratch / f"storage-{count}", storage)
-    with Proxy(server, latency := _Latency()) as proxy:
+    requests: list[str] = []
+    with Proxy(server, _Delayed, requests) as proxy:
         try:
             _, reports = run_shards(
                 attempt, WORKLOAD, [Shard()] * count, partial(_connect, proxy.url, attempt)
@@ -64,7 +58,7 @@ def measured(count: int, scratch: Path) -> tuple[float, float]:
             proxy.shutdown()
     seconds = sum(report.seconds - report.idle_seconds for report in reports)
     engine_seconds = sum(report.engine_seconds for report in reports)
-    return 1 - engine_seconds / seconds, len(latency.requests) / count
+    return 1 - engine_seconds / seconds, len(requests) / count
 
 
 def rows(datasets_dir: Path, scratch: Path) -> Iterator[Row]:

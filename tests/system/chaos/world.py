@@ -18,8 +18,9 @@ import pyarrow.parquet as pq
 import tenacity
 import yaml
 
+from benchmarks.proxy import Proxy
 from tests.system.chaos import child, model
-from tests.system.chaos.proxy import Proxy
+from tests.system.chaos.proxy import FaultyRelay
 from tests.system.chaos.tripwire import SIGNALS, Fault, Tripwire
 
 FORKS = multiprocessing.get_context("forkserver")
@@ -146,7 +147,7 @@ class World:
         tripwire = Tripwire(command.arguments[0], command.fault, journal, self._read_object)
         tripwire.pid = None
         if self._s3:
-            proxy = stack.enter_context(Proxy(self._s3["AWS_ENDPOINT_URL"], tripwire))
+            proxy = stack.enter_context(Proxy(self._s3["AWS_ENDPOINT_URL"], FaultyRelay, tripwire))
             stack.callback(proxy.shutdown)
             environment |= self._s3 | {"AWS_ENDPOINT_URL": proxy.url, "AWS_MAX_ATTEMPTS": "1"}
             environment["FSSPEC_S3_ENDPOINT_URL"] = proxy.url
