@@ -27,6 +27,7 @@ from lighteval_batch.tasks.registry import select_tasks
 from schema.reference import reference
 from tests.conftest import ROOT
 
+PACKAGE = ROOT / "lighteval_batch"
 CHART = ROOT / "charts/lighteval-batch"
 FOLDERS = "docs", "examples", "charts", "tests"
 PAGES = sorted([*ROOT.glob("*.md"), *(p for f in FOLDERS for p in (ROOT / f).rglob("*.md"))])
@@ -38,6 +39,11 @@ OF_ANOTHER_PACKAGE = re.compile(r"\b(lighteval|lm_eval)/")
 
 def each(paths):
     return pytest.mark.parametrize("path", paths, ids=lambda path: str(path.relative_to(ROOT)))
+
+
+def each_page_with(find):
+    """Make a case only of a page where `find` finds something, so that every case checks some."""
+    return each([page for page in PAGES if find(page)])
 
 
 @cache
@@ -103,14 +109,17 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@each(PAGES)
+def local_links(page):
+    links = filter(None, (token.attrGet("href") or token.attrGet("src") for token in tokens(page)))
+    return [url for link in links if not (url := urlsplit(unquote(link))).scheme]
+
+
+@each_page_with(local_links)
 def test_links_resolve(path):
-    for link in filter(None, (t.attrGet("href") or t.attrGet("src") for t in tokens(path))):
-        url = urlsplit(unquote(link))
+    for url in local_links(path):
         target = path.parent / url.path if url.path else path
-        if not url.scheme:
-            assert target.exists(), link
-            assert not url.fragment or url.fragment in anchors(target), link
+        assert target.exists(), url.geturl()
+        assert not url.fragment or url.fragment in anchors(target), url.geturl()
 
 
 def test_the_readme_links_every_page():
@@ -118,23 +127,30 @@ def test_the_readme_links_every_page():
     assert {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")} <= linked
 
 
-@each(PAGES)
+def named_files(page):
+    """List the paths in a page's code that start with a folder of the repository or the package."""
+    folders = {*FOLDERS, ".ci", "benchmarks", "docker", PACKAGE.name, "schema", "scripts", "slurm"}
+    folders |= {package.parent.name for package in PACKAGE.glob("*/__init__.py")}
+    code = "\n".join(spans(page) + blocks(page, "bash"))
+    paths = re.findall(r"(?<![^\s=\"'])(([\w.]+)/[\w./*-]*)", code)
+    return [name for name, folder in paths if folder in folders]
+
+
+@each_page_with(named_files)
 def test_the_repositorys_files_that_a_page_names_exist(path):
-    bases = ROOT, ROOT / "lighteval_batch"
-    folders = {*FOLDERS, ".ci", "benchmarks", "docker", "lighteval_batch", "schema", "slurm"}
-    folders |= {package.parent.name for package in bases[1].glob("*/__init__.py")}
-    for text in spans(path) + blocks(path, "bash"):
-        for name, folder in re.findall(r"(?<![^\s=\"'])(([\w.]+)/[\w./*-]*)", text):
-            assert folder not in folders or any(any(b.glob(name)) for b in bases), name
+    assert not [name for name in named_files(path) if not [*ROOT.glob(name), *PACKAGE.glob(name)]]
 
 
 # Blocks and examples
 
 
-@each(PAGES)
+def block_kinds(page):
+    return {token.info for token in tokens(page) if token.type in ("fence", "code_block")}
+
+
+@each_page_with(block_kinds)
 def test_every_block_is_of_a_kind_that_is_checked(path):
-    kinds = {token.info for token in tokens(path) if token.type in ("fence", "code_block")}
-    assert kinds <= {"yaml", "python", "bash", "text"}
+    assert block_kinds(path) <= {"yaml", "python", "bash", "text"}
     for line in "".join(blocks(path, "text")).splitlines():
         assert line.lstrip("$ ").partition(" ")[0] not in PROGRAMS, "commands go in a bash block"
 
@@ -186,7 +202,7 @@ def test_an_example_loads(path):
     check_yaml(path)
 
 
-@each([page for page in PAGES if blocks(page, "yaml")])
+@each_page_with(lambda page: blocks(page, "yaml"))
 def test_yaml_blocks_load(path, tmp_path):
     """Beside the examples. A part of a manifest is given the required keys that it lacks."""
     file = shutil.copytree(ROOT / "examples", tmp_path / "examples") / "block.yaml"
@@ -324,23 +340,30 @@ def check_command(words):
         PROGRAMS[words[0]](words[1:])
 
 
-@each(PAGES)
+@each_page_with(commands)
 def test_commands_parse(path):
     for words in commands(path):
         print(shlex.join(words))
         check_command(words)
 
 
-@each(PAGES)
-def test_a_command_in_short_has_the_options_given(path):
-    """Such as `work MANIFEST [--shard I]`."""
-    for span in spans(path):
+def short_commands(page):
+    """List the spans such as `work MANIFEST [--shard I]`, each with its parser."""
+    found = []
+    for span in spans(page):
         parser, words = PARSER, span.split()
         while words and words[0] in subcommands(parser):
             parser = subcommands(parser)[words.pop(0)]
-        if parser is not PARSER and not span.startswith("vllm serve"):
-            assert not (words and subcommands(parser)), span
-            assert set(re.findall(r"--[\w-]+", span)) <= parser._option_string_actions.keys(), span
+        if parser is not PARSER and words and not span.startswith("vllm serve"):
+            found.append((span, parser))
+    return found
+
+
+@each_page_with(short_commands)
+def test_a_command_in_short_has_the_options_given(path):
+    for span, parser in short_commands(path):
+        assert not subcommands(parser), span
+        assert set(re.findall(r"--[\w-]+", span)) <= parser._option_string_actions.keys(), span
 
 
 def test_every_command_is_listed():
