@@ -13,7 +13,7 @@ from hypothesis import settings
 
 from lighteval_batch.storage.folder import safe_name
 
-pytest_plugins = ["tests.support.deprecations"]
+pytest_plugins = ["tests.support.deprecations", "tests.support.shared_data"]
 
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "DO_NOT_TRACK": "1", "VLLM_NO_USAGE_STATS": "1"}
 os.environ |= {"VLLM_HOST_IP": "127.0.0.1", "SGLANG_HOST_IP": "127.0.0.1"}
@@ -29,15 +29,6 @@ def imports_set_aside():
     """Each run collects garbage, and would spend most of its time on the libraries' objects."""
     gc.collect()
     gc.freeze()
-
-
-@pytest.fixture(scope="session")
-def shared():
-    """Benchmark data and lighteval's reference output, which are kept outside the repository."""
-    folder = ROOT.parent / "shared"
-    if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{folder} is absent")
-    return folder
 
 
 @pytest.fixture(scope="session")
