@@ -113,40 +113,40 @@ def plan(options: Namespace) -> int:
     from lighteval_batch.plan import planner as plan
 
     with stdout_reserved():
-        planned = plan.plan(manifest, may_work=False)
-    output.show_plans(planned.attempts, as_json=options.json)
+        launch = plan.plan(manifest, may_work=False)
+    output.show_plans(launch.attempts, as_json=options.json)
     return 0
 
 
 def work(options: Namespace) -> int:
     check_shards(options.shards)
-    planned = latest(options)
+    launch = latest(options)
     from lighteval_batch.executors import local
     from lighteval_batch.work import replicas
 
     replicas.end_with_parent()
-    if planned is None:
+    if launch is None:
         raise InputError(
             f"{options.target} has not been planned as it now stands. "
             "Run 'lighteval-batch plan' first, with the same --set options."
         )
     codes = [
         local.try_work(attempt, [options.shard], options.shards or attempt.shards, options.replica)
-        for attempt in planned.attempts
+        for attempt in launch.attempts
     ]
     if options.json:
-        output.show_statuses(planned.attempts, options.shard)
+        output.show_statuses(launch.attempts, options.shard)
     return max(codes)
 
 
 def merge(options: Namespace) -> int:
-    planned = latest(options)
+    launch = latest(options)
     from lighteval_batch.driver import loop as driver
     from lighteval_batch.plan import planner as plan
 
     with stdout_reserved():
-        planned = planned or plan.plan(target_manifest(options), may_work=False)
-        outcome = driver.merge_each(planned.attempts, planned)
+        launch = launch or plan.plan(target_manifest(options), may_work=False)
+        outcome = driver.merge_each(launch.attempts, launch)
     return output.show_outcome(outcome, as_json=options.json)
 
 

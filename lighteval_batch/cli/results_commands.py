@@ -53,14 +53,16 @@ def compare_runs(options: Namespace) -> int:
     from lighteval_batch.results.finding import one_models_results
 
     baseline, candidate = map(one_models_results, (options.baseline, options.candidate))
-    from lighteval_batch.analysis.compare import formats, gate
+    from lighteval_batch.analysis.compare import formats
     from lighteval_batch.analysis.compare.comparison import compare
 
     comparison, objections = compare(baseline, candidate, rules), None
     if options.fail_on_regression:
-        from lighteval_batch.runs.later_runs import unfinished_runs
+        from lighteval_batch.runs import gate
 
-        objections = unfinished_runs(candidate, options.candidate) + gate.objections(comparison)
+        objections = gate.unfinished_runs(candidate, options.candidate) + gate.objections(
+            comparison
+        )
     summary = formats.summary_of(comparison, objections)
     match "json" if options.json else options.format:
         case "json":

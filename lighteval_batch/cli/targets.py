@@ -10,7 +10,7 @@ from lighteval_batch.errors import InputError
 
 if TYPE_CHECKING:
     from lighteval_batch.config.manifest import Manifest
-    from lighteval_batch.runs.attempt import Attempt, Planned
+    from lighteval_batch.runs.attempt import Attempt, Launch
 
 
 def stdout_reserved() -> AbstractContextManager[object]:
@@ -40,11 +40,11 @@ def target_manifest(options: Namespace) -> "Manifest":
     return load_manifest(Path(options.target), options.set)
 
 
-def named_run(options: Namespace, *, as_is: bool = True) -> "Planned":
+def named_run(options: Namespace, *, as_is: bool = True) -> "Launch":
     from lighteval_batch.config.parsing.text import absolute
     from lighteval_batch.config.policy.secrets import refuse_secret
     from lighteval_batch.config.policy.stored_code import refuse_stored_code
-    from lighteval_batch.runs.attempt import Attempt, Planned
+    from lighteval_batch.runs.attempt import Attempt, Launch
 
     if options.set:
         raise InputError("--set changes a manifest, not a run. Use the run's manifest.yaml.")
@@ -57,10 +57,10 @@ def named_run(options: Namespace, *, as_is: bool = True) -> "Planned":
         )
     if as_is:
         refuse_stored_code(attempt.manifest, attempt.record.manifest.output_dir)
-    return Planned([attempt])
+    return Launch([attempt])
 
 
-def latest(options: Namespace, *, as_is: bool = True) -> "Planned | None":
+def latest(options: Namespace, *, as_is: bool = True) -> "Launch | None":
     from lighteval_batch.config.policy.stored_code import refuse_stored_code
 
     if is_run(options.target):
@@ -68,16 +68,16 @@ def latest(options: Namespace, *, as_is: bool = True) -> "Planned | None":
     manifest = target_manifest(options)
     from lighteval_batch.runs.attempt import latest_attempts
 
-    planned = latest_attempts(manifest, as_is=as_is)
-    if planned and as_is:
+    launch = latest_attempts(manifest, as_is=as_is)
+    if launch and as_is:
         refuse_stored_code(manifest)
-        for attempt in planned.attempts:
+        for attempt in launch.attempts:
             attempt.hold_to(manifest)
-    return planned
+    return launch
 
 
 def launched(options: Namespace) -> "list[Attempt]":
     """The latest attempts under the manifest's name, also if it was edited since."""
-    if planned := latest(options, as_is=False):
-        return planned.attempts
+    if launch := latest(options, as_is=False):
+        return launch.attempts
     raise InputError(f"{options.target} has no run in its output_dir yet.")

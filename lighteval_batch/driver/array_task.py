@@ -13,7 +13,7 @@ from lighteval_batch.executors.local import try_work
 from lighteval_batch.executors.slurm.submissions import COMPLETE, REQUEUE, Array, Submission
 from lighteval_batch.merge.merger import stored_results
 from lighteval_batch.plan.planner import plan_once
-from lighteval_batch.runs.attempt import Attempt, Planned
+from lighteval_batch.runs.attempt import Attempt, Launch
 
 logger = logging.getLogger(__name__)
 
@@ -29,33 +29,33 @@ def _array_step() -> int:
     return max(int(os.environ.get("SLURM_ARRAY_TASK_STEP", 1)), 1)
 
 
-def work(planned: Planned, shard: int, shards: int) -> int:
-    return _exit_code(planned, [work_until_warned(a, shard, shards) for a in planned.attempts])
+def work(launch: Launch, shard: int, shards: int) -> int:
+    return _exit_code(launch, [work_until_warned(a, shard, shards) for a in launch.attempts])
 
 
 def run_alone(
     manifest: Manifest, shard: int, shards: int, show: Callable[[Outcome], object]
 ) -> int:
     """Plain sbatch has no launcher and no merge job, so the tasks do those parts too."""
-    planned, codes = _plan_for_array(manifest), []
-    for attempt in planned.attempts:
+    launch, codes = _plan_for_array(manifest), []
+    for attempt in launch.attempts:
         codes.append(work_until_warned(attempt, shard, shards))
         if attempt.work_is_over() and not stored_results(attempt):
             # At once, since the next model's work may end in a requeue.
-            show(outcome := merge_each([attempt], planned))
+            show(outcome := merge_each([attempt], launch))
             codes.append(outcome.exit_code)
-    return _exit_code(planned, codes)
+    return _exit_code(launch, codes)
 
 
-def _exit_code(planned: Planned, codes: list[int]) -> int:
-    return max(codes) or (COMPLETE if all(a.work_is_over() for a in planned.attempts) else 0)
+def _exit_code(launch: Launch, codes: list[int]) -> int:
+    return max(codes) or (COMPLETE if all(a.work_is_over() for a in launch.attempts) else 0)
 
 
-def _plan_for_array(manifest: Manifest) -> Planned:
+def _plan_for_array(manifest: Manifest) -> Launch:
     """Every task may plan, and all then use the plan that was ready first."""
     job_id = os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ.get("SLURM_JOB_ID", "")
     count = array_position()[1]
-    planned = plan_once(manifest.model_copy(update={"shards": count}), job_id or uuid.uuid4().hex)
+    launch = plan_once(manifest.model_copy(update={"shards": count}), job_id or uuid.uuid4().hex)
     if first := os.environ.get("SLURM_ARRAY_TASK_MIN"):
         indexes = [int(first) + shard * _array_step() for shard in range(count)]
         submission = Submission(
@@ -65,9 +65,9 @@ def _plan_for_array(manifest: Manifest) -> Planned:
             arrays=[Array(job_id=job_id, offset=0, indexes=indexes)],
             is_whole=True,
         )
-        for attempt in planned.attempts:
+        for attempt in launch.attempts:
             submission.save(attempt)
-    return planned
+    return launch
 
 
 def work_until_warned(attempt: Attempt, shard: int, shards: int) -> int:

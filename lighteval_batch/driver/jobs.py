@@ -28,8 +28,8 @@ def cancel(manifest: Manifest, attempts: list[Attempt] | None = None) -> list[At
     if launcher := open_cluster(manifest):
         launcher.stop_driver()
     if attempts is None:
-        planned = latest_attempts(manifest, as_is=False)
-        attempts = planned.attempts if planned else []
+        launch = latest_attempts(manifest, as_is=False)
+        attempts = launch.attempts if launch else []
     if not (launcher or attempts):
         raise InputError(_NO_JOBS)
     for attempt, cluster in _with_clusters(attempts):

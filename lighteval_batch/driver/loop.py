@@ -18,8 +18,8 @@ from lighteval_batch.merge.merger import Merged, Merger, stored_results
 from lighteval_batch.plan.planner import plan, plan_round
 from lighteval_batch.results.reading import Results
 from lighteval_batch.results.tracker import EvaluationTracker
-from lighteval_batch.runs.attempt import Attempt, Planned, Round, latest_attempts
-from lighteval_batch.runs.baseline import gate
+from lighteval_batch.runs.attempt import Attempt, Launch, Round, latest_attempts
+from lighteval_batch.runs.gate import gate
 from lighteval_batch.tasks.task import Task
 
 logger = logging.getLogger(__name__)
@@ -45,28 +45,28 @@ def run(
     cluster = open_cluster(manifest)
     if cluster and detach and cluster.start_driver():
         return Outcome()
-    planned = (_attach(manifest, cluster) or cluster.plan()) if cluster else plan(manifest)
+    launch = (_attach(manifest, cluster) or cluster.plan()) if cluster else plan(manifest)
     if not (cluster and detach):
-        return merge_each(_work(planned, cluster), planned, cluster, tracker)
-    if held_back := cluster.submit(pending := planned.pending):
+        return merge_each(_work(launch, cluster), launch, cluster, tracker)
+    if held_back := cluster.submit(pending := launch.pending):
         logger.warning("%d models wait for room in the queue. Run this again.", len(held_back))
-    return merge_each([a for a in planned.attempts if a not in pending], planned, cluster)
+    return merge_each([a for a in launch.attempts if a not in pending], launch, cluster)
 
 
 def merge_each(
     attempts: Iterable[Attempt],
-    planned: Planned,
+    launch: Launch,
     cluster: Cluster | None = None,
     tracker: EvaluationTracker | None = None,
 ) -> Outcome:
     """One model's error withholds no other's results."""
-    outcome = Outcome(errors=[IncompleteError(reason) for reason in planned.skipped])
+    outcome = Outcome(errors=[IncompleteError(str(skipped)) for skipped in launch.skipped])
     exported: dict[str, Results] = {}
     for attempt in (attempt for attempt in attempts if not attempt.is_round):
         try:
             with scheduler_blamed(attempt, cluster):
                 stored = stored_results(attempt) if cluster and not tracker else None
-                outcome.merged.append(stored or merge_in_rounds(attempt, planned.tasks, tracker))
+                outcome.merged.append(stored or merge_in_rounds(attempt, launch.tasks, tracker))
             if not tracker:
                 url = outcome.merged[-1].results_url
                 outcome.errors += export_merged(attempt.manifest, url, exported)
@@ -107,30 +107,30 @@ def merge_in_rounds(
         attempt.note_rounds(rounds)
         cluster = open_cluster(asked.manifest)
         if not is_answered(asked):
-            list(_work(Planned([asked]), cluster))
+            list(_work(Launch([asked]), cluster))
         with scheduler_blamed(asked, cluster):
             merger.receive(asked)
     return result
 
 
-def _work(planned: Planned, cluster: Cluster | None) -> Iterator[Attempt]:
+def _work(launch: Launch, cluster: Cluster | None) -> Iterator[Attempt]:
     """Has the requests answered, and yields each attempt when its work has ended."""
     if cluster is None:
-        return work_locally(planned)
-    return wait_for_each(planned, cluster.submit(planned.pending), cluster)
+        return work_locally(launch)
+    return wait_for_each(launch, cluster.submit(launch.pending), cluster)
 
 
-def _attach(manifest: Manifest, cluster: Cluster) -> Planned | None:
-    planned = latest_attempts(manifest, as_is=False)
-    if not planned or not any(job.is_live for a in planned.attempts for job in cluster.states(a)):
+def _attach(manifest: Manifest, cluster: Cluster) -> Launch | None:
+    launch = latest_attempts(manifest, as_is=False)
+    if not launch or not any(job.is_live for a in launch.attempts for job in cluster.states(a)):
         return None
     if not latest_attempts(manifest):
         raise InputError(EDITED_WHILE_LIVE)
     logger.info("Attached to the jobs of %s.", manifest.name)
-    if planned.attempts[0].manifest.executor != manifest.executor:
+    if launch.attempts[0].manifest.executor != manifest.executor:
         logger.warning(
             "They keep the executor settings that they have. Cancel them to change those."
         )
-    for attempt in planned.attempts:
+    for attempt in launch.attempts:
         attempt.hold_to(manifest)
-    return planned
+    return launch

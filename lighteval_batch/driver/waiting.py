@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from lighteval_batch.errors import IncompleteError, describe
 from lighteval_batch.executors.cluster import Cluster, JobState, SchedulerError
 from lighteval_batch.executors.progress import watch
-from lighteval_batch.runs.attempt import Attempt, Planned
+from lighteval_batch.runs.attempt import Attempt, Launch
 from lighteval_batch.runs.outages import MAX_OUTAGE_SECONDS
 
 logger = logging.getLogger(__name__)
@@ -32,23 +32,21 @@ def scheduler_blamed(attempt: Attempt, cluster: Cluster | None) -> Iterator[None
         raise IncompleteError("\n".join([str(error), *reasons])) from error
 
 
-def wait_for_each(
-    planned: Planned, held_back: list[Attempt], cluster: Cluster
-) -> Iterator[Attempt]:
-    for attempt in planned.attempts:
+def wait_for_each(launch: Launch, held_back: list[Attempt], cluster: Cluster) -> Iterator[Attempt]:
+    for attempt in launch.attempts:
         if attempt.record.pending_units:
             with watch(attempt):
-                _wait(attempt, planned, held_back, cluster)
+                _wait(attempt, launch, held_back, cluster)
         yield attempt
 
 
-def _wait(attempt: Attempt, planned: Planned, held_back: list[Attempt], cluster: Cluster) -> None:
+def _wait(attempt: Attempt, launch: Launch, held_back: list[Attempt], cluster: Cluster) -> None:
     start = reached_at = time.monotonic()
     told: set[str] = set()
     while True:
         try:
             if held_back:
-                held_back[:] = cluster.submit(planned.pending)
+                held_back[:] = cluster.submit(launch.pending)
             jobs = cluster.states(attempt)
             if attempt not in held_back and not any(job.is_live for job in jobs):
                 return

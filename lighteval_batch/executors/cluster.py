@@ -5,7 +5,7 @@ from typing import Literal, Protocol, Self
 
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import EvaluationError
-from lighteval_batch.runs.attempt import Attempt, Planned
+from lighteval_batch.runs.attempt import Attempt, Launch
 
 type State = Literal["queued", "running", "done", "failed"]
 LIVE = "queued", "running"
@@ -41,7 +41,7 @@ class Cluster(Protocol):
 
     def stop_driver(self) -> None: ...
 
-    def plan(self) -> Planned: ...
+    def plan(self) -> Launch: ...
 
     def submit(self, attempts: list[Attempt]) -> list[Attempt]:
         """Start those that have no jobs yet. Returns the ones that a queue limit holds back."""

@@ -8,22 +8,22 @@ from collections.abc import Iterator, Sequence
 from lighteval_batch.backends.selection import check_ready
 from lighteval_batch.errors import describe, exit_code
 from lighteval_batch.executors.progress import watch
-from lighteval_batch.runs.attempt import Attempt, Planned
+from lighteval_batch.runs.attempt import Attempt, Launch
 from lighteval_batch.work.replicas import shards_that_fit, work_shards
 
 logger = logging.getLogger(__name__)
 
 
-def work_locally(planned: Planned) -> Iterator[Attempt]:
+def work_locally(launch: Launch) -> Iterator[Attempt]:
     """Yields each attempt when its work has ended, well or not: merge is the judge."""
-    pending = planned.pending
+    pending = launch.pending
     for attempt in pending:
         check_ready(attempt.model.model_args)
         if judge := attempt.manifest.judge:
             check_ready(judge.model_args)
     # Shards that would have to wait for a GPU are not needed: the others take their units.
     shards = {attempt: shards_that_fit(attempt) for attempt in pending}
-    for attempt in planned.attempts:
+    for attempt in launch.attempts:
         if attempt in shards:
             with watch(attempt):
                 try_work(attempt, range(shards[attempt]), shards[attempt])

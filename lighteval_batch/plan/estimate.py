@@ -7,7 +7,7 @@ from lighteval_batch.backends.selection import shares_prefixes
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.models.model_files import ModelFiles, torch_hidden
-from lighteval_batch.plan.planner import preview
+from lighteval_batch.plan.planner import write_plans
 from lighteval_batch.requests import Request
 from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.rates import Pricing, Rates
@@ -49,10 +49,10 @@ class _Work:
 
 
 def estimates(manifest: Manifest) -> list[Estimate]:
-    planned = preview(manifest, rehearse=False)
-    samples = sum(len(task.docs) for task in planned.tasks or ())
+    launch = write_plans(manifest, rehearse=False)
+    samples = sum(len(task.docs) for task in launch.tasks or ())
     with torch_hidden(model.model_args for model in manifest.models):
-        return [_estimate(attempt, samples) for attempt in planned.attempts]
+        return [_estimate(attempt, samples) for attempt in launch.attempts]
 
 
 def _estimate(attempt: Attempt, samples: int) -> Estimate:

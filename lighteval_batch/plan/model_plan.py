@@ -10,7 +10,7 @@ from lighteval_batch.plan.decodings import has_users_budget
 from lighteval_batch.plan.pinning import PinnedModel
 from lighteval_batch.plan.task_requests import TaskRequests
 from lighteval_batch.runs.attempt import PLAN_FILE
-from lighteval_batch.runs.records import Plan, PlannedTask, task_digest
+from lighteval_batch.runs.records import Plan, TaskRecord, task_digest
 from lighteval_batch.runs.token_count import CHARACTERS_PER_TOKEN
 from lighteval_batch.runs.unit_costs import cut_into_units, generation_cost
 from lighteval_batch.runs.units import REQUESTS_FILE, UnitWriter
@@ -66,7 +66,7 @@ def _write_plan(
                     writer.add(name, requests, cost)
                 block.clear()  # before the next is built
     planned = {
-        name: PlannedTask(digest=digests[name], generation=builder.generation)
+        name: TaskRecord(digest=digests[name], generation=builder.generation)
         for name, builder in builders.items()
     }
     Plan(tasks=planned, units=writer.units).write(run, PLAN_FILE)

@@ -23,7 +23,7 @@ from lighteval_batch.runs.attempt import (
     ATTEMPT_FILE,
     DATE_FORMAT,
     Attempt,
-    Planned,
+    Launch,
     Round,
     latest_attempts,
     pointer_name,
@@ -31,11 +31,10 @@ from lighteval_batch.runs.attempt import (
     runs_folder,
     units_by_task,
 )
-from lighteval_batch.runs.baseline import pin_baseline
 from lighteval_batch.runs.garbage_collection import collecting_rarely
-from lighteval_batch.runs.later_runs import noting_refusal
+from lighteval_batch.runs.gate import noting_refusal, pin_baseline
 from lighteval_batch.runs.lending import lenders_of
-from lighteval_batch.runs.records import SKIPPED, AttemptRecord
+from lighteval_batch.runs.records import AttemptRecord, Skipped
 from lighteval_batch.runs.units import UnitReader, finish_importing_arrow
 from lighteval_batch.storage.folder import Folder, in_parallel
 from lighteval_batch.tasks.loading import load_tasks
@@ -44,18 +43,18 @@ from lighteval_batch.tasks.task import Task
 logger = logging.getLogger(__name__)
 
 
-def plan(manifest: Manifest, *, may_work: bool = True) -> Planned:
+def plan(manifest: Manifest, *, may_work: bool = True) -> Launch:
     """`may_work`: this process may go on to load a model."""
-    planned = _open_attempts(manifest, may_work=may_work)
-    pointer_to(planned, manifest).write(runs_folder(manifest), pointer_name(manifest))
-    return planned
+    launch = _open_attempts(manifest, may_work=may_work)
+    pointer_to(launch, manifest).write(runs_folder(manifest), pointer_name(manifest))
+    return launch
 
 
-def plan_once(manifest: Manifest, launch: str) -> Planned:
+def plan_once(manifest: Manifest, launch_id: str) -> Launch:
     """Any number of processes of one launch may call this. All get the first one's attempts."""
     check_installed(manifest.exports)  # any of them may be the one that merges
     runs, tasks = runs_folder(manifest), None
-    if not runs.exists(name := pointer_name(manifest, launch)):
+    if not runs.exists(name := pointer_name(manifest, launch_id)):
         own = _open_attempts(manifest, may_work=True)
         pointer, tasks = pointer_to(own, manifest), own.tasks
         if runs.create(name, pointer.model_dump_json().encode()):
@@ -67,12 +66,12 @@ def plan_once(manifest: Manifest, launch: str) -> Planned:
     read = tenacity.retry(
         stop=tenacity.stop_after_delay(60), wait=tenacity.wait_fixed(0.2), reraise=True
     )
-    planned = read(latest_attempts)(manifest, launch)
-    if not planned:
+    launch = read(latest_attempts)(manifest, launch_id)
+    if not launch:
         raise InputError(f"The run that {runs.url_of(name)} points to was deleted.")
-    for attempt in planned.attempts:
+    for attempt in launch.attempts:
         attempt.hold_to(manifest)
-    return replace(planned, tasks=tasks)
+    return replace(launch, tasks=tasks)
 
 
 @collecting_rarely()
@@ -93,18 +92,19 @@ def plan_round(attempt: Attempt, next_round: Round) -> Attempt:
     return asked
 
 
-def _open_attempts(manifest: Manifest, *, may_work: bool) -> Planned:
+def _open_attempts(manifest: Manifest, *, may_work: bool) -> Launch:
     with noting_refusal(manifest):
-        planned = preview(manifest, may_work=may_work)
-    has_others = len({attempt.record.model_hash for attempt in planned.attempts}) > 1
-    for attempt in planned.attempts:
-        attempt.record.skipped, attempt.record.has_other_models = planned.skipped, has_others
+        launch = write_plans(manifest, may_work=may_work)
+    has_others = len({attempt.record.model_hash for attempt in launch.attempts}) > 1
+    for attempt in launch.attempts:
+        attempt.record.skipped = list(map(str, launch.skipped))
+        attempt.record.has_other_models = has_others
         _save_attempt(attempt)
-    return planned
+    return launch
 
 
 @collecting_rarely()
-def preview(manifest: Manifest, *, may_work: bool = False, rehearse: bool = True) -> Planned:
+def write_plans(manifest: Manifest, *, may_work: bool = False, rehearse: bool = True) -> Launch:
     """The plans are stored. The attempts are not, so no command finds them."""
     check_placement(manifest)
     start = datetime.now(UTC)
@@ -115,8 +115,8 @@ def preview(manifest: Manifest, *, may_work: bool = False, rehearse: bool = True
         manifest = manifest.model_copy(update={"judge": _pinned_judge(manifest.judge, manifest)})
     if manifest.baseline:
         manifest = manifest.model_copy(update={"baseline": pin_baseline(manifest, tasks)})
-    planned = Planned([], tasks=tasks)
-    models = list(_pinned_models(manifest, planned.skipped))
+    launch = Launch([], tasks=tasks)
+    models = list(_pinned_models(manifest, launch.skipped))
     # Importing torch pays only if this process is certain to need it.
     caches = (TaskCache(model.cache, task.name) for model, _ in models for task in tasks)
     will_work = may_work and any(cache.is_empty() for cache in caches)
@@ -124,18 +124,18 @@ def preview(manifest: Manifest, *, may_work: bool = False, rehearse: bool = True
     earlier: list[tuple[PinnedModel, Folder]] = []
     with contextlib.nullcontext() if will_work else torch_hidden(configs):
         for index, (model, in_sweep) in enumerate(models):
-            with _skipping(model.entry.name, planned.skipped if in_sweep else None):
+            with _skipping(model.entry.name, launch.skipped if in_sweep else None):
                 run = ensure_plan(runs_folder(manifest), model, tasks, earlier)
                 earlier.append((model, run))
                 # A date for each model, or two of the same name would share a results file.
                 moment = start + timedelta(microseconds=index)
                 attempt = Attempt(run, moment.strftime(DATE_FORMAT))
                 attempt.record = _record_of(attempt, moment, manifest, model, tasks)
-                planned.attempts.append(attempt)
+                launch.attempts.append(attempt)
             model.files.forget()
-    if not planned.attempts:
-        raise InputError("\n".join(planned.skipped))
-    return planned
+    if not launch.attempts:
+        raise InputError("\n".join(map(str, launch.skipped)))
+    return launch
 
 
 def _pinned_judge(judge: ModelEntry, manifest: Manifest) -> ModelEntry:
@@ -144,7 +144,9 @@ def _pinned_judge(judge: ModelEntry, manifest: Manifest) -> ModelEntry:
     return pin_model(judge, manifest).entry
 
 
-def _pinned_models(manifest: Manifest, skipped: list[str]) -> Iterator[tuple[PinnedModel, bool]]:
+def _pinned_models(
+    manifest: Manifest, skipped: list[Skipped]
+) -> Iterator[tuple[PinnedModel, bool]]:
     for model in manifest.models:
         for entry in checkpoints_of(model):
             with _skipping(entry.name, skipped if model.is_sweep else None):
@@ -152,14 +154,14 @@ def _pinned_models(manifest: Manifest, skipped: list[str]) -> Iterator[tuple[Pin
 
 
 @contextlib.contextmanager
-def _skipping(name: str, skipped: list[str] | None) -> Iterator[None]:
+def _skipping(name: str, skipped: list[Skipped] | None) -> Iterator[None]:
     """One bad checkpoint of a sweep withholds no other's results."""
     try:
         yield
     except (InputError, OSError) as error:
         if skipped is None:
             raise
-        skipped.append(name + SKIPPED + describe(error))
+        skipped.append(Skipped(model=name, reason=describe(error)))
         logger.warning("%s", skipped[-1])
 
 

@@ -22,7 +22,7 @@ from lighteval_batch.config.policy.stored_code import refuse_more_code
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.runs.claims import Claims
 from lighteval_batch.runs.copies import relocated
-from lighteval_batch.runs.records import AttemptRecord, Plan, Pointer, WorkerStatus
+from lighteval_batch.runs.records import AttemptRecord, Plan, Pointer, Skipped, WorkerStatus
 from lighteval_batch.storage.folder import Folder, in_parallel, safe_name
 from lighteval_batch.tasks.task import Task
 
@@ -155,9 +155,11 @@ class Attempt:
 
 
 @dataclass
-class Planned:
+class Launch:
+    """The attempts that were opened together, one for each model of a manifest."""
+
     attempts: list[Attempt]
-    skipped: list[str] = field(default_factory=list)  # why checkpoints under a glob were left out
+    skipped: list[Skipped] = field(default_factory=list)
     tasks: list[Task] | None = None  # spares merge from loading them again
 
     @property
@@ -188,20 +190,22 @@ def runs_folder(manifest: Manifest) -> Folder:
     return Folder(manifest.output_dir) / "runs"
 
 
-def pointer_to(planned: Planned, manifest: Manifest) -> Pointer:
-    dated = [(attempt.run_id, attempt.date) for attempt in planned.attempts]
-    return Pointer(fingerprint=_fingerprint(manifest), attempts=dated, skipped=planned.skipped)
+def pointer_to(launch: Launch, manifest: Manifest) -> Pointer:
+    dated = [(attempt.run_id, attempt.date) for attempt in launch.attempts]
+    return Pointer(fingerprint=_fingerprint(manifest), attempts=dated, skipped=launch.skipped)
 
 
-def pointer_name(manifest: Manifest, launch: str = "") -> str:
+def pointer_name(manifest: Manifest, launch_id: str = "") -> str:
     """Of the manifest's latest attempt, or of one launch's."""
-    launch = launch and f".{short_hash([launch, _fingerprint(manifest)])}"
-    return f"{safe_name(manifest.name)}{launch}.json"
+    suffix = launch_id and f".{short_hash([launch_id, _fingerprint(manifest)])}"
+    return f"{safe_name(manifest.name)}{suffix}.json"
 
 
-def latest_attempts(manifest: Manifest, launch: str = "", *, as_is: bool = True) -> Planned | None:
+def latest_attempts(
+    manifest: Manifest, launch_id: str = "", *, as_is: bool = True
+) -> Launch | None:
     """With `as_is`, None unless the manifest was planned as it now stands."""
-    runs, name = runs_folder(manifest), pointer_name(manifest, launch)
+    runs, name = runs_folder(manifest), pointer_name(manifest, launch_id)
     if not runs.exists(name):
         return None
     pointer = Pointer.read(runs, name)
@@ -209,7 +213,7 @@ def latest_attempts(manifest: Manifest, launch: str = "", *, as_is: bool = True)
         return None
     attempts = [Attempt(runs / run_id, date) for run_id, date in pointer.attempts]
     intact = all(attempt.folder.exists(ATTEMPT_FILE) for attempt in attempts)
-    return Planned(attempts, pointer.skipped) if intact else None
+    return Launch(attempts, pointer.skipped) if intact else None
 
 
 def _fingerprint(manifest: Manifest) -> str:

@@ -17,8 +17,6 @@ from lighteval_batch.samples import SamplingMethod
 from lighteval_batch.storage.folder import FORMAT_VERSION, Folder, check_format
 from lighteval_batch.tasks.task import Task
 
-SKIPPED = " was skipped: "  # stored between a model's name and the reason
-
 
 class Record(BaseModel):
     model_config = ConfigDict(defer_build=True, protected_namespaces=())
@@ -48,7 +46,7 @@ class Unit(BaseModel):
     positions: int | None = None  # the most that a request takes; unknown in older plans
 
 
-class PlannedTask(BaseModel):
+class TaskRecord(BaseModel):
     digest: str
     generation: dict[str, Any] | None  # the effective settings, if the task generates
 
@@ -65,7 +63,7 @@ def task_digest(task: Task, config: ModelConfig) -> str:
 class Plan(Record):
     """Every request of one model. It depends on neither the cache nor the number of shards."""
 
-    tasks: dict[str, PlannedTask]
+    tasks: dict[str, TaskRecord]
     units: list[Unit]
 
 
@@ -99,12 +97,31 @@ class AttemptRecord(Record):
         return record
 
 
+class Skipped(BaseModel):
+    """A checkpoint of a sweep that could not be planned, and so has no attempt."""
+
+    model: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.model} was skipped: {self.reason}"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, data: Any) -> Any:
+        """Reads an older pointer, which stored only the sentence."""
+        if not isinstance(data, str):
+            return data
+        model, _, reason = data.partition(" was skipped: ")
+        return {"model": model, "reason": reason}
+
+
 class Pointer(Record):
     """The latest attempt of a manifest: a run id and a date for each model."""
 
     fingerprint: str
     attempts: list[tuple[str, str]]
-    skipped: list[str]  # why checkpoints under a glob have no attempt
+    skipped: list[Skipped]
 
 
 class WorkerStatus(Record):

@@ -21,7 +21,8 @@ from lighteval_batch.results import details_table
 from lighteval_batch.results.finding import find_results, latest_scores
 from lighteval_batch.runs import outages, stopping
 from lighteval_batch.runs.attempt import Attempt
-from lighteval_batch.runs.later_runs import unfinished_runs
+from lighteval_batch.runs.gate import unfinished_runs
+from lighteval_batch.runs.records import Pointer, Skipped
 from lighteval_batch.storage import pieces, spool
 from lighteval_batch.storage.folder import Folder, in_parallel
 from lighteval_batch.work import saver
@@ -249,3 +250,13 @@ def test_merge_and_report_count_bytes(project, backend, monkeypatch):
     assert len(packing.read_samples(runs, "say|0", 100, 35_000).questions) == 3
     monkeypatch.setattr(packing, "BUDGETS_HELD", 0)
     assert render(runs).tasks[0].kept == 4
+
+
+def test_a_skipped_model_is_stored_by_name_and_an_older_sentence_still_opens(tmp_path):
+    awkward = Skipped(model="a was skipped: b", reason="No weights.")
+    folder = Folder(str(tmp_path))
+    Pointer(fingerprint="", attempts=[], skipped=[awkward]).write(folder, "new.json")
+    assert Pointer.read(folder, "new.json").skipped == [awkward]
+    older = {"format_version": 1, "fingerprint": "", "attempts": []}
+    folder.write("old.json", json.dumps(older | {"skipped": ["a was skipped: Cut."]}).encode())
+    assert Pointer.read(folder, "old.json").skipped == [Skipped(model="a", reason="Cut.")]

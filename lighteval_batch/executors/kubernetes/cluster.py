@@ -21,7 +21,7 @@ from lighteval_batch.executors.kubernetes.api import Api
 from lighteval_batch.executors.kubernetes.objects import Object
 from lighteval_batch.plan.placement import check_placement
 from lighteval_batch.plan.planner import plan
-from lighteval_batch.runs.attempt import Attempt, Planned
+from lighteval_batch.runs.attempt import Attempt, Launch
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class KubernetesCluster:
     def stop_driver(self) -> None:
         self._api.delete_job(detached.driver_name(self._manifest))
 
-    def plan(self) -> Planned:
+    def plan(self) -> Launch:
         self._check_jobs()
         return plan(self._manifest, may_work=False)
 

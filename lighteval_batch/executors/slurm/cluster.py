@@ -18,7 +18,7 @@ from lighteval_batch.executors.slurm.scripts import Script, Scripts, export_fold
 from lighteval_batch.executors.slurm.submissions import Array, Submission
 from lighteval_batch.plan.placement import check_placement
 from lighteval_batch.plan.planner import plan
-from lighteval_batch.runs.attempt import Attempt, Planned, latest_attempts
+from lighteval_batch.runs.attempt import Attempt, Launch, latest_attempts
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class SlurmCluster:
         jobs = queue.known_jobs([self._plan_name])
         return next((job for job, (state, _) in jobs.items() if state in LIVE), None)
 
-    def plan(self) -> Planned:
+    def plan(self) -> Launch:
         manifest = self._manifest
         if not self._config.plan:
             return plan(manifest, may_work=False)
@@ -79,13 +79,13 @@ class SlurmCluster:
         logger.info("Planning in job %s.", job_id)
         while (job := queue.known_jobs([name]).get(job_id)) and job[0] in LIVE:
             time.sleep(PLAN_POLL_SECONDS)
-        if (job and job[0] == "failed") or not (planned := latest_attempts(manifest)):
+        if (job and job[0] == "failed") or not (launch := latest_attempts(manifest)):
             log = _read(log_path(self._config.log_dir, job_id))
             error = InputError if "Exited with exit code 2" in log else EvaluationError
             raise error(f"The plan job {job_id} failed: {job and job[1]}\n{log[-2000:]}")
-        for attempt in planned.attempts:
+        for attempt in launch.attempts:
             attempt.hold_to(manifest)
-        return planned
+        return launch
 
     def submit(self, attempts: list[Attempt]) -> list[Attempt]:
         sent = {attempt: Submission.of(attempt) for attempt in attempts}

@@ -1,0 +1,160 @@
+"""The gate: whether results pass against a baseline.
+
+Plan pins the baseline and notes a run that it refuses. The driver gates each model's new results,
+and `compare --fail-on-regression` gates a folder's latest ones.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from lighteval_batch.config.baseline import Baseline
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.parsing.text import absolute
+from lighteval_batch.errors import EvaluationError, InputError, describe, some
+from lighteval_batch.results.finding import one_models_results
+from lighteval_batch.results.reading import Results
+from lighteval_batch.runs.attempt import ATTEMPT_FILE, DATE_FORMAT, Attempt, runs_folder
+from lighteval_batch.runs.records import Pointer
+from lighteval_batch.storage.folder import Folder, in_parallel, safe_name
+from lighteval_batch.tasks.task import Task
+
+if TYPE_CHECKING:
+    from lighteval_batch.analysis.compare.comparison import Comparison
+
+_REFUSED = ".refused"
+
+
+class Refusal(BaseModel):
+    """The note that a manifest could not be planned, and so has no attempt."""
+
+    date: str
+    models: list[str]
+
+
+def pin_baseline(manifest: Manifest, tasks: list[Task]) -> Baseline:
+    """Names the baseline's results file before any work, so that no new one can take its place.
+
+    It also finds what would refuse the comparison, as far as that needs no answers.
+    """
+    assert manifest.baseline
+    if not (manifest.save_details or manifest.push_to_hub):
+        raise InputError("A baseline is compared sample by sample, so save_details must be true.")
+    results = one_models_results(manifest.baseline.results)
+    here = {task.name: len(task.docs) for task in tasks}
+    there = {name: len(results.details(name, ["doc.id"])) for name in results.tasks}
+    differing = [
+        f"{name} ({there.get(name, 0)} samples there, {here.get(name, 0)} here)"
+        for name in here | there
+        if here.get(name) != there.get(name)
+    ]
+    if not here.keys() & there.keys() or (differing and not manifest.baseline.common_samples):
+        raise InputError(
+            f"The baseline {results.url} has other samples: {some(differing)}. "
+            "Run the same ones, or set baseline.common_samples."
+        )
+    return manifest.baseline.model_copy(update={"results": results.url})
+
+
+@contextlib.contextmanager
+def noting_refusal(manifest: Manifest) -> Iterator[None]:
+    """Stores that planning failed, so that an earlier run's results cannot pass as this one's."""
+    try:
+        yield
+    except InputError:
+        with contextlib.suppress(OSError, InputError):
+            if (runs := runs_folder(manifest)).folders():
+                names = [model.name for model in manifest.each_revision()]
+                note = Refusal(date=datetime.now(UTC).strftime(DATE_FORMAT), models=names)
+                runs.write(safe_name(manifest.name) + _REFUSED, note.model_dump_json().encode())
+        raise
+
+
+def gate(attempt: Attempt, results_url: str) -> dict[str, Any] | None:
+    """Compares new results with the baseline. None for the baseline's own model beside others."""
+    # SciPy takes a second to import, which a run without a baseline is spared.
+    from lighteval_batch.analysis.compare.comparison import compare
+    from lighteval_batch.analysis.compare.formats import summary_of
+
+    rules = attempt.manifest.baseline
+    assert rules
+    baseline, candidate = Results.read(rules.results), Results.read(results_url)
+    is_baselines_model = attempt.record.model_hash == baseline.general.get("model_hash")
+    if is_baselines_model and attempt.record.has_other_models:
+        return None
+    comparison = compare(baseline, candidate, rules)
+    return summary_of(comparison, [*attempt.record.skipped, *objections(comparison)])
+
+
+def objections(comparison: "Comparison") -> list[str]:
+    """Returns the reasons why the candidate does not pass."""
+    found, changes = [], comparison.changes
+    if _is_baseline_itself(comparison):
+        found.append("The candidate is the baseline itself: the same weights and settings.")
+    if worse := [f"{c.task} {c.metric}" for c in changes if comparison.verdict(c) == "worse"]:
+        found.append(f"Significantly worse: {some(worse, 10)}.")
+    elif not any(change.difference for change in changes):
+        found.append(f"No score could be tested: {changes[0].why_untested}.")
+    elif named := [c for c in changes if c.why_untested and comparison.rules.metrics]:
+        found.append(f"{named[0].task} {named[0].metric} is not tested: {named[0].why_untested}.")
+    elif dropped := [f"{c.task} {c.metric}" for c in changes if comparison.may_hide_drop(c)]:
+        found.append(
+            f"May be worse, and cannot be tested: {some(dropped, 10)}. "
+            "Set a tolerance, or name the metrics to gate."
+        )
+    return found
+
+
+def _is_baseline_itself(comparison: "Comparison") -> bool:
+    sides = comparison.baseline, comparison.candidate
+    first, second = (side.general.get("model_hash") for side in sides)
+    if first and second:
+        return first == second
+    # lighteval records no hash, and a folder may hold other weights under the same name.
+    has_moved = any(c.difference and c.difference.differing for c in comparison.changes)
+    return sides[0].model_name == sides[1].model_name and not has_moved
+
+
+def unfinished_runs(candidate: Results, location: str) -> list[str]:
+    """Returns the reasons to think that a folder's latest results are left from an earlier run.
+
+    There are none where `location` names the results file itself.
+    """
+    output, named = candidate.output_folder, absolute(location).rstrip("/")
+    if not output or named == candidate.url:
+        return []
+    runs, since = output / "runs", candidate.attempt_date
+    try:
+        unfinished = dict([*_never_planned(runs, since), *_later_attempts(runs, since)])
+    except (OSError, ValueError, EvaluationError) as error:
+        raise InputError(f"Cannot read the runs in {output.url}: {describe(error)}") from error
+    is_whole = named in (output.url, output.url_of("results"))
+    return [why for name, why in unfinished.items() if is_whole or name == candidate.model_name]
+
+
+def _never_planned(runs: Folder, since: str) -> Iterator[tuple[str, str]]:
+    """Yields each model that a later run skipped or refused, with a sentence that says so."""
+    for name in runs.files():
+        if name.endswith(".json"):
+            pointer = Pointer.read(runs, name)
+            if any(date >= since for _, date in pointer.attempts):
+                yield from ((skipped.model, str(skipped)) for skipped in pointer.skipped)
+        elif name.endswith(_REFUSED):
+            refusal = Refusal.model_validate_json(runs.read(name))
+            if refusal.date > since:
+                why = f"A later run, of {refusal.date}, could not be planned."
+                yield from ((model, why) for model in refusal.models)
+
+
+def _later_attempts(runs: Folder, since: str) -> Iterator[tuple[str, str]]:
+    """Yields each model that was planned later, with a sentence that says so."""
+    folders = [runs / run_id for run_id in runs.folders()]
+    all_dates = in_parallel(lambda run: (run / "attempts").folders(), folders)
+    for run, dates in zip(folders, all_dates, strict=True):
+        for attempt in (Attempt(run, date) for date in dates if date > since):
+            if attempt.folder.exists(ATTEMPT_FILE) and not attempt.is_round:
+                name = attempt.model.name
+                yield name, f"A later run of {name}, of {attempt.date}, has no results here."
