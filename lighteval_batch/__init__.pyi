@@ -109,6 +109,7 @@ from lighteval_batch.results.tracker import EvaluationTracker as EvaluationTrack
 from lighteval_batch.samples import (
     Doc as Doc,
     ModelResponse as ModelResponse,
+    Notes as Notes,
     SamplingMethod as SamplingMethod,
 )
 from lighteval_batch.tasks.task_config import LightevalTaskConfig as LightevalTaskConfig

@@ -1,4 +1,4 @@
-"""A sample and the model's response to it, with lighteval's field names."""
+"""A sample, the model's response to it, and what its metrics noted. The names are lighteval's."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -6,16 +6,47 @@ from typing import Any
 
 
 class SamplingMethod(StrEnum):
+    """What a metric needs of the model: a text, its choices' log-probabilities, or a perplexity."""
+
     GENERATIVE = "GENERATIVE"
     LOGPROBS = "LOGPROBS"
     PERPLEXITY = "PERPLEXITY"
 
 
 def as_list(value: Any) -> list[Any]:
+    """Returns a list of the items, for a field that may hold none, one or several."""
     if value is None:
         return []
     # A union would be built anew for each call, which takes longer than all the rest.
     return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
+@dataclass(frozen=True, slots=True)
+class Notes:
+    """What metrics report about a sample besides its scores, with `doc.notes |= Notes(...)`.
+
+    The results count them, and the details show them in the column `specific`.
+    """
+
+    extracted_predictions: list[Any] | None = None  # read from each answer; None or "" if nothing
+    extracted_golds: list[Any] | None = None
+    other: dict[str, Any] = field(default_factory=dict)  # shown only, such as a judge's replies
+    timed_out: int = 0  # answers that could not be scored in time
+    no_verdict: int = 0  # replies of a judge that held no verdict
+
+    def __or__(self, later: "Notes") -> "Notes":
+        """Adds a later metric's notes. An answer that times out in both is counted once."""
+        predictions, golds = later.extracted_predictions, later.extracted_golds
+        return Notes(
+            self.extracted_predictions if predictions is None else predictions,
+            self.extracted_golds if golds is None else golds,
+            self.other | later.other,
+            max(self.timed_out, later.timed_out),
+            self.no_verdict + later.no_verdict,
+        )
+
+
+NO_NOTES = Notes()
 
 
 @dataclass(slots=True)
@@ -27,7 +58,7 @@ class Doc:
     gold_index: int | list[int] | None = None
     instruction: str | None = None
     images: list[Any] | None = None  # refused: models read only text
-    specific: dict[str, Any] | None = None
+    specific: dict[str, Any] | None = None  # the task's own data, for its metrics
     unconditioned_query: str | None = None
     original_query: str | None = None
     fewshot_sorting_class: str | int | None = None
@@ -42,6 +73,7 @@ class Doc:
     stop_sequences: list[str] | None = None
     num_samples: int = 1
     use_logits: bool = False  # accepted from lighteval's tasks; has no effect
+    notes: Notes = field(default=NO_NOTES, repr=False)
 
     def get_golds(self) -> list[str]:
         choices = self.choices or []
@@ -52,7 +84,7 @@ class Doc:
 
 @dataclass(slots=True)
 class ModelResponse:
-    """Lists have an item for each choice, generated sample or window of text."""
+    """The model's response to a sample. A list has an item for each choice, answer or window."""
 
     input: str | None = None
     input_tokens: list[int] = field(default_factory=list)

@@ -41,7 +41,7 @@ def samples_of(
         if unconditioned := groups[UNCONDITIONED]:
             logprobs = build_response(unconditioned, config).logprobs
             responses[SamplingMethod.LOGPROBS].unconditioned_logprobs = logprobs
-        # A copy: metrics write into `specific`, and the next model uses the same docs.
+        # A copy: a user's metric may write into `specific`, and the next model has the same docs.
         specific = doc.specific and dict(doc.specific)
         yield Sample(replace(doc, specific=specific, **settings), responses)
 

@@ -12,7 +12,7 @@ from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.merge.pool import Pool
 from lighteval_batch.metrics.judge import JudgeLLM, worth_judging
 from lighteval_batch.metrics.metric import Metric
-from lighteval_batch.samples import Doc, ModelResponse
+from lighteval_batch.samples import Doc, ModelResponse, Notes
 
 logger = logging.getLogger(__name__)
 
@@ -54,10 +54,10 @@ class _Limited:
         for metric in self.metrics:
             metric.computation.load()
 
-    def __call__(self, sample: Sample) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    def __call__(self, sample: Sample) -> tuple[dict[str, Any], dict[str, Any] | None, Notes]:
         for metric in self.metrics:
             _score_one(sample, metric)
-        return sample.scores, sample.doc.specific
+        return sample.scores, sample.doc.specific, sample.doc.notes
 
 
 @contextmanager
@@ -119,8 +119,7 @@ def _read_verdicts(sample: Sample, metric: Metric, judge: JudgeLLM) -> None:
         with blaming(metric, f"{doc.task_name}, row {doc.id}"):
             scores, unread = judge.read(replies, metric.names)
     sample.scores |= {name: value * judged for name, value in scores.items()}
-    doc.specific = (doc.specific or {}) | {f"{metric.names[0]}_replies": replies}
-    doc.specific["no_verdict"] = doc.specific.get("no_verdict", 0) + unread
+    doc.notes |= Notes(other={f"{metric.names[0]}_replies": replies}, no_verdict=unread)
 
 
 def _score_together(samples: Sequence[Sample], metric: Metric) -> None:
@@ -143,7 +142,7 @@ def _score_in_processes(samples: Sequence[Sample], limited: _Limited, pool: Scor
         elif isinstance(outcome, BaseException):
             raise outcome
         else:
-            sample.scores, sample.doc.specific = outcome
+            sample.scores, sample.doc.specific, sample.doc.notes = outcome
 
 
 def _outcomes(
@@ -198,4 +197,4 @@ def _give_up(sample: Sample, metrics: list[Metric], error: Exception) -> None:
     doc, names = sample.doc, [name for metric in metrics for name in metric.names]
     logger.warning("%s, row %s scores 0 for %s: %s", doc.task_name, doc.id, names, describe(error))
     sample.scores |= dict.fromkeys(names, 0.0)
-    doc.specific = (doc.specific or {}) | {"timed_out": doc.num_samples}
+    doc.notes |= Notes(timed_out=doc.num_samples)

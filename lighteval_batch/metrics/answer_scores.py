@@ -1,12 +1,13 @@
 """Scores a sample's answers one by one, and each only once, however many metrics ask."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
-from lighteval_batch.samples import Doc, ModelResponse, as_list
+from lighteval_batch.samples import NO_NOTES, Doc, ModelResponse, Notes, as_list
 
-type Notes = dict[str, Any]  # what a scoring function added to `doc.specific`
 type Scored = tuple[float, Notes]
 
 
@@ -19,7 +20,7 @@ class AnswerScores:
         self._noted = 0
 
     def get(self, scorer: Any, doc: Doc, choices: list[Any], texts: list[str]) -> list[Scored]:
-        """`scorer` sees the sample with these choices. Its notes are gathered in `doc.specific`."""
+        """`scorer` sees the sample with these choices. Its notes are gathered in `doc.notes`."""
         if doc is not self._doc:
             self._doc, self._known, self._noted = doc, {}, 0
         # Metrics made by `sample_params` hold equal copies of one scorer.
@@ -31,13 +32,13 @@ class AnswerScores:
             results.append(self._known[setting, text])
         if len(texts) >= self._noted:
             self._noted = len(texts)
-            gather_notes(doc, [notes for _, notes in results])
+            doc.notes |= gathered([notes for _, notes in results])
         return results
 
 
 def _score(scorer: Any, doc: Doc, choices: list[Any], text: str) -> Scored:
-    before = {key: value for key, value in (doc.specific or {}).items() if key != "timed_out"}
-    alone = replace(doc, choices=choices, specific=dict(before), num_samples=1)
+    before = doc.specific or {}
+    alone = replace(doc, choices=choices, specific=dict(before), num_samples=1, notes=NO_NOTES)
     response = ModelResponse(text=[text])
     if hasattr(scorer, "compute"):
         score = scorer.compute(doc=alone, model_response=response)
@@ -45,23 +46,36 @@ def _score(scorer: Any, doc: Doc, choices: list[Any], text: str) -> Scored:
         score = scorer(alone, response)
     if isinstance(score, dict):  # a grouping's first score is its main one
         score = next(iter(score.values()))
-    return score, new_notes(alone, before)
+    return score, notes_of(alone, before)
 
 
-def new_notes(doc: Doc, before: Notes) -> Notes:
+def notes_of(doc: Doc, before: dict[str, Any]) -> Notes:
+    """Returns the doc's notes, with what a metric has written into `specific` since `before`.
+
+    That is how a metric written for lighteval reports what it read.
+    """
     after = (doc.specific or {}).items()
-    return {key: v for key, v in after if key not in before or v is not before[key]}
+    written = {key: value for key, value in after if key not in before or value is not before[key]}
+    if not written:
+        return doc.notes
+    predictions, golds = (
+        as_list(written.pop(key)) if key in written else None
+        for key in ("extracted_predictions", "extracted_golds")
+    )
+    return Notes(predictions, golds, written) | doc.notes
 
 
-def gather_notes(doc: Doc, notes: list[Notes]) -> None:
-    gathered: Notes = defaultdict(list)
-    for note in notes:
-        for key, value in note.items():
-            gathered[key] += as_list(value)
-    if "extracted_golds" in notes[0]:
-        gathered["extracted_golds"] = notes[0]["extracted_golds"]
-    if "timed_out" in gathered:
-        earlier = (doc.specific or {}).get("timed_out", 0)
-        gathered["timed_out"] = max(sum(gathered["timed_out"]), earlier)
-    if gathered:
-        doc.specific = (doc.specific or {}) | gathered
+def gathered(of_answers: Sequence[Notes]) -> Notes:
+    """Joins the notes on each of a sample's answers into those on the sample."""
+    other: defaultdict[str, list[Any]] = defaultdict(list)
+    for notes in of_answers:
+        for key, value in notes.other.items():
+            other[key] += as_list(value)
+    read = [n.extracted_predictions for n in of_answers if n.extracted_predictions is not None]
+    return Notes(
+        list(chain(*read)) if read else None,
+        of_answers[0].extracted_golds,
+        dict(other),
+        sum(notes.timed_out for notes in of_answers),
+        sum(notes.no_verdict for notes in of_answers),
+    )

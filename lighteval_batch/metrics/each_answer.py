@@ -12,8 +12,8 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from lighteval_batch.metrics.answer_scores import gather_notes, new_notes
-from lighteval_batch.samples import Doc, ModelResponse
+from lighteval_batch.metrics.answer_scores import gathered, notes_of
+from lighteval_batch.samples import NO_NOTES, Doc, ModelResponse
 
 type Scores = dict[str, Any]
 type Compute = Callable[[Sequence[Doc], Sequence[ModelResponse]], list[Scores]]
@@ -74,17 +74,23 @@ def over_each_answer(
         return compute(docs, responses)
     places: set[int] = set()
     before = [dict(doc.specific or {}) for doc in docs]
+    earlier = [doc.notes for doc in docs]
     turns, notes = [], []
     for first in range(count):
         own = docs
         if first:
             own = [replace(d, specific=dict(b) or None) for d, b in zip(docs, before, strict=True)]
+        for doc in own:
+            doc.notes = NO_NOTES
         turns.append(compute(own, [_rotated(response, first, places) for response in responses]))
+        notes.append(list(map(notes_of, own, before)))
         if places != {0}:
-            return turns[0]
-        notes.append(list(map(new_notes, own, before)))
-    for doc, *own_notes in zip(docs, *notes, strict=True):
-        gather_notes(doc, own_notes)
+            break
+    reads_first = places == {0}
+    for doc, of_others, *of_answers in zip(docs, earlier, *notes, strict=True):
+        doc.notes = of_others | (gathered(of_answers) if reads_first else of_answers[0])
+    if not reads_first:
+        return turns[0]
     return [_combined(row, is_corpus) for row in zip(*turns, strict=True)]
 
 

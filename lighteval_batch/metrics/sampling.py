@@ -13,7 +13,7 @@ from lighteval_batch.metrics.metric import Metric, SampleLevelComputation
 from lighteval_batch.metrics.settings import check_count, check_function, one_of
 from lighteval_batch.metrics.text.exact_match import MATCHES
 from lighteval_batch.metrics.text.normalizers import NORMALIZERS, Normalizer
-from lighteval_batch.samples import Doc, ModelResponse, as_list
+from lighteval_batch.samples import NO_NOTES, Doc, ModelResponse, as_list
 
 _SCORES = AnswerScores()
 
@@ -107,7 +107,7 @@ class SamplingMetric(SampleLevelComputation):
         scorer = self.sample_scoring_function
         if isinstance(scorer, str | None):
             matches, golds = MATCHES[scorer or "full"], list(map(self.preprocess, doc.get_golds()))
-            return [(any(matches(text, gold) for gold in golds), {}) for text in answers]
+            return [(any(matches(text, gold) for gold in golds), NO_NOTES) for text in answers]
         return _SCORES.get(scorer, doc, self._choices(doc), answers)
 
     def _choices(self, doc: Doc) -> list[Any]:
@@ -132,9 +132,10 @@ class MajAtN(SamplingMetric):
             return fmean(self.scores(doc, answers))
         scores, notes = zip(*self._scored(doc, answers), strict=True)
         vote = getattr(self.sample_scoring_function, "vote", None)
+        read = [note.extracted_predictions for note in notes]
         votes = [
-            vote(doc, text) if vote else next(iter(note.get("extracted_predictions", [text])), None)
-            for text, note in zip(answers, notes, strict=True)
+            vote(doc, text) if vote else text if found is None else next(iter(found), None)
+            for text, found in zip(answers, read, strict=True)
         ]
         tally = Counter(v for v in votes if v not in (None, ""))
         return float(scores[votes.index(tally.most_common(1)[0][0])]) if tally else 0.0

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from lighteval_batch.results.reading import DETAILS_COLUMNS, Results
 from lighteval_batch.results.strict_json import escaped, strict_json
-from lighteval_batch.samples import Doc, ModelResponse, as_list
+from lighteval_batch.samples import NO_NOTES, Doc, ModelResponse, as_list
 from lighteval_batch.storage.pieces import parquet_writer
 from lighteval_batch.storage.spool import Spool
 
@@ -164,7 +164,7 @@ def _shot_row(doc: Doc) -> dict[str, Any]:
 def _doc_row(doc: Doc, shots: list[dict[str, Any]]) -> dict[str, Any]:
     return _shot_row(doc) | {
         "gold_indexes": as_list(doc.gold_index),
-        "specific": _text(doc.specific),  # JSON, since its shape may differ from row to row
+        "specific": _text(_specific(doc)),  # JSON, since its shape may differ from row to row
         "unconditioned_query": doc.unconditioned_query,
         "original_query": doc.original_query,
         "fewshot_sorting_class": _text(doc.fewshot_sorting_class),
@@ -176,6 +176,20 @@ def _doc_row(doc: Doc, shots: list[dict[str, Any]]) -> dict[str, Any]:
         "stop_sequences": doc.stop_sequences,
         "num_samples": doc.num_samples,
     }
+
+
+def _specific(doc: Doc) -> dict[str, Any] | None:
+    """Returns the task's own data with the metrics' notes, which is where lighteval shows them."""
+    if (notes := doc.notes) is NO_NOTES:
+        return doc.specific
+    shown: dict[str, Any] = {
+        "extracted_predictions": notes.extracted_predictions,
+        "extracted_golds": notes.extracted_golds,
+    }
+    counts = {"timed_out": notes.timed_out, "no_verdict": notes.no_verdict}
+    shown = {key: value for key, value in shown.items() if value is not None} | notes.other
+    shown |= {key: count for key, count in counts.items() if count}
+    return (doc.specific or {}) | shown if shown else doc.specific
 
 
 def _doc(row: dict[str, Any]) -> Doc:

@@ -89,8 +89,10 @@ class DetailsLogger:
         self.tables[task_name].add(doc, response, metrics)
         hashed = doc.query, response.input, response.input_tokens, response.output_tokens
         self._hashes[task_name].extend([xxh64_intdigest(str(value).encode()) for value in hashed])
-        specific, counts = doc.specific or {}, self._counts[task_name]
-        answers = specific.get("extracted_predictions", response.final_text)
+        notes, counts = doc.notes, self._counts[task_name]
+        if (answers := notes.extracted_predictions) is None:
+            # A metric written for lighteval reports them there.
+            answers = (doc.specific or {}).get("extracted_predictions", response.final_text)
         counts["samples"] += 1
         counts["truncated"] += response.truncated_tokens_count > 0
         counts["non_truncated"] += response.truncated_tokens_count == 0
@@ -103,8 +105,8 @@ class DetailsLogger:
         counts["no_answer"] += sum(lacking)
         ends = zip(lacking, response.finish_reasons, strict=False)
         counts["cut_before_answer"] += list(ends).count((True, "length"))
-        counts["timed_out"] += specific.get("timed_out", 0)
-        counts["no_verdict"] += specific.get("no_verdict", 0)
+        counts["timed_out"] += notes.timed_out
+        counts["no_verdict"] += notes.no_verdict
 
     def log_requests(self, task_name: str, **counts: int) -> None:
         """Call when the task's samples are all logged."""

@@ -110,7 +110,8 @@ def test_a_groupings_scores_and_notes_are_of_every_answer():
     metric = SampleLevelMetricGrouping(list(rules), True, TEXT, compute, rules)
     doc = Doc("", specific={"own": 1})
     assert metric.compute_sample(doc, response("yes", "no"))["size"] == 2.5
-    assert doc.specific == {"own": 1, "read": ["yes", "no"]}
+    assert doc.specific == {"own": 1, "read": "yes"}  # as the metric itself left it
+    assert doc.notes.other == {"read": ["yes", "no"]}
     assert corpus_score(metric, [(doc, ["yes", "no"])], "letters") == (0.25, None)
 
 

@@ -79,7 +79,7 @@ def test_a_letter_is_read_alike_with_and_without_choices(text, letter):
     listed, unlisted = Doc("", list("ABCD"), 2), Doc("", ["C"], 0)
     for metric, doc in (Metrics.gpqa_instruct_metric, listed), (Metrics.expr_gold_metric, unlisted):
         assert score(metric, doc, text) == (letter == "C")
-        assert doc.specific["extracted_predictions"] == [letter]
+        assert doc.notes.extracted_predictions == [letter]
 
 
 def test_a_small_cell_has_no_exponent():

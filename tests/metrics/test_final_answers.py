@@ -18,7 +18,7 @@ def score(gold, text, question=""):
     doc, metric = Doc(question, [gold], 0), Metrics.expr_gold_metric
     metric.computation.check_doc(doc)
     value = metric.computation.compute(doc, ModelResponse(text=[text]))
-    assert "timed_out" not in doc.specific
+    assert doc.notes.timed_out == 0
     return value
 
 

@@ -74,7 +74,7 @@ def test_extractive_match(text, gold, score):
 def test_the_letter_of_a_choice(metric, text):
     doc = Doc("", list("ABCD"), 2)
     assert list(metric.compute_sample(doc, ModelResponse(text=[text])).values()) == [1]
-    assert doc.specific["extracted_predictions"] == ["C"]
+    assert doc.notes.extracted_predictions == ["C"]
 
 
 def test_another_language_anchors_on_its_word_for_answer():
@@ -87,7 +87,7 @@ def test_a_huge_power_is_wrong_within_the_time_limit_and_counted():
     metric, doc = Metrics.expr_gold_metric({"timeout_seconds": 1}), Doc("", ["5"], 0)
     response = ModelResponse(text=[r"\boxed{9^{9^{9^9}}}", "5"])
     assert metric.computation.compute(doc, response) == 0.5
-    assert doc.specific["timed_out"] == 1
+    assert doc.notes.timed_out == 1 and doc.specific is None
 
 
 @pytest.mark.parametrize(

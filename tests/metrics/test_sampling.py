@@ -10,6 +10,7 @@ from lighteval_batch.metrics.metric import SampleLevelComputation, SampleLevelMe
 from lighteval_batch.metrics.sampling import PassAtK
 from lighteval_batch.metrics.statistics import score_and_error
 from lighteval_batch.metrics.text.exact_match import ExactMatches
+from lighteval_batch.samples import Notes
 from tests.support.mock_server import chat, serving
 
 
@@ -98,7 +99,8 @@ def test_a_scoring_function_runs_once_an_answer_and_its_needs_and_notes_pass_thr
         def compute(self, doc, model_response):
             [text] = model_response.final_text
             ran.append(text)
-            doc.specific |= {"outcome": text.upper(), "timed_out": text == "t"}
+            doc.specific |= {"outcome": text.upper()}
+            doc.notes |= Notes(timed_out=text == "t")
             return text == doc.specific["passes"]
 
     base = PassAtK(sample_scoring_function=Program())
@@ -107,7 +109,8 @@ def test_a_scoring_function_runs_once_an_answer_and_its_needs_and_notes_pass_thr
     doc = Doc("", specific={"passes": "a"})
     assert [value(each, doc, "tatb") for each in metrics] == [0.25, 1, 0.25]
     assert ran == ["t", "a", "b"]
-    assert doc.specific == {"passes": "a", "outcome": list("TATB"), "timed_out": 2}
+    assert doc.specific == {"passes": "a"}
+    assert doc.notes == Notes(other={"outcome": list("TATB")}, timed_out=2)
     needs = metrics[1].computation
     assert (needs.runs_code, needs.time_limit, needs.needs_gold) == (True, 3, False)
     assert value(metrics[0], Doc("", specific={"passes": "t"}), "tatb") == 0.5

@@ -20,7 +20,7 @@ MINUS = "\N{MINUS SIGN}"
 def extracted(gold, text):
     doc = Doc("", [gold], 0)
     Metrics.expr_gold_metric.compute_sample(doc, ModelResponse(text=[text]))
-    return doc.specific["extracted_predictions"][0]
+    return doc.notes.extracted_predictions[0]
 
 
 @pytest.mark.parametrize(

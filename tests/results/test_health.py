@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from lighteval_batch import DetailsLogger, Doc, Metrics, ModelResponse
 from lighteval_batch.analysis.exports.curves import curves
 from lighteval_batch.results.finding import results_in
 from tests.merge.test_scoring import TASK
@@ -91,3 +92,17 @@ def test_rows_that_a_prompt_function_skips_are_counted(project, server):
     project.write("own.py", TASK.format(own))
     project.manifest |= {"custom_tasks": "own.py", "tasks": ["own"]}
     assert "9 skipped" in project.cli("run", project.save()).stdout
+
+
+def test_a_tasks_own_data_is_neither_counted_as_faults_nor_written_to():
+    row = {"timed_out": 5, "no_verdict": "unknown"}
+    doc, response = Doc("", ["4"], 0, specific=row), ModelResponse(text=["So 4.", "No idea."])
+    scores = Metrics.expr_gold_metric.compute_sample(doc, response)
+    assert doc.specific is row and row == {"timed_out": 5, "no_verdict": "unknown"}
+    logger = DetailsLogger()
+    logger.log("sums|0", doc, response, scores)
+    counts = logger._counts["sums|0"]
+    assert (counts["timed_out"], counts["no_verdict"], counts["no_answer"]) == (0, 0, 1)
+    [detail] = logger.details["sums|0"]
+    read = {"extracted_predictions": ["4", None], "extracted_golds": ["4"]}
+    assert detail.doc.specific == row | read

@@ -14,7 +14,7 @@ from lighteval_batch.metrics.code.sandbox import Outcome, Sandbox
 from lighteval_batch.metrics.metric import Metric, SampleLevelComputation, SampleLevelMetric
 from lighteval_batch.metrics.sampling import PassAtK
 from lighteval_batch.metrics.settings import check_count
-from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
+from lighteval_batch.samples import Doc, ModelResponse, Notes, SamplingMethod
 
 # Its indentation, its code, and its closing fence, which an answer that was cut off lacks.
 _BLOCK = re.compile(r"^( *)```[^`\n]*\n(.*?)(^\1```|^```|```[ \t]*\Z|\Z)", re.MULTILINE | re.DOTALL)
@@ -65,8 +65,8 @@ class PassesTests(SampleLevelComputation):
         row = doc.specific or {}
         program = self.program(model_response.final_text[0], row["entry_point"], row.get("stub"))
         outcome = self.sandbox.run([*program, row["tests"]])
-        doc.specific = row | {"outcomes": [outcome.value]}
-        doc.specific["timed_out"] = int(outcome == Outcome.TIMED_OUT)
+        timed_out = int(outcome == Outcome.TIMED_OUT)
+        doc.notes |= Notes(other={"outcomes": [outcome.value]}, timed_out=timed_out)
         return int(outcome == Outcome.PASSED)
 
     def program(self, answer: str, entry_point: str, stub: str | None) -> list[str]:

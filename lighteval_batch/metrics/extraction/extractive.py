@@ -27,7 +27,7 @@ from lighteval_batch.metrics.extraction.maths import (
 from lighteval_batch.metrics.extraction.short_answers import gives
 from lighteval_batch.metrics.metric import SampleLevelComputation
 from lighteval_batch.metrics.settings import check_count, check_function, one_of
-from lighteval_batch.samples import Doc, ModelResponse
+from lighteval_batch.samples import Doc, ModelResponse, Notes
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _in_context(found: FinalMaths, gold: FinalMaths, doc: Doc) -> FinalMaths:
 
 
 class MultilingualExtractiveMatchMetric(SampleLevelComputation):
-    """The share of answers that match a gold. Records what it read in `doc.specific`.
+    """The share of answers that match a gold. Records what it read in `doc.notes`.
 
     A language other than English needs its `answer_word`.
     """
@@ -141,12 +141,11 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         if any(gold.timed_out for gold in expected):
             raise InputError(f"Its gold cannot be parsed in {self.timeout_seconds} s.")
         judged = [self._judge(doc, golds, text) for text in model_response.final_text]
-        doc.specific = (doc.specific or {}) | {
-            "extracted_predictions": [answer.written for _, answer in judged],
-            "extracted_golds": [gold.written for gold in expected],
-        }
-        if late := sum(verdict is None for verdict, _ in judged):
-            doc.specific["timed_out"] = max(late, doc.specific.get("timed_out", 0))
+        doc.notes |= Notes(
+            extracted_predictions=[answer.written for _, answer in judged],
+            extracted_golds=[gold.written for gold in expected],
+            timed_out=sum(verdict is None for verdict, _ in judged),
+        )
         return self.aggregation_function([float(bool(verdict)) for verdict, _ in judged])
 
     def vote(self, doc: Doc, text: str) -> Hashable:

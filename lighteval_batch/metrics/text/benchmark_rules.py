@@ -22,7 +22,7 @@ from lighteval_batch.metrics.text.exact_match import ExactMatches
 from lighteval_batch.metrics.text.f1 import F1_score
 from lighteval_batch.metrics.text.normalizers import squad_normalizer, triviaqa_normalizer
 from lighteval_batch.metrics.text.rouge import ROUGE
-from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod, as_list
+from lighteval_batch.samples import Doc, ModelResponse, Notes, SamplingMethod, as_list
 
 NO_COMMENT = "I have no comment."
 _GUESS_SEED = 12345
@@ -120,7 +120,7 @@ class StatedLetter(SampleLevelComputation):
             settled_label(text, labels, doc.query, anywhere=False)
             for text in model_response.final_text
         ]
-        doc.specific = (doc.specific or {}) | {"extracted_predictions": letters}
+        doc.notes |= Notes(extracted_predictions=letters)
         guess = labels[random.Random(_GUESS_SEED).randrange(len(labels))]
         golds = doc.get_golds()
         return {

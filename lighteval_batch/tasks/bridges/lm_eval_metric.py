@@ -12,7 +12,7 @@ from lm_eval.api import metrics
 from lm_eval.api.task import ConfigurableTask
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
+from lighteval_batch.samples import Doc, ModelResponse, Notes, SamplingMethod
 from lighteval_batch.tasks.bridges import scoring
 from lighteval_batch.tasks.bridges.lm_eval_requests import METHODS, Instances
 
@@ -83,7 +83,7 @@ class LmEvalMetric(scoring.BridgedMetric):
                     self.origins[key := key_of(name, filter_name)] = name, filter_name
                     own[key] = value
                 if self.category == SamplingMethod.GENERATIVE:
-                    doc.specific = (doc.specific or {}) | {key_of("filtered", filter_name): results}
+                    doc.notes |= Notes(other={key_of("filtered", filter_name): results})
         self._task._instances = None
         return scores
 
