@@ -18,7 +18,7 @@ from lighteval_batch.models.model_files import ModelFiles
 from lighteval_batch.plan.planner import plan
 from lighteval_batch.requests import Request
 from lighteval_batch.runs.attempt import Attempt
-from lighteval_batch.runs.token_count import TokenCount
+from lighteval_batch.runs.costs import TokenCount
 from lighteval_batch.runs.units import UnitReader
 
 WORKLOADS = {"mmlu_mcf:anatomy|5": 20, "arc:challenge|25": 8}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from lighteval_batch.requests import Request
-from lighteval_batch.runs.token_count import TokenCount
+from lighteval_batch.runs.costs import TokenCount
 
 
 def seconds(function: Callable[..., object], *arguments: object) -> float:

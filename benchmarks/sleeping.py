@@ -21,10 +21,10 @@ from lighteval_batch.backends.job import Deliver
 from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.plan.planner import plan
 from lighteval_batch.requests import Answer, Request
-from lighteval_batch.runs import schedule
 from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.records import WorkerStatus
 from lighteval_batch.runs.units import UnitReader
+from lighteval_batch.work import schedule
 from lighteval_batch.work import worker as work
 
 BATCH = 16

@@ -17,7 +17,7 @@ from lighteval_batch.cache.keys import request_key
 from lighteval_batch.config.manifest import Manifest, ModelEntry, load_manifest
 from lighteval_batch.plan import model_plan
 from lighteval_batch.requests import Answer, Decoding, Request, common_prefix
-from lighteval_batch.runs.schedule import Schedule
+from lighteval_batch.work.schedule import Schedule
 from tests.fuzz import parsers
 
 

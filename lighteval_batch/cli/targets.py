@@ -40,7 +40,7 @@ def target_manifest(options: Namespace) -> "Manifest":
     return load_manifest(Path(options.target), options.set)
 
 
-def named_run(options: Namespace, *, as_is: bool = True) -> "Launch":
+def named_run(options: Namespace, *, to_run: bool = True) -> "Launch":
     from lighteval_batch.config.parsing.text import absolute
     from lighteval_batch.config.policy.secrets import refuse_secret
     from lighteval_batch.config.policy.stored_code import refuse_stored_code
@@ -55,21 +55,21 @@ def named_run(options: Namespace, *, as_is: bool = True) -> "Launch":
             f"The settings in {attempt.folder.url} were changed after this job was submitted. "
             "Find out who can write there, and run the manifest again."
         )
-    if as_is:
+    if to_run:
         refuse_stored_code(attempt.manifest, attempt.record.manifest.output_dir)
     return Launch([attempt])
 
 
-def latest(options: Namespace, *, as_is: bool = True) -> "Launch | None":
+def latest(options: Namespace, *, to_run: bool = True) -> "Launch | None":
     from lighteval_batch.config.policy.stored_code import refuse_stored_code
 
     if is_run(options.target):
-        return named_run(options, as_is=as_is)
+        return named_run(options, to_run=to_run)
     manifest = target_manifest(options)
     from lighteval_batch.runs.attempt import latest_attempts
 
-    launch = latest_attempts(manifest, as_is=as_is)
-    if launch and as_is:
+    launch = latest_attempts(manifest, allow_edited=not to_run)
+    if launch and to_run:
         refuse_stored_code(manifest)
         for attempt in launch.attempts:
             attempt.hold_to(manifest)
@@ -78,6 +78,6 @@ def latest(options: Namespace, *, as_is: bool = True) -> "Launch | None":
 
 def launched(options: Namespace) -> "list[Attempt]":
     """The latest attempts under the manifest's name, also if it was edited since."""
-    if launch := latest(options, as_is=False):
+    if launch := latest(options, to_run=False):
         return launch.attempts
     raise InputError(f"{options.target} has no run in its output_dir yet.")

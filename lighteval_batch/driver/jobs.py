@@ -28,7 +28,7 @@ def cancel(manifest: Manifest, attempts: list[Attempt] | None = None) -> list[At
     if launcher := open_cluster(manifest):
         launcher.stop_driver()
     if attempts is None:
-        launch = latest_attempts(manifest, as_is=False)
+        launch = latest_attempts(manifest, allow_edited=True)
         attempts = launch.attempts if launch else []
     if not (launcher or attempts):
         raise InputError(_NO_JOBS)

@@ -121,7 +121,7 @@ def _work(launch: Launch, cluster: Cluster | None) -> Iterator[Attempt]:
 
 
 def _attach(manifest: Manifest, cluster: Cluster) -> Launch | None:
-    launch = latest_attempts(manifest, as_is=False)
+    launch = latest_attempts(manifest, allow_edited=True)
     if not launch or not any(job.is_live for a in launch.attempts for job in cluster.states(a)):
         return None
     if not latest_attempts(manifest):

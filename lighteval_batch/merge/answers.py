@@ -16,8 +16,7 @@ from lighteval_batch.merge.responses import Answered, samples_of
 from lighteval_batch.merge.scoring import Sample
 from lighteval_batch.runs.attempt import Attempt, units_by_task
 from lighteval_batch.runs.claims import close_claims
-from lighteval_batch.runs.schedule import deal_units
-from lighteval_batch.runs.units import UnitReader, finish_importing_arrow, to_requests
+from lighteval_batch.runs.units import UnitReader, deal_units, finish_importing_arrow, to_requests
 from lighteval_batch.storage.folder import in_parallel
 from lighteval_batch.storage.pieces import spans
 from lighteval_batch.storage.spool import Shelf
@@ -98,7 +97,7 @@ class Answers:
                 self.engines.update(zip(*origins, strict=True))
                 if fitted := sum(engine.endswith(FITTED) for engine in origins[0]):
                     counts["budget_fitted"] = counts.get("budget_fitted", 0) + fitted
-                yield from zip(planned, to_answers(table), strict=True)
+                yield from map(Answered._make, zip(planned, to_answers(table), strict=True))
 
     def tidy(self) -> None:
         """Tell of a mix of models, drop the claims and compact the cache."""
@@ -144,9 +143,11 @@ def is_answered(attempt: Attempt) -> bool:
 
 def _incomplete(attempt: Attempt, gaps: list[str], unfinished: set[int]) -> IncompleteError:
     replicas = attempt.model.model_args.dp_size
-    hands = deal_units(attempt.plan.units, attempt.record.pending_units, attempt.shards * replicas)
+    portions = deal_units(
+        attempt.plan.units, attempt.record.pending_units, attempt.shards * replicas
+    )
     shards = sorted(
-        {w // replicas for w, hand in enumerate(hands) if unfinished.intersection(hand)}
+        {w // replicas for w, portion in enumerate(portions) if unfinished.intersection(portion)}
     )
     errors = {f"Shard {s.shard}: {error}" for s in attempt.statuses() for error in s.errors}
     lines = [f"{attempt.model.name} has no results. Answers are missing for {some(gaps, 10)}."]

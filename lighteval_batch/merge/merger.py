@@ -12,14 +12,14 @@ from lighteval_batch.merge.answers import Answers
 from lighteval_batch.merge.judging import Judging
 from lighteval_batch.merge.responses import joined, size_in_memory
 from lighteval_batch.merge.scoring import Sample, ScoringPool, score, scoring_pool
+from lighteval_batch.merge.usage import Usage
 from lighteval_batch.results.paths import results_path
 from lighteval_batch.results.reading import Results
 from lighteval_batch.results.tracker import EvaluationTracker
 from lighteval_batch.runs.attempt import Attempt, Round
+from lighteval_batch.runs.costs import record_rate
 from lighteval_batch.runs.garbage_collection import collecting_rarely
-from lighteval_batch.runs.rates import record_rate
 from lighteval_batch.runs.records import task_digest
-from lighteval_batch.runs.usage import Usage
 from lighteval_batch.storage.folder import Folder
 from lighteval_batch.storage.pieces import batched_by_size
 from lighteval_batch.tasks.loading import load_tasks

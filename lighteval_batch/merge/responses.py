@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,13 @@ UNKNOWN_TOKEN = -1
 _MANY_TOKENS = 256
 _SHARED_IDS = 2**19
 _POINTER_BYTES, _INTEGER_BYTES = 8, 32
-type Answered = tuple[PlannedRequest, Answer]
+
+
+class Answered(NamedTuple):
+    """A planned request with its answer from the cache."""
+
+    planned: PlannedRequest
+    answer: Answer
 
 
 def samples_of(
@@ -49,11 +55,11 @@ def samples_of(
 def _by_method(answered: Iterable[Answered]) -> Iterator[defaultdict[str, list[Answered]]]:
     """For each sample in turn, without end: an empty text has no request."""
     index, groups = 0, defaultdict[str, list[Answered]](list)
-    for item, answer in answered:
-        while index < item.sample:
+    for entry in answered:
+        while index < entry.planned.sample:
             yield groups
             index, groups = index + 1, defaultdict(list)
-        groups[item.method].append((item, answer))
+        groups[entry.planned.method].append(entry)
     while True:
         yield groups
         groups = defaultdict(list)
@@ -64,7 +70,7 @@ def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelRe
     response = ModelResponse()
     if not answered:
         return response
-    first, tags = answered[0][0], config.reasoning_tags
+    first, tags = answered[0].planned, config.reasoning_tags
     response.input = first.prompt
     response.input_tokens = _lean(first.request.context) if config.has_tokenizer else []
     final_texts = []

@@ -10,11 +10,8 @@ from lighteval_batch.models.model_files import ModelFiles, torch_hidden
 from lighteval_batch.plan.planner import write_plans
 from lighteval_batch.requests import Request
 from lighteval_batch.runs.attempt import Attempt
-from lighteval_batch.runs.rates import Pricing, Rates
-from lighteval_batch.runs.schedule import deal_units
-from lighteval_batch.runs.token_count import TokenCount
-from lighteval_batch.runs.unit_costs import LONG_GENERATION
-from lighteval_batch.runs.units import UnitReader
+from lighteval_batch.runs.costs import LONG_GENERATION, Pricing, Rates, TokenCount
+from lighteval_batch.runs.units import UnitReader, deal_units
 
 type Range = tuple[float, float]
 
@@ -56,13 +53,13 @@ def estimates(manifest: Manifest) -> list[Estimate]:
 
 
 def _estimate(attempt: Attempt, samples: int) -> Estimate:
-    config, hands = attempt.model.model_args, _missing_work(attempt)
-    tokens = sum(hand.scored.total + hand.completed.total for hand in hands)
-    generated = sum(h.least_generated for h in hands), sum(h.most_generated for h in hands)
+    config, portions = attempt.model.model_args, _missing_work(attempt)
+    tokens = sum(portion.scored.total + portion.completed.total for portion in portions)
+    generated = sum(h.least_generated for h in portions), sum(h.most_generated for h in portions)
     pricing = Rates.of(attempt).pricing()
-    hours: Range | None = None if hands else (0.0, 0.0)
-    if hands and pricing.covers(generated[1]):
-        least, most = (_seconds(pricing, hands, count) for count in generated)
+    hours: Range | None = None if portions else (0.0, 0.0)
+    if portions and pricing.covers(generated[1]):
+        least, most = (_seconds(pricing, portions, count) for count in generated)
         hours = least / 3600 / config.dp_size, most / 3600 / config.dp_size
     is_on_own_cpu = config.device == "cpu" and attempt.manifest.executor.kind == "local"
     gpus = 0 if is_on_own_cpu else attempt.manifest.gpus_of(attempt.model)
@@ -82,10 +79,10 @@ def _estimate(attempt: Attempt, samples: int) -> Estimate:
     )
 
 
-def _seconds(pricing: Pricing, hands: list[_Work], generated: int) -> float:
-    scoring = pricing.seconds(sum(hand.scored.total for hand in hands), 0)
-    completing = pricing.seconds(sum(hand.completed.total for hand in hands), generated)
-    return len(hands) * pricing.load_seconds + scoring + completing
+def _seconds(pricing: Pricing, portions: list[_Work], generated: int) -> float:
+    scoring = pricing.seconds(sum(portion.scored.total for portion in portions), 0)
+    completing = pricing.seconds(sum(portion.completed.total for portion in portions), generated)
+    return len(portions) * pricing.load_seconds + scoring + completing
 
 
 def _missing_work(attempt: Attempt) -> list[_Work]:
@@ -94,13 +91,13 @@ def _missing_work(attempt: Attempt) -> list[_Work]:
     if not pending:
         return []
     config = attempt.model.model_args
-    hands = deal_units(units, pending, attempt.shards * config.dp_size)
+    portions = deal_units(units, pending, attempt.shards * config.dp_size)
     is_shared = shares_prefixes(config, ModelFiles(config, attempt.cache_dir))
-    work = [_Work(is_shared) for _ in hands]
+    work = [_Work(is_shared) for _ in portions]
     known: dict[str, set[str]] = {}
     with contextlib.closing(UnitReader(attempt.run)) as reader:
-        for own, hand in zip(work, hands, strict=True):
-            for unit in hand:
+        for own, portion in zip(work, portions, strict=True):
+            for unit in portion:
                 if (task := units[unit].task) not in known:
                     known[task] = TaskCache(attempt.model_cache, task).keys(
                         standard=attempt.standard

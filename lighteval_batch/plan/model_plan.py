@@ -2,18 +2,16 @@
 
 import contextlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from lighteval_batch.backends.selection import encoder_for
 from lighteval_batch.cache.keys import short_hash
-from lighteval_batch.plan.decodings import has_users_budget
 from lighteval_batch.plan.pinning import PinnedModel
-from lighteval_batch.plan.task_requests import TaskRequests
+from lighteval_batch.plan.task_requests import TaskRequests, has_users_budget
 from lighteval_batch.runs.attempt import PLAN_FILE
+from lighteval_batch.runs.costs import TokenCount, generation_cost, guess_tokens
 from lighteval_batch.runs.records import Plan, TaskRecord, task_digest
-from lighteval_batch.runs.token_count import CHARACTERS_PER_TOKEN
-from lighteval_batch.runs.unit_costs import cut_into_units, generation_cost
-from lighteval_batch.runs.units import REQUESTS_FILE, UnitWriter
+from lighteval_batch.runs.units import REQUESTS_FILE, PlannedRequest, UnitWriter
 from lighteval_batch.storage.folder import Folder
 from lighteval_batch.tasks.task import Task
 
@@ -72,6 +70,29 @@ def _write_plan(
     Plan(tasks=planned, units=writer.units).write(run, PLAN_FILE)
 
 
+def cut_into_units(
+    block: list[PlannedRequest], target_cost: int
+) -> Iterator[tuple[list[PlannedRequest], int]]:
+    """Cuts requests into units of about equal cost, and yields each unit with its cost.
+
+    Sorting makes neighbours of requests that share a prefix, which then costs only once.
+    """
+    block.sort(key=lambda item: (item.method, item.request.context.tobytes(), item.order))
+    unit: list[PlannedRequest] = []
+    cost, count = 0, TokenCount()
+    for planned in block:
+        tokens = count.add(planned.request)
+        # Another worker would read the shared prefix again, so a unit must outweigh it.
+        if cost >= max(target_cost, 2 * count.shared) and planned.key != unit[-1].key:
+            yield unit, cost
+            unit, cost = [], 0
+        unit.append(planned)
+        decoding = planned.request.decoding
+        cost += tokens + (generation_cost(decoding.max_new_tokens) if decoding else 0)
+    if unit:
+        yield unit, cost
+
+
 def _rough_cost(task: Task, builder: TaskRequests) -> int:
     """From the text alone, so that tasks can be tokenized and written one at a time."""
     characters = sum(len(doc.query) for doc in task.docs)
@@ -81,4 +102,4 @@ def _rough_cost(task: Task, builder: TaskRequests) -> int:
     if settings := builder.generation:
         answers = len(task.docs) * settings["num_samples"]
         generated = answers * generation_cost(settings["max_new_tokens"])
-    return characters // CHARACTERS_PER_TOKEN + generated
+    return guess_tokens(characters) + generated

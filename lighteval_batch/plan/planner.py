@@ -18,7 +18,7 @@ from lighteval_batch.models.model_files import torch_hidden
 from lighteval_batch.plan.model_plan import ensure_plan
 from lighteval_batch.plan.pinning import PinnedModel, checkpoints_of, pin_model
 from lighteval_batch.plan.placement import check_placement
-from lighteval_batch.plan.reuse import Missing, reuse_answers
+from lighteval_batch.plan.reuse import Missing, lenders_of, reuse_answers
 from lighteval_batch.runs.attempt import (
     ATTEMPT_FILE,
     DATE_FORMAT,
@@ -33,7 +33,6 @@ from lighteval_batch.runs.attempt import (
 )
 from lighteval_batch.runs.garbage_collection import collecting_rarely
 from lighteval_batch.runs.gate import noting_refusal, pin_baseline
-from lighteval_batch.runs.lending import lenders_of
 from lighteval_batch.runs.records import AttemptRecord, Skipped
 from lighteval_batch.runs.units import UnitReader, finish_importing_arrow
 from lighteval_batch.storage.folder import Folder, in_parallel

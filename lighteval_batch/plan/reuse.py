@@ -1,4 +1,4 @@
-"""Finds the answers that a plan lacks among the model's others, and stores them for its tasks.
+"""Spares a model the requests that it has answered before, or that another task asks too.
 
 A request may have been answered for a task of another name, or with another token budget.
 """
@@ -10,6 +10,7 @@ from functools import cache
 from itertools import batched
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,7 +19,8 @@ from lighteval_batch.cache.notes import ROOMY
 from lighteval_batch.cache.store import TaskCache, tasks_by_key
 from lighteval_batch.plan.pinning import PinnedModel
 from lighteval_batch.requests import Decoding, Request
-from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.runs.attempt import Attempt, units_by_task
+from lighteval_batch.runs.records import Plan
 from lighteval_batch.runs.units import UnitReader
 from lighteval_batch.storage.folder import Folder, in_parallel
 from lighteval_batch.tasks.task import Task
@@ -156,3 +158,24 @@ def _serves(match: _Match, finish: str | None, tokens: int, is_roomy: bool) -> b
     # A server tells no tokens.
     length = tokens or (None if is_roomy else match.stored_budget)
     return finish == "stop" and length is not None and length <= match.most_tokens
+
+
+def lenders_of(plan: Plan, reader: UnitReader) -> dict[str, list[str]]:
+    """For each task that has no request of its own, the tasks that ask them.
+
+    A request is the largest task's, or of equals the first one's. The cache has no say in that,
+    so a run that resumes goes on with the task that it began.
+    """
+    by_task = {name: units for name, units in units_by_task(plan).items() if units}
+    if len(by_task) < 2:
+        return {}
+    sizes = {name: sum(plan.units[unit].requests for unit in by_task[name]) for name in by_task}
+    names = sorted(sizes, key=lambda name: -sizes[name])
+    keys = reader.column([unit for name in names for unit in by_task[name]], "key")
+    ends = np.cumsum([sizes[name] for name in names])
+    owners = ends.searchsorted(pc.index_in(keys, keys).to_numpy(), "right")
+    return {
+        names[place]: [names[owner] for owner in np.unique(own)]
+        for place, own in enumerate(np.split(owners, ends[:-1]))
+        if place not in own
+    }

@@ -8,6 +8,8 @@ runs/{run_id}/attempts/{date}/merges/{date}    the date of the results that foll
 """
 
 import contextlib
+import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -17,11 +19,11 @@ from typing import Self
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.cache.standards import Standard
 from lighteval_batch.cache.store import model_cache
+from lighteval_batch.config.export_targets import SERVICES, Target
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.config.policy.stored_code import refuse_more_code
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.runs.claims import Claims
-from lighteval_batch.runs.copies import relocated
 from lighteval_batch.runs.records import AttemptRecord, Plan, Pointer, Skipped, WorkerStatus
 from lighteval_batch.storage.folder import Folder, in_parallel, safe_name
 from lighteval_batch.tasks.task import Task
@@ -202,14 +204,14 @@ def pointer_name(manifest: Manifest, launch_id: str = "") -> str:
 
 
 def latest_attempts(
-    manifest: Manifest, launch_id: str = "", *, as_is: bool = True
+    manifest: Manifest, launch_id: str = "", *, allow_edited: bool = False
 ) -> Launch | None:
-    """With `as_is`, None unless the manifest was planned as it now stands."""
+    """Returns a manifest's latest attempts, or None if it was not planned as it now stands."""
     runs, name = runs_folder(manifest), pointer_name(manifest, launch_id)
     if not runs.exists(name):
         return None
     pointer = Pointer.read(runs, name)
-    if as_is and pointer.fingerprint != _fingerprint(manifest):
+    if not allow_edited and pointer.fingerprint != _fingerprint(manifest):
         return None
     attempts = [Attempt(runs / run_id, date) for run_id, date in pointer.attempts]
     intact = all(attempt.folder.exists(ATTEMPT_FILE) for attempt in attempts)
@@ -220,3 +222,35 @@ def _fingerprint(manifest: Manifest) -> str:
     # Without defaults, so that a release with a new key still finds its predecessor's runs.
     placement = {"shards", "executor"}
     return short_hash(manifest.model_dump(mode="json", exclude=placement, exclude_defaults=True))
+
+
+def output_dir_of(run: Folder) -> str:
+    """A run that is in no `runs` folder holds its own outputs."""
+    return re.sub(r"/runs/[^/]+$", "", run.url)
+
+
+def relocated(manifest: Manifest, run: Folder) -> Manifest:
+    """What was in output_dir moves with it. Exports to files outside it are left out."""
+    old, new = Folder(manifest.output_dir), Folder(output_dir_of(run))
+    if old.url == new.url or _identity(old) == _identity(new):
+        return manifest
+
+    def moved(place: str) -> str | None:
+        is_inside = f"{place}/".startswith(f"{old.url}/")
+        return new.url + place.removeprefix(old.url) if is_inside else None
+
+    exports = [
+        str(Target(kind, own))
+        for kind, place in map(Target.parse, manifest.exports)
+        if (own := place if kind in SERVICES else moved(place)) is not None
+    ]
+    cache_dir = moved(manifest.cache_dir or "")
+    if not (cache_dir and Folder(cache_dir).folders()):
+        cache_dir = manifest.cache_dir
+    places = {"output_dir": new.url, "cache_dir": cache_dir, "exports": exports}
+    return manifest.model_copy(update=places)
+
+
+def _identity(folder: Folder) -> tuple[object, str]:
+    """The same for every spelling of it."""
+    return folder.fs.protocol, os.path.realpath(folder.path) if folder.is_local else folder.path

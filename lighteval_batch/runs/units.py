@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import IO
 
 import numpy as np
@@ -144,6 +144,23 @@ class UnitReader:
 
     def close(self) -> None:
         self._file.close(force=True)
+
+
+def deal_units(units: Sequence[Unit], pending: Sequence[int], workers: int) -> list[list[int]]:
+    """Runs of neighbouring units, which share prefixes, of about equal cost."""
+    total, dealt = sum(units[unit].cost for unit in pending), 0
+    portions: list[list[int]] = [[] for _ in range(workers)]
+    for unit in pending:
+        portions[(2 * dealt + units[unit].cost) * workers // (2 * total + 1)].append(unit)
+        dealt += units[unit].cost
+    return [_longest_first(units, portion) for portion in portions]
+
+
+def _longest_first(units: Sequence[Unit], portion: list[int]) -> list[int]:
+    """Tasks with the longest requests go first, so that the run ends on short ones."""
+    tasks = [list(group) for _, group in groupby(portion, key=lambda unit: units[unit].task)]
+    tasks.sort(key=lambda own: -max(units[unit].cost / units[unit].requests for unit in own))
+    return [unit for own in tasks for unit in own]
 
 
 def _positions(request: Request) -> int:

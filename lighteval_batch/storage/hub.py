@@ -9,7 +9,7 @@ import tenacity
 
 from lighteval_batch.errors import EvaluationError, InputError, describe
 
-type Kind = Literal["model", "dataset"]
+type RepoType = Literal["model", "dataset"]
 
 TRIES = 4
 FIRST_RETRY_SECONDS = 1
@@ -20,11 +20,13 @@ class Snapshot:
     """One commit of a repository. Only the files that were fetched are in `folder`."""
 
     repo_id: str
-    kind: Kind
+    kind: RepoType
     folder: Path
 
     @classmethod
-    def open(cls, repo_id: str, kind: Kind, revision: str | None, patterns: Sequence[str]) -> Self:
+    def open(
+        cls, repo_id: str, kind: RepoType, revision: str | None, patterns: Sequence[str]
+    ) -> Self:
         from huggingface_hub import constants, errors, snapshot_download
 
         # The library retries the download of a file, but not the listing that comes before it.
@@ -87,7 +89,7 @@ def _outage(error: BaseException | None) -> str | None:
     return _outage(error.__cause__)
 
 
-def _why_not(repo_id: str, kind: Kind, revision: str | None, error: Exception) -> str:
+def _why_not(repo_id: str, kind: RepoType, revision: str | None, error: Exception) -> str:
     from huggingface_hub import errors
 
     if isinstance(error, errors.RevisionNotFoundError):

@@ -5,15 +5,16 @@ from collections import defaultdict, deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.claims import Claims
 from lighteval_batch.runs.outages import through_outage
-from lighteval_batch.runs.schedule import Schedule
 from lighteval_batch.runs.units import PlannedRequest, UnitReader
 from lighteval_batch.storage.folder import in_parallel
 from lighteval_batch.work.saver import Saver
+from lighteval_batch.work.schedule import Schedule
 
 CLOSE_SECONDS = 5
 
@@ -27,7 +28,11 @@ class OpenUnit:
     started_at: float = 0
 
 
-type Item = tuple[OpenUnit, PlannedRequest]
+class Claimed(NamedTuple):
+    """A request that this worker is to answer, with the unit that it belongs to."""
+
+    unit: OpenUnit
+    planned: PlannedRequest
 
 
 class Feed:
@@ -41,8 +46,8 @@ class Feed:
         self._stored: dict[str, set[str]] = {}  # the keys of each task
         self._asked: defaultdict[str, set[str]] = defaultdict(set)
         self._pool = ThreadPoolExecutor(1)
-        self._ahead: Future[list[Item]] | None = None
-        self._ready: deque[Item] = deque()
+        self._ahead: Future[list[Claimed]] | None = None
+        self._ready: deque[Claimed] = deque()
         self._answered: deque[tuple[float, float]] = deque()  # when, and at what cost
         self._ready_cost = self._answered_cost = self._burst_cost = 0.0
         self.is_dry = False  # until it is cleared, nothing more is claimed
@@ -57,14 +62,14 @@ class Feed:
             self._queue(self._fetch(max(self._recent_cost(), self._burst_cost / 4)))
         return bool(self._ready)
 
-    def pop(self) -> Item:
-        unit, planned = self._ready.popleft()
-        self._ready_cost -= unit.request_cost
-        self._burst_cost += unit.request_cost
+    def pop(self) -> Claimed:
+        claimed = self._ready.popleft()
+        self._ready_cost -= claimed.unit.request_cost
+        self._burst_cost += claimed.unit.request_cost
         wanted = self._recent_cost()
         if self._answered and self._ready_cost < wanted and not (self._ahead or self.is_dry):
             self._ahead = self._pool.submit(self._fetch, wanted)
-        return unit, planned
+        return claimed
 
     def answered(self, unit: OpenUnit) -> None:
         self._answered.append((time.monotonic(), unit.request_cost))
@@ -86,27 +91,27 @@ class Feed:
             self._answered_cost -= self._answered.popleft()[1]
         return self._answered_cost
 
-    def _queue(self, items: list[Item]) -> None:
+    def _queue(self, items: list[Claimed]) -> None:
         self._ready += items
         self._ready_cost += sum(unit.request_cost for unit, _ in items)
         self.is_dry = not items
 
-    def _fetch(self, cost: float) -> list[Item]:
+    def _fetch(self, cost: float) -> list[Claimed]:
         while not self.is_dry and (units := self._schedule.claim(cost)):
             if items := self._missing_requests(units):
                 return items
         return []
 
-    def _missing_requests(self, indexes: list[int]) -> list[Item]:
+    def _missing_requests(self, indexes: list[int]) -> list[Claimed]:
         self._read_stored_keys(indexes)
         planned = iter(through_outage(self._reader.requests)(indexes))
-        items: list[Item] = []
+        items: list[Claimed] = []
         for index in indexes:
             unit = self._attempt.plan.units[index]
             own = islice(planned, unit.requests)
             missing = [item for item in own if self._reserve(unit.task, item.key)]
             open_unit = OpenUnit(index, unit.task, (unit.cost + 1) / unit.requests, len(missing))
-            items += [(open_unit, item) for item in missing]
+            items += [Claimed(open_unit, item) for item in missing]
             if not missing:
                 self._saver.unit_answered(index)
         return items

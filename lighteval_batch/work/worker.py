@@ -14,16 +14,14 @@ from lighteval_batch.models.model_files import ModelFiles
 from lighteval_batch.requests import Answer, Failure, Request
 from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.claims import Claims
+from lighteval_batch.runs.costs import Meter, TokenCount
 from lighteval_batch.runs.outages import through_outage
-from lighteval_batch.runs.pace import Pace
 from lighteval_batch.runs.records import WorkerStatus
-from lighteval_batch.runs.schedule import Schedule, deal_units
 from lighteval_batch.runs.stopping import STOP
-from lighteval_batch.runs.token_count import TokenCount
-from lighteval_batch.runs.units import finish_importing_arrow
-from lighteval_batch.work.feed import Feed, Item
-from lighteval_batch.work.meter import Meter
+from lighteval_batch.runs.units import deal_units, finish_importing_arrow
+from lighteval_batch.work.feed import Claimed, Feed
 from lighteval_batch.work.saver import Saver
+from lighteval_batch.work.schedule import Pace, Schedule
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +44,7 @@ class _Worker:
     def __init__(self, attempt: Attempt, shard: int, replica: int, shards: int) -> None:
         self._attempt = attempt
         units, replicas = attempt.plan.units, attempt.model.model_args.dp_size
-        hands = deal_units(units, attempt.record.pending_units, shards * replicas)
+        portions = deal_units(units, attempt.record.pending_units, shards * replicas)
         self._claims = claims = claims_of(attempt, shard, replica)
         claims.release_leftovers()
         claims.reopen_failed()
@@ -54,10 +52,10 @@ class _Worker:
         self._meter = Meter(self._status)
         self._saver = Saver(attempt, claims, self._status)
         self._pace = Pace(news_seconds=self._saver.interval)
-        self._schedule = Schedule(units, hands, shard * replicas + replica, claims, self._pace)
+        self._schedule = Schedule(units, portions, shard * replicas + replica, claims, self._pace)
         self._feed: Feed | None = None
         self._backend: Backend | None = None
-        self._in_flight: dict[Request, Item] = {}
+        self._in_flight: dict[Request, Claimed] = {}
 
     def run(self) -> None:
         status = self._status
@@ -136,22 +134,22 @@ class _Worker:
             with self._meter.engine(is_busy=False):
                 if not feed.has_next():
                     return
-            unit, planned = item = feed.pop()
+            unit, planned = claimed = feed.pop()
             unit.started_at = unit.started_at or time.monotonic()
-            self._in_flight[planned.request] = item
+            self._in_flight[planned.request] = claimed
             self._meter.asked(planned.request)
             yield planned.request
 
     def _deliver(self, feed: Feed, request: Request, outcome: Answer | Failure) -> None:
-        unit, item = self._in_flight.pop(request)
+        unit, planned = self._in_flight.pop(request)
         if isinstance(outcome, Answer):
-            self._saver.add(unit.task, item.key, outcome)
+            self._saver.add(unit.task, planned.key, outcome)
         else:
-            feed.failed(unit, item.key)
+            feed.failed(unit, planned.key)
             self._saver.failed_units.add(unit.index)
             self._status.failed_requests += 1
             if len(self._status.errors) < MAX_ERRORS_KEPT:
-                self._status.errors.append(f"{unit.task}, row {item.row_id}: {outcome.reason}")
+                self._status.errors.append(f"{unit.task}, row {planned.row_id}: {outcome.reason}")
                 logger.warning("%s", self._status.errors[-1])
         self._meter.delivered(outcome)
         feed.answered(unit)

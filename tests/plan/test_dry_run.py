@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lighteval_batch.runs.attempt import Attempt
-from lighteval_batch.runs.rates import Pricing, Rates, Timing
+from lighteval_batch.runs.costs import Pricing, Rates, Timing
 from tests.support.tiny_models import save_model
 
 

@@ -5,10 +5,8 @@ from collections import Counter
 
 from lighteval_batch.results.usage_records import Totals, Worker
 from lighteval_batch.runs.attempt import Attempt, units_by_task
-from lighteval_batch.runs.rates import Rates
+from lighteval_batch.runs.costs import Rates, generated_tokens, generation_cost
 from lighteval_batch.runs.records import WorkerStatus
-from lighteval_batch.runs.token_count import generated_tokens
-from lighteval_batch.runs.unit_costs import generation_cost
 from lighteval_batch.samples import ModelResponse, SamplingMethod
 
 

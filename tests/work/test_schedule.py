@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lighteval_batch.runs import schedule
 from lighteval_batch.runs.claims import STALE_SECONDS, Claims, close_claims
-from lighteval_batch.runs.pace import Pace
 from lighteval_batch.runs.records import Unit
-from lighteval_batch.runs.schedule import Schedule, deal_units
+from lighteval_batch.runs.units import deal_units
 from lighteval_batch.storage.folder import Folder
+from lighteval_batch.work import schedule
+from lighteval_batch.work.schedule import Pace, Schedule
 
 UNITS = [Unit(task="t", cost=10, requests=1) for _ in range(6)]
 

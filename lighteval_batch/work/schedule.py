@@ -1,0 +1,143 @@
+"""Which units a worker takes next: its own, then those that other workers have not reached."""
+
+import math
+import random
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from lighteval_batch.runs.claims import STANDBY, Claims
+from lighteval_batch.runs.records import Unit
+
+# Of the average worker's speed. Units' true costs vary too much to tell less from chance.
+SLOW = 0.6
+
+
+class _Sighting(NamedTuple):
+    at: float
+    free_cost: int
+    own_cost: int
+
+
+class Pace:
+    def __init__(self, news_seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._news_seconds, self._clock = news_seconds, clock
+        self._sightings: list[_Sighting] = []
+        self._own_cost = 0
+        self._unit_seconds = 0.0  # the longest so far, from first request to last answer
+        self._keeps_up = False
+        self._rest_from = math.inf
+        self._rest_until: float | None = None
+
+    def claimed(self, cost: int) -> None:
+        self._own_cost += cost
+
+    def unit_took(self, seconds: float) -> None:
+        self._unit_seconds = max(self._unit_seconds, seconds)
+
+    def wants_news(self) -> bool:
+        """After each unit, and more rarely while it keeps up."""
+        seconds = max(self._unit_seconds, self._news_seconds) * (4 if self._keeps_up else 1)
+        return self._clock() - self._sightings[-1].at >= seconds
+
+    def saw(self, free_cost: int, workers: int) -> None:
+        """Compares its own claims with everyone's, over the last few units."""
+        now, sightings = self._clock(), self._sightings
+        sightings.append(_Sighting(now, free_cost, self._own_cost))
+        while len(sightings) > 2 and now - sightings[1].at > 2 * self._unit_seconds:
+            del sightings[0]
+        if not free_cost:
+            self._rest_from = math.inf  # what comes free from now on is a dead worker's
+            return
+        then = sightings[0]
+        by_all, own = then.free_cost - free_cost, self._own_cost - then.own_cost
+        if not (own and self._unit_seconds):
+            return
+        self._keeps_up, self._rest_from = own * workers >= SLOW * by_all, math.inf
+        if not self._keeps_up:
+            none_left_at = now + free_cost / by_all * (now - then.at)
+            self._rest_from = none_left_at - self._unit_seconds
+
+    def is_resting(self) -> bool:
+        """Only once and for a time, since the others may die, or only have had easier units."""
+        now = self._clock()
+        if self._rest_until is None and now >= self._rest_from:
+            self._rest_until = now + 2 * self._unit_seconds
+        return self._rest_until is not None and now < self._rest_until
+
+
+class Schedule:
+    def __init__(
+        self,
+        units: Sequence[Unit],
+        portions: list[list[int]],
+        worker: int,
+        claims: Claims,
+        pace: Pace,
+    ) -> None:
+        self._units, self._portions, self._claims, self._pace = units, portions, claims, pace
+        self._own = deque(portions[worker] if worker < len(portions) else [])
+        self._free_units()
+
+    def claim(self, cost: float) -> list[int]:
+        """Units of about this cost, and one at least. None if this worker is to take no more."""
+        if self._own and len(self._portions) > 1 and self._pace.wants_news():
+            self._look()
+        has_collided = False
+        while not self._pace.is_resting():
+            wanted: dict[str, int] = {}  # its own last units may come again, as ones to steal
+            for unit in self._candidates(has_collided):
+                wanted[str(unit)] = self._units[unit].cost
+                if sum(wanted.values()) >= cost:
+                    break
+            if not wanted:
+                break
+            if taken := list(map(int, self._claims.take(list(wanted)))):
+                self._pace.claimed(sum(self._units[unit].cost for unit in taken))
+                return taken
+            has_collided = True
+            if self._own:  # thieves are at work on this portion
+                self._look()
+        return []
+
+    def wait_for_work(self, poll_seconds: float) -> bool:
+        """One idle worker stays in case a busy one dies. The others give their GPUs back."""
+        claims = self._claims
+        while not (is_left := any(self._look())) or self._pace.is_resting():
+            if all(claims.is_done(str(unit)) for portion in self._portions for unit in portion):
+                return False
+            stays = is_left or claims.holds(STANDBY) or claims.take([STANDBY])
+            if not stays and claims.was_seen_alive(STANDBY):
+                return False
+            time.sleep(poll_seconds)
+        return True
+
+    def _candidates(self, has_collided: bool) -> Iterator[int]:
+        while self._own:
+            if self._claims.is_free(str(unit := self._own.popleft())):
+                yield unit
+        left = self._look()
+        while left := [portion for portion in left if portion]:
+            # The last unit of the worker with the most left, which would reach it latest. Thieves
+            # that come at once all choose that one, so the losers scatter.
+            if has_collided:
+                [portion] = random.choices(left, [len(portion) for portion in left])
+                yield portion.pop(random.randrange(len(portion)))
+            else:
+                yield max(left, key=self._cost).pop()
+
+    def _look(self) -> list[list[int]]:
+        self._claims.look()
+        return self._free_units()
+
+    def _free_units(self) -> list[list[int]]:
+        left = [
+            [unit for unit in portion if self._claims.is_free(str(unit))]
+            for portion in self._portions
+        ]
+        self._pace.saw(sum(map(self._cost, left)), self._claims.owners)
+        return left
+
+    def _cost(self, portion: list[int]) -> int:
+        return sum(self._units[unit].cost + 1 for unit in portion)
