@@ -17,7 +17,7 @@ from unittest.mock import patch
 
 import xxhash
 
-from lighteval_batch.backends.job import Deliver
+from lighteval_batch.backends.protocol import Deliver
 from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.plan.planner import plan
 from lighteval_batch.requests import Answer, Request

@@ -1,10 +1,39 @@
-"""What every backend offers."""
+"""What every backend offers, and how it hands over an answer."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Protocol
 
-from lighteval_batch.backends.job import Deliver
-from lighteval_batch.requests import Request
+from lighteval_batch.requests import Answer, Failure, Request
+
+type Deliver = Callable[[Request, Answer | Failure], None]
+NOT_A_NUMBER = "The model gave NaN for a log-probability. If its dtype is float16, try bfloat16."
+
+
+@dataclass(eq=False)
+class Delivery:
+    """The answer that a backend owes for a request. It is delivered once, and never with a NaN."""
+
+    request: Request
+    deliver: Deliver
+    done: bool = False
+    padding: int = 0
+
+    def finish(self, answer: Answer) -> None:
+        answer.padding = self.padding
+        if any(math.isnan(value) for values in answer.logprobs for value in values):
+            self.fail(NOT_A_NUMBER)
+        else:
+            self._end(answer)
+
+    def fail(self, reason: str) -> None:
+        self._end(Failure(reason))
+
+    def _end(self, outcome: Answer | Failure) -> None:
+        if not self.done:
+            self.done = True
+            self.deliver(self.request, outcome)
 
 
 class Backend(Protocol):

@@ -12,7 +12,7 @@ import fsspec
 import pytest
 import torch
 
-from lighteval_batch.backends.transformers import jobs
+from lighteval_batch.backends.transformers import branches as jobs
 from lighteval_batch.plan import model_plan
 from lighteval_batch.storage.folder import Folder
 from tests.support.tiny_models import VOCABULARY, byte_tokenizer, random_model, save_model

@@ -11,7 +11,7 @@ from lighteval_batch.backends.endpoint.generation import Generator
 from lighteval_batch.backends.endpoint.refusals import RefusalCheck
 from lighteval_batch.backends.endpoint.scoring import score
 from lighteval_batch.backends.endpoint.server import RequestFailedError, Server
-from lighteval_batch.backends.job import Deliver, Job
+from lighteval_batch.backends.protocol import Deliver, Delivery
 from lighteval_batch.cache.notes import SERVED_BY
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.parsing.text import public_url
@@ -32,33 +32,37 @@ class EndpointBackend:
         self._serving = files.served.serving()
         self.engine += SERVED_BY + self._serving.kind if self._serving.kind else ""
         self.engine += f"; weights {self._weights}" if self._weights else ""
-        self._held: list[tuple[Job, Answer]] = []  # until the server has named its weights again
+        self._held: list[
+            tuple[Delivery, Answer]
+        ] = []  # until the server has named its weights again
         self._is_swapped = False
         self._rules = None
         if config.has_tokenizer:
             self._rules = StopRules(files.tokenizer, files.end_tokens(), config)
 
     def answer(self, requests: Iterator[Request], deliver: Deliver) -> None:
-        jobs = (Job(request, deliver) for request in requests)
+        deliveries = (Delivery(request, deliver) for request in requests)
         try:
             if asyncio._get_running_loop():  # as in a notebook
                 with start_blocking_portal() as other_thread:
-                    other_thread.call(self._answer_all, jobs)
+                    other_thread.call(self._answer_all, deliveries)
             else:
-                asyncio.run(self._answer_all(jobs))
+                asyncio.run(self._answer_all(deliveries))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
     def close(self) -> None:
         """Connections last as long as `answer`."""
 
-    async def _answer_all(self, jobs: Iterator[Job]) -> None:
+    async def _answer_all(self, deliveries: Iterator[Delivery]) -> None:
         server = Server(self._config)
         generator = Generator(server, self._config, self._rules, self._serving)
         check = RefusalCheck(partial(self._ask, server, generator), self._config)
         try:
             async with asyncio.TaskGroup() as tasks:
-                lanes = [self._answer_in_turn(check, jobs) for _ in range(self._config.concurrency)]
+                lanes = [
+                    self._answer_in_turn(check, deliveries) for _ in range(self._config.concurrency)
+                ]
                 running = set(map(tasks.create_task, lanes))
                 while running:
                     _, running = await asyncio.wait(running, timeout=WATCH_SECONDS)
@@ -86,21 +90,21 @@ class EndpointBackend:
     def _deliver(self, count: int) -> None:
         ready, self._held = self._held[:count], self._held[count:]
         if not self._is_swapped:
-            for job, answer in ready:
-                job.finish(answer)
+            for delivery, answer in ready:
+                delivery.finish(answer)
 
-    async def _answer_in_turn(self, check: RefusalCheck, jobs: Iterator[Job]) -> None:
-        for job in jobs:
+    async def _answer_in_turn(self, check: RefusalCheck, deliveries: Iterator[Delivery]) -> None:
+        for delivery in deliveries:
             try:
-                answer = await check.answer(job.request)
+                answer = await check.answer(delivery.request)
             except RequestFailedError as error:
-                job.fail(str(error))
+                delivery.fail(str(error))
                 continue
             answer.engine = self.engine + answer.engine
             if self._weights:
-                self._held.append((job, answer))
+                self._held.append((delivery, answer))
             else:
-                job.finish(answer)
+                delivery.finish(answer)
 
     async def _ask(self, server: Server, generator: Generator, request: Request) -> Answer:
         try:

@@ -16,7 +16,7 @@ from lighteval_batch.backends.engines.long_rope import longest_short, only_facto
 from lighteval_batch.backends.engines.messages import Setup
 from lighteval_batch.backends.engines.prefixes import PrefixOwners
 from lighteval_batch.backends.engines.process import EngineError, EngineProcess
-from lighteval_batch.backends.job import Deliver, Job
+from lighteval_batch.backends.protocol import Deliver, Delivery
 from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.models.completion import StopRules
 from lighteval_batch.models.model_files import ModelFiles
@@ -64,7 +64,7 @@ class EngineBackend:
                 and len(self._set_aside) < MAX_SET_ASIDE
                 and (request := next(requests, None))
             ):
-                for call in calls_of(Job(request, deliver), self._rules, self._longest_short):
+                for call in calls_of(Delivery(request, deliver), self._rules, self._longest_short):
                     self._admit(call)
             if self._open:
                 self._handle(self._process.receive(self._config.stall_timeout, "stall_timeout"))
@@ -130,7 +130,7 @@ class EngineBackend:
         if not call.is_read:
             self._mark_read(call, reply.get("cached", 0))
         if "refused" in reply:
-            call.job.fail(f"{self.engine} refused the request: {reply['refused']}")
+            call.delivery.fail(f"{self.engine} refused the request: {reply['refused']}")
         elif not call.record(reply):
             return
         if "finish" in reply and not reply["finish"]:
@@ -152,7 +152,7 @@ class EngineBackend:
 
 
 def _expected_tokens(call: Call) -> int:
-    decoding = call.job.request.decoding
+    decoding = call.delivery.request.decoding
     return min(decoding.max_new_tokens, EXPECTED_NEW_TOKENS) if decoding else 0
 
 

@@ -8,7 +8,7 @@ from typing import Any, override
 
 import numpy as np
 
-from lighteval_batch.backends.job import Job
+from lighteval_batch.backends.protocol import Delivery
 from lighteval_batch.models.completion import Completion, StopRules
 from lighteval_batch.requests import Answer, Decoding, Tokens
 
@@ -21,7 +21,7 @@ _SAMPLING = (
 
 @dataclass(eq=False)
 class Call:
-    job: Job
+    delivery: Delivery
     tokens: Tokens
     new_tokens: int = field(default=0, init=False)  # that no earlier call puts in the cache
     is_read: bool = field(default=False, init=False)  # its tokens are in the cache
@@ -30,7 +30,7 @@ class Call:
     @property
     def reusable(self) -> int:
         """Logits are not cached, so the context's last token is always computed."""
-        return len(self.job.request.context) - 1
+        return len(self.delivery.request.context) - 1
 
     def message(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -53,21 +53,23 @@ class ScoreCall(Call):
 
     @override
     def message(self) -> dict[str, Any]:
-        return {"start": len(self.job.request.context), "candidates": self._candidates()}
+        return {"start": len(self.delivery.request.context), "candidates": self._candidates()}
 
     @override
     def record(self, reply: dict[str, Any]) -> bool:
         last_logprobs = dict(zip(self._candidates(), reply["candidates"], strict=True))
         for choice in self.choices:
-            last = self.job.request.continuations[choice][-1]
+            last = self.delivery.request.continuations[choice][-1]
             self.answer.logprobs[choice] = [*reply["logprobs"], last_logprobs[last]]
             self.answer.greedy[choice] = reply["greedy"] and bool(last == reply["likeliest"])
         if all(self.answer.logprobs):
-            self.job.finish(self.answer)
+            self.delivery.finish(self.answer)
         return True
 
     def _candidates(self) -> list[int]:
-        return sorted({int(self.job.request.continuations[choice][-1]) for choice in self.choices})
+        return sorted(
+            {int(self.delivery.request.continuations[choice][-1]) for choice in self.choices}
+        )
 
 
 @dataclass(eq=False)
@@ -96,31 +98,33 @@ class GenerateCall(Call):
         if len(self.tokens) + len(self.logprobs) > self.longest_input:
             return True
         if reply["finish"]:
-            self.job.fail(
+            self.delivery.fail(
                 f"The engine ended a generation ({reply['finish']}) after {len(self.logprobs)} "
                 f"of {self.decoding.max_new_tokens} tokens. Its cache may be too small."
             )
-        return self.job.done
+        return self.delivery.done
 
     @override
     def rest(self) -> Call | None:
-        if self.job.done:
+        if self.delivery.done:
             return None
         tokens = np.concatenate([self.tokens, np.array(self.completion.tokens, np.int32)])
         return replace(self, tokens=tokens, longest_input=sys.maxsize)
 
     def _finish(self, answer: Answer) -> bool:
         answer.logprobs = [self.logprobs]
-        self.job.finish(answer)
+        self.delivery.finish(answer)
         return True
 
 
-def calls_of(job: Job, rules: StopRules, longest_short: int = sys.maxsize) -> list[Call]:
+def calls_of(delivery: Delivery, rules: StopRules, longest_short: int = sys.maxsize) -> list[Call]:
     """A generation that outgrows `longest_short` tokens ends its call there."""
-    request = job.request
+    request = delivery.request
     if decoding := request.decoding:
         longest = longest_short if len(request.context) <= longest_short else sys.maxsize
-        return [GenerateCall(job, request.context, decoding, Completion(rules, decoding), longest)]
+        return [
+            GenerateCall(delivery, request.context, decoding, Completion(rules, decoding), longest)
+        ]
     by_stem = defaultdict(list)
     for choice, targets in enumerate(request.continuations):
         by_stem[tuple(targets[:-1].tolist())].append(choice)
@@ -128,7 +132,7 @@ def calls_of(job: Job, rules: StopRules, longest_short: int = sys.maxsize) -> li
     answer = Answer([[] for _ in range(count)], [False] * count)
     return [
         ScoreCall(
-            job,
+            delivery,
             np.concatenate([request.context, np.array(stem, np.int32)]),
             list(some),
             answer,

@@ -8,14 +8,14 @@ import torch
 import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from lighteval_batch.backends.job import Deliver
+from lighteval_batch.backends.protocol import Deliver
+from lighteval_batch.backends.transformers.branches import branches_of
 from lighteval_batch.backends.transformers.cpu_tuning import (
     fast_products,
     keep_freed_memory,
     speed_up_few_rows,
 )
 from lighteval_batch.backends.transformers.gpu_tuning import fuse_norms
-from lighteval_batch.backends.transformers.jobs import branches_of
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.loading import load_model
 from lighteval_batch.backends.transformers.paths import Path, choose_path

@@ -16,8 +16,8 @@ import numpy as np
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from lighteval_batch.backends.transformers.branches import Choice, Generation
 from lighteval_batch.backends.transformers.forks import Fork, Stem, batches, plan_forks
-from lighteval_batch.backends.transformers.jobs import Choice, Generation
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.logits import as_tensor, output_at, score_in_rows
 from lighteval_batch.backends.transformers.prefix_tree import Indexes

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from lighteval_batch.backends.transformers.jobs import Branch
+from lighteval_batch.backends.transformers.branches import Branch
 from lighteval_batch.requests import Tokens, shared_length
 
 

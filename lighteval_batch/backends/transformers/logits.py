@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lighteval_batch.backends.transformers.jobs import Choice
+from lighteval_batch.backends.transformers.branches import Choice
 from lighteval_batch.backends.transformers.memory import OnDevices
 from lighteval_batch.backends.transformers.prefix_tree import Indexes
 
@@ -82,7 +82,7 @@ def score_in_rows(
             tokens[row, : len(inputs) - start] = inputs[start:]
             for choice in sharing:
                 places[choice] = row * width - start + np.arange(choice.cursor, len(inputs))
-                choice.job.padding = max(choice.job.padding, width + start - len(inputs))
+                choice.delivery.padding = max(choice.delivery.padding, width + start - len(inputs))
         wanted = np.unique(np.concatenate(list(places.values())))
         logits = forward([sharing[0] for sharing in batch], tokens, wanted)
         score_choices(logits, [(c, np.searchsorted(wanted, own)) for c, own in places.items()])

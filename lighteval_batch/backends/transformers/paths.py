@@ -12,12 +12,12 @@ import transformers
 
 from lighteval_batch.backends.transformers.architectures import depends_on_length, is_recurrent
 from lighteval_batch.backends.transformers.attention_survey import survey_attention
+from lighteval_batch.backends.transformers.branches import branches_of
 from lighteval_batch.backends.transformers.fork_runner import (
     ForkRunner,
     goes_on_from_states,
     keeps_padding_out_of_states,
 )
-from lighteval_batch.backends.transformers.jobs import branches_of
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.logits import as_tensor
 from lighteval_batch.backends.transformers.plain_runner import PlainRunner

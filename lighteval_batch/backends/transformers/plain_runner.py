@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from lighteval_batch.backends.transformers.architectures import depends_on_length
-from lighteval_batch.backends.transformers.jobs import Branch, Choice, Generation
+from lighteval_batch.backends.transformers.branches import Branch, Choice, Generation
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.logits import as_tensor, output_at, score_in_rows
 from lighteval_batch.backends.transformers.prefix_tree import Indexes
@@ -74,7 +74,7 @@ class PlainRunner(Runner):
         prompts = [generation.inputs for generation in generations]
         width = max(map(len, prompts))
         for generation, prompt in zip(generations, prompts, strict=True):
-            generation.job.padding = width - len(prompt)
+            generation.delivery.padding = width - len(prompt)
 
         def pick(_: Tensor, logits: Tensor) -> Tensor:
             rows = [row for row, generation in enumerate(generations) if not generation.done]

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from lighteval_batch.backends.transformers.jobs import Branch
+from lighteval_batch.backends.transformers.branches import Branch
 from lighteval_batch.backends.transformers.limits import Limits
 
 logger = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class Runner(ABC):
             logger.info("Out of memory. Going on with %d tokens a step.", self._limits.step_tokens)
         elif queue.waiting:
             branch = queue.waiting[0]
-            branch.job.fail(f"Out of memory on its own, at {len(branch.inputs)} tokens.")
+            branch.delivery.fail(f"Out of memory on its own, at {len(branch.inputs)} tokens.")
             queue.drop_finished()
 
 

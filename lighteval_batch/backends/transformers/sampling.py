@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from lighteval_batch.backends.transformers.jobs import Generation
+from lighteval_batch.backends.transformers.branches import Generation
 
 # The constants of SplitMix64 (Steele, Lea and Flood, 2014), as signed numbers.
 _STRIDE, *_MULTIPLIERS = (

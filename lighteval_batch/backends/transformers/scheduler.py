@@ -10,7 +10,7 @@ from itertools import islice
 
 import numpy as np
 
-from lighteval_batch.backends.transformers.jobs import Branch, Choice, Generation
+from lighteval_batch.backends.transformers.branches import Branch, Choice, Generation
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.prefix_tree import Indexes, Placement, PrefixTree
 from lighteval_batch.backends.transformers.runner import Queue
@@ -154,14 +154,14 @@ class Scheduler:
 
     def _choose_prefix(self, generation: Generation, position: int, known: list[Prefix]) -> Prefix:
         """The longest known one, unless a new one spares the next requests enough copies."""
-        context = generation.job.request.context
+        context = generation.delivery.request.context
         key = context.tobytes()
         matches = (prefix for prefix in known if key.startswith(prefix.key))
         prefix = max(matches, key=lambda match: match.length, default=_NO_PREFIX)
         length, options, least = len(context), [(0, 0)], self._limits.least_spared_tokens
         neighbours = islice(self._queue.branches(position + 1), _NEIGHBOURS)
         for count, neighbour in enumerate(neighbours, 1):
-            length = shared_length(context[:length], neighbour.job.request.context)
+            length = shared_length(context[:length], neighbour.delivery.request.context)
             gain = length - prefix.length
             if gain * _NEIGHBOURS < least or not isinstance(neighbour, Generation):
                 break

@@ -10,7 +10,7 @@ import torch
 
 from lighteval_batch.backends.transformers import attention
 from lighteval_batch.backends.transformers.attention_survey import Survey
-from lighteval_batch.backends.transformers.jobs import Branch
+from lighteval_batch.backends.transformers.branches import Branch
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.logits import computed_only_at, output_at, score_choices
 from lighteval_batch.backends.transformers.memory import Memory

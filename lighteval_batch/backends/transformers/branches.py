@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lighteval_batch.backends.job import NOT_A_NUMBER, Deliver, Job
+from lighteval_batch.backends.protocol import NOT_A_NUMBER, Deliver, Delivery
 from lighteval_batch.backends.transformers.drafts import Drafter
 from lighteval_batch.models.completion import Completion, StopRules
 from lighteval_batch.requests import Answer, Decoding, Request, Tokens
@@ -20,7 +20,7 @@ RESERVED_TOKENS = 256
 class Choice:
     """One continuation. The model reads `inputs`, and its logits are wanted from `cursor` on."""
 
-    job: Job
+    delivery: Delivery
     siblings: list["Choice"]
     targets: Tokens
     inputs: Tokens
@@ -29,11 +29,11 @@ class Choice:
 
     @property
     def cursor(self) -> int:
-        return len(self.job.request.context) - 1 + len(self.logprobs)
+        return len(self.delivery.request.context) - 1 + len(self.logprobs)
 
     @property
     def done(self) -> bool:
-        return self.job.done or len(self.logprobs) == len(self.targets)
+        return self.delivery.done or len(self.logprobs) == len(self.targets)
 
     @property
     def final_length(self) -> int:
@@ -52,12 +52,12 @@ class Choice:
         self.greedy &= greedy
         choices = self.siblings
         if all(choice.done for choice in choices):
-            self.job.finish(Answer([c.logprobs for c in choices], [c.greedy for c in choices]))
+            self.delivery.finish(Answer([c.logprobs for c in choices], [c.greedy for c in choices]))
 
 
 @dataclass(eq=False)
 class Generation:
-    job: Job
+    delivery: Delivery
     decoding: Decoding
     rules: StopRules
     logprobs: list[float] = field(default_factory=list)
@@ -68,15 +68,15 @@ class Generation:
 
     @property
     def inputs(self) -> Tokens:
-        return np.concatenate([self.job.request.context, np.array(self.tokens, np.int32)])
+        return np.concatenate([self.delivery.request.context, np.array(self.tokens, np.int32)])
 
     @property
     def cursor(self) -> int:
-        return len(self.job.request.context) + len(self.tokens) - 1
+        return len(self.delivery.request.context) + len(self.tokens) - 1
 
     @property
     def done(self) -> bool:
-        return self.job.done
+        return self.delivery.done
 
     @property
     def final_length(self) -> int:
@@ -91,7 +91,7 @@ class Generation:
 
     @cached_property
     def _drafter(self) -> Drafter:
-        return Drafter(self.job.request.context)
+        return Drafter(self.delivery.request.context)
 
     def draft(self, limit: int) -> list[int]:
         """None under a penalty, which changes with every token."""
@@ -110,10 +110,10 @@ class Generation:
             self.logprobs.append(logprob)
             answer = self._completion.add(token)
             if math.isnan(logprob):
-                self.job.fail(NOT_A_NUMBER)
+                self.delivery.fail(NOT_A_NUMBER)
             elif answer:
                 answer.logprobs = [self.logprobs]
-                self.job.finish(answer)
+                self.delivery.finish(answer)
             if self.done:
                 return
 
@@ -123,11 +123,11 @@ Branch = Choice | Generation
 
 def branches_of(request: Request, deliver: Deliver, rules: StopRules) -> Sequence[Branch]:
     """Choices come sorted, so that those with a common start are neighbours."""
-    job = Job(request, deliver)
+    delivery = Delivery(request, deliver)
     if request.decoding:
-        return [Generation(job, request.decoding, rules)]
+        return [Generation(delivery, request.decoding, rules)]
     choices: list[Choice] = []
     for targets in request.continuations:
         inputs = np.concatenate([request.context, targets[:-1]])
-        choices.append(Choice(job, choices, targets, inputs))
+        choices.append(Choice(delivery, choices, targets, inputs))
     return sorted(choices, key=lambda choice: choice.targets.tolist())
