@@ -9,11 +9,9 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.judge import JudgeLLM
 from lighteval_batch.metrics.metric import CorpusLevelComputation, Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
-from lighteval_batch.tasks.custom.row_templates import NO_GOLD
+from lighteval_batch.tasks.custom.row_templates import MAX_PROMPT_CHARACTERS, NO_GOLD
 from lighteval_batch.tasks.data.cells import is_blank
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
-
-MAX_PROMPT_CHARACTERS = 10_000_000
 
 
 def check_metrics(metrics: Sequence[Metric], manifest: Manifest) -> None:

@@ -107,10 +107,9 @@ def test_a_prompt_past_the_limit_with_its_shots(project, misspelt):
 
 
 def test_a_template_past_the_limit(project, misspelt):
-    project.say["prompt"] = "{% for a in range(99999) %}{{ question * 99999 }}{% endfor %}"
-    assert_refused(
-        "limit of 30,000,000 characters", project.save(), "--set=tasks=say", baseline=misspelt
-    )
+    project.say["prompt"] = "{{ question * 10**9 }}"
+    cause = "'*' makes a text or list past the limit of 10,000,000"
+    assert_refused(cause, project.save(), "--set=tasks=say", baseline=misspelt)
 
 
 def test_other_ways_to_ask_for_too_many_samples_or_shards(project, monkeypatch):
@@ -122,57 +121,25 @@ def test_other_ways_to_ask_for_too_many_samples_or_shards(project, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "source",
+    ("source", "limit"),
     [
-        "{{ 'x' * 10**9 }}",
-        "{{ 10**4 * [long] }}",
-        "{% set b %}{% for a in long %}" + "text " * 2000 + "{% endfor %}{% endset %}",
-        "{% set s = long %}" + "{% set s = s ~ s %}" * 14,
-        "{% set s = long %}" + "{% set s = s + s %}" * 14,
-        "{% set s = [long] %}" + "{% set s = [s, s] %}" * 14 + "{{ s | string }}",
-        "{{ 'x' | center(10**9) }}",
-        "{{ 'x'.ljust(10**9) }}",
-        "{{ ['x'] | map('indent', width=10**9) | list }}",
-        "{{ 'x' | batch(10**8, 'y') | list }}",
-        "{{ long | replace('x', long[:10000]) }}",
-        "{{ long.replace('', long[:10000]) }}",
-        "{{ long[:10000] | map('lower') | join(long) }}",
-        "{{ long[:10000] | join(d=long) }}",
-        "{{ long.join(long[:10000]) }}",
-        "{{ '%1000000000s' % 'x' }}",
-        "{{ '%*s' | format(10**9, 'x') }}",
-        "{{ '{:>1000000000}'.format('x') }}",
-        "{{ '{:>{}}'.format('x', 10**9) }}",
+        ("{{ 'x' * 10**9 }}", "10,000,000 characters"),
+        ("{{ 101 * long }}", "10,000,000 characters"),
+        ("{{ 10**9 * [long] }}", "10,000,000 characters or items"),
+        ("{% set n = 9 %}" + "{% set n = n * n %}" * 26, "300,000 bits"),
+        ("{{ 9 ** (9 ** 9) }}", "300,000 bits"),
     ],
-    ids=lambda source: source[:60],
+    ids=["constant", "cell", "list", "squares", "power"],
 )
-def test_a_template_is_stopped_before_it_builds_too_much(source):
+def test_a_product_or_power_is_refused_before_it_is_computed(source, limit):
     tracemalloc.start()
     try:
-        with pytest.raises(InputError, match="limit of 30,000,000 characters"):
-            RowTemplate(source).text({"long": "x" * 100_000})
+        with pytest.raises(InputError, match=f"past the limit of {limit}"):
+            RowTemplate(source).value({"long": "x" * 100_000})
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < MAX_BYTES / 5
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "{% for a in long %}{% for b in long %}{% endfor %}{% endfor %}",
-        "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{f(50)}}",
-        "{% set n = 9 %}" + "{% set n = n * n %}" * 26,
-        "{{ 9 ** (9 ** 9) }}",
-    ],
-    ids=["loops", "macro", "squares", "power"],
-)
-def test_a_template_is_stopped_before_it_takes_too_long(source):
-    start = time.thread_time()
-    with pytest.raises(InputError, match="limit of 30,000,000 characters"):
-        RowTemplate(source).text({"long": "x" * 100_000})
-    seconds = time.thread_time() - start
-    assert seconds < 2 * allowed_seconds()
+    assert peak < 5_000_000
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping, Sized
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NoReturn, override
@@ -12,9 +12,9 @@ import jinja2
 from jinja2 import nodes
 from jinja2.filters import do_float, do_int, make_attrgetter
 from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.tasks.custom.template_limits import MAX_CHARACTERS, BoundedEnvironment, budget
 from lighteval_batch.tasks.data.cells import (
     ListText,
     cell_text,
@@ -26,6 +26,8 @@ from lighteval_batch.tasks.data.cells import (
 )
 from lighteval_batch.tasks.task_config import Row
 
+MAX_PROMPT_CHARACTERS = 10_000_000
+MAX_NUMBER_BITS = 300_000
 NO_GOLD = "Its gold is empty. Fill it in or remove the row."
 _ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}\n?", re.DOTALL)
 _INDEXED_FIELD = re.compile(r"\{\w*[.\[]")
@@ -120,10 +122,9 @@ def _checked(function: Callable[..., Any], check: Callable[[Any], Any]) -> Calla
 
     @functools.wraps(function)
     def checked(*given: Any, **named: Any) -> Any:
-        result = function(*given, **named)  # first, since it pays for the arguments' size
         for argument in given[start:]:
             check(argument)
-        return result
+        return function(*given, **named)
 
     return checked
 
@@ -141,41 +142,73 @@ class _Unparsed(ListText):
         return super().__getitem__(key) if isinstance(key, slice) else self._refuse()
 
 
-class _CellEnvironment(BoundedEnvironment):
-    """Wherever Jinja would make "None" of a null or Python's notation of a list, it refuses."""
+def _check_size(operator: str, left: Any, right: Any) -> None:
+    """Refuses a `*` or `**` whose result would be huge, before it is computed."""
+    if isinstance(left, int) and isinstance(right, int):
+        bits = left.bit_length()
+        bits = bits * right if operator == "**" else bits + right.bit_length()
+        if bits > MAX_NUMBER_BITS:
+            raise InputError(
+                f"A template's '{operator}' makes a number past the limit of "
+                f"{MAX_NUMBER_BITS:,} bits."
+            )
+    items, times = (right, left) if isinstance(left, int) else (left, right)
+    is_repeated = operator == "*" and isinstance(items, Sized) and isinstance(times, int)
+    if is_repeated and len(items) * times > MAX_PROMPT_CHARACTERS:
+        raise InputError(
+            f"A template's '*' makes a text or list past the limit of {MAX_PROMPT_CHARACTERS:,} "
+            "characters or items."
+        )
+
+
+class _CellEnvironment(ImmutableSandboxedEnvironment):
+    """Jinja's sandbox, made to refuse a null as "None" and a list in Python's notation."""
+
+    intercepted_binops = frozenset({"*", "**", "%"})
 
     def __init__(self) -> None:
-        def part(value: Any) -> Any:
-            return printable(budget.pay(value))
-
         super().__init__(
-            {"int": _strict(do_int), "float": _strict(do_float), "_part": part},
-            undefined=jinja2.StrictUndefined,
-            keep_trailing_newline=True,
-            finalize=lambda value: cell_text(budget.pay(value)),
+            undefined=jinja2.StrictUndefined, keep_trailing_newline=True, finalize=cell_text
         )
+        del self.globals["lipsum"]
         self.filters |= {name: _checked(self.filters[name], printable) for name in _TEXT_FILTERS}
-        self.filters["string"] = _checked(self.filters["string"], filled)
-        self.filters["parse_list"] = lambda value: budget.pay(parse_list(value))
         join = self.filters["join"]
 
         @jinja2.pass_eval_context
         def checked_join(context: Any, value: Any, d: str = "", attribute: Any = None) -> Any:
-            items = list(map(make_attrgetter(self, attribute), filled(value)))
-            joined = join(context, items, d)
-            for item in items:
-                printable(item)
-            return joined
+            items = map(make_attrgetter(self, attribute), filled(value))
+            return join(context, map(printable, items), d)
 
-        self.filters["join"] = checked_join
+        self.filters |= {
+            "int": _strict(do_int),
+            "float": _strict(do_float),
+            "string": _checked(self.filters["string"], filled),
+            "join": checked_join,
+            "parse_list": parse_list,
+            "_printable": printable,
+        }
+
+    def compile_tree(self, tree: nodes.Template) -> jinja2.Template:
+        """Compiles a parsed template, with a check on the operands of `~`, which has no hook."""
+        for joined in list(tree.find_all(nodes.Concat)):
+            joined.nodes = [
+                nodes.Filter(part, "_printable", [], [], None, None) for part in joined.nodes
+            ]
+        return self.from_string(tree.set_lineno(1).set_environment(self))  # type: ignore[arg-type]
+
+    @override
+    def make_globals(self, d: MutableMapping[str, Any] | None) -> dict[str, Any]:
+        """Gives a plain dict: Jinja copies the globals for each row, and a ChainMap is slow."""
+        return {**self.globals, **(d or {})}
 
     @override
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        result = super().call_binop(context, operator, left, right)
-        if operator == "%" and isinstance(left, str) and "%(" not in left:
+        if operator != "%":
+            _check_size(operator, left, right)
+        elif isinstance(left, str) and "%(" not in left:
             for value in right if isinstance(right, tuple) else [right]:
                 printable(value)
-        return result
+        return super().call_binop(context, operator, left, right)
 
     @override
     def call(self, context: Context, function: Any, /, *given: Any, **named: Any) -> Any:
@@ -208,20 +241,25 @@ def _compile(source: str) -> _Compiled:
     filters = {node.name for node in tree.find_all(nodes.Filter)}
     computes = any(tree.find_all((nodes.Call, nodes.Sub, nodes.Add)))
     return _Compiled(
-        paths=(paths := _paths(tree)),
+        paths=_paths(tree),
         optional={path for handler in _gap_handlers(tree) for path in _paths(handler)},
         tested=_only_tested(tree),
         filters=filters,
         is_bare=not (filters & {"int", "map"} or computes),
-        template=_JINJA.from_string(tree),  # last, since it rewrites the tree
-        expression=only and _expression(only[1].strip("-"), paths),
+        template=_JINJA.compile_tree(tree),  # last, since it rewrites the tree
+        expression=only and _expression(source),
     )
 
 
-def _expression(source: str, paths: set[Path]) -> Callable[[Row], Any]:
-    """Most only name a column, and Jinja would take a hundred times as long to look it up."""
-    name = source.strip()
-    return itemgetter(name) if paths == {(name,)} else _JINJA.compile_expression(source, False)
+def _expression(source: str) -> Callable[[Row], Any]:
+    """Compiles a template that is one `{{ … }}` into a function that gives its value."""
+    value = next(_JINJA.parse(source).find_all(nodes.Output)).nodes[0]
+    if isinstance(value, nodes.Name):  # most are, and Jinja takes a hundred times as long
+        return itemgetter(value.name)
+    template = _JINJA.compile_tree(
+        nodes.Template([nodes.Assign(nodes.Name("result", "store"), value)])
+    )
+    return lambda cells: vars(template.make_module(cells))["result"]
 
 
 class RowTemplate:
@@ -342,7 +380,6 @@ class RowTemplate:
         nulls = [name for name, cell in cells.items() if is_null(cell)]
         if nulls and not self._expects_gaps:  # a filter would make the text "None" of it
             raise InputError(f"Its cell {min(nulls)!r} is null. Fill it in or remove the row.")
-        budget.left = MAX_CHARACTERS
         try:
             value = function(cells)
             return str(value) if isinstance(value, jinja2.Undefined) else value
