@@ -1,10 +1,12 @@
 """BLEU, chrF and TER of a corpus, as sacrebleu defines them."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import batched
 from statistics import fmean
+from string import punctuation
 from typing import Any
 
 import numpy as np
@@ -14,14 +16,13 @@ from lighteval_batch.metrics.corpus.preparators import GenerativePreparator, Ite
 from lighteval_batch.metrics.metric import CorpusLevelMetric
 from lighteval_batch.metrics.settings import one_of
 from lighteval_batch.metrics.statistics import CountedComputation, Scorer
-from lighteval_batch.metrics.text.sequences import shared_ngrams, spell
 from lighteval_batch.samples import SamplingMethod, as_list
 
 KINDS = "bleu", "chrf", "chrf++", "ter"
 UNSPACED_LANGUAGES = "zh", "ja", "ko"
 # Written without spaces between words, and unknown to sacrebleu's tokenizers.
 BY_CHARACTER = "bo", "dz", "km", "lo", "my", "shn", "th"
-SAMPLES_AT_ONCE = 64  # their n-grams fit the processor's cache
+type Tokenizer = Callable[[str], str]
 type Segment = tuple[str, list[str]]  # a hypothesis and its references
 _IDEOGRAPHS = re.compile("[\u4e00-\u9fa5]+")
 # Thai, Lao, Tibetan, Burmese and Shan; Khmer; kana, which sacrebleu's TER leaves in runs.
@@ -60,15 +61,24 @@ class CorpusLevelTranslationMetric(CountedComputation):
 
     def _scorer(self, items: list[Item]) -> Scorer:
         metric = self.get_metric()
-        if self.lang == "zh" and self.metric_type in ("bleu", "ter"):
-            metric.tokenizer = partial(_tokenize_chinese, metric.tokenizer)
-        if self.lang in ("ja", *BY_CHARACTER) and self.metric_type == "ter":
-            metric.tokenizer = partial(_tokenize_letters, metric.tokenizer)
-        count = {"bleu": _bleu_counts, "ter": _ter_counts}.get(self.metric_type, _chrf_counts)
         segments = [(as_list(item["preds"])[0], as_list(item["golds"])) for item in items]
-        parts = map(list, batched(segments, SAMPLES_AT_ONCE))
-        counts = np.concatenate([np.array(list(count(metric, part)), float) for part in parts])
-        return lambda times: metric._compute_score_from_stats((times @ counts).tolist()).score
+        score: Callable[[list[float]], float]
+        if self.metric_type == "bleu":
+            rows, score = _bleu_counts(segments, self._tokenizer(metric)), _bleu
+        elif self.metric_type == "ter":
+            rows, score = _ter_counts(segments, self._tokenizer(metric)), _ter
+        else:
+            rows, score = _chrf_counts(segments, metric), _chrf
+        counts = np.array(list(rows), float)
+        return lambda times: score((times @ counts).tolist())
+
+    def _tokenizer(self, metric: Any) -> Tokenizer:
+        tokenize = metric.tokenizer
+        if self.lang == "zh":
+            tokenize = partial(_tokenize_chinese, tokenize)
+        elif self.lang in ("ja", *BY_CHARACTER) and self.metric_type == "ter":
+            tokenize = partial(_tokenize_letters, tokenize)
+        return lambda text: tokenize(text.rstrip())
 
 
 class TranslationMetric(CorpusLevelMetric):
@@ -83,63 +93,92 @@ class TranslationMetric(CorpusLevelMetric):
         )
 
 
-def _tokenize_letters(tokenize: Callable[[str], str], text: str) -> str:
+def _tokenize_letters(tokenize: Tokenizer, text: str) -> str:
     return tokenize(_UNSPACED_LETTER.sub(r" \1 ", text))
 
 
-def _tokenize_chinese(tokenize: Callable[[str], str], text: str) -> str:
+def _tokenize_chinese(tokenize: Tokenizer, text: str) -> str:
     """Every ideograph is a token, so the slow tokenizer needs to see only one of each run."""
     runs = iter(_IDEOGRAPHS.findall(text))
     return _IDEOGRAPHS.sub(lambda _: " ".join(next(runs)), tokenize(_IDEOGRAPHS.sub("文", text)))
 
 
-def _bleu_counts(metric: Any, segments: list[Segment]) -> Iterator[list[float]]:
-    if any(len(references) > 1 for _, references in segments):
-        for hypothesis, references in segments:
-            yield from metric._extract_corpus_statistics([hypothesis], [[r] for r in references])
-        return
-    pairs = [
-        spell(*(metric.tokenizer(text.rstrip()).split() for text in (hypothesis, reference)))
-        for hypothesis, [reference] in segments
-    ]
-    orders = metric.max_ngram_order
-    for (given, expected), shared in zip(pairs, shared_ngrams(pairs, orders).tolist(), strict=True):
-        totals = (max(len(given) - order, 0) for order in range(orders))
-        yield [len(given), len(expected), *shared, *totals]
+def _bleu_counts(segments: list[Segment], tokenize: Tokenizer) -> Iterator[list[float]]:
+    from sacrebleu import BLEU
+
+    # `effective_order` changes no count. Without it, sacrebleu warns for each sentence.
+    metric = BLEU(tokenize="none", effective_order=True)
+    for hypothesis, references in segments:
+        found = metric.sentence_score(tokenize(hypothesis), list(map(tokenize, references)))
+        yield [found.sys_len, found.ref_len, *found.counts, *found.totals]
 
 
-def _ter_counts(metric: Any, segments: list[Segment]) -> Iterator[list[float]]:
+def _bleu(counts: list[float]) -> float:
+    from sacrebleu import BLEU
+
+    length, reference_length, *ngrams = map(int, counts)
+    return BLEU.compute_bleu(ngrams[:4], ngrams[4:], length, reference_length, "exp").score
+
+
+def _ter_counts(segments: list[Segment], tokenize: Tokenizer) -> Iterator[list[float]]:
     from lighteval_batch.metrics.corpus.edit_rate import count_edits
 
-    def tokenized(text: str) -> str:
-        return metric.tokenizer(text.rstrip())
-
     for hypothesis, references in segments:
+        words = tokenize(hypothesis).split()
         # sacrebleu tokenizes a reference twice, which can split it further.
-        words, goals = (
-            tokenized(hypothesis).split(),
-            [tokenized(tokenized(r)).split() for r in references],
-        )
+        goals = [tokenize(tokenize(reference)).split() for reference in references]
         yield [min(count_edits(words, goal) for goal in goals), fmean(map(len, goals))]
 
 
-def _chrf_counts(metric: Any, segments: list[Segment]) -> Iterator[list[float]]:
-    """Against the reference that gives each sample its best score."""
-    pairs = [(hypothesis, text) for hypothesis, references in segments for text in references]
-    characters = [["".join(text.split()) for text in pair] for pair in pairs]
-    counts = _ngram_counts(characters, metric.char_order)
-    if metric.word_order:
-        words = [spell(*map(metric._remove_punctuation, pair)) for pair in pairs]
-        counts = np.hstack([counts, _ngram_counts(words, metric.word_order)])
-    rows = iter(counts.tolist())
-    for _, references in segments:
-        own = [next(rows) for _ in references]
-        yield max(own, key=metric._compute_f_score) if len(own) > 1 else own[0]
+def _ter(counts: list[float]) -> float:
+    edits, reference_length = counts
+    return 100 * (edits / reference_length if reference_length else float(edits > 0))
 
 
-def _ngram_counts(pairs: list[list[str]], orders: int) -> np.ndarray:
-    """For each order: the hypothesis's n-grams, the reference's, and those that they share."""
-    lengths = np.array([[len(text) for text in pair] for pair in pairs])
-    given, expected = np.maximum(lengths.T[..., None] - np.arange(orders), 0)
-    columns = given * (expected > 0), expected, shared_ngrams(pairs, orders)
-    return np.stack(columns, axis=-1).reshape(len(pairs), -1)
+def _chrf_counts(segments: list[Segment], metric: Any) -> Iterator[list[float]]:
+    """Counts each segment's n-grams against the reference that gives it the best score.
+
+    sacrebleu's chrF gives only a score, and the bootstrap needs counts that it can add up.
+    """
+    from sacrebleu import extract_char_ngrams, extract_word_ngrams
+
+    def ngrams(text: str) -> list[Counter[str]]:
+        letters = "".join(text.split())
+        found = [extract_char_ngrams(letters, n + 1, True) for n in range(metric.char_order)]
+        words = list(_chrf_words(text)) if metric.word_order else []
+        return found + [extract_word_ngrams(words, n + 1) for n in range(metric.word_order)]
+
+    for hypothesis, references in segments:
+        given = ngrams(hypothesis)
+        yield max((_matches(given, ngrams(text)) for text in references), key=_chrf)
+
+
+def _chrf_words(text: str) -> Iterator[str]:
+    """Splits one punctuation mark off each word's end, or else off its start, as chrF++ does."""
+    for word in text.split():
+        cut = -1 if word[-1] in punctuation else 1 if word[0] in punctuation else 0
+        yield from filter(None, (word[:cut], word[cut:]))
+
+
+def _matches(hypothesis: list[Counter[str]], reference: list[Counter[str]]) -> list[float]:
+    """Gives three counts for each order: the hypothesis's n-grams, the reference's, and both's."""
+    counts: list[float] = []
+    for given, expected in zip(hypothesis, reference, strict=True):
+        common = given.keys() & expected.keys()
+        shared = sum(map(min, map(given.__getitem__, common), map(expected.__getitem__, common)))
+        counts += [given.total() if expected else 0, expected.total(), shared]
+    return counts
+
+
+def _chrf(counts: list[float]) -> float:
+    """Gives the F2 of precision and recall, averaged over the orders that both texts have."""
+    precision = recall = orders = 0.0
+    for given, expected, shared in batched(counts, 3):
+        if given and expected:
+            precision += shared / given
+            recall += shared / expected
+            orders += 1
+    if not precision:
+        return 0.0
+    precision, recall = precision / orders, recall / orders
+    return 100 * (5 * precision * recall / (4 * precision + recall))
