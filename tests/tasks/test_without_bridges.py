@@ -1,6 +1,5 @@
 """What the bridges need of the rest, and how their absence is told. No peer is installed here."""
 
-import numpy as np
 import pytest
 
 from lighteval_batch.config.models import ModelConfig
@@ -35,16 +34,25 @@ def test_lm_evals_yaml_and_scripts_may_lie_beside_other_tasks(project):
     assert project.run(command="plan").code == 0
 
 
-@pytest.mark.parametrize("prompt", ["Which is it?\nAnswer:", "It is a ", "It is a ca", "x"])
-def test_joint_tokens_are_the_whole_texts_unless_one_spans_the_join(prompt):
+@pytest.mark.parametrize(
+    ("prompt", "context", "continuations"),
+    [
+        ("Answer:", ["Answer", ":"], [["t"], [" 12"]]),
+        ("It is a ", ["It", " is", " a"], [[" t"], [" ", " 12"]]),
+        ("It is a ca", ["It", " is", " a", " ca"], [["t"], [" 12"]]),  # " cat" spans the join
+        ("x", ["x"], [["t"], [" 12"]]),  # and so does "xt"
+    ],
+)
+def test_joint_tokens_are_the_whole_texts_unless_one_spans_the_join(prompt, context, continuations):
     from transformers import AutoTokenizer
 
     tokenizer, choices = AutoTokenizer.from_pretrained("openai-community/gpt2"), ["t", " 12"]
     [[request]] = PromptEncoder(tokenizer, 64, CONFIG).scoring([prompt], [choices], joint=True)
-    for choice, tokens in zip(choices, request.continuations, strict=True):
-        whole, scored = tokenizer.encode(prompt + choice), np.append(request.context, tokens)
-        assert tokenizer.decode(scored) == prompt + choice
-        assert scored.tolist() == whole or whole[: len(request.context)] != request.context.tolist()
+    pieces = [
+        [tokenizer.decode([token]) for token in tokens]
+        for tokens in (request.context, *request.continuations)
+    ]
+    assert pieces == [context, *continuations]
 
 
 def test_a_stop_that_is_a_special_token_ends_the_generation():
