@@ -2,6 +2,7 @@
 
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,6 +32,34 @@ def test_hidden_files_are_no_data(tmp_path, monkeypatch):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / ".cache")
     found = repository(tmp_path, ["*/a.parquet"], ["data/a.parquet", ".old/a.parquet"])
     assert list(found.rows(None, "test")) == [{"name": "data/a.parquet"}]
+
+
+@pytest.mark.parametrize("card", ["", "configs: [{config_name: default, data_dir: data}]"])
+@pytest.mark.parametrize("place", ["hub", "mirror"])
+def test_json_that_the_card_does_not_list_stays_as_typed(tmp_path, monkeypatch, place, card):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    folder = tmp_path / "quiz"
+    files = {
+        "data/test.jsonl": '{"day": "2027-01-31", "sum": 5, "hint": "x"}\n'
+        '{"day": "2027-02-01", "sum": 1.50}',
+        "data/train.jsonl": '{"day": "2027-03-01", "sum": 0, "hint": "y"}',
+    }
+    (folder / "data").mkdir(parents=True)
+    (folder / "README.md").write_text(f"---\n{card or 'license: mit'}\n---\n")
+
+    def fetch(names):
+        for name in names:
+            (folder / name).write_text(files[name])
+
+    snapshot = SimpleNamespace(commit="c", fetch=fetch, file_sizes=lambda: dict.fromkeys(files, 9))
+    if place == "mirror":
+        snapshot = fetch(files)
+    rows = Repository("org/quiz", folder, snapshot).rows(None, "test", as_typed=True)
+    assert [(row["day"], str(row["sum"]), row["hint"]) for row in rows] == [
+        ("2027-01-31", "5", "x"),
+        ("2027-02-01", "1.50", None),
+    ]
+    assert (folder / "data/train.jsonl").exists() == (place == "mirror")
 
 
 def test_a_hub_that_is_down_is_no_bad_input(monkeypatch):

@@ -1,12 +1,16 @@
 """Where a task's rows come from: a file, a folder laid out as on the Hub, or the Hub."""
 
+import glob
 import logging
 import re
+import shutil
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import yaml
@@ -22,8 +26,10 @@ logger = logging.getLogger(__name__)
 
 _FORMATS = "JSONL, JSON, CSV, XLSX or Parquet"
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})")
+_JSON_FILE = re.compile(r"\.(nd)?json")
 _FRONT_MATTER = re.compile(r"---\n(.*?)\n---", re.DOTALL)
 _PLAIN_KEYS = {"config_name", "data_files", "default"}
+_LOCATING_KEYS = {*_PLAIN_KEYS, "data_dir", "description"}  # none changes how a file is read
 _SPLITS = "train", "dev", "val", "validation", "test"
 MAX_ARCHIVE_BYTES = 100_000_000  # it is fetched before its layout is known
 
@@ -60,11 +66,16 @@ class Repository:
             return tables[split]
         files = self._listed_files(subset, split)
         is_read = is_data_file if as_typed else lambda name: name.endswith(".parquet")
-        if not files or not all(is_read(file.name) for file in files):
-            files = self._own_text_files(subset, split) if as_typed else []
+        if files and all(is_read(file.name) for file in files):
+            return _rows_of(files)
+        files = self._unlisted_text_files(subset, split) if as_typed else []
         if not files:
             return self._load_with_datasets(subset, split, as_typed=as_typed)
-        return (row for file in files for row in read_rows(str(file)))
+        if self.is_own:
+            return _rows_of(files)
+        rows = list(_rows_of(files))
+        nulls = dict.fromkeys(name for row in rows for name in row)  # as `datasets` fills gaps
+        return [nulls | row for row in rows]
 
     def archived(self, subset: str | None) -> dict[str, Iterable[Row]]:
         """Each split, where the data is a zip of `{split}/{subset}.csv` beside a loading script.
@@ -158,19 +169,47 @@ class Repository:
         totals = [int(shard[1]) for file in files if (shard := _SHARD.search(file.name))]
         return [] if self._snapshot and len(files) < max(totals, default=0) else files
 
-    def _own_text_files(self, subset: str | None, split: str) -> list[Path]:
-        """`datasets` would read `007` as 7 and `NA` as null, so it only finds the files."""
-        if not self.is_own or any(set(config) - _PLAIN_KEYS for config in self._configs.values()):
+    def _unlisted_text_files(self, subset: str | None, split: str) -> list[Path]:
+        """Has `datasets` find a split's files, to be read here with their cells as typed.
+
+        It would read `007` as 7, `5` beside `2.5` as 5.0, and `2027-01-31` as a time of day.
+        """
+        if any(set(config) - _LOCATING_KEYS for config in self._configs.values()):
+            return []
+        if self._snapshot and not any(map(_JSON_FILE.search, self._snapshot.file_sizes())):
             return []
         import datasets
 
-        try:
-            builder = datasets.load_dataset_builder(str(self._folder), subset or None)
-        except Exception as error:
-            raise InputError(f"Cannot load the dataset {self._name}: {describe(error)}") from error
-        files = (builder.config.data_files or {}).get(split, [])
-        is_text = builder.name in ("csv", "json") and all(map(is_data_file, files))
-        return [Path(file) for file in files] if is_text else []
+        with self._all_file_names() as folder:
+            try:
+                builder = datasets.load_dataset_builder(str(folder), subset or None)
+            except Exception:
+                return []  # loading it names the cause
+        names = (builder.config.data_files or {}).get(split, [])
+        # A published CSV may be in any dialect, and declared types are no guesses.
+        formats = ("csv", "json") if self.is_own else () if builder.info.features else ("json",)
+        if builder.name not in formats or not all(map(is_data_file, names)):
+            return []
+        if not self._snapshot:
+            return list(map(Path, names))
+        paths = [Path(name).relative_to(folder) for name in names]
+        self._snapshot.fetch([glob.escape(path.as_posix()) for path in paths])
+        return [self._folder / path for path in paths]
+
+    @contextmanager
+    def _all_file_names(self) -> Iterator[Path]:
+        """Gives a folder with the card and a file of each name, so that none is fetched in vain."""
+        if not self._snapshot:
+            yield self._folder
+            return
+        with TemporaryDirectory() as temporary:
+            folder = Path(temporary).resolve() / PurePosixPath(self._name).name
+            for name in self._snapshot.file_sizes().keys() - {"dataset_infos.json"}:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).touch()
+            if (self._folder / "README.md").exists():
+                shutil.copyfile(self._folder / "README.md", folder / "README.md")
+            yield folder
 
     def _load_with_datasets(self, subset: str | None, split: str, *, as_typed: bool) -> list[Row]:
         import datasets
@@ -197,6 +236,10 @@ class Repository:
         return [
             dict(zip(guessed.column_names, row, strict=True)) for row in zip(*cells, strict=True)
         ]
+
+
+def _rows_of(files: list[Path]) -> Iterator[Row]:
+    return (row for file in files for row in read_rows(str(file)))
 
 
 class Sources:
