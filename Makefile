@@ -110,7 +110,8 @@ test-gpu: export PYTHONPATH := $(GPU_KIT)
 test-gpu: export HF_HUB_OFFLINE := 1
 test-gpu:
 	@$(GPU_PYTHON) -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch sees no GPU.")'
-	OMP_NUM_THREADS=1 $(GPU_PYTHON) -m pytest --quiet --numprocesses=8 tests/backends/test_transformers.py
+	OMP_NUM_THREADS=1 $(GPU_PYTHON) -m pytest --quiet --numprocesses=8 -m 'not every_architecture' \
+		tests/backends/test_transformers.py tests/backends/test_architectures.py
 	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
 # What an image with torch, transformers and pytest still lacks, to travel with a copy of this tree.

@@ -122,7 +122,7 @@ def print_row(*cells: object) -> None:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["1B", "8B"])
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=[*SHAPES][:-1])
     parser.add_argument("--baselines", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args(arguments)
     transformers.logging.set_verbosity_error()

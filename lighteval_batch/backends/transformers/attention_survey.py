@@ -30,6 +30,7 @@ class Survey:
 @dataclass(frozen=True)
 class _Mask:
     window: int | None
+    is_plain: bool = True
 
 
 def survey_attention(model: Any) -> Survey | None:
@@ -53,14 +54,12 @@ def _survey_mask(
     local_size: int | None = None,
     **unused: Any,
 ) -> _Mask:
-    """Accepts a causal mask with or without a sliding window."""
+    """Tells a causal mask, with or without a sliding window, from any other."""
     reach = local_size or 2**17
     queries = torch.tensor([[0], [reach + reach // 2]], device=device)
     keys, zero = torch.arange(2 * reach, device=device), torch.tensor(0, device=device)
     expected = (keys <= queries) & (queries - keys < (local_size or 2 * reach))
-    if not torch.equal(mask_function(zero, zero, queries, keys), expected):
-        raise ValueError("The mask is of another kind.")
-    return _Mask(local_size)
+    return _Mask(local_size, torch.equal(mask_function(zero, zero, queries, keys), expected))
 
 
 def _survey_layer(

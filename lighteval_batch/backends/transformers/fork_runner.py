@@ -62,7 +62,7 @@ class _State:
         padding = np.zeros(len(tokens), int) if self.padding is None else self.padding
         if padding.any():
             inputs["attention_mask"] = np.arange(end) >= padding[:, None]
-        if "position_ids" in inspect.signature(self.model.forward).parameters:
+        if _takes_positions(self.model):
             inputs["position_ids"] = np.maximum(np.arange(self.length, end) - padding[:, None], 0)
         tensors = {name: as_tensor(array, self.model) for name, array in inputs.items()}
         output = output_at(self.model, wanted, **tensors, **self.cache, use_cache=True)
@@ -87,11 +87,16 @@ def goes_on_from_states(model: Any) -> bool:
     return True
 
 
-def keeps_padding_out_of_states(model: Any) -> bool:
-    """Whether masked tokens leave every recurrent layer's state at zero."""
+def ignores_padding(model: Any) -> bool:
+    """Whether masked tokens shift no position, and leave each recurrent layer's state at zero."""
     state = _State(model, padding=np.array([3, 0]))
     state.read(np.tile(np.arange(2, 5), (2, 1)), _NO_LOGITS)
-    return not any(own[0].any() for kind in _RECURRENT_STATES for own in state.tensors(kind))
+    states = [tensor for kind in _RECURRENT_STATES for tensor in state.tensors(kind)]
+    return not any(tensor[0].any() for tensor in states) if states else _takes_positions(model)
+
+
+def _takes_positions(model: Any) -> bool:
+    return "position_ids" in inspect.signature(model.forward).parameters
 
 
 class ForkRunner(Runner):

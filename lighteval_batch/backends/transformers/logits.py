@@ -25,9 +25,10 @@ def output_at(model: Any, positions: Indexes, **inputs: Any) -> Any:
     """Run the model, and its output layer only at these positions of the flattened batch."""
     index, selected = as_tensor(positions, model), False
 
-    def select(_: object, arguments: tuple[Tensor]) -> Tensor:
+    def select(_: object, arguments: tuple[Tensor]) -> Tensor | None:
         nonlocal selected
-        selected = True
+        if not (selected := arguments[0].dim() == 3):
+            return None
         return arguments[0].flatten(0, 1)[index.to(arguments[0].device)][None]
 
     with model.get_output_embeddings().register_forward_pre_hook(select):

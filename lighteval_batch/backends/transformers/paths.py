@@ -16,7 +16,7 @@ from lighteval_batch.backends.transformers.branches import branches_of
 from lighteval_batch.backends.transformers.fork_runner import (
     ForkRunner,
     goes_on_from_states,
-    keeps_padding_out_of_states,
+    ignores_padding,
 )
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.logits import as_tensor
@@ -35,7 +35,7 @@ type Path = Callable[[Any, Limits], Runner]
 _TRIAL_LIMITS = Limits(64, 64, rows=8, row_bytes=2**30, least_spared_tokens=1, pass_tokens=1)
 _TRIAL_TEXT = "One day the old man took his boat out to sea, and he did not come back till dark."
 # The mean error in a log-probability that rounding may cause, by the bytes of the model's dtype.
-_TOLERANCES = {2: 0.3, 4: 0.002}
+_TOLERANCES = {2: 0.2, 4: 0.0005}
 
 
 def choose_path(model: Any, rules: StopRules) -> Path:
@@ -48,17 +48,22 @@ def choose_path(model: Any, rules: StopRules) -> Path:
         for path in _candidates(model):
             if _holds(_passes_trial, path, model, rules):
                 return path
-    logger.info("%s runs in padded batches, and shares no prefix.", type(model).__name__)
-    return partial(PlainRunner, pads_left=False)
+    return _one_row_at_a_time
+
+
+def _one_row_at_a_time(model: Any, limits: Limits) -> Runner:
+    return PlainRunner(model, replace(limits, rows=1), pads_left=False)
 
 
 def _candidates(model: Any) -> Iterator[Path]:
     if survey := survey_attention(model):
         yield partial(TreeRunner, survey=survey)
     if _holds(goes_on_from_states, model):
-        if _holds(keeps_padding_out_of_states, model):
+        if _holds(ignores_padding, model):
             yield partial(ForkRunner, pads_left=True)
         yield partial(ForkRunner, pads_left=False)
+    logger.info("%s cannot share prefixes, so it reads each prompt whole.", type(model).__name__)
+    yield partial(PlainRunner, pads_left=False)
 
 
 def _holds(check: Callable[..., bool], *arguments: Any) -> bool:
@@ -80,7 +85,7 @@ def _passes_trial(path: Path, model: Any, rules: StopRules) -> bool:
             request.continuations or [np.array(answer.tokens)], answer.logprobs, strict=True
         )
     ]
-    error = _worst_error(model, cases)
+    error = _mean_error(model, cases)
     logger.debug("%s is off by %.2g in its trial.", path, error)
     return error < _TOLERANCES[min(model.dtype.itemsize, 4)]
 
@@ -104,8 +109,8 @@ def _trial_requests(model: Any, rules: StopRules) -> list[Request]:
     ]
 
 
-def _worst_error(model: Any, cases: list[tuple[np.ndarray, np.ndarray, list[float]]]) -> float:
-    """The largest of the cases' mean errors in a token's log-probability."""
+def _mean_error(model: Any, cases: list[tuple[np.ndarray, np.ndarray, list[float]]]) -> float:
+    """Not the largest, since in half precision rounding can send a token to another expert."""
     rows = [np.concatenate([context, targets]) for context, targets, _ in cases]
     width = max(map(len, rows))
     ids = as_tensor(np.stack([np.pad(row, (0, width - len(row)), "edge") for row in rows]), model)
@@ -115,7 +120,7 @@ def _worst_error(model: Any, cases: list[tuple[np.ndarray, np.ndarray, list[floa
         np.abs(row[len(context) - 1 :][: len(given)] - given).mean()
         for row, (context, _, given) in zip(whole, cases, strict=True)
     ]
-    return float(np.max(errors))
+    return float(np.mean(errors))
 
 
 @contextmanager

@@ -1,0 +1,73 @@
+"""Each causal architecture of the installed transformers, tiny, against its own forward passes."""
+
+import pytest
+import torch
+
+from lighteval_batch.backends.transformers.backend import TransformersBackend
+from lighteval_batch.backends.transformers.fork_runner import ForkRunner
+from lighteval_batch.backends.transformers.plain_runner import PlainRunner
+from lighteval_batch.backends.transformers.tree_runner import TreeRunner
+from lighteval_batch.requests import Decoding, Request
+from tests.backends.test_transformers import DEVICE, LARGE, RULES, SMALL
+from tests.support.plain_answers import (
+    answers_of,
+    assert_same,
+    mixed_requests,
+    plain_answer,
+    tokens,
+)
+from tests.support.tiny_architectures import CAUSAL_TYPES, tiny_model_of
+
+# The last two share nothing, and differ in length by more than a small step holds.
+REQUESTS = [*mixed_requests()[:7], Request(tokens([5]), decoding=Decoding(12))]
+REQUESTS += [Request(tokens(range(n, 2 * n)), decoding=Decoding(3)) for n in (30, 70)]
+RUNNERS = {
+    TreeRunner: "deepseek_v3 gemma3 gemma4 glm4_moe gpt_oss qwen2_moe",
+    ForkRunner: "falcon_h1 granitemoehybrid llama4_text nemotron_h qwen3_5_text qwen3_next",
+    PlainRunner: "jamba recurrent_gemma rwkv",
+}
+# Encoders with a head for generating, whose `generate` differs from their own forward pass.
+NOT_TRULY_CAUSAL = {"camembert", "cpmant", "data2vec-text", "prophetnet", "xlm", "xlnet"}
+NOT_TRULY_CAUSAL |= {"roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl"}
+
+
+def checked_runner(model, requests=REQUESTS):
+    expected = [plain_answer(model, request) for request in requests]
+    backend = TransformersBackend(model, RULES, SMALL)
+    assert_same(answers_of(backend, requests), expected)
+    assert_same(
+        answers_of(TransformersBackend(model, RULES, LARGE, backend.path), requests), expected
+    )
+    return backend.runner
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("runner", "model_type"),
+    [(runner, name) for runner, names in RUNNERS.items() for name in names.split()],
+)
+def test_a_family_takes_its_path_in_either_precision(runner, model_type):
+    model = tiny_model_of(model_type).to(DEVICE)
+    assert type(checked_runner(model)) is runner
+    assert type(TransformersBackend(model.to(torch.bfloat16), RULES, SMALL).runner) is runner
+
+
+@pytest.mark.every_architecture
+@pytest.mark.parametrize("model_type", CAUSAL_TYPES)
+def test_every_architecture_equals_its_forward_passes(model_type, record_property):
+    try:
+        model = tiny_model_of(model_type).to(DEVICE)
+    except Exception as error:
+        pytest.skip(f"It cannot be shrunk: {error!r:.80}")
+    choices_only = model_type in NOT_TRULY_CAUSAL
+    runner = checked_runner(model, [r for r in REQUESTS if not (choices_only and r.decoding)])
+    record_property("runner", type(runner).__name__)
+
+
+def test_a_hybrid_reads_shared_shots_once():
+    model, read = tiny_model_of("qwen3_5_text"), []
+    backend = TransformersBackend(model, RULES, LARGE)
+    model.get_input_embeddings().register_forward_hook(lambda _, i, o: read.append(i[0].numel()))
+    shots, letters = list(range(2, 202)), [tokens([5]), tokens([6])]
+    answers_of(backend, [Request(tokens([*shots, n, n]), letters) for n in range(10, 20)])
+    assert sum(read) == 200 + 10 * 2
