@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 import transformers
 
 from lighteval_batch.backends.transformers.architectures import depends_on_length, is_recurrent
@@ -34,8 +35,8 @@ type Path = Callable[[Any, Limits], Runner]
 # Under these, the few tokens of the trial are shared, forked and batched as long prompts are.
 _TRIAL_LIMITS = Limits(64, 64, rows=8, row_bytes=2**30, least_spared_tokens=1, pass_tokens=1)
 _TRIAL_TEXT = "One day the old man took his boat out to sea, and he did not come back till dark."
-# The mean error in a log-probability that rounding may cause, by the bytes of the model's dtype.
-_TOLERANCES = {2: 0.2, 4: 0.0005}
+# The mean error in a log-probability that rounding may cause.
+_FULL_PRECISION_ERROR, _HALF_PRECISION_ERROR = 0.0005, 0.2
 
 
 def choose_path(model: Any, rules: StopRules) -> Path:
@@ -87,7 +88,12 @@ def _passes_trial(path: Path, model: Any, rules: StopRules) -> bool:
     ]
     error = _mean_error(model, cases)
     logger.debug("%s is off by %.2g in its trial.", path, error)
-    return error < _TOLERANCES[min(model.dtype.itemsize, 4)]
+    is_coarse = (
+        model.dtype.itemsize < 4
+        or getattr(model, "is_quantized", False)
+        or (model.device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32")
+    )
+    return error < (_HALF_PRECISION_ERROR if is_coarse else _FULL_PRECISION_ERROR)
 
 
 def _trial_requests(model: Any, rules: StopRules) -> list[Request]:
