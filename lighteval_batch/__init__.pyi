@@ -7,6 +7,7 @@ from lighteval_batch.compat.parameters import (
     PipelineParameters as PipelineParameters,
 )
 from lighteval_batch.compat.pipeline import Pipeline as Pipeline
+from lighteval_batch.compat.tracker import EvaluationTracker as EvaluationTracker
 from lighteval_batch.config.endpoint_model import EndpointModelConfig as EndpointModelConfig
 from lighteval_batch.config.engine_models import (
     SGLangModelConfig as SGLangModelConfig,
@@ -101,11 +102,10 @@ from lighteval_batch.models.loaded import TransformersModel as TransformersModel
 from lighteval_batch.results.loggers import (
     DetailsLogger as DetailsLogger,
     GeneralConfigLogger as GeneralConfigLogger,
+    MetricsLogger as MetricsLogger,
     TaskConfigLogger as TaskConfigLogger,
     VersionsLogger as VersionsLogger,
 )
-from lighteval_batch.results.metrics_logger import MetricsLogger as MetricsLogger
-from lighteval_batch.results.tracker import EvaluationTracker as EvaluationTracker
 from lighteval_batch.samples import (
     Doc as Doc,
     ModelResponse as ModelResponse,

@@ -50,7 +50,7 @@ def compare_runs(options: Namespace) -> int:
 
     keys = {key: getattr(options, key) for key in ("tolerance", "confidence", "common_samples")}
     rules = ComparisonRules.parse(keys | {"metrics": options.metric}, "compare")
-    from lighteval_batch.results.finding import one_models_results
+    from lighteval_batch.results.latest import one_models_results
 
     baseline, candidate = map(one_models_results, (options.baseline, options.candidate))
     from lighteval_batch.analysis.compare import formats
@@ -82,7 +82,7 @@ def write_report(options: Namespace) -> int:
     from lighteval_batch.analysis.report.page import render
     from lighteval_batch.config.parsing.text import absolute
     from lighteval_batch.config.policy.secrets import refuse_secret
-    from lighteval_batch.results.finding import results_in
+    from lighteval_batch.results.latest import results_in
     from lighteval_batch.storage.folder import folder_and_name
 
     refuse_secret("--output", options.output)
@@ -114,7 +114,7 @@ def export_scores(options: Namespace) -> int:
     from lighteval_batch.analysis.exports.exporters import check_installed, export, failure
     from lighteval_batch.cli.output import print_json
     from lighteval_batch.config.export_targets import Target
-    from lighteval_batch.results.finding import results_in
+    from lighteval_batch.results.latest import results_in
 
     targets = dict.fromkeys(map(Target.parse, options.to))
     check_installed(options.to)

@@ -6,6 +6,7 @@ from typing import Any
 
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.compat.parameters import PipelineParameters
+from lighteval_batch.compat.tracker import EvaluationTracker
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
 from lighteval_batch.driver import loop as driver
@@ -13,7 +14,6 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.models.loaded import TransformersModel
 from lighteval_batch.results.details_table import Detail
 from lighteval_batch.results.score_table import print_scores
-from lighteval_batch.results.tracker import EvaluationTracker
 
 
 class Pipeline:
@@ -37,7 +37,8 @@ class Pipeline:
         self._tasks, self._loaded = tasks, model
         self.model_config = model.config if model else model_config
         self.pipeline_parameters, self.evaluation_tracker = pipeline_parameters, evaluation_tracker
-        self._tracked = EvaluationTracker.of(evaluation_tracker.outputs)
+        self._tracked = copy.copy(evaluation_tracker)
+        self._tracked.start()  # another pipeline's results are not this one's
         manifest = self._manifest({})
         if manifest.models[0].model_args.is_sweep:
             raise InputError("A Pipeline evaluates one model. For a glob, use a manifest.")

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from lighteval_batch.analysis.exports.exporters import check_installed, export_merged
-from lighteval_batch.analysis.exports.hub_push import push
+from lighteval_batch.analysis.exports.exporters import check_installed, publish
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.driver.waiting import scheduler_blamed, wait_for_each
 from lighteval_batch.errors import EvaluationError, GateError, IncompleteError, InputError, describe
@@ -17,7 +16,7 @@ from lighteval_batch.merge.answers import is_answered
 from lighteval_batch.merge.merger import Merged, Merger, stored_results
 from lighteval_batch.plan.planner import plan, plan_round
 from lighteval_batch.results.reading import Results
-from lighteval_batch.results.tracker import EvaluationTracker
+from lighteval_batch.results.tracker import Tracker
 from lighteval_batch.runs.attempt import Attempt, Launch, Round, latest_attempts
 from lighteval_batch.runs.gate import gate
 from lighteval_batch.tasks.task import Task
@@ -36,9 +35,7 @@ class Outcome:
         return min((error.exit_code for error in self.errors), default=0)
 
 
-def run(
-    manifest: Manifest, *, detach: bool = False, tracker: EvaluationTracker | None = None
-) -> Outcome:
+def run(manifest: Manifest, *, detach: bool = False, tracker: Tracker | None = None) -> Outcome:
     """Given a tracker, this process merges into it, and leaves pushes and exports to its owner."""
     if not detach:
         check_installed(manifest.exports)
@@ -57,7 +54,7 @@ def merge_each(
     attempts: Iterable[Attempt],
     launch: Launch,
     cluster: Cluster | None = None,
-    tracker: EvaluationTracker | None = None,
+    tracker: Tracker | None = None,
 ) -> Outcome:
     """One model's error withholds no other's results."""
     outcome = Outcome(errors=[IncompleteError(str(skipped)) for skipped in launch.skipped])
@@ -68,15 +65,11 @@ def merge_each(
                 stored = stored_results(attempt) if cluster and not tracker else None
                 outcome.merged.append(stored or merge_in_rounds(attempt, launch.tasks, tracker))
             if not tracker:
-                url = outcome.merged[-1].results_url
-                outcome.errors += export_merged(attempt.manifest, url, exported)
+                outcome.errors += publish(attempt.manifest, outcome.merged[-1].file, exported)
                 if len(attempt.manifest.exports) < len(attempt.record.manifest.exports):
                     logger.warning("This run is a copy, so it exports to no file outside itself.")
             if attempt.manifest.baseline:
                 _gate(attempt, outcome)
-            if attempt.manifest.push_to_hub and not tracker:
-                date = outcome.merged[-1].file.date
-                logger.info("Pushed to %s.", push(attempt.manifest, attempt.model.name, date))
         except EvaluationError as error:
             outcome.errors.append(error)
         except Exception as error:
@@ -97,9 +90,7 @@ def _gate(attempt: Attempt, outcome: Outcome) -> None:
             outcome.errors.append(GateError(f"{attempt.model.name}: {' '.join(reasons)}"))
 
 
-def merge_in_rounds(
-    attempt: Attempt, tasks: list[Task] | None, tracker: EvaluationTracker | None
-) -> Merged:
+def merge_in_rounds(attempt: Attempt, tasks: list[Task] | None, tracker: Tracker | None) -> Merged:
     """Merges an attempt, and has its executor answer each round that the merge asks for."""
     merger, rounds = Merger(attempt, tasks, tracker), []
     while isinstance(result := merger.merge(), Round):

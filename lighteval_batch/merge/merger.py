@@ -15,7 +15,7 @@ from lighteval_batch.merge.scoring import Sample, ScoringPool, score, scoring_po
 from lighteval_batch.merge.usage import Usage
 from lighteval_batch.results.paths import results_path
 from lighteval_batch.results.reading import Results
-from lighteval_batch.results.tracker import EvaluationTracker
+from lighteval_batch.results.tracker import Tracker
 from lighteval_batch.runs.attempt import Attempt, Round
 from lighteval_batch.runs.costs import record_rate
 from lighteval_batch.runs.garbage_collection import collecting_rarely
@@ -61,7 +61,7 @@ class Merger:
         self,
         attempt: Attempt,
         tasks: list[Task] | None = None,
-        tracker: EvaluationTracker | None = None,
+        tracker: Tracker | None = None,
     ) -> None:
         self._attempt, self._tracker = attempt, tracker
         self._answers = Answers(attempt)
@@ -84,7 +84,7 @@ class Merger:
     def _score_and_save(self) -> Merged:
         attempt, answers, tasks = self._attempt, self._answers, self._tasks
         manifest, record, judging = attempt.manifest, attempt.record, self._judging.attempt
-        tracker = self._tracker or EvaluationTracker.of(manifest)
+        tracker = self._tracker or Tracker(manifest)
         tracker.start(manifest.bootstrap_iters)
         usage = Usage(attempt, judging)
         with scoring_pool(task.config.metrics for task in tasks) as pool:
@@ -110,7 +110,7 @@ class Merger:
         return Merged(attempt.model.name, results_url, tracker.results)
 
 
-def _save(attempt: Attempt, tracker: EvaluationTracker) -> str:
+def _save(attempt: Attempt, tracker: Tracker) -> str:
     """Earlier results of the attempt are never replaced by others. Returns the URL."""
     tracker.sum_up()
     date = attempt.results_date()
@@ -143,7 +143,7 @@ def _check_unchanged(attempt: Attempt, task: Task) -> None:
 def _score_task(
     task: Task,
     samples: Iterator[Sample],
-    tracker: EvaluationTracker,
+    tracker: Tracker,
     usage: Usage,
     pool: ScoringPool | None,
 ) -> None:

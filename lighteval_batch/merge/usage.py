@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from lighteval_batch.results.usage_records import Totals, Worker
+from lighteval_batch.results.schema import Totals, Worker
 from lighteval_batch.runs.attempt import Attempt, units_by_task
 from lighteval_batch.runs.costs import Rates, generated_tokens, generation_cost
 from lighteval_batch.runs.records import WorkerStatus

@@ -1,5 +1,6 @@
 """Each logger collects what one part of the results file says. The scores' is apart."""
 
+import math
 import time
 from array import array
 from collections import Counter, defaultdict
@@ -13,11 +14,14 @@ from xxhash import xxh64_hexdigest, xxh64_intdigest
 
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.config.parsing.text import public_url
+from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.metrics.judge import JudgeLLM
-from lighteval_batch.metrics.metric import Metric
+from lighteval_batch.metrics.metric import Aggregation, Metric, MetricGrouping
+from lighteval_batch.metrics.statistics import BOOTSTRAP_DRAWS, fitted_to, score_and_error
 from lighteval_batch.models.chat_format import TEMPLATE_DATE
 from lighteval_batch.models.model_files import Pins
 from lighteval_batch.results.details_table import Detail, DetailsTable
+from lighteval_batch.results.groups import averages
 from lighteval_batch.results.health import unsound_cause
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
 from lighteval_batch.storage.spool import Spool
@@ -205,3 +209,46 @@ def _name_of(function: object) -> Any:
         return {name: _name_of(member) for name, member in function.items()}
     function = getattr(function, "func", function)  # a partial's function
     return getattr(function, "__name__", type(function).__name__)
+
+
+class MetricsLogger:
+    def __init__(self, bootstrap_iters: int = BOOTSTRAP_DRAWS) -> None:
+        self._draws = bootstrap_iters
+        self.metrics_values: defaultdict[str, defaultdict[str, list[Any]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+
+    def log(self, task_name: str, metrics: dict[str, Any]) -> None:
+        for name, value in metrics.items():
+            self.metrics_values[task_name][name].append(value)
+
+    def aggregate(self, scored: TaskConfigLogger) -> dict[str, dict[str, float]]:
+        """Each task, each group of tasks, and all."""
+        tasks = {name: self._task_scores(scored.tasks[name]) for name in self.metrics_values}
+        return tasks | averages(tasks, scored.tasks_configs)
+
+    def _task_scores(self, task: Task) -> dict[str, float]:
+        scores: dict[str, float] = {}
+        for metric in task.config.metrics:
+            for name, aggregation in metric.get_corpus_aggregations().items():
+                try:
+                    scores |= self._scores(task, metric, name, aggregation)
+                except OverflowError:
+                    scores[name] = math.nan
+                except Exception as cause:
+                    raise EvaluationError(
+                        f"{task.name}: Aggregating the metric {name} raised {describe(cause)}. "
+                        "The model's answers are saved."
+                    ) from cause
+        return scores
+
+    def _scores(
+        self, task: Task, metric: Metric, name: str, aggregation: Aggregation
+    ) -> dict[str, float]:
+        values = self.metrics_values[task.name][name]
+        aggregation = fitted_to(values, aggregation)
+        # A grouping's function may give several scores by name. Those have no errors.
+        if isinstance(metric, MetricGrouping) and isinstance(whole := aggregation(values), dict):
+            return {key: float(value) for key, value in whole.items()}
+        score, error = score_and_error(aggregation, values, task.seeds, self._draws)
+        return {name: score} | ({} if error is None else {f"{name}_stderr": error})

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,12 +14,14 @@ import pyarrow.parquet as pq
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.results.health import Health, health_of_scores
 from lighteval_batch.results.paths import RESULTS_FILE, details_folder, details_name
-from lighteval_batch.results.sweeps import training_step
 from lighteval_batch.samples import as_list
 from lighteval_batch.storage.folder import Folder, check_format, folder_and_name
 from lighteval_batch.storage.pieces import read_pieces
 
 DETAILS_COLUMNS = ["doc", "model_response", "metric"]
+_STEP = re.compile(r"(?:step|checkpoint|ckpt|iter(?:ation)?)[-_=]?(\d+)", re.IGNORECASE)
+_EPOCH = re.compile(r"(epoch[-_=]?)(\d+)", re.IGNORECASE)
+_TOKENS = re.compile(r"(?<=tokens)\d+[KMBT]?")  # as in OLMo's `step1000-tokens5B`
 
 
 @dataclass(frozen=True)
@@ -190,3 +193,17 @@ def _directions(config: dict[str, Any]) -> Iterator[tuple[str, bool]]:
 def _number(value: Any) -> float | None:
     """lighteval writes NaN and Infinity."""
     return None if value is None or value - value != 0 else float(value)
+
+
+def training_step(model_name: str) -> int | None:
+    """Its epoch, if it names no step."""
+    counts = _STEP.findall(model_name) or [count for _, count in _EPOCH.findall(model_name)]
+    return int(counts[-1]) if counts else None
+
+
+def sweep_name(model_name: str) -> str:
+    """With N for its step, and for the counts that grow with that."""
+    if steps := list(_STEP.finditer(model_name)):
+        start, end = steps[-1].span(1)
+        model_name = _TOKENS.sub("N", f"{model_name[:start]}N{model_name[end:]}")
+    return _EPOCH.sub(r"\1N", model_name)

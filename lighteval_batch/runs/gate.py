@@ -15,7 +15,7 @@ from lighteval_batch.config.baseline import Baseline
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.parsing.text import absolute
 from lighteval_batch.errors import EvaluationError, InputError, describe, some
-from lighteval_batch.results.finding import one_models_results
+from lighteval_batch.results.latest import one_models_results
 from lighteval_batch.results.reading import Results
 from lighteval_batch.runs.attempt import ATTEMPT_FILE, DATE_FORMAT, Attempt, runs_folder
 from lighteval_batch.runs.records import Pointer

@@ -14,8 +14,7 @@ import pytest
 from lighteval_batch import EvaluationTracker, Pipeline, PipelineParameters, TransformersModelConfig
 from lighteval_batch.analysis.exports import table
 from lighteval_batch.errors import EvaluationError
-from lighteval_batch.results.reading import Results
-from lighteval_batch.results.sweeps import sweep_name, training_step
+from lighteval_batch.results.reading import Results, sweep_name, training_step
 from tests.conftest import COMMAND
 from tests.support.mock_server import serving
 from tests.support.report import ODD_METRIC, ODD_TASKS, write_odd_run

@@ -13,7 +13,7 @@ import pytest
 from lighteval_batch.analysis.report import packing
 from lighteval_batch.analysis.report.page import render
 from lighteval_batch.analysis.report.scores import curves, score_rows
-from lighteval_batch.results.finding import find_results
+from lighteval_batch.results.latest import find_results
 from tests.conftest import Project
 from tests.support.report import ODD_METRIC, ODD_TASKS, gpu_usage, sample, write_odd_run, write_run
 

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from benchmarks.report import chromium
 from lighteval_batch.analysis.report.page import render
-from lighteval_batch.results.finding import find_results
+from lighteval_batch.results.latest import find_results
 from tests.support.report import HOSTILE, gpu_usage, sample, write_run
 
 pytestmark = pytest.mark.browser

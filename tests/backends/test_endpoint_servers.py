@@ -9,7 +9,7 @@ from lighteval_batch.backends.endpoint.server import RefusalError
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.models.served_weights import listed_weights
 from lighteval_batch.requests import Answer, Decoding
-from lighteval_batch.results.finding import latest_scores
+from lighteval_batch.results.latest import latest_scores
 from tests.support.mock_server import MockServer, chat, completion, delta, events, serving
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from lighteval_batch import DetailsLogger, Doc, Metrics, ModelResponse
 from lighteval_batch.analysis.exports.curves import curves
-from lighteval_batch.results.finding import results_in
+from lighteval_batch.results.latest import results_in
 from tests.merge.test_scoring import TASK
 from tests.support.mock_server import MockServer, chat
 

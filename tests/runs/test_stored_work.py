@@ -18,7 +18,7 @@ from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.merge import merger as merge
 from lighteval_batch.requests import Answer
 from lighteval_batch.results import details_table
-from lighteval_batch.results.finding import find_results, latest_scores
+from lighteval_batch.results.latest import find_results, latest_scores
 from lighteval_batch.runs import outages, stopping
 from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.gate import unfinished_runs

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lighteval_batch.cache.keys import short_hash
-from lighteval_batch.results.reading import Results
-from lighteval_batch.results.sweeps import sweep_name
+from lighteval_batch.results.reading import Results, sweep_name
 
 _HEALTH = "/health/"
 

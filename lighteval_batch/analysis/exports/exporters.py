@@ -1,4 +1,4 @@
-"""Chooses each target's exporter, and keeps one's failure from the others."""
+"""Sends saved results to their targets. One target's failure stops no other."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -6,11 +6,12 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Protocol
 
+from lighteval_batch.analysis.exports.hub_push import push
 from lighteval_batch.analysis.exports.redaction import redacted
 from lighteval_batch.config.export_targets import SERVICES, TABLES, Target
 from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.errors import EvaluationError, InputError, describe
-from lighteval_batch.results.finding import Read, latest_scores
+from lighteval_batch.results.latest import Read, latest_scores
 from lighteval_batch.results.reading import Results
 from lighteval_batch.storage.folder import Folder
 
@@ -48,15 +49,15 @@ def failure(target: Target, error: Exception) -> EvaluationError:
     return InputError(message) if is_bad_path else EvaluationError(message)
 
 
-def export_merged(
-    outputs: Outputs, results_url: str, known: dict[str, Results] | None = None
+def publish(
+    outputs: Outputs, saved: Results, known: dict[str, Results] | None = None
 ) -> list[EvaluationError]:
-    """Tries every target with results that are saved, and returns the failures.
+    """Exports saved results and pushes them to the Hub, as `outputs` asks. Returns the failures.
 
     A table holds every model, so a sweep's merges share in `known` the files that they have read.
     """
     known = {} if known is None else known
-    known.pop(results_url, None)  # a merge rewrites a file that was damaged
+    known.pop(saved.url, None)  # a merge rewrites a file that was damaged
 
     def read(url: str) -> Results:
         return known.get(url) or known.setdefault(url, Results.read(url))
@@ -64,13 +65,18 @@ def export_merged(
     errors = []
     for target in map(Target.parse, outputs.exports):
         try:
-            results = _latest(outputs, read) if target.kind in TABLES else [read(results_url)]
+            results = _latest(outputs, read) if target.kind in TABLES else [read(saved.url)]
             export(results, target, outputs.tensorboard_metric_prefix)
             logger.info("Exported to %s.", target)
         except Exception as error:
             errors.append(
-                EvaluationError(f"{failure(target, error)}\nThe results are in {results_url}")
+                EvaluationError(f"{failure(target, error)}\nThe results are in {saved.url}")
             )
+    if outputs.push_to_hub:
+        try:
+            logger.info("Pushed to %s.", push(outputs, saved.model_name, saved.date))
+        except EvaluationError as error:
+            errors.append(error)
     return errors
 
 

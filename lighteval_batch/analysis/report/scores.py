@@ -6,8 +6,7 @@ from typing import Any
 
 from lighteval_batch.results.groups import groups_of
 from lighteval_batch.results.health import Health
-from lighteval_batch.results.reading import Results, Score
-from lighteval_batch.results.sweeps import sweep_name
+from lighteval_batch.results.reading import Results, Score, sweep_name
 
 
 @dataclass(frozen=True)

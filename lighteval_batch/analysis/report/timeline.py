@@ -6,7 +6,7 @@ from pydantic import BaseModel, ValidationError
 
 from lighteval_batch.errors import InputError
 from lighteval_batch.results.reading import Results
-from lighteval_batch.results.usage_records import Totals, Worker
+from lighteval_batch.results.schema import Totals, Worker
 
 
 class Lanes(BaseModel):
