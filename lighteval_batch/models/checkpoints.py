@@ -1,17 +1,22 @@
 """A folder of weights or tokenizer files on the Hub, on disk or on fsspec storage."""
 
+import contextlib
 import hashlib
+import json
 import os
+import re
 import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
-from typing import IO, override
+from typing import IO, Any, override
 
 import xxhash
 
 from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.config.parsing.text import is_url
 from lighteval_batch.errors import InputError
 from lighteval_batch.storage.folder import Folder, file_version
@@ -27,6 +32,10 @@ _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "*.safetensors", "adapte
 _ADAPTERS = "adapter_model.*"
 # Smaller files are read again each time: that is as quick as looking up their digest.
 _REMEMBER_ABOVE_BYTES = 16_000_000
+ADAPTER_CONFIG = "adapter_config.json"
+# These act in the forward of PEFT's wrapper, on whole sequences, and not in the model's layers.
+_WRAPPER_SETTINGS = "num_virtual_tokens", "alora_invocation_tokens", "xlora_depth", "n_skills"
+_FILE_PATH = re.compile(r"\.{0,2}/.*\.(jsonl?|ya?ml|jinja|py|safetensors|gguf|bin|pth?|np[yz])")
 
 
 def _matching(names: dict[str, int], *patterns: str) -> list[str]:
@@ -193,3 +202,55 @@ def open_checkpoint(
     if not os.path.isdir(location):
         raise InputError(f"Cannot find the model folder {location}. Check the path.")
     return LocalCheckpoint(Path(location), digests_in(cache_dir))
+
+
+def is_only_adapter(checkpoint: Checkpoint) -> bool:
+    kinds = {name.partition(".")[0] for name in checkpoint.weight_files}
+    return ADAPTER_CONFIG in checkpoint.sizes and kinds == {"adapter_model"}
+
+
+def open_base(adapter: Checkpoint, name: str, cache_dir: str) -> Checkpoint:
+    """The model that the adapter called `name` was trained on."""
+    try:
+        with adapter.open(ADAPTER_CONFIG) as file:
+            settings = json.load(file)
+    except ValueError as error:
+        raise InputError(f"{ADAPTER_CONFIG} of {name} is not JSON: {error}") from error
+    if key := next(filter(settings.get, _WRAPPER_SETTINGS), None):
+        raise InputError(f"{name} is an adapter with {key}, a kind that cannot be evaluated.")
+    where = f"base_model_name_or_path in its {ADAPTER_CONFIG}"
+    if not (base := settings.get("base_model_name_or_path")):
+        raise InputError(f"{name} is an adapter that names no base model. Set {where}.")
+    source = os.path.abspath(base) if os.path.isdir(base) else base
+    try:
+        return open_checkpoint(source, settings.get("revision") or "main", None, cache_dir)
+    except InputError as error:
+        raise InputError(f"{name} is an adapter for {base} ({where}). {error}") from error
+
+
+def named_files_sha(config: ModelConfig, cache_dir: str) -> str:
+    """Of their content, or empty. A folder counts if it holds a model: others may be written to."""
+    found, digests = {}, digests_in(cache_dir)
+    for text in _texts(config.passed_on()):
+        if os.path.isfile(text):
+            found[text] = remembered_digest(Path(text), digests)
+        elif text and os.path.isfile(os.path.join(text, "config.json")):
+            found[text] = LocalCheckpoint(Path(text), digests).sha(weights=True)
+        elif _FILE_PATH.fullmatch(text):
+            raise InputError(
+                f"Cannot find {text}, which model_args names. Its content identifies the model, "
+                "so planning and every worker must see it."
+            )
+    return short_hash(found) if found else ""
+
+
+def _texts(value: Any) -> Iterator[str]:
+    """At any depth. An engine also takes a mapping as JSON text."""
+    if isinstance(value, str) and value.startswith("{"):
+        with contextlib.suppress(ValueError):
+            value = json.loads(value)
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif isinstance(value, str):
+        yield value

@@ -15,13 +15,19 @@ from lighteval_batch.cache.standards import Standard
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
 from lighteval_batch.errors import InputError, describe
-from lighteval_batch.models.adapters import ADAPTER_CONFIG, is_only_adapter, open_base
-from lighteval_batch.models.checkpoints import Checkpoint, NoCheckpoint, open_checkpoint
-from lighteval_batch.models.named_files import named_files_sha
+from lighteval_batch.models.checkpoints import (
+    ADAPTER_CONFIG,
+    Checkpoint,
+    NoCheckpoint,
+    is_only_adapter,
+    named_files_sha,
+    open_base,
+    open_checkpoint,
+)
 from lighteval_batch.models.served_weights import ServedWeights, Serving
-from lighteval_batch.models.tekken import TEKKEN_FILE, load_tekken
 
 DEFAULT_WINDOW = 2048
+TEKKEN_FILE = "tekken.json"
 _VOCABULARIES = {"tokenizer.json", "tokenizer.model", "vocab.json", TEKKEN_FILE}
 _NOT_CAUSAL = re.compile(r"For(MaskedLM|PreTraining|\w+Classification|QuestionAnswering)$")
 
@@ -231,3 +237,25 @@ def torch_hidden(configs: Iterable[ModelConfig]) -> Iterator[None]:
         for name in list(sys.modules):
             if name.partition(".")[0] in ("torch", "transformers"):
                 del sys.modules[name]
+
+
+def load_tekken(folder: Path, config: ModelConfig) -> Any:
+    from transformers import AutoTokenizer
+    from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
+
+    if (folder / "tokenizer.json").exists():
+        # Early ones were published with another pattern for words than their tekken.json has.
+        return AutoTokenizer.from_pretrained(
+            folder,
+            mistral_format=False,
+            fix_mistral_regex=True,
+            trust_remote_code=config.trust_remote_code,
+        )
+    tokenizer = convert_tekken_tokenizer(str(folder / TEKKEN_FILE))
+    if tokenizer.chat_template is None and config.override_chat_template is not False:
+        raise ValueError(
+            f"Only mistral-common knows the chat format of a {TEKKEN_FILE}. Install it, or set "
+            "override_chat_template=false in model_args for plain prompts."
+        )
+    tokenizer.add_bos_token = True
+    return tokenizer

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import fsspec
 
-from lighteval_batch.backends.engines.long_rope import longest_short
+from lighteval_batch.backends.engines.fit import longest_short
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.cache.standards import Standard
 from lighteval_batch.cache.store import model_cache

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from lighteval_batch.backends.endpoint.budgets import Budgets
+from lighteval_batch.backends.endpoint.generation import Budgets
 from lighteval_batch.backends.endpoint.server import RefusalError
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.models.served_weights import listed_weights

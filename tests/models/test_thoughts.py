@@ -6,8 +6,7 @@ from transformers import PreTrainedTokenizerFast
 
 from lighteval_batch.config.models import TransformersModelConfig
 from lighteval_batch.models.chat_format import ChatFormat
-from lighteval_batch.models.completion import StopRules
-from lighteval_batch.models.detokenizing import Detokenizer
+from lighteval_batch.models.completion import Detokenizer, StopRules
 from lighteval_batch.models.encoding import PromptEncoder
 from lighteval_batch.models.thoughts import split_thoughts
 from lighteval_batch.requests import Decoding

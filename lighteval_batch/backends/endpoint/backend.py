@@ -1,27 +1,86 @@
 """Answers requests through a server, a bounded number at a time."""
 
 import asyncio
-from collections.abc import Iterator
+import json
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import openai
 from anyio.from_thread import start_blocking_portal
 
 from lighteval_batch.backends.endpoint.generation import Generator
-from lighteval_batch.backends.endpoint.refusals import RefusalCheck
 from lighteval_batch.backends.endpoint.scoring import score
-from lighteval_batch.backends.endpoint.server import RequestFailedError, Server
+from lighteval_batch.backends.endpoint.server import RefusalError, RequestFailedError, Server
+from lighteval_batch.backends.endpoint.text_encoding import as_text, as_tokens
 from lighteval_batch.backends.protocol import Deliver, Delivery
+from lighteval_batch.cache.keys import request_key
 from lighteval_batch.cache.notes import SERVED_BY
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.parsing.text import public_url
-from lighteval_batch.errors import EvaluationError, describe
+from lighteval_batch.errors import EvaluationError, InputError, describe
 from lighteval_batch.models.completion import StopRules
 from lighteval_batch.models.model_files import ModelFiles
 from lighteval_batch.models.served_weights import listed_weights
 from lighteval_batch.requests import Answer, Request
 
 WATCH_SECONDS = 1
+HARMLESS = "Hello"
+
+
+class RefusalCheck:
+    def __init__(
+        self, ask: Callable[[Request], Awaitable[Answer]], config: EndpointModelConfig
+    ) -> None:
+        self._ask, self._config = ask, config
+        self._probing = asyncio.Lock()
+        self._refusals = 0
+        # For each kind of probe, how many refusals had come when the last accepted one was sent.
+        self._cleared: dict[str, int] = {}
+
+    async def answer(self, request: Request) -> Answer:
+        try:
+            return await self._ask(request)
+        except RefusalError as refusal:
+            await self._blame_prompt(request, refusal)
+            if not request.decoding:
+                raise
+            if self._config.score_refusals:
+                return Answer([], finish_reason="refusal")
+            advice = "To count that as no answer, set score_refusals=true in model_args."
+            raise RequestFailedError(f"{refusal}. {advice}") from None
+
+    async def _blame_prompt(self, request: Request, refusal: RefusalError) -> None:
+        """Only a probe sent after the refusal counts: credit can run out at any moment."""
+        self._refusals += 1
+        own, probe = self._refusals, self._harmless(request)
+        kind = request_key(
+            replace(probe, decoding=probe.decoding and replace(probe.decoding, seed=0))
+        )
+        async with self._probing:
+            if self._cleared.get(kind, 0) >= own:
+                return
+            covered = self._refusals
+            try:
+                await self._ask(probe)
+            except RefusalError as error:
+                message = f"{error}. It also refuses a harmless prompt. {error.advice}"
+                raise InputError(message) from None
+            except RequestFailedError as error:
+                message = f"{refusal}. A harmless prompt then failed too: {error}"
+                raise RequestFailedError(message) from None
+            self._cleared[kind] = covered
+
+    def _harmless(self, request: Request) -> Request:
+        """With the same settings and, in a chat, the same roles."""
+        if self._config.api == "chat":
+            turns = [turn | {"content": HARMLESS} for turn in json.loads(as_text(request.context))]
+            return Request(as_tokens(json.dumps(turns)), decoding=request.decoding)
+        if self._config.has_tokenizer:
+            context = choice = request.context[:1]
+        else:
+            context, choice = as_tokens(HARMLESS), as_tokens(f" {HARMLESS}")
+        return Request(context, [] if request.decoding else [choice], request.decoding)
 
 
 class EndpointBackend:
@@ -43,7 +102,7 @@ class EndpointBackend:
     def answer(self, requests: Iterator[Request], deliver: Deliver) -> None:
         deliveries = (Delivery(request, deliver) for request in requests)
         try:
-            if asyncio._get_running_loop():  # as in a notebook
+            if _is_in_event_loop():
                 with start_blocking_portal() as other_thread:
                     other_thread.call(self._answer_all, deliveries)
             else:
@@ -114,3 +173,12 @@ class EndpointBackend:
         except (LookupError, TypeError, AttributeError) as error:
             message = f"The reply of {server.url} is not in OpenAI's format: {describe(error)}"
             raise RequestFailedError(message) from None
+
+
+def _is_in_event_loop() -> bool:
+    """Tells whether this thread already runs a loop, as it does in a notebook."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

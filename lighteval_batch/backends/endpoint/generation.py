@@ -1,21 +1,28 @@
-"""One request for each sample, through the chat or the completions API."""
+"""Asks a server for one generation, through the chat or the completions API."""
 
+import asyncio
+import contextlib
 import json
+import logging
+import re
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
-from lighteval_batch.backends.endpoint.budgets import Budgets
-from lighteval_batch.backends.endpoint.open_thoughts import GREETING, OpenThoughts
 from lighteval_batch.backends.endpoint.server import RefusalError, RequestFailedError, Server
 from lighteval_batch.backends.endpoint.text_encoding import as_text
 from lighteval_batch.cache.notes import CUT_BY_WINDOW, FITTED, ROOMY, model_note
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.generation import MAX_THINKING_TOKENS
+from lighteval_batch.errors import InputError
 from lighteval_batch.models.completion import StopRules, text_answer
 from lighteval_batch.models.served_weights import Serving
 from lighteval_batch.models.thoughts import ends_in_thought, holds_tag, split_thoughts
 from lighteval_batch.requests import Answer, Decoding, Tokens, Turns
+
+logger = logging.getLogger(__name__)
 
 MAX_STOPS = 4  # OpenAI's limit. The rest are applied to the reply.
 LONGEST_UNSTREAMED = 128  # tokens. Even a slow server ends these before a proxy loses patience.
@@ -27,6 +34,17 @@ _OPTIONAL = {"top_k": 0, "min_p": 0, "repetition_penalty": 1, "min_tokens": 0}
 _OPTIONAL |= {"top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
 
 type Reply = dict[str, Any]
+SHORT_PROMPT = 256  # the first guess at a length that the server does not name
+SMALLEST = 16  # if this is refused too, the fault is the prompt's or a setting's
+_ABOUT_LENGTH = re.compile(r"token|context (length|size|window)", re.IGNORECASE)
+_LIMIT = re.compile(
+    r"(?:at most|(?:context length|limit) (?:is|of)|equal to|_len=|<=| >|\[1,)[ `]*(\d[\d,]*)\b"
+)
+_PROMPT = re.compile(
+    r"(?<!at least )\b(\d+) (?:`?inputs?`? tokens|tokens from the input|in the messages|in your p)"
+)
+GREETING = [{"role": "user", "content": "Hello"}]
+_SHOW_THEIR_PROMPTS = "vllm", "sglang"
 
 
 class Generator:
@@ -194,3 +212,88 @@ def _ended(choice: dict[str, Any], text: str | None) -> bool:
     if reason not in ("length", *_ENDINGS) and (reason or not text):
         raise RequestFailedError(f"The server ended the generation with {reason!r}.")
     return reason != "length"
+
+
+class Budgets:
+    def __init__(self) -> None:
+        self._limit: int | None = None  # that the server has named for any prompt
+        self._has_warned = False
+
+    async def fitted(
+        self, generate: Callable[[Decoding], Awaitable[Answer]], decoding: Decoding
+    ) -> Answer:
+        wanted = decoding.max_new_tokens
+        budget = min(wanted, self._limit or wanted)
+        while True:
+            try:
+                if budget == wanted:
+                    return await generate(decoding)
+                answer = await generate(replace(decoding, max_new_tokens=budget))
+                break
+            except RefusalError as error:
+                if not (budget := self._smaller(budget, error.said)):
+                    raise
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning("The server has no room for %d tokens, so it gets %d.", wanted, budget)
+        answer.engine += FITTED
+        return answer
+
+    def _smaller(self, budget: int, said: str) -> int:
+        """What the server's reason leaves room for, at worst half. 0 if nothing would help."""
+        if budget <= SMALLEST or not _ABOUT_LENGTH.search(said):
+            return 0
+        limit, prompt = _number(_LIMIT, said), _number(_PROMPT, said)
+        if SMALLEST <= limit < budget:
+            self._limit = limit
+        if limit and (room := limit - prompt) < budget:
+            return max(room, 0)
+        gap = max(2 * (limit - budget), SHORT_PROMPT)
+        return max(limit - gap, budget // 2, SMALLEST)
+
+
+def _number(pattern: re.Pattern[str], text: str) -> int:
+    found = pattern.search(text)
+    return int(found[1].replace(",", "")) if found else 0
+
+
+class OpenThoughts:
+    """Asks once, when the first reply needs it. `greet` gives the model's reply to `GREETING`."""
+
+    def __init__(
+        self,
+        server: Server,
+        config: EndpointModelConfig,
+        kind: str,
+        greet: Callable[[], Awaitable[str]],
+    ) -> None:
+        self._server, self._config, self._kind, self._greet = server, config, kind, greet
+        self._asking = asyncio.Lock()
+        self._are_open: bool | None = None
+
+    async def are_open(self) -> bool:
+        async with self._asking:
+            if self._are_open is None:
+                self._are_open = await self._ask()
+            return self._are_open
+
+    async def _ask(self) -> bool:
+        opening, closing = self._config.reasoning_tags
+        if self._kind in _SHOW_THEIR_PROMPTS:
+            with contextlib.suppress(InputError, RefusalError):  # a proxy may pass only /v1
+                return (await self._prompt()).rstrip().endswith(opening)
+        with contextlib.suppress(RefusalError):
+            thought, closed, _ = (await self._greet()).partition(closing)
+            return bool(closed) and opening not in thought
+        return False
+
+    async def _prompt(self) -> str:
+        """As the server renders it, which costs nothing."""
+        url = urlsplit(self._server.url)
+        root = url._replace(path=url.path.removesuffix("/v1")).geturl()
+        body: dict[str, Any] = {"messages": GREETING}
+        body["chat_template_kwargs"] = self._config.chat_template_kwargs or None
+        tokens = (await self._server.post(f"{root}/tokenize", body))["tokens"]
+        body = {"tokens": tokens, "skip_special_tokens": False}
+        reply = await self._server.post(f"{root}/detokenize", body)
+        return reply.get("prompt") or reply["text"]

@@ -1,10 +1,11 @@
-"""The connection to a server: which errors fail one request, and which end the work."""
+"""The connection to a server: its replies and streams, and which errors fail one request or all."""
 
 import asyncio
 import contextlib
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -12,7 +13,6 @@ from urllib.parse import parse_qsl, urlsplit
 import openai
 import tenacity
 
-from lighteval_batch.backends.endpoint.streams import StreamedReply
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.parsing.text import public_url
 from lighteval_batch.errors import EvaluationError, InputError, describe
@@ -32,6 +32,7 @@ _ABOUT_STREAMING = re.compile(r"\bstream|include_usage", re.IGNORECASE)
 _EVENT = re.compile(rb"^data:", re.MULTILINE)
 _Chunks = openai.AsyncStream[Any]
 _NO_CREDIT = re.compile(r"credit.{0,20}too low|insufficient.(balance|credit|funds|quota)", re.I)
+_JOINED = "content", "reasoning_content", "reasoning", "refusal", "tool_calls"
 
 
 class RequestFailedError(Exception):
@@ -213,3 +214,40 @@ def _advice(cause: str, body: dict[str, Any]) -> str:
     if field in ("max_tokens", "max_completion_tokens"):
         return f"It names {field!r}: lower max_new_tokens, or change max_tokens_field."
     return f"It names {field!r}: to leave that out, set extra_body: {{{field}: null}}."
+
+
+class StreamedReply:
+    """Not the openai library's accumulator, which builds models for each chunk, and only chats."""
+
+    def __init__(self) -> None:
+        self._reply: dict[str, Any] = {}
+        self._choice: dict[str, Any] = {}
+        self._pieces: defaultdict[str, list[Any]] = defaultdict(list)
+
+    @property
+    def is_finished(self) -> bool:
+        return "finish_reason" in self._choice
+
+    def add(self, chunk: dict[str, Any]) -> None:
+        self._reply |= {key: chunk[key] for key in ("model", "usage") if chunk.get(key)}
+        for choice in chunk.get("choices") or ():
+            if choice.get("finish_reason"):
+                self._choice = self._choice or choice
+            for part, keys in (choice, ("text", "token_ids")), (choice.get("delta") or {}, _JOINED):
+                for key in keys:
+                    if part.get(key) is not None:
+                        self._pieces[key].append(part[key])
+
+    def whole(self) -> dict[str, Any]:
+        joined = {key: _joined(pieces) for key, pieces in self._pieces.items()}
+        completion = {key: joined.pop(key, None) for key in ("text", "token_ids")}
+        return self._reply | {"choices": [self._choice | completion | {"message": joined}]}
+
+
+def _joined(pieces: list[Any]) -> str | list[Any]:
+    """Content may change between text and lists of blocks within one stream."""
+    if all(isinstance(piece, str) for piece in pieces):
+        # A server may cut a surrogate pair in two.
+        return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    lists = ([{"type": "text", "text": own}] if isinstance(own, str) else own for own in pieces)
+    return [item for own in lists for item in own]

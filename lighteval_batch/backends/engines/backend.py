@@ -11,10 +11,9 @@ from typing import Any, Self
 
 import tenacity
 
-from lighteval_batch.backends.engines.calls import Call, calls_of
-from lighteval_batch.backends.engines.long_rope import longest_short, only_factors
+from lighteval_batch.backends.engines.calls import Call, PrefixOwners, calls_of
+from lighteval_batch.backends.engines.fit import longest_short, only_factors
 from lighteval_batch.backends.engines.messages import Setup
-from lighteval_batch.backends.engines.prefixes import PrefixOwners
 from lighteval_batch.backends.engines.process import EngineError, EngineProcess
 from lighteval_batch.backends.protocol import Deliver, Delivery
 from lighteval_batch.config.engine_models import EngineModelConfig
@@ -92,8 +91,6 @@ class EngineBackend:
             setup = replace(setup, window=window, config_changes=changes)
         self._process, ready = _start(setup, self._config.start_timeout)
         self.engine, self.device = ready["engine"], ready["device"]
-        if "warning" in ready:
-            logger.warning("%s", ready["warning"])
         self._is_for_long, self._cache_tokens = is_for_long, ready["cache_tokens"]
         self._owners = PrefixOwners()
 

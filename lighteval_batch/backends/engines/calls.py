@@ -1,4 +1,4 @@
-"""The engine calls that answer one request."""
+"""The engine calls that answer one request, and which earlier call each waits for."""
 
 import sys
 from collections import defaultdict
@@ -10,13 +10,15 @@ import numpy as np
 
 from lighteval_batch.backends.protocol import Delivery
 from lighteval_batch.models.completion import Completion, StopRules
-from lighteval_batch.requests import Answer, Decoding, Tokens
+from lighteval_batch.requests import Answer, Decoding, Tokens, shared_length
 
 MAX_CANDIDATES = 128  # vLLM's limit for one call
 _SAMPLING = (
     *("temperature", "top_k", "top_p", "min_p", "seed"),
     *("repetition_penalty", "frequency_penalty", "presence_penalty"),
 )
+# Computing fewer tokens twice is cheaper than waiting for them.
+MIN_TOKENS_TO_WAIT_FOR = 4
 
 
 @dataclass(eq=False)
@@ -140,3 +142,24 @@ def calls_of(delivery: Delivery, rules: StopRules, longest_short: int = sys.maxs
         for stem, choices in by_stem.items()
         for some in batched(choices, MAX_CANDIDATES)
     ]
+
+
+class PrefixOwners:
+    def __init__(self) -> None:
+        # Along the latest call's tokens: where each stretch starts, and who computes it.
+        self._path: list[tuple[int, Call]] = []
+
+    def leader_of(self, call: Call) -> Call | None:
+        """Calls come in an order in which neighbours share the most. Sets `new_tokens`."""
+        shared = 0
+        if self._path:
+            shared = shared_length(self._path[-1][1].tokens, call.tokens[: call.reusable])
+        while self._path and self._path[-1][0] >= shared:
+            self._path.pop()
+        worth_it = (
+            c for start, c in reversed(self._path) if shared - start >= MIN_TOKENS_TO_WAIT_FOR
+        )
+        leader = next(worth_it, None)
+        self._path.append((shared, call))
+        call.new_tokens = len(call.tokens) - shared
+        return None if leader is None or leader.is_read else leader

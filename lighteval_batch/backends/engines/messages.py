@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Any, NotRequired, Protocol, TypedDict
+from typing import Any, Protocol, TypedDict
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,6 @@ class Ready(TypedDict):
     engine: str
     device: str
     cache_tokens: int
-    warning: NotRequired[str]
 
 
 class Scores(TypedDict):

@@ -18,7 +18,6 @@ os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")  # a shard stays within one n
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 
 import torch
-from packaging.version import Version
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import tokens_input
@@ -34,7 +33,6 @@ from lighteval_batch.errors import InputError
 STEP_TOKENS = 2048
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _RENAMED = {"max_new_tokens": "max_tokens", "min_new_tokens": "min_tokens"}
-_SCORES_FROM_CACHE = Version(version("vllm")).release >= (0, 34)
 
 
 def argument_names() -> list[str]:
@@ -83,20 +81,14 @@ class VllmEngine:
             device="cpu" if setup.device == "cpu" else torch.cuda.get_device_name(),
             cache_tokens=cache.num_gpu_blocks * cache.block_size,
         )
-        if not _SCORES_FROM_CACHE:
-            self.ready["warning"] = (
-                f"{self.ready['engine']} computes the whole prompt again for each choice of "
-                "several tokens. The scores are the same; vLLM 0.34 or newer is much faster."
-            )
 
     async def score(
         self, name: str, tokens: list[int], start: int, candidates: list[int]
     ) -> Scores:
         settings: dict[str, Any] = {"max_tokens": 1, "temperature": 0}
         if start < len(tokens):
-            settings["prompt_logprobs"] = 1
-            if _SCORES_FROM_CACHE:
-                settings |= {"prompt_logprob_start": start - 1, "skip_reading_prefix_cache": False}
+            settings |= {"prompt_logprobs": 1, "prompt_logprob_start": start - 1}
+            settings["skip_reading_prefix_cache"] = False
         outputs = self._outputs(name, tokens, logprob_token_ids=candidates, **settings)
         *_, output = [output async for output in outputs]
         [last] = output.outputs

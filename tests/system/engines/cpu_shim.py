@@ -58,7 +58,6 @@ def _(module):
     platform.import_kernels = classmethod(lambda cls: None)
 
 
-@after_import("vllm._custom_ops")  # where vLLM 0.33 has these kernels
 @after_import("vllm._cpu_ops")
 def _(module):
     import torch
