@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import pytest
-from lighteval_batch.backends.transformers.jobs import Choice
 
 from benchmarks.gpu import __main__ as benchmark
 from benchmarks.gpu.workloads import WORKLOADS
+from lighteval_batch.backends.transformers.branches import Choice
 
 SMALL = {
     "arc_easy": WORKLOADS["arc_easy"],

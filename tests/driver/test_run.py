@@ -12,7 +12,7 @@ import fsspec
 import pytest
 import torch
 
-from lighteval_batch.backends.transformers import branches
+from lighteval_batch.backends.protocol import Delivery
 from lighteval_batch.plan import model_plan
 from lighteval_batch.storage.folder import Folder
 from tests.support.tiny_models import VOCABULARY, byte_tokenizer, random_model, save_model
@@ -216,7 +216,7 @@ def test_missing_weights_are_not_made_up(project):
 def test_failed_requests_are_not_cached_and_work_tries_them_again(project, monkeypatch):
     project.run(command="plan")
     with monkeypatch.context() as patch:
-        patch.setattr(branches.Job, "finish", lambda job, _: job.fail("It broke."))
+        patch.setattr(Delivery, "finish", lambda delivery, _: delivery.fail("It broke."))
         assert project.run(command="work").code == 1
     incomplete = project.run(command="merge")
     assert incomplete.code == 3 and re.search(r"Shard 0: \S+, row \d: It broke", incomplete.stderr)
