@@ -5,11 +5,13 @@ import logging
 import time
 from collections.abc import Iterator
 
+import tenacity
+
 from lighteval_batch.errors import IncompleteError, describe
 from lighteval_batch.executors.cluster import Cluster, JobState, SchedulerError
 from lighteval_batch.executors.progress import watch
 from lighteval_batch.runs.attempt import Attempt, Launch
-from lighteval_batch.runs.outages import MAX_OUTAGE_SECONDS
+from lighteval_batch.runs.outages import retrying
 
 logger = logging.getLogger(__name__)
 
@@ -41,25 +43,33 @@ def wait_for_each(launch: Launch, held_back: list[Attempt], cluster: Cluster) ->
 
 
 def _wait(attempt: Attempt, launch: Launch, held_back: list[Attempt], cluster: Cluster) -> None:
-    start = reached_at = time.monotonic()
+    start = time.monotonic()
     told: set[str] = set()
-    while True:
-        try:
-            if held_back:
-                held_back[:] = cluster.submit(launch.pending)
-            jobs = cluster.states(attempt)
-            if attempt not in held_back and not any(job.is_live for job in jobs):
-                return
-            if attempt.work_is_over() and cluster.tidy(attempt):
-                return
-            _tell_news(attempt, jobs, told)
-            reached_at = time.monotonic()
-        except (OSError, SchedulerError) as error:
-            if time.monotonic() - reached_at > MAX_OUTAGE_SECONDS:
-                raise
-            logger.warning("Still waiting: %s", describe(error))
+
+    def has_ended() -> bool:
+        if held_back:
+            held_back[:] = cluster.submit(launch.pending)
+        jobs = cluster.states(attempt)
+        if attempt not in held_back and not any(job.is_live for job in jobs):
+            return True
+        if attempt.work_is_over() and cluster.tidy(attempt):
+            return True
+        _tell_news(attempt, jobs, told)
+        return False
+
+    through_outage = retrying(_may_pass, before_sleep=_tell_of_outage)
+    while not through_outage(has_ended):
         elapsed = time.monotonic() - start
         time.sleep(min(max(elapsed / 20, MIN_POLL_SECONDS), MAX_POLL_SECONDS))
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, OSError | SchedulerError)
+
+
+def _tell_of_outage(call: tenacity.RetryCallState) -> None:
+    if call.outcome and (error := call.outcome.exception()):
+        logger.warning("Still waiting: %s", describe(error))
 
 
 def _tell_news(attempt: Attempt, jobs: list[JobState], told: set[str]) -> None:

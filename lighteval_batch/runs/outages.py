@@ -1,6 +1,8 @@
-"""How long a worker bears with storage that fails."""
+"""How long a process bears with storage or a scheduler that fails."""
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 import tenacity
 
@@ -24,10 +26,16 @@ def _sleep(seconds: float) -> None:
         time.sleep(min(left, _POLL_SECONDS))
 
 
-through_outage = tenacity.retry(
-    retry=tenacity.retry_if_exception(_may_pass),
-    stop=tenacity.stop_after_delay(MAX_OUTAGE_SECONDS),
-    wait=tenacity.wait_exponential(0.1, max=10),
-    sleep=_sleep,
-    reraise=True,
-)
+def retrying(may_pass: Callable[[BaseException], bool], **options: Any) -> tenacity.Retrying:
+    """Tries a call again, ever less often, while its errors may pass and the outage is short."""
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(may_pass),
+        stop=tenacity.stop_after_delay(MAX_OUTAGE_SECONDS),
+        wait=tenacity.wait_exponential(0.1, max=10),
+        sleep=_sleep,
+        reraise=True,
+        **options,
+    )
+
+
+through_outage = retrying(_may_pass).wraps

@@ -12,6 +12,7 @@ from lighteval_batch.driver import jobs, waiting
 from lighteval_batch.executors.cluster import Cluster, JobState, SchedulerError
 from lighteval_batch.executors.slurm.submissions import COMPLETE
 from lighteval_batch.plan.planner import plan
+from lighteval_batch.runs import outages
 from tests.conftest import COMMAND
 from tests.support.mock_server import serving
 
@@ -40,7 +41,7 @@ def test_waiting_bears_with_outages_and_nothing_else(project, cluster, monkeypat
     assert wait(OSError(), SchedulerError(), [JobState(0, "done")]) == planned.attempts
     with pytest.raises(KeyError):
         wait(KeyError(), [])
-    monkeypatch.setattr(waiting, "MAX_OUTAGE_SECONDS", -1)
+    monkeypatch.setattr(outages, "MAX_OUTAGE_SECONDS", -1)
     with pytest.raises(SchedulerError):
         wait(SchedulerError(), [])
 

@@ -1,5 +1,6 @@
 """What would be sent to a cluster, and what is refused first. No cluster is needed."""
 
+import inspect
 import os
 import re
 import shlex
@@ -8,6 +9,7 @@ import subprocess
 
 import pytest
 import yaml
+from submitit.slurm.slurm import SlurmExecutor
 
 from lighteval_batch.config.executors import SlurmResources
 from lighteval_batch.config.manifest import load_manifest
@@ -30,6 +32,25 @@ def render(project, kind, *overrides):
 @pytest.mark.parametrize(("kind", "golden"), [("slurm", "slurm.sh"), ("kubernetes", "job.yaml")])
 def test_the_examples_render_as_reviewed(project, kind, golden):
     assert render(project, kind) == (ROOT / "tests/golden" / golden).read_text()
+
+
+def test_the_plain_sbatch_script_ends_a_task_as_the_launchers_do():
+    lines = (ROOT / "slurm/eval.sbatch").read_text().splitlines()
+    *commands, cancel = (line for line in lines if line and not line.startswith("#"))
+    assert commands[-len(scripts.END_OF_TASK) :] == scripts.END_OF_TASK
+    assert cancel.startswith("scancel --state=PENDING")
+
+
+@pytest.mark.parametrize(
+    ("hook", "parameters"),
+    [
+        ("_get_job_id_from_submission_command", ["string"]),
+        ("_make_submission_file_text", ["self", "command", "uid"]),
+        ("_submit_command", ["self", "command"]),
+    ],
+)
+def test_submitit_has_the_private_hooks_that_scripts_rest_on(hook, parameters):
+    assert list(inspect.signature(getattr(SlurmExecutor, hook)).parameters) == parameters
 
 
 def test_arrays_are_split_at_the_sites_limit(project):

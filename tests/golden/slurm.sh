@@ -25,7 +25,7 @@ srun --cpus-per-task=16 /shared/evals/venv/bin/python -P -m lighteval_batch slur
 
 # teardown
 code=$?
-task=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+task=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 if [ $code = 75 ]; then scontrol requeue "$task"; fi
 if [ $code != 76 ]; then exit $code; fi
 scancel --state=PENDING --user="$SLURM_JOB_UID" --name="$SLURM_JOB_NAME" || true

@@ -1,6 +1,7 @@
 {{- define "lighteval.driver" -}}
 {{- $manifest := required "Give the manifest: --set-file manifest=eval.yaml" .Values.manifest | fromYaml }}
 {{- if $manifest.Error }}{{ fail (printf "The manifest is not valid YAML: %s" $manifest.Error) }}{{ end }}
+{{- include "lighteval.refuseSecrets" $manifest }}
 {{- $executor := $manifest.executor | default dict }}
 {{- $arguments := list "run" "/manifest/manifest.yaml" "--set=executor.kind=kubernetes" (printf "--set=executor.namespace=%s" .Release.Namespace) }}
 {{- if not $manifest.name }}{{ $arguments = append $arguments (printf "--set=name=%s" .Release.Name) }}{{ end }}
@@ -38,7 +39,7 @@ template:
     containers:
       - name: main
         image: {{ toJson .Values.driverImage }}
-        command: [python3, -m, lighteval_batch]
+        command: [python3, -P, -m, lighteval_batch]
         args:
           {{- range $arguments }}
           - {{ include "lighteval.literal" . }}

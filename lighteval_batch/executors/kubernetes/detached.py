@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lighteval_batch.cache.keys import short_hash
-from lighteval_batch.config.export_targets import SERVICES, Target
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.parsing.text import is_url
 from lighteval_batch.config.policy.secrets import shows_secret
@@ -16,7 +15,7 @@ from lighteval_batch.config.task_files import lm_eval_files, task_files
 from lighteval_batch.errors import InputError
 from lighteval_batch.executors.kubernetes import objects
 from lighteval_batch.executors.kubernetes.objects import Object
-from lighteval_batch.plan.placement import is_mounted
+from lighteval_batch.plan.placement import is_mounted, places_of
 from lighteval_batch.tasks.registry import select_tasks
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
@@ -42,16 +41,7 @@ def driver_objects(manifest: Manifest) -> tuple[Object, list[Object]]:
     image = config.driver_image or config.image
     if not image:
         raise InputError("--detach needs executor.driver_image or executor.image.")
-    if manifest.datasets_dir and not is_mounted(manifest.datasets_dir, config):
-        raise InputError(
-            "With --detach, datasets_dir must be on a volume in executor.volume_mounts."
-        )
-    places = [place for kind, place in map(Target.parse, manifest.exports) if kind not in SERVICES]
-    for place in places + ([manifest.baseline.output_dir] if manifest.baseline else []):
-        if not is_url(place) and not is_mounted(place, config):
-            raise InputError(
-                f"With --detach, {place} must be a URL, or on a volume in executor.volume_mounts."
-            )
+    _check_reachable(manifest)
     accounts = [name]
     if config.service_account_annotations and not config.service_account:
         accounts.append(f"{name}-shards")
@@ -114,6 +104,19 @@ def driver_objects(manifest: Manifest) -> tuple[Object, list[Object]]:
         ),
         *(objects.merged(named("v1", "ServiceAccount"), identity) for identity in identities),
     ]
+
+
+def _check_reachable(manifest: Manifest) -> None:
+    """Refuses a place that the driver's pod could not reach. Custom tasks travel with it."""
+    for place in places_of(manifest):
+        is_settled = place.is_for_shards or place.key == "custom_tasks"
+        if is_settled or is_mounted(place.location, objects.config_of(manifest)):
+            continue
+        where = "on a volume in executor.volume_mounts."
+        if place.key == "datasets_dir":
+            raise InputError(f"With --detach, datasets_dir must be {where}")
+        if not is_url(place.location):
+            raise InputError(f"With --detach, {place.location} must be a URL, or {where}")
 
 
 def _bundle(manifest: Manifest) -> dict[str, bytes]:

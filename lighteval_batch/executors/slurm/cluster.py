@@ -10,13 +10,12 @@ from pathlib import Path
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.executors import SlurmExecutorConfig
 from lighteval_batch.config.manifest import Manifest, ModelEntry
-from lighteval_batch.config.parsing.text import is_url
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.executors.cluster import LIVE, JobInput, JobState
 from lighteval_batch.executors.slurm import queue
-from lighteval_batch.executors.slurm.scripts import Script, Scripts, export_folders, log_path
+from lighteval_batch.executors.slurm.scripts import Script, Scripts, log_path
 from lighteval_batch.executors.slurm.submissions import Array, Submission
-from lighteval_batch.plan.placement import check_placement
+from lighteval_batch.plan.placement import check_placement, places_of
 from lighteval_batch.plan.planner import plan
 from lighteval_batch.runs.attempt import Attempt, Launch, latest_attempts
 
@@ -197,12 +196,10 @@ class SlurmCluster:
         own.is_whole = True
 
     def _make_folders(self) -> None:
-        """A container cannot mount a folder that is not there."""
-        manifest = self._manifest
-        caches = map(manifest.cache_dir_of, manifest.models_and_judge)
-        for folder in manifest.output_dir, *caches, *export_folders(manifest):
-            if not is_url(folder):
-                Path(folder).mkdir(parents=True, exist_ok=True)
+        """Creates the folders that the run writes, since a container mounts only what exists."""
+        for place in places_of(self._manifest):
+            if place.is_written and place.is_on_disk:
+                Path(place.folder).mkdir(parents=True, exist_ok=True)
 
 
 def _read(log: str) -> str:

@@ -13,22 +13,25 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 from submitit.slurm.slurm import SlurmExecutor
 
 from lighteval_batch.config.executors import SlurmExecutorConfig, SlurmResources
-from lighteval_batch.config.export_targets import Target
 from lighteval_batch.config.manifest import Manifest, ModelEntry
-from lighteval_batch.config.parsing.text import is_url
 from lighteval_batch.executors.cluster import JobInput, SchedulerError
 from lighteval_batch.executors.slurm.submissions import COMPLETE, REQUEUE
+from lighteval_batch.plan.placement import places_of
 
 WARNING_SECONDS = 90
 # Slurm's commands are not in a container, so the script runs them when the task asks.
-_AFTER_A_SHARD = [
+# slurm/eval.sbatch, which must stand alone, has these very lines.
+END_OF_TASK = [
     "code=$?",
-    # Not SLURM_JOB_ID, which for one of the tasks names the whole array.
-    "task=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID",
+    # Not SLURM_JOB_ID alone, which for one of the tasks names the whole array.
+    "task=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}",
     f'if [ $code = {REQUEUE} ]; then scontrol requeue "$task"; fi',
     f"if [ $code != {COMPLETE} ]; then exit $code; fi",
-    'scancel --state=PENDING --user="$SLURM_JOB_UID" --name="$SLURM_JOB_NAME" || true',
 ]
+# By name, since the launcher may have split a model's shards into several arrays.
+_CANCEL_THE_REST = (
+    'scancel --state=PENDING --user="$SLURM_JOB_UID" --name="$SLURM_JOB_NAME" || true'
+)
 # Only the node knows whose GPUs it has, and given both options Apptainer takes NVIDIA's.
 _WITH_GPUS = (
     "gpus=--nv; if [ -e /dev/kfd ] && [ ! -e /dev/nvidiactl ]; then gpus=--rocm; fi; "
@@ -91,7 +94,7 @@ class Scripts:
             options["gres"] = ":".join(filter(None, ["gpu", config.gpu_type, str(gpus)]))
         arguments = ["slurm-task", *run.arguments, f"--offset={shards.start}", f"--shards={total}"]
         script = self._script(name, config, options, after, model, arguments)
-        script.update_parameters(teardown=_AFTER_A_SHARD)
+        script.update_parameters(teardown=[*END_OF_TASK, _CANCEL_THE_REST])
         return script
 
     def merge(self, name: str, model: ModelEntry, run: JobInput, after: list[str]) -> Script:
@@ -181,22 +184,9 @@ class Scripts:
         return [*srun, *apptainer, *options, *config.container_options, image, python]
 
     def _local_folders(self) -> list[str]:
-        """What a container must see."""
-        manifest = self._manifest
-        paths = [manifest.output_dir, manifest.datasets_dir, self._config.log_dir]
-        paths += [manifest.baseline.output_dir] if manifest.baseline else []
-        paths += [*map(os.path.dirname, manifest.custom_tasks), *export_folders(manifest)]
-        for model in manifest.models_and_judge:
-            args = model.model_args
-            weights = re.sub(r"/[^/]*[*?].*", "", args.model_name)
-            paths += [manifest.cache_dir_of(model), weights, args.tokenizer]
-            paths += args.adapter[:1] if args.adapter else ()
-        return sorted({path for path in paths if path and path[0] == "/" and not is_url(path)})
-
-
-def export_folders(manifest: Manifest) -> list[str]:
-    places = (Target.parse(target).place for target in manifest.exports)
-    return [os.path.dirname(place) for place in places if os.path.isabs(place)]
+        """Lists the folders that a container must see."""
+        folders = {place.folder for place in places_of(self._manifest) if place.is_on_disk}
+        return sorted(folders | {self._config.log_dir})
 
 
 def log_path(log_dir: str, job_id: str) -> str:
