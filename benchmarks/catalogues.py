@@ -48,8 +48,8 @@ def lighteval_definitions() -> Iterator[Definition]:
 
 
 def lm_eval_definitions() -> Iterator[Definition]:
-    from lighteval_batch.tasks.bridges.lm_eval_groups import Catalogue
-    from lighteval_batch.tasks.bridges.lm_eval_requests import sampling_from
+    from lighteval_batch.tasks.bridges.lm_eval_catalogue import Catalogue
+    from lighteval_batch.tasks.bridges.lm_eval_task import sampling_from
 
     catalogue = Catalogue([])
     for name, entry in catalogue.index.entries().items():

@@ -53,7 +53,7 @@ from lighteval_batch.metrics.corpus.translation import (
     CorpusLevelTranslationMetric as CorpusLevelTranslationMetric,
     TranslationMetric as TranslationMetric,
 )
-from lighteval_batch.metrics.extraction.extractive import (
+from lighteval_batch.metrics.extraction.matching import (
     IndicesExtractionConfig as IndicesExtractionConfig,
     MultilingualExtractiveMatchMetric as MultilingualExtractiveMatchMetric,
 )
@@ -128,7 +128,9 @@ from lighteval_batch.tasks.templates.literals import (
     TRANSLATION_LITERALS as TRANSLATION_LITERALS,
     TranslationLiterals as TranslationLiterals,
 )
-from lighteval_batch.tasks.templates.nli import get_nli_prompt_function as get_nli_prompt_function
+from lighteval_batch.tasks.templates.questions import (
+    get_nli_prompt_function as get_nli_prompt_function,
+)
 from lighteval_batch.tasks.templates.questions import (
     get_boolq_prompt_function as get_boolq_prompt_function,
     get_mcq_prompt_function as get_mcq_prompt_function,

@@ -113,7 +113,7 @@ def write_report(options: Namespace) -> int:
 def export_scores(options: Namespace) -> int:
     from lighteval_batch.analysis.exports.exporters import check_installed, export, failure
     from lighteval_batch.cli.output import print_json
-    from lighteval_batch.config.export_targets import Target
+    from lighteval_batch.config.outputs import Target
     from lighteval_batch.results.latest import results_in
 
     targets = dict.fromkeys(map(Target.parse, options.to))

@@ -26,10 +26,10 @@ def add_tasks(commands: Commands) -> None:
 
 def list_tasks(options: Namespace) -> int:
     from lighteval_batch.samples import as_list
-    from lighteval_batch.tasks import preview
+    from lighteval_batch.tasks import listing
 
     with stdout_reserved():
-        rows = preview.list_tasks(options.text, _custom_tasks(options))
+        rows = listing.list_tasks(options.text, _custom_tasks(options))
     if options.json:
         print_json(rows)
     else:
@@ -39,7 +39,7 @@ def list_tasks(options: Namespace) -> int:
 
 def show_tasks(options: Namespace) -> int:
     from lighteval_batch.config.manifest import Manifest
-    from lighteval_batch.tasks import preview
+    from lighteval_batch.tasks import listing
 
     keys = {
         "models": [{"model_args": {"model_name": "none"}}],
@@ -49,7 +49,7 @@ def show_tasks(options: Namespace) -> int:
         "datasets_dir": options.datasets_dir,
     }
     with stdout_reserved():
-        rows = preview.show_tasks(Manifest.parse(keys, "tasks show"), chat=options.chat)
+        rows = listing.show_tasks(Manifest.parse(keys, "tasks show"), chat=options.chat)
     if options.json:
         print_json(rows)
         return 0

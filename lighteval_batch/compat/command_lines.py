@@ -6,9 +6,8 @@ from typing import Any
 
 from lighteval_batch.compat.flags import BACKENDS
 from lighteval_batch.compat.parameters import PipelineParameters
-from lighteval_batch.config.export_targets import switched_on
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.config.outputs import Outputs
+from lighteval_batch.config.outputs import Outputs, switched_on
 from lighteval_batch.config.parsing.model_args import expand_model_args
 from lighteval_batch.config.parsing.overrides import apply_override
 from lighteval_batch.errors import InputError

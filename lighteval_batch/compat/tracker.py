@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from lighteval_batch.analysis.exports.exporters import publish
-from lighteval_batch.config.export_targets import switched_on
-from lighteval_batch.config.outputs import Outputs
+from lighteval_batch.config.outputs import Outputs, switched_on
 from lighteval_batch.errors import EvaluationError
 from lighteval_batch.results.tracker import Tracker
 

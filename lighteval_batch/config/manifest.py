@@ -17,10 +17,9 @@ from lighteval_batch.config.baseline import Baseline, LocationOrMapping
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.engine_models import SGLangModelConfig, VLLMModelConfig
 from lighteval_batch.config.executors import ExecutorConfig, Line, LocalExecutorConfig
-from lighteval_batch.config.export_targets import TABLES, Target
 from lighteval_batch.config.fields import Config, Location, OneOrMany
 from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
-from lighteval_batch.config.outputs import Outputs
+from lighteval_batch.config.outputs import TABLES, Outputs, Target
 from lighteval_batch.config.parsing.model_args import expand_model_args
 from lighteval_batch.config.parsing.overrides import apply_override
 from lighteval_batch.config.parsing.text import Text, absolute, is_url, located, natural_order

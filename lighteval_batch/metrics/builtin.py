@@ -16,9 +16,9 @@ from lighteval_batch.metrics.corpus.translation import (
     CorpusLevelTranslationMetric,
     TranslationMetric,
 )
-from lighteval_batch.metrics.extraction.answer_match import AnswerMatch
-from lighteval_batch.metrics.extraction.extractive import (
+from lighteval_batch.metrics.extraction.matching import (
     MATHS,
+    AnswerMatch,
     IndicesExtractionConfig,
     MultilingualExtractiveMatchMetric,
 )

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lighteval_batch.errors import EvaluationError, InputError
-from lighteval_batch.metrics.metric import SampleLevelComputation, SampleLevelMetric
-from lighteval_batch.metrics.settings import check_count
+from lighteval_batch.metrics.metric import SampleLevelComputation, SampleLevelMetric, check_count
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod, as_list
 
 

@@ -8,9 +8,14 @@ from statistics import fmean
 from typing import Any
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.answer_scores import AnswerScores, Scored
-from lighteval_batch.metrics.metric import Metric, SampleLevelComputation
-from lighteval_batch.metrics.settings import check_count, check_function, one_of
+from lighteval_batch.metrics.each_answer import AnswerScores, Scored
+from lighteval_batch.metrics.metric import (
+    Metric,
+    SampleLevelComputation,
+    check_count,
+    check_function,
+    one_of,
+)
 from lighteval_batch.metrics.text.exact_match import MATCHES
 from lighteval_batch.metrics.text.normalizers import NORMALIZERS, Normalizer
 from lighteval_batch.samples import NO_NOTES, Doc, ModelResponse, as_list

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from lighteval_batch.config.executors import KubernetesExecutorConfig
-from lighteval_batch.config.export_targets import SERVICES, Target
 from lighteval_batch.config.manifest import Manifest, ModelEntry
+from lighteval_batch.config.outputs import SERVICES, Target
 from lighteval_batch.config.parsing.text import is_url
 from lighteval_batch.errors import InputError
 

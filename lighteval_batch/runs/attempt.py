@@ -19,8 +19,8 @@ from typing import Self
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.cache.standards import Standard
 from lighteval_batch.cache.store import model_cache
-from lighteval_batch.config.export_targets import SERVICES, Target
 from lighteval_batch.config.manifest import Manifest, ModelEntry
+from lighteval_batch.config.outputs import SERVICES, Target
 from lighteval_batch.config.policy.stored_code import refuse_more_code
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.runs.claims import Claims

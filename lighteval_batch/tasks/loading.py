@@ -39,7 +39,9 @@ def load_tasks(manifest: Manifest, *, to_run: bool = True, rehearse: bool = True
                     checks.check_num_samples(definition)
                 task = _load(entry, definition, sources, manifest)
             else:
-                task = definition.load(entry, sources, manifest)
+                from lighteval_batch.tasks.bridges.lm_eval_task import load_task
+
+                task = load_task(definition, entry, sources, manifest)
             for metric in task.config.metrics if rehearse else ():
                 if isinstance(metric, BridgedMetric):
                     metric.rehearse_on(task.docs[0])

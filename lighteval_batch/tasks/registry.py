@@ -12,12 +12,12 @@ from lighteval_batch.metrics.builtin import find_metrics
 from lighteval_batch.metrics.sampling import SamplingMetric
 from lighteval_batch.samples import SamplingMethod
 from lighteval_batch.tasks.bridges import require
-from lighteval_batch.tasks.custom.loading import load_custom_tasks
+from lighteval_batch.tasks.custom.definitions import load_custom_tasks
 from lighteval_batch.tasks.library import built_in_tasks
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
 if TYPE_CHECKING:
-    from lighteval_batch.tasks.bridges.lm_eval_groups import Catalogue
+    from lighteval_batch.tasks.bridges.lm_eval_catalogue import Catalogue
     from lighteval_batch.tasks.bridges.lm_eval_recipe import Recipe
 
 type Definition = LightevalTaskConfig | Recipe
@@ -52,7 +52,7 @@ def select_tasks(
 
 def lm_eval_catalogue(wanted: str, custom_tasks: Sequence[str]) -> "Catalogue":
     require("lm_eval", wanted)
-    from lighteval_batch.tasks.bridges.lm_eval_groups import Catalogue
+    from lighteval_batch.tasks.bridges.lm_eval_catalogue import Catalogue
 
     return Catalogue(lm_eval_files(custom_tasks))
 

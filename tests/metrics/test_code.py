@@ -14,7 +14,7 @@ import pytest
 from lighteval_batch import Doc, ModelResponse
 from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.code import sandbox_syscalls
+from lighteval_batch.metrics.code import sandbox
 from lighteval_batch.metrics.code.passes_tests import PassesTests
 from lighteval_batch.metrics.code.sandbox import Outcome, Sandbox
 from lighteval_batch.tasks.loading import load_tasks
@@ -96,7 +96,7 @@ def test_the_filter_and_the_namespace_each_keep_the_network_out(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         program = f"socket.socket().connect({listener.getsockname()})"
         assert raises(program, "PermissionError")
-        monkeypatch.delitem(sandbox_syscalls._REFUSED, "socket")
+        monkeypatch.delitem(sandbox._REFUSED, "socket")
         assert raises(program, "ConnectionRefusedError")
 
 
@@ -118,7 +118,7 @@ def test_limits(program, error):
 
 
 def test_it_is_the_filter_that_refuses_a_file_in_memory(monkeypatch):
-    monkeypatch.delitem(sandbox_syscalls._REFUSED, "memfd_create")
+    monkeypatch.delitem(sandbox._REFUSED, "memfd_create")
     assert SANDBOX.run(["import os", MEMORY_FILE]) == Outcome.PASSED
 
 

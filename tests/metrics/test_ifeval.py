@@ -8,8 +8,7 @@ import pytest
 from lighteval_batch import Doc, ModelResponse
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.ifeval.accuracy import ifeval_metrics, share_of_instructions
-from lighteval_batch.metrics.ifeval.instructions import INSTRUCTIONS
-from lighteval_batch.metrics.ifeval.language import is_written_in
+from lighteval_batch.metrics.ifeval.instructions import INSTRUCTIONS, is_written_in
 from lighteval_batch.tasks.library.ifeval import ifeval_prompt
 from tests.support.mock_server import MockServer, chat
 

@@ -12,7 +12,7 @@ from lighteval_batch import Doc, Metrics, MetricsLogger, ModelResponse
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.metrics.builtin import find_metric
 from lighteval_batch.metrics.choices import LogProbPMINorm, LogProbTokenNorm
-from lighteval_batch.metrics.extraction.extractive import NUMBER
+from lighteval_batch.metrics.extraction.matching import NUMBER
 from lighteval_batch.metrics.statistics import bootstrap_error, error_of_average
 from lighteval_batch.metrics.text.exact_match import ExactMatches
 from lighteval_batch.metrics.text.normalizers import (

@@ -146,7 +146,7 @@ def test_every_name_of_lightevals_leads_to_its_module_and_to_none_that_downloads
 def test_groups_and_tags_have_the_members_that_lm_eval_gives_them(monkeypatch):
     from lm_eval.tasks import TaskManager, _factory
 
-    from lighteval_batch.tasks.bridges.lm_eval_groups import Catalogue
+    from lighteval_batch.tasks.bridges.lm_eval_catalogue import Catalogue
 
     class Unloaded(_factory.ConfigurableTask):
         def __init__(self, config):
@@ -324,8 +324,8 @@ def test_rows_that_a_function_loads_as_a_list_are_processed(project):
 
 
 def test_an_installed_task_that_shuffles_does_without_the_cache():
-    from lighteval_batch.tasks.bridges.lm_eval_groups import Catalogue
-    from lighteval_batch.tasks.bridges.lm_eval_rows import may_shuffle
+    from lighteval_batch.tasks.bridges.lm_eval_catalogue import Catalogue
+    from lighteval_batch.tasks.bridges.lm_eval_recipe import may_shuffle
 
     recipes = [next(Catalogue([]).members(name)) for name in ("hellaswag", "gpqa_main_zeroshot")]
     assert [may_shuffle(recipe.config()) for recipe in recipes] == [False, True]

@@ -12,7 +12,7 @@ from lighteval_batch.metrics.sampling import PassAtK
 from lighteval_batch.metrics.text import multilingual
 from lighteval_batch.metrics.text.languages import Language, language_code
 from lighteval_batch.samples import Doc, ModelResponse
-from lighteval_batch.tasks.custom.loading import load_custom_tasks
+from lighteval_batch.tasks.custom.definitions import load_custom_tasks
 from lighteval_batch.tasks.library import belebele, built_in_tasks, flores200, xcopa, xnli
 from lighteval_batch.tasks.prompts import plain_prompt
 from lighteval_batch.tasks.registry import select_tasks

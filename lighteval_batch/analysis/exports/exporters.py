@@ -8,8 +8,7 @@ from typing import Protocol
 
 from lighteval_batch.analysis.exports.hub_push import push
 from lighteval_batch.analysis.exports.redaction import redacted
-from lighteval_batch.config.export_targets import SERVICES, TABLES, Target
-from lighteval_batch.config.outputs import Outputs
+from lighteval_batch.config.outputs import SERVICES, TABLES, Outputs, Target
 from lighteval_batch.errors import EvaluationError, InputError, describe
 from lighteval_batch.results.latest import Read, latest_scores
 from lighteval_batch.results.reading import Results

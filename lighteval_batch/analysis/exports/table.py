@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
-from lighteval_batch.config.export_targets import Target
+from lighteval_batch.config.outputs import Target
 from lighteval_batch.results.reading import Results
 from lighteval_batch.storage.folder import folder_and_name
 

@@ -15,7 +15,7 @@ from mlflow.exceptions import MlflowException
 
 from lighteval_batch.analysis.exports.curves import Point, curves
 from lighteval_batch.cache.keys import short_hash
-from lighteval_batch.config.export_targets import Target
+from lighteval_batch.config.outputs import Target
 from lighteval_batch.results.reading import Results
 
 _CURVE_TAG = "lighteval_batch.curve"

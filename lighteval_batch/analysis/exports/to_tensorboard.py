@@ -8,7 +8,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from lighteval_batch.analysis.exports.curves import Point, curves
-from lighteval_batch.config.export_targets import Target
+from lighteval_batch.config.outputs import Target
 from lighteval_batch.results.reading import Results
 from lighteval_batch.storage.folder import Folder, safe_path
 

@@ -7,7 +7,7 @@ import wandb
 
 from lighteval_batch.analysis.exports.curves import Point, curves
 from lighteval_batch.cache.keys import short_hash
-from lighteval_batch.config.export_targets import Target
+from lighteval_batch.config.outputs import Target
 from lighteval_batch.results.reading import Results
 
 # W&B's own step can only grow, and checkpoints can finish in any order.

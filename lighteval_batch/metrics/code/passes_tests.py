@@ -11,9 +11,13 @@ from functools import lru_cache
 
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.code.sandbox import Outcome, Sandbox
-from lighteval_batch.metrics.metric import Metric, SampleLevelComputation, SampleLevelMetric
+from lighteval_batch.metrics.metric import (
+    Metric,
+    SampleLevelComputation,
+    SampleLevelMetric,
+    check_count,
+)
 from lighteval_batch.metrics.sampling import PassAtK
-from lighteval_batch.metrics.settings import check_count
 from lighteval_batch.samples import Doc, ModelResponse, Notes, SamplingMethod
 
 # Its indentation, its code, and its closing fence, which an answer that was cut off lacks.

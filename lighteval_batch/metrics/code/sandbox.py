@@ -1,22 +1,26 @@
-"""Runs a Python program that nobody has read, under bubblewrap."""
+"""Runs a Python program that nobody has read, under bubblewrap and a seccomp filter."""
 
+import errno
 import json
 import os
+import platform
+import re
 import secrets
 import select
 import shutil
+import struct
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.code.sandbox_files import PYTHON, interpreter_options
-from lighteval_batch.metrics.code.sandbox_syscalls import syscall_filter
 from lighteval_batch.metrics.stopwatch import LOOK_SECONDS, Stopwatch
 
 START_SECONDS = 20
@@ -147,3 +151,84 @@ def _file_of(content: bytes) -> Iterator[IO[bytes]]:
         file.write(content)
         file.seek(0)
         yield file
+
+
+# Places of their own, since pyenv, uv and conda keep the originals in the home folder.
+PYTHON = "/python/bin/python"
+_LIBRARIES = "/python/shared"
+_LINKED = re.compile(r"^\t(?:(\S+) => )?(/.*) \(0x\w+\)$", re.MULTILINE)
+
+
+@cache
+def interpreter_options() -> tuple[str, ...]:
+    """For bubblewrap. A virtual environment leads to the interpreter that it was made from."""
+    executable = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+    standard = Path(os.__file__).resolve().parent
+    inside = f"/python/{sys.platlibdir}/{standard.name}"
+    mounts = {PYTHON: str(executable), inside: str(standard)}
+    mounts |= _shared_libraries([executable, *standard.glob("lib-dynload/*.so")])
+    options = [word for place, path in mounts.items() for word in ("--ro-bind", path, place)]
+    for packages in standard.glob("*-packages"):
+        if not packages.is_symlink():  # a link leads nowhere inside
+            hidden = f"{inside}/{packages.name}"
+            options += ["--tmpfs", hidden, "--remount-ro", hidden]
+    options += ["--setenv", "PYTHONHOME", "/python", "--setenv", "LD_LIBRARY_PATH", _LIBRARIES]
+    return tuple(options)
+
+
+def _shared_libraries(binaries: list[Path]) -> dict[str, str]:
+    try:
+        listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True, check=False)
+    except FileNotFoundError as error:
+        raise InputError(
+            "The sandbox for generated code finds Python's libraries with ldd, which is not on "
+            "the PATH. Install it: apt-get install libc-bin."
+        ) from error
+    # The loader is listed by its path alone, and must keep that.
+    found = _LINKED.findall(listing.stdout)
+    return {os.path.join(_LIBRARIES, name or path): path for name, path in found}
+
+
+# The kernel's name for each architecture, and its column below.
+_MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
+_REFUSED = {
+    "clone": (56, 220),
+    "clone3": (435, 435),
+    "fork": (57, None),
+    "vfork": (58, None),
+    "memfd_create": (319, 279),
+    "memfd_secret": (447, 447),
+    "shmget": (29, 194),
+    "semget": (64, 190),
+    "msgget": (68, 186),
+    "unshare": (272, 97),  # would let it mount a file system of any size
+    "prctl": (157, 167),  # would let it outlive its parent
+    "ptrace": (101, 117),  # would let it stop itself, and a pause has no limit
+    "socket": (41, 198),  # some families ignore network namespaces
+    "io_uring_setup": (425, 425),  # opens sockets, too
+    "add_key": (248, 217),  # the session's keys are inherited
+    "request_key": (249, 218),
+    "keyctl": (250, 219),
+}
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
+_NUMBER, _ARCHITECTURE = 0, 4  # offsets in struct seccomp_data
+_X32_CALLS = 0x40000000
+_ALLOW = (_RETURN, 0, 0, 0x7FFF0000)
+_REFUSE = (_RETURN, 0, 0, 0x00050000 | errno.EPERM)
+
+
+def syscall_filter() -> bytes:
+    """Classic BPF: an operation, the steps to skip if true and if false, and a value."""
+    system, machine = platform.system(), platform.machine()
+    if system != "Linux" or machine not in _MACHINES:
+        raise InputError(
+            f"The sandbox for generated code needs Linux on {' or '.join(_MACHINES)}, and this "
+            f"is {system} on {machine}. Run plan and merge on such a machine."
+        )
+    architecture, column = _MACHINES[machine]
+    steps = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, architecture), _REFUSE]
+    steps += [(_LOAD, 0, 0, _NUMBER), (_IF_AT_LEAST, 0, 1, _X32_CALLS), _REFUSE]
+    for numbers in _REFUSED.values():
+        if (number := numbers[column]) is not None:
+            steps += [(_IF_EQUAL, 0, 1, number), _REFUSE]
+    return b"".join(struct.pack("HBBI", *step) for step in [*steps, _ALLOW])

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from lighteval_batch.metrics.corpus.preparators import Item
-from lighteval_batch.metrics.settings import one_of
+from lighteval_batch.metrics.metric import one_of
 from lighteval_batch.metrics.statistics import CountedComputation, Scorer
 from lighteval_batch.samples import as_list
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rapidfuzz.distance.Levenshtein import distance
 from sacrebleu.metrics.lib_ter import translation_edit_rate
 
-from lighteval_batch.metrics.text.sequences import spell
+from lighteval_batch.metrics.text.normalizers import spell
 
 # The limits of tercom's search, which are part of the metric.
 LONGEST_SHIFT, FARTHEST_SHIFT, MOST_SHIFTS_TRIED, BEAM = 10, 50, 1000, 25

@@ -6,7 +6,7 @@ import numpy as np
 
 from lighteval_batch.errors import EvaluationError
 from lighteval_batch.metrics.corpus.preparators import Item
-from lighteval_batch.metrics.settings import one_of
+from lighteval_batch.metrics.metric import one_of
 from lighteval_batch.metrics.statistics import CountedComputation, Scorer
 
 

@@ -5,8 +5,7 @@ import re
 from typing import Any
 
 from lighteval_batch.metrics.choices import Ranking, best, choice_scores
-from lighteval_batch.metrics.metric import SampleLevelComputation
-from lighteval_batch.metrics.settings import one_of
+from lighteval_batch.metrics.metric import SampleLevelComputation, one_of
 from lighteval_batch.samples import Doc, ModelResponse, as_list
 
 

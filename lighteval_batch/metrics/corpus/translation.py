@@ -13,8 +13,7 @@ import numpy as np
 
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.corpus.preparators import GenerativePreparator, Item
-from lighteval_batch.metrics.metric import CorpusLevelMetric
-from lighteval_batch.metrics.settings import one_of
+from lighteval_batch.metrics.metric import CorpusLevelMetric, one_of
 from lighteval_batch.metrics.statistics import CountedComputation, Scorer
 from lighteval_batch.samples import SamplingMethod, as_list
 

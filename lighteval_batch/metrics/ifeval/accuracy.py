@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lighteval_batch.errors import InputError, suggestion
-from lighteval_batch.metrics.ifeval import language
+from lighteval_batch.metrics.ifeval import instructions
 from lighteval_batch.metrics.ifeval.instructions import INSTRUCTIONS, RELATIONS
 from lighteval_batch.metrics.metric import SampleLevelComputation, SampleLevelMetricGrouping
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod, as_list
@@ -34,7 +34,7 @@ class IFEvalMetrics(SampleLevelComputation):
         return scores
 
     def load(self) -> None:
-        language.load()
+        instructions.load()
 
 
 def checks_of(doc: Doc) -> list[Callable[[str], bool]]:

@@ -8,10 +8,9 @@ from string import ascii_uppercase
 from typing import Any, cast
 
 from lighteval_batch.metrics.extraction.commitments import last_sentence
-from lighteval_batch.metrics.extraction.conclusions import settled_label
-from lighteval_batch.metrics.extraction.extractive import MATHS, MultilingualExtractiveMatchMetric
+from lighteval_batch.metrics.extraction.conclusions import gives, settled_label
 from lighteval_batch.metrics.extraction.final_answer import FinalMaths, final_maths, final_words
-from lighteval_batch.metrics.extraction.short_answers import gives
+from lighteval_batch.metrics.extraction.matching import MATHS, MultilingualExtractiveMatchMetric
 from lighteval_batch.metrics.metric import (
     Metric,
     SampleLevelComputation,

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
-from lighteval_batch.metrics.metric import SampleLevelComputation
-from lighteval_batch.metrics.settings import check_function, one_of
+from lighteval_batch.metrics.metric import SampleLevelComputation, check_function, one_of
 from lighteval_batch.metrics.text.normalizers import Normalizer
 from lighteval_batch.samples import Doc, ModelResponse
 

@@ -1,8 +1,8 @@
-"""What benchmarks do to an answer before they compare it."""
+"""What is done to a text before it is compared."""
 
 import re
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 type Normalizer = Callable[[str], str]
@@ -121,3 +121,12 @@ def _last_box(text: str) -> str:
             if not depth:
                 return rest[1 : brace.start()]
     return ""
+
+
+def spell(*sentences: Sequence[str]) -> list[str]:
+    """One character for each distinct word, since strings are what compares fastest."""
+    letters: dict[str, str] = {}
+    return [
+        "".join([letters.setdefault(word, chr(len(letters))) for word in sentence])
+        for sentence in sentences
+    ]

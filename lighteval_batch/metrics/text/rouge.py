@@ -10,10 +10,8 @@ from typing import Any
 
 import regex
 
-from lighteval_batch.metrics.metric import SampleLevelComputation
-from lighteval_batch.metrics.settings import check_function, one_of
-from lighteval_batch.metrics.text.normalizers import Normalizer
-from lighteval_batch.metrics.text.sequences import spell
+from lighteval_batch.metrics.metric import SampleLevelComputation, check_function, one_of
+from lighteval_batch.metrics.text.normalizers import Normalizer, spell
 from lighteval_batch.samples import Doc, ModelResponse, as_list
 
 METHODS = "rouge1", "rouge2", "rougeL", "rougeLsum"

@@ -12,7 +12,7 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.metrics import choices, sampling
 from lighteval_batch.metrics.corpus import preparators
 from lighteval_batch.metrics.corpus.perplexity import CorpusLevelPerplexityMetric
-from lighteval_batch.metrics.extraction import extractive, maths
+from lighteval_batch.metrics.extraction import matching, maths
 from lighteval_batch.metrics.metric import (
     CorpusLevelMetric,
     Metric,
@@ -30,7 +30,7 @@ _TWINS: dict[str, type] = {
         *(ExactMatches, f1.F1_score, f1.DropMetrics, rouge.ROUGE),
         *(choices.Recall, choices.MRR, choices.AccGoldLikelihood),
         *(sampling.AvgAtN, sampling.MajAtN, sampling.PassAtK, sampling.GPassAtK),
-        *(extractive.MultilingualExtractiveMatchMetric, extractive.IndicesExtractionConfig),
+        *(matching.MultilingualExtractiveMatchMetric, matching.IndicesExtractionConfig),
         *(maths.ExprExtractionConfig, maths.LatexExtractionConfig),
         *(preparators.TargetPerplexityPreparator, CorpusLevelPerplexityMetric),
     )

@@ -1,33 +1,29 @@
-"""One lm-eval task before its data is read, and how it becomes lm-eval's task object."""
+"""An lm-eval task before its data is read: its config, its files, and lm-eval's object for it."""
 
 import contextlib
 import functools
-from collections.abc import Iterator
+import glob
+import os
+import random
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import datasets
+import lm_eval
+import yaml
 from lm_eval import utils
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.tasks._yaml_loader import load_yaml
 
-from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.config.task_entries import TaskEntry
+from lighteval_batch.config.parsing.text import is_url
 from lighteval_batch.errors import InputError
-from lighteval_batch.tasks.bridges import HAS_MEDIA, RUNS_CODE, refusing
-from lighteval_batch.tasks.bridges.lm_eval_files import (
-    FILE_FORMATS,
-    INSTALLED,
-    code_files,
-    data_files,
-    located_data,
-)
-from lighteval_batch.tasks.bridges.lm_eval_rows import may_shuffle, processed_afresh
+from lighteval_batch.samples import as_list
+from lighteval_batch.tasks.bridges import HAS_MEDIA, RUNS_CODE, found_above, refusing
+from lighteval_batch.tasks.data.files import is_data_file
 from lighteval_batch.tasks.data.sources import Repository, Sources
-
-if TYPE_CHECKING:
-    from lighteval_batch.tasks.task import Task
 
 # lm-eval compiles a template again for every row and shot, which is most of its planning time.
 utils.env.from_string = functools.lru_cache(maxsize=1024)(utils.env.from_string)
@@ -65,11 +61,6 @@ class Recipe:
         metadata = config.get("metadata")
         metadata = metadata if isinstance(metadata, dict) else {}
         return config | {"task": self.name, "num_fewshot": self.shots, "metadata": metadata}
-
-    def load(self, entry: TaskEntry, sources: Sources, manifest: Manifest) -> "Task":
-        from lighteval_batch.tasks.bridges.lm_eval_task import load_task
-
-        return load_task(self, entry, sources, manifest)
 
     def instantiate(self, sources: Sources, revision: str | None) -> tuple[Any, str | None]:
         """lm-eval's task, and the commit of its dataset."""
@@ -120,3 +111,108 @@ class Recipe:
         metrics = {str(own.get("metric")) for own in config.get("metric_list") or ()}
         if metrics == {"bypass"}:
             raise InputError("It has no metric: lm-eval only writes its answers out.")
+
+
+INSTALLED = Path(lm_eval.__file__).parent
+FILE_FORMATS = "json", "csv", "parquet", "text", "arrow"  # in place of a dataset's id
+
+
+def located_data(config: dict[str, Any], file: Path) -> dict[str, Any]:
+    """The keys that name data, with whole paths."""
+    path, arguments = config.get("dataset_path") or "", config.get("dataset_kwargs") or {}
+    if path in FILE_FORMATS:
+        # With both, the files' names start at the folder.
+        key = next((key for key in ("data_dir", "data_files") if arguments.get(key)), None)
+        return {"dataset_kwargs": arguments | {key: _located(arguments[key], file)}} if key else {}
+    # A bare name is usually an old Hub id, and a folder of tasks may be named after it.
+    beside = (file.parent / path).rglob("*") if path and "/" not in path else ()
+    is_local = "/" in path or any(is_data_file(own.name) for own in beside)
+    return {"dataset_path": found_above(path, file) or path} if is_local else {}
+
+
+def _located(places: Any, file: Path) -> Any:
+    if isinstance(places, dict):
+        return {split: _located(own, file) for split, own in places.items()}
+    if isinstance(places, list):
+        return [_located(own, file) for own in places]
+    if found := places if is_url(places) else found_above(places, file, as_glob=True):
+        return found
+    raise InputError(f"The data {places} is neither beside {file} nor above it.")
+
+
+def data_files(config: dict[str, Any]) -> Iterator[Path]:
+    """The files and folders of a config whose data is located."""
+    arguments = config.get("dataset_kwargs") or {}
+    files = arguments.get("data_files")
+    places = [glob.escape(config.get("dataset_path") or ""), arguments.get("data_dir")]
+    places += files.values() if isinstance(files, dict) else [files]
+    for place in (own for several in places for own in as_list(several) if os.path.isabs(own)):
+        yield from map(Path, glob.glob(place))
+
+
+def code_files(file: Path) -> Iterator[Path]:
+    """It, the YAML that it includes, and the modules beside those whose functions they name."""
+    yield file
+    for event in yaml.parse(file.read_bytes(), Loader=yaml.CSafeLoader):
+        if isinstance(event, yaml.ScalarEvent) and event.tag == "!function":
+            module = file.parent / f"{event.value.rpartition('.')[0].replace('.', '/')}.py"
+            if module.exists():
+                yield module
+    for included in as_list(load_yaml(file, resolve_func=False, recursive=False).get("include")):
+        yield from code_files(Path(os.path.normpath(file.parent / included)))
+
+
+type Process = Callable[[Any], Any]
+_DRAWS = re.compile(rb"random|shuffle")
+
+
+def may_shuffle(config: dict[str, Any]) -> bool:
+    functions = (own.get("process_docs") for own in (config, config.get("fewshot_config") or {}))
+    files = (_globals_of(function).get("__file__") for function in functions)
+    return any(_DRAWS.search(Path(file).read_bytes()) for file in files if file)
+
+
+@contextlib.contextmanager
+def processed_afresh(config: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Gives the config to use meanwhile."""
+    afterwards = contextlib.ExitStack()
+    once = functools.cache(lambda function: _as_if_cached(function, afterwards))
+
+    def wrapped(own: dict[str, Any]) -> dict[str, Any]:
+        return own | {"process_docs": once(own["process_docs"])} if own.get("process_docs") else own
+
+    if shots := config.get("fewshot_config"):
+        config = config | {"fewshot_config": wrapped(shots)}
+    with afterwards:
+        if datasets.is_caching_enabled():
+            afterwards.callback(datasets.enable_caching)
+        datasets.disable_caching()
+        yield wrapped(config)
+
+
+def _as_if_cached(process_docs: Process, afterwards: contextlib.ExitStack) -> Process:
+    """lm-eval may process a split twice. With its warm cache, a mapped one comes out the same."""
+    # GPQA's has a generator in its module, which the next task would find moved.
+    values = _globals_of(process_docs).values()
+    states = {own: own.getstate() for own in values if isinstance(own, random.Random)}
+    mapped: list[tuple[Any, Any]] = []
+
+    @afterwards.callback
+    def rewind() -> None:
+        for generator, state in states.items():
+            generator.setstate(state)
+
+    def process(rows: Any) -> Any:
+        for _, earlier in (pair for pair in mapped if pair[0] is rows):
+            return earlier
+        processed = process_docs(rows)
+        if getattr(processed, "cache_files", []) not in ([], getattr(rows, "cache_files", [])):
+            mapped.append((rows, processed))
+            rewind()
+        return processed
+
+    return process
+
+
+def _globals_of(function: Any) -> dict[str, Any]:
+    return getattr(getattr(function, "func", function), "__globals__", {})

@@ -1,35 +1,238 @@
-"""A task whose samples, shots and prompts lm-eval makes."""
+"""A task whose requests lm-eval builds, and whose answers its filters and metrics score."""
 
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, groupby, islice
 from typing import Any, override
 
 import lm_eval
+import numpy as np
 import xxhash
+from lm_eval.api import metrics
+from lm_eval.api.task import ConfigurableTask
+from lm_eval.defaults import DEFAULT_OTHER_SEED, DEFAULT_RANDOM_SEED
+from lm_eval.models.utils import normalize_gen_kwargs
 
-from lighteval_batch.config.generation import GenerationParameters
+from lighteval_batch.config.generation import GenerationParameters, Sampling, TaskSampling
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError
-from lighteval_batch.samples import Doc, SamplingMethod, as_list
+from lighteval_batch.requests import Turns
+from lighteval_batch.samples import Doc, ModelResponse, Notes, SamplingMethod, as_list
 from lighteval_batch.tasks import checks
-from lighteval_batch.tasks.bridges import refusing
-from lighteval_batch.tasks.bridges.lm_eval_metric import LmEvalMetric
+from lighteval_batch.tasks.bridges import refusing, scoring
 from lighteval_batch.tasks.bridges.lm_eval_recipe import Recipe
-from lighteval_batch.tasks.bridges.lm_eval_requests import (
-    METHODS,
-    SEEDS,
-    Instances,
-    build_instances,
-    prompts_of,
-    sampling_of,
-)
 from lighteval_batch.tasks.data.sources import Sources
 from lighteval_batch.tasks.prompts import Prompt, Style
 from lighteval_batch.tasks.seeding import seeded
 from lighteval_batch.tasks.task import Groups, Task, seeds_of
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
+
+type Instances = list[Any]  # lm-eval's requests of one sample
+METHODS = {
+    "generate_until": SamplingMethod.GENERATIVE,
+    "loglikelihood": SamplingMethod.LOGPROBS,
+    "loglikelihood_rolling": SamplingMethod.PERPLEXITY,
+}
+SEEDS = DEFAULT_RANDOM_SEED, DEFAULT_OTHER_SEED
+_CHAT = "\0chat"  # starts a conversation that lm-eval passes on as if it were rendered
+
+
+def build_instances(
+    task: Any, rows: Any, count: int, shots: int, seed: int, style: Style
+) -> Iterator[Instances]:
+    task.set_fewshot_seed(DEFAULT_OTHER_SEED + seed)
+    chat = {"apply_chat_template": style.chat, "chat_template": _unrendered if style.chat else None}
+    guard = _OtherRows(task) if shots and hasattr(task, "sampler") else None
+    with seeded(*SEEDS):
+        for index, row in enumerate(islice(rows, count)):
+            if guard:
+                guard.row = dict(row)
+            with refusing(f"Row {index} (counted from 0)"):
+                context = task.fewshot_context(
+                    row,
+                    num_fewshot=shots,
+                    system_instruction=style.system_prompt,
+                    fewshot_as_multiturn=True,
+                    gen_prefix=task.doc_to_prefix(row),
+                    **chat,
+                )
+                labels = task.config.task, index, task.config.repeats
+                yield as_list(task.construct_requests(row, context, metadata=labels, **chat))
+
+
+class _OtherRows:
+    """lm-eval can draw a sample as its own shot. The pool's first other row takes that place."""
+
+    def __init__(self, task: Any) -> None:
+        self._sampler, self.row = task.sampler, dict[str, Any]()
+        task.sampler.sample = self._sample
+
+    def _sample(self, *arguments: Any, **keywords: Any) -> list[Any]:
+        shots = type(self._sampler).sample(self._sampler, *arguments, **keywords)
+        spare = (row for row in self._sampler.df if row != self.row and row not in shots)
+        others = [next(spare, None) if shot == self.row else shot for shot in shots]
+        if None in others:
+            raise InputError(f"It asks for {len(shots)} shots, and fewer other rows can be shots.")
+        return others
+
+
+def _unrendered(turns: Turns, add_generation_prompt: bool = True) -> str:
+    return _CHAT + json.dumps([turns, not add_generation_prompt])
+
+
+def prompts_of(instances: Instances, method: str, style: Style) -> list[Prompt]:
+    """Choices that follow one context are one prompt."""
+    arguments = [own.args for own in instances if METHODS[own.request_type] == method]
+    if method == SamplingMethod.PERPLEXITY:
+        return [Prompt(text) for (text,) in arguments]
+    if method == SamplingMethod.GENERATIVE:
+        return [_prompt(context, (), style) for context, _ in arguments]
+    by_context = groupby(arguments, lambda pair: pair[0])
+    return [_prompt(context, [end for _, end in own], style) for context, own in by_context]
+
+
+def _prompt(context: str, choices: Sequence[str], style: Style) -> Prompt:
+    if not all(isinstance(text, str) for text in (context, *choices)):
+        raise InputError("One of its prompts or choices is not text.")
+    if not (style.chat and context):
+        return Prompt(context, choices)
+    if not context.startswith(_CHAT):
+        raise InputError("Its class writes its own prompts, so it cannot take a chat template.")
+    turns, continued = json.loads(context.removeprefix(_CHAT))
+    return Prompt(turns, choices, continued)
+
+
+def sampling_of(instances: Sequence[Any]) -> TaskSampling:
+    generative = [own for own in instances if own.request_type == "generate_until"]
+    if not generative:
+        return TaskSampling()
+    first = generative[0]
+    if any(own.args[1] != first.args[1] for own in generative):
+        raise InputError("Its generation settings differ from row to row.")
+    return sampling_from(first.args[1])
+
+
+def sampling_from(generation_kwargs: dict[str, Any]) -> TaskSampling:
+    with refusing("Its generation_kwargs cannot be read"):
+        settings = dict(normalize_gen_kwargs(generation_kwargs))
+    settings["max_new_tokens"] = settings.pop("max_gen_toks")
+    stops = [stop for stop in settings.pop("until") if stop]
+    if settings.pop("num_beams", 1) > 1:
+        raise InputError("It needs beam search, which is not supported.")
+    if not settings.pop("do_sample"):
+        settings["temperature"] = 0.0
+    if unknown := sorted(settings.keys() - Sampling.model_fields.keys()):
+        raise InputError(f"Its generation setting {unknown[0]} is not supported.")
+    return TaskSampling.parse(settings | {"stop": stops}, "Its YAML")
+
+
+type Responses = dict[str, ModelResponse]
+SLOW_DRAWS = 100  # as many as lm-eval takes for these
+_SLOW = metrics.bleu, metrics.chrf, metrics.chrfpp, metrics.ter
+
+
+def key_of(metric: str, filter_name: str) -> str:
+    return metric if filter_name == "none" else f"{metric},{filter_name}"
+
+
+class LmEvalMetric(scoring.BridgedMetric):
+    def __init__(self, task: Any, rows: Any, instances: list[Instances]) -> None:
+        self._task, self._rows, self._instances = task, rows, instances
+        self.origins: dict[str, tuple[str, str]] = {}  # each name's metric and filter
+        names = [
+            key_of(name, own.name) for own in task._filters for name in task.higher_is_better()
+        ]
+        category = METHODS[instances[0][0].request_type]
+        function = task.process_results
+        super().__init__(names or ["score"], True, category, function, batched_compute=True)
+
+    @override
+    def pick(self, responses: Responses) -> Responses:
+        return responses
+
+    def check_functions(self) -> None:
+        """lm-eval only logs a metric that it cannot find."""
+        if self._is_listed and self.category == SamplingMethod.GENERATIVE:
+            functions = self._task._metric_fn_list
+            for name in (name for name, function in functions.items() if not function):
+                raise InputError(f"Neither lm-eval nor the evaluate package can load {name!r}.")
+
+    @override
+    def rehearse_on(self, doc: Doc) -> None:
+        if self._try_scoring(doc, self._made_up_responses()) == {} and self._is_listed:
+            kind = self._task.OUTPUT_TYPE
+            raise InputError(f"None of its metrics applies to the output_type {kind}.")
+
+    @property
+    def _is_listed(self) -> bool:
+        """Whether its metrics are those of its list, and not a function's of its own."""
+        is_own_way = type(self._task).process_results is not ConfigurableTask.process_results
+        return not (is_own_way or self._task.config.process_results)
+
+    def _made_up_responses(self) -> Responses:
+        counts = Counter(METHODS[own.request_type] for own in self._instances[0])
+        choices, texts = counts[SamplingMethod.LOGPROBS], counts[SamplingMethod.GENERATIVE]
+        return dict.fromkeys(SamplingMethod, scoring.made_up_response(max(choices, 1), texts))
+
+    @override
+    def scores(self, docs: Sequence[Doc], responses: Sequence[Responses]) -> list[dict[str, Any]]:
+        scoring.refuse_nan(response for own in responses for response in own.values())
+        # Each few-shot seed has the same rows in the same order.
+        samples = [
+            list(_answered(self._instances[int(doc.id)], own))
+            for doc, own in zip(docs, responses, strict=True)
+        ]
+        self._task._instances = list(chain(*samples))
+        self._task.apply_filters()
+        scores: list[dict[str, Any]] = [{} for _ in docs]
+        for filter_name in samples[0][0].filtered_resps:
+            rows = list(islice(self._rows, min(len(docs), len(self._instances))))
+            for doc, instances, own in zip(docs, samples, scores, strict=True):
+                results = [instance.filtered_resps[filter_name] for instance in instances]
+                for name, value in self._task.process_results(rows[int(doc.id)], results).items():
+                    self.origins[key := key_of(name, filter_name)] = name, filter_name
+                    own[key] = value
+                if self.category == SamplingMethod.GENERATIVE:
+                    doc.notes |= Notes(other={key_of("filtered", filter_name): results})
+        self._task._instances = None
+        return scores
+
+    @override
+    def rule(self, name: str) -> tuple[bool, Any]:
+        metric = self.origins[name][0]
+        is_higher = self._task.higher_is_better().get(metric) is not False
+        function = self._task.aggregation().get(metric) or metrics.mean
+        if function is metrics.mean:
+            return is_higher, np.mean
+        # A task's own function may run a model, so it gets no bootstrap, here as there.
+        is_known = getattr(function, "__module__", None) == metrics.__name__
+        draws = SLOW_DRAWS if function in _SLOW else None if is_known else 0
+        return is_higher, scoring.Aggregated(function, draws)
+
+
+def _answered(instances: Instances, responses: Responses) -> Iterator[Any]:
+    nothing = ModelResponse()
+    generated, scored, rolled = (responses.get(method, nothing) for method in METHODS.values())
+    kinds = Counter(instance.request_type for instance in instances)
+    texts, pairs = (
+        iter(generated.final_text),
+        zip(scored.logprobs, scored.argmax_logits_eq_gold, strict=True),
+    )
+    for instance in instances:
+        answers: list[Any]
+        if instance.request_type == "generate_until":
+            answers = list(islice(texts, len(generated.text) // kinds["generate_until"]))
+        elif instance.request_type == "loglikelihood":
+            answers = [next(pairs)]
+        else:
+            answers = [math.fsum(rolled.logprobs)]
+        repeated = answers * instance.repeats if len(answers) == 1 else answers
+        yield replace(instance, resps=repeated, filtered_resps={})
 
 
 @dataclass

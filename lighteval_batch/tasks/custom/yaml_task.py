@@ -14,7 +14,7 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.builtin import find_metric, find_metrics
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
-from lighteval_batch.tasks.custom.golds import GoldReader, Options
+from lighteval_batch.tasks.custom.gold_choices import GoldReader, Options
 from lighteval_batch.tasks.custom.row_templates import RowTemplate, choice_texts, column
 from lighteval_batch.tasks.data.cells import ListText, cell_text, parse_list
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row

@@ -3,7 +3,7 @@
 import re
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.settings import one_of
+from lighteval_batch.metrics.metric import one_of
 from lighteval_batch.metrics.text.multilingual import translation_metric
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 from lighteval_batch.tasks.templates.continuations import get_translation_prompt_function

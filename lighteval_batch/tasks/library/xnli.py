@@ -8,7 +8,7 @@ from lighteval_batch.tasks.templates.formulations import (
     PER_LENGTH,
     get_metrics_for_formulation,
 )
-from lighteval_batch.tasks.templates.nli import get_nli_prompt_function
+from lighteval_batch.tasks.templates.questions import get_nli_prompt_function
 
 LANGUAGES = "ara bul deu ell eng fra hin rus spa swa tha tur urd vie zho"
 RELATIONS = {0: "entailment", 2: "contradiction"}  # by the dataset's label

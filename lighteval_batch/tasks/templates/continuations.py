@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lighteval_batch.metrics.settings import one_of
+from lighteval_batch.metrics.metric import one_of
 from lighteval_batch.metrics.text.languages import language_tag
 from lighteval_batch.samples import Doc, as_list
 from lighteval_batch.tasks.templates.adapters import (

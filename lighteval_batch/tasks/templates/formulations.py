@@ -11,8 +11,7 @@ from lighteval_batch.metrics.choices import (
     LogProbCharNorm,
     LogProbTokenNorm,
 )
-from lighteval_batch.metrics.metric import Metric
-from lighteval_batch.metrics.settings import one_of
+from lighteval_batch.metrics.metric import Metric, one_of
 from lighteval_batch.tasks.templates.literals import TranslationLiterals
 
 ChoicePrefix = Literal["Letters", "NativeLetters", "Numbers"]

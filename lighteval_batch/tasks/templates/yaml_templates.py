@@ -16,11 +16,11 @@ from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.metrics.text import multilingual
 from lighteval_batch.metrics.text.exact_match import MATCHES
 from lighteval_batch.samples import Doc, as_list
-from lighteval_batch.tasks.custom.golds import GoldReader, Options
+from lighteval_batch.tasks.custom.gold_choices import GoldReader, Options
 from lighteval_batch.tasks.custom.row_templates import RowTemplate
 from lighteval_batch.tasks.data.cells import cell_text
 from lighteval_batch.tasks.task_config import Row
-from lighteval_batch.tasks.templates import continuations, formulations, nli, questions
+from lighteval_batch.tasks.templates import continuations, formulations, questions
 from lighteval_batch.tasks.templates.adapters import FIELDS, Fields, PromptFunction
 from lighteval_batch.tasks.templates.literals import TRANSLATION_LITERALS, TranslationLiterals
 
@@ -43,7 +43,7 @@ class TemplateKeys(Config):
     words: dict[str, Any] = {}
     formulation: Annotated[Literal["mcf", "cf", "hybrid"], _Lowered] | None = None
     choice_prefix: formulations.ChoicePrefix | None = None
-    relations: list[str] = list(nli.VERDICTS)
+    relations: list[str] = list(questions.VERDICTS)
 
 
 class TemplatePrompt:
@@ -111,7 +111,7 @@ class TemplatePrompt:
             case "qa":
                 return questions.get_qa_prompt_function(literals, self._read)
             case "nli":
-                return nli.get_nli_prompt_function(
+                return questions.get_nli_prompt_function(
                     literals, self._read, keys.relations, formulation
                 )
             case "translation":

@@ -9,7 +9,7 @@ from benchmarks import peers
 from lighteval_batch.metrics.text import multilingual
 from lighteval_batch.metrics.text.languages import Language
 from lighteval_batch.samples import Doc, ModelResponse
-from lighteval_batch.tasks.templates import continuations, formulations, nli, questions
+from lighteval_batch.tasks.templates import continuations, formulations, questions
 from tests.system.parity.test_runs import PEERS
 
 pytestmark = pytest.mark.parity
@@ -113,7 +113,7 @@ def both(tmp_path_factory):
     command = [PEERS / "bin/python", "-c", script]
     with subprocess.Popen(command, cwd=folder, env=peers.offline_environment()) as peer:
         ours = {"Doc": Doc, "ModelResponse": ModelResponse, "Language": Language}
-        for module in multilingual, continuations, formulations, nli, questions:
+        for module in multilingual, continuations, formulations, questions:
             ours |= vars(module)
         exec(CASES, ours)
     assert peer.returncode == 0

@@ -9,7 +9,7 @@ from lighteval_batch.config.parsing.text import public_url
 from lighteval_batch.config.task_entries import LIGHTEVAL, LM_EVAL
 from lighteval_batch.samples import SamplingMethod, as_list
 from lighteval_batch.tasks.bridges import require
-from lighteval_batch.tasks.custom.loading import load_custom_tasks
+from lighteval_batch.tasks.custom.definitions import load_custom_tasks
 from lighteval_batch.tasks.library import built_in_tasks
 from lighteval_batch.tasks.loading import load_tasks
 from lighteval_batch.tasks.prompts import Prompt, Style
