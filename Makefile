@@ -13,8 +13,10 @@ TAG ?= 0.1.0
 BIN := .venv/bin
 PYTHON_VERSION := $(shell cat .python-version)
 PRINT_IF_SUPPORTED := import sys; sys.exit(sys.version_info < (3, 12) or print(sys.executable))
-RUN_EXTRAS := transformers,endpoint,s3,tensorboard,mlflow,wandb
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+# The extras whose versions constraints.txt holds. The engines and the bridges need other versions.
+LOCKED_EXTRAS := transformers,endpoint,multilingual,s3,tensorboard,mlflow,wandb
+INSTALLER := $(BIN)/uv pip install --quiet --python $(BIN)/python
+INSTALL := $(INSTALLER) --constraint constraints.txt
 PYTEST_ON_ALL_CORES := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
 # uv compiles no bytecode, so Python must keep it, or every process would compile torch again.
@@ -41,13 +43,15 @@ install: .venv/installed
 	@$(BIN)/pip install -qq --disable-pip-version-check --constraint constraints.txt uv
 	@touch $@
 
-# What a manifest can ask for, without the test tools.
+# The package alone. `make eval` adds the extras that a manifest needs, and lists them in .venv/extras.
 .venv/runnable: pyproject.toml constraints.txt | .venv/created
-	@$(INSTALL) --editable '.[$(RUN_EXTRAS)]'
+	@$(INSTALL) --editable .
+	@: > .venv/extras
 	@touch $@
 
 .venv/installed: .venv/runnable
-	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --editable '.[$(LOCKED_EXTRAS),dev]'
+	echo $(LOCKED_EXTRAS) > .venv/extras
 	touch $@
 
 $(PEERS)/installed: benchmarks/install_peers.sh pyproject.toml constraints.txt | .venv/created
@@ -56,7 +60,8 @@ $(PEERS)/installed: benchmarks/install_peers.sh pyproject.toml constraints.txt |
 # Through the environment, so that the shell reads no part of the path as a command.
 eval: export MANIFEST_PATH := $(value MANIFEST)
 eval: .venv/runnable
-	@$(BIN)/lighteval-batch run "$$MANIFEST_PATH" $(ARGS)
+	@INSTALLER='$(INSTALLER)' LOCKED_EXTRAS=$(LOCKED_EXTRAS) \
+		$(BIN)/python -P scripts/eval.py run "$$MANIFEST_PATH" $(ARGS)
 
 test: install
 	$(PYTEST_ON_ALL_CORES) $(ARGS)
@@ -143,7 +148,7 @@ bench: install $(PEERS)/installed
 # The latest release of each library that the others allow.
 lock: | .venv/created
 	$(BIN)/uv pip compile --quiet --python $(BIN)/python --upgrade --no-annotate --no-header \
-		--extra $(RUN_EXTRAS),dev,bench --output-file constraints.txt pyproject.toml
+		--extra $(LOCKED_EXTRAS),dev,bench --output-file constraints.txt pyproject.toml
 
 schema: install
 	$(BIN)/lighteval-batch schema > schema/manifest.json

@@ -14,6 +14,20 @@ class InputError(EvaluationError):
     exit_code = 2
 
 
+class MissingExtraError(InputError):
+    """A task needs an optional part of this package, which is not installed."""
+
+    def __init__(self, needed_by: str, extra: str) -> None:
+        super().__init__(needed_by, extra)
+        self.needed_by, self.extra = needed_by, extra
+
+    def __str__(self) -> str:
+        return (
+            f"{self.needed_by} needs the {self.extra} extra where the run is planned and merged: "
+            f"pip install 'lighteval-batch[{self.extra}]'"
+        )
+
+
 class IncompleteError(EvaluationError):
     """Some of a model's answers are missing, so it has no results."""
 

@@ -6,8 +6,8 @@ import logging
 import os
 import signal
 import sys
-from argparse import ArgumentParser
-from collections.abc import Sequence
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
 from typing import override
 
 from lighteval_batch.cli import (
@@ -69,7 +69,10 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(
+    arguments: Sequence[str] | None = None, *, prepare: Callable[[Namespace], None] | None = None
+) -> int:
+    """Run a command and return its exit code. `prepare` first sees the parsed options."""
     options = build_parser().parse_args(arguments)
     logger.handlers, logger.propagate = [_StandardError()], False
     logger.setLevel(logging.DEBUG if options.debug else logging.INFO)
@@ -83,6 +86,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     STOP.clear()
     try:
         with collecting_rarely():
+            if prepare:
+                prepare(options)
             return options.handler(options)
     except KeyboardInterrupt:
         logger.error("Interrupted. The same command resumes from the answers that were saved.")

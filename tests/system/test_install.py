@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tarfile
@@ -21,6 +22,22 @@ UV = Path(sys.executable).with_name("uv")
 PINS = f"--constraint={ROOT / 'constraints.txt'}"
 # Like pyenv's, when the Python of .python-version is not installed.
 SHIM = '#!/bin/sh\ntest ! -e .python-version && exec {} "$@"\n'
+OPTIONAL = {"mlflow", "openai", "pytest", "pythainlp", "s3fs", "tensorboard", "wandb"}
+ENDPOINT_MANIFEST = """
+models:
+  - backend: endpoint
+    model_args: model_name=m,base_url=http://127.0.0.1:{port}/v1,check_weights=false
+tasks: capitals
+custom_tasks: tasks/
+cache_dir: cache
+"""
+THAI_TASK = """
+name: thai
+dataset: capitals.csv
+template: qa
+language: tha
+fields: {question: "{{ country }}", choices: ["{{ capital }}"]}
+"""
 DESCRIBE = """
 import importlib.metadata, json, sys, lighteval_batch
 package = importlib.metadata.distribution("lighteval-batch")
@@ -91,6 +108,9 @@ class Clone:
         path = f"PATH={self.programs}"
         return run("env", *unset, path, "make", *arguments, cwd=self.root, code=code)
 
+    def packages(self):
+        return {path.name for path in self.root.glob(".venv/lib/*/site-packages/*")}
+
     def python_version(self):
         return run(".venv/bin/python", "--version", cwd=self.root).stdout.split()[1][:4]
 
@@ -130,7 +150,7 @@ def test_the_base_install_plans_without_torch(base):
 
 def test_every_library_has_a_wheel(base):
     in_pure_python = "--no-binary=langdetect", "--no-binary=rouge-score"
-    extras = "--extra=transformers,endpoint,s3,tensorboard,mlflow,wandb,dev,bench"
+    extras = "--extra=transformers,endpoint,multilingual,s3,tensorboard,mlflow,wandb,dev,bench"
     options = PINS, extras, "--only-binary=:all:", *in_pure_python, "--no-annotate", "--no-header"
     resolved = base.uv("compile", *options, ROOT / "pyproject.toml").stdout.split()
     assert resolved and set(resolved) <= set((ROOT / "constraints.txt").read_text().split())
@@ -198,8 +218,34 @@ def test_a_new_clone_prints_the_scores_and_nothing_else(clone, tmp_path, version
     assert re.sub(progress, "", finished.stderr) == ""
 
     assert clone.python_version() == version
-    installed = {path.name for path in (clone.root / ".venv/bin").iterdir()}
-    assert {"pip", "mlflow", "tensorboard", "wandb"} <= installed and "pytest" not in installed
+    assert {"pip", "torch"} <= clone.packages() and not clone.packages() & OPTIONAL
+
+
+@pytest.mark.xdist_group(PYTHONS[0])
+def test_make_eval_installs_each_extra_once_a_manifest_needs_it(clone, tmp_path, request):
+    server = socket.create_server(("127.0.0.1", 0))  # a dry run never asks it
+    request.addfinalizer(server.close)
+    manifest = tmp_path / "eval.yaml"
+    manifest.write_text(ENDPOINT_MANIFEST.format(port=server.getsockname()[1]))
+
+    def dry_run(*settings, code=0):
+        arguments = " ".join(["--dry-run", *(f"--set={setting}" for setting in settings)])
+        variables = f"MANIFEST={manifest}", f"PYTHON={sys.executable}", f"ARGS={arguments}"
+        return clone.make("eval", *variables, code=code)
+
+    shutil.copytree(ROOT / "examples/tasks", tmp_path / "tasks")
+    dry_run()
+    assert clone.packages() & {"torch", *OPTIONAL} == {"openai"}
+
+    (tmp_path / "tasks/thai.yaml").write_text(THAI_TASK)
+    dry_run("tasks=thai", "exports=tensorboard:curves")
+    assert clone.packages() & {"torch", *OPTIONAL} == {"openai", "pythainlp", "tensorboard"}
+
+    (clone.root / ".venv/bin/uv").unlink()
+    dry_run()
+    dry_run("tasks=thai", "exports=tensorboard:curves")
+    refused = dry_run("tasks=tai", code=2).stderr
+    assert "Did you mean 'thai'?" in refused and "Traceback" not in refused
 
 
 @pytest.mark.xdist_group(PYTHONS[0])

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from importlib.util import find_spec
 
-from lighteval_batch.errors import InputError
+from lighteval_batch.errors import MissingExtraError
 from lighteval_batch.metrics.corpus.translation import TranslationMetric
 from lighteval_batch.metrics.extraction.number_match import lacks_number
 from lighteval_batch.metrics.metric import Metric, SampleLevelMetric
@@ -70,10 +70,7 @@ _WITHOUT_PUNCTUATION = _WithoutPunctuation()
 def _require_splitter(code: str) -> None:
     language, package = _SPLITTER_PACKAGES.get(code, ("", ""))
     if package and not find_spec(package):
-        raise InputError(
-            f"Splitting {language} into words needs the multilingual extra where the run is "
-            "planned and merged: pip install 'lighteval-batch[multilingual]'"
-        )
+        raise MissingExtraError(f"Splitting {language} into words", "multilingual")
 
 
 @cache

@@ -7,7 +7,13 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from lighteval_batch.errors import EvaluationError, InputError, describe, is_from_signal
+from lighteval_batch.errors import (
+    EvaluationError,
+    InputError,
+    MissingExtraError,
+    describe,
+    is_from_signal,
+)
 
 RUNS_CODE = (
     "It runs the model's programs outside a sandbox. The built-in humaneval and mbpp, and tasks "
@@ -19,11 +25,7 @@ HAS_MEDIA = "It has images or sound, and only text is supported."
 
 def require(package: str, needed_by: str) -> None:
     if not find_spec(package):
-        extra = package.replace("_", "-")
-        raise InputError(
-            f"{needed_by} needs the {extra} extra where the run is planned and merged: "
-            f"pip install 'lighteval-batch[{extra}]'"
-        )
+        raise MissingExtraError(needed_by, package.replace("_", "-"))
 
 
 def found_above(path: str, file: Path, *, as_glob: bool = False) -> str | None:
