@@ -87,7 +87,7 @@ def run(options: Namespace) -> int:
         raise InputError("--detach needs a cluster. Set executor.kind to slurm or kubernetes.")
     try:
         with stdout_reserved():
-            outcome = driver.run(manifest, detach=options.detach)
+            summary = driver.run(manifest, detach=options.detach)
     except KeyboardInterrupt:
         if not is_local and options.command == "run":
             logger.info(
@@ -96,7 +96,7 @@ def run(options: Namespace) -> int:
                 shlex.quote(options.target),
             )
         raise
-    return output.show_outcome(outcome, as_json=options.json)
+    return output.show_summary(summary, as_json=options.json)
 
 
 def _dry_run(manifest: "Manifest", options: Namespace) -> int:
@@ -110,10 +110,10 @@ def _dry_run(manifest: "Manifest", options: Namespace) -> int:
 
 def plan(options: Namespace) -> int:
     manifest = target_manifest(options)
-    from lighteval_batch.plan import planner as plan
+    from lighteval_batch.plan import planner
 
     with stdout_reserved():
-        launch = plan.plan(manifest, may_work=False)
+        launch = planner.plan(manifest, may_work=False)
     output.show_plans(launch.attempts, as_json=options.json)
     return 0
 
@@ -142,12 +142,12 @@ def work(options: Namespace) -> int:
 def merge(options: Namespace) -> int:
     launch = latest(options)
     from lighteval_batch.driver import loop as driver
-    from lighteval_batch.plan import planner as plan
+    from lighteval_batch.plan import planner
 
     with stdout_reserved():
-        launch = launch or plan.plan(target_manifest(options), may_work=False)
-        outcome = driver.merge_each(launch.attempts, launch)
-    return output.show_outcome(outcome, as_json=options.json)
+        launch = launch or planner.plan(target_manifest(options), may_work=False)
+        summary = driver.merge_each(launch.attempts, launch)
+    return output.show_summary(summary, as_json=options.json)
 
 
 def push(options: Namespace) -> int:

@@ -31,7 +31,7 @@ def add_slurm_task(commands: Commands) -> None:
 
 
 def status(options: Namespace) -> int:
-    attempts = [own for attempt in launched(options) for own in attempt.with_rounds()]
+    attempts = [attempt for first in launched(options) for attempt in first.with_rounds()]
     from lighteval_batch.driver.status import statuses
     from lighteval_batch.runs.attempt import latest_attempts
 
@@ -61,12 +61,12 @@ def cancel(options: Namespace) -> int:
 
 
 def slurm_task(options: Namespace) -> int:
-    from lighteval_batch.driver import array_task as task
+    from lighteval_batch.driver import array_task
 
-    index, count = task.array_position()
+    index, count = array_task.array_position()
     shard, shards = options.offset + index, options.shards or count
     check_shards(shards)
     if is_run(options.target):
-        return task.work(named_run(options), shard, shards)
-    show = partial(output.show_outcome, as_json=options.json)
-    return task.run_alone(target_manifest(options), shard, shards, show)
+        return array_task.work(named_run(options), shard, shards)
+    show = partial(output.show_summary, as_json=options.json)
+    return array_task.run_alone(target_manifest(options), shard, shards, show)

@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lighteval_batch.driver.loop import Outcome
+    from lighteval_batch.driver.loop import RunSummary
     from lighteval_batch.driver.status import Status
     from lighteval_batch.plan.estimate import Estimate, Range
     from lighteval_batch.runs.attempt import Attempt
@@ -36,24 +36,24 @@ def print_comparison(summary: dict[str, Any]) -> None:
         print(line)
 
 
-def show_outcome(outcome: "Outcome", *, as_json: bool) -> int:
+def show_summary(summary: "RunSummary", *, as_json: bool) -> int:
     """Prints the scores, the gate and the errors of a run, and returns its exit code."""
     from lighteval_batch.results.score_table import print_scores
 
     if as_json:
-        errors = [str(error) for error in outcome.errors]
-        models = [asdict(merged) for merged in outcome.merged]
-        print_json({"models": models, "comparisons": outcome.comparisons, "errors": errors})
+        errors = [str(error) for error in summary.errors]
+        models = [asdict(merged) for merged in summary.merged]
+        print_json({"models": models, "comparisons": summary.comparisons, "errors": errors})
     else:
-        for merged in outcome.merged:
+        for merged in summary.merged:
             print(merged.model_name)
             print_scores(merged.results)
             print(f"Results: {merged.results_url}")
-        for comparison in outcome.comparisons:
+        for comparison in summary.comparisons:
             print_comparison(comparison)
-    for error in outcome.errors:
+    for error in summary.errors:
         logger.error("%s", error)
-    return outcome.exit_code
+    return summary.exit_code
 
 
 def show_plans(attempts: "list[Attempt]", *, as_json: bool) -> None:

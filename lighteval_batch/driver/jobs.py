@@ -1,4 +1,4 @@
-"""Reads the logs of a run's jobs, or ends them. A judge's jobs count as its model's."""
+"""Reads the logs of a run's jobs, or ends them. A round's jobs count as its model's."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -13,7 +13,7 @@ _NO_JOBS = "A local run has no jobs: it logs to its terminal, and Ctrl-C ends it
 
 
 def logs(attempts: list[Attempt], shard: int | None) -> list[dict[str, str]]:
-    """Of every job, unless a shard is named."""
+    """Returns the log of every job, or of one shard's."""
     return [
         {"model": attempt.model.name, "job": job.label, "log": cluster.logs(attempt, job.shard)}
         for attempt, cluster in _with_clusters(attempts)
@@ -23,7 +23,7 @@ def logs(attempts: list[Attempt], shard: int | None) -> list[dict[str, str]]:
 
 
 def cancel(manifest: Manifest, attempts: list[Attempt] | None = None) -> list[Attempt]:
-    """These attempts, or else the latest under the manifest's name. Returns them."""
+    """Ends the jobs of these attempts, or else of the manifest's latest, and returns those."""
     # First, or a driver on the cluster would go on to plan and submit more.
     if launcher := open_cluster(manifest):
         launcher.stop_driver()

@@ -1,4 +1,4 @@
-"""Plan, work and merge, on the manifest's executor."""
+"""Takes a manifest through plan, work and merge, and through each round that merge asks for."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -25,7 +25,9 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class Outcome:
+class RunSummary:
+    """What a run or a merge has come to: results, errors and comparisons, of all models."""
+
     merged: list[Merged] = field(default_factory=list)
     errors: list[EvaluationError] = field(default_factory=list)
     comparisons: list[dict[str, Any]] = field(default_factory=list)  # with the baseline
@@ -35,13 +37,16 @@ class Outcome:
         return min((error.exit_code for error in self.errors), default=0)
 
 
-def run(manifest: Manifest, *, detach: bool = False, tracker: Tracker | None = None) -> Outcome:
-    """Given a tracker, this process merges into it, and leaves pushes and exports to its owner."""
+def run(manifest: Manifest, *, detach: bool = False, tracker: Tracker | None = None) -> RunSummary:
+    """Evaluates a manifest on its executor.
+
+    Given a tracker, this process merges into it, and leaves pushes and exports to its owner.
+    """
     if not detach:
         check_installed(manifest.exports)
     cluster = open_cluster(manifest)
     if cluster and detach and cluster.start_driver():
-        return Outcome()
+        return RunSummary()
     launch = (_attach(manifest, cluster) or cluster.plan()) if cluster else plan(manifest)
     if not (cluster and detach):
         return merge_each(_work(launch, cluster), launch, cluster, tracker)
@@ -55,39 +60,39 @@ def merge_each(
     launch: Launch,
     cluster: Cluster | None = None,
     tracker: Tracker | None = None,
-) -> Outcome:
-    """One model's error withholds no other's results."""
-    outcome = Outcome(errors=[IncompleteError(str(skipped)) for skipped in launch.skipped])
+) -> RunSummary:
+    """Merges, publishes and gates each attempt. One model's error withholds no other's results."""
+    summary = RunSummary(errors=[IncompleteError(str(skipped)) for skipped in launch.skipped])
     exported: dict[str, Results] = {}
     for attempt in (attempt for attempt in attempts if not attempt.is_round):
         try:
             with scheduler_blamed(attempt, cluster):
                 stored = stored_results(attempt) if cluster and not tracker else None
-                outcome.merged.append(stored or merge_in_rounds(attempt, launch.tasks, tracker))
+                summary.merged.append(stored or merge_in_rounds(attempt, launch.tasks, tracker))
             if not tracker:
-                outcome.errors += publish(attempt.manifest, outcome.merged[-1].file, exported)
+                summary.errors += publish(attempt.manifest, summary.merged[-1].file, exported)
                 if len(attempt.manifest.exports) < len(attempt.record.manifest.exports):
                     logger.warning("This run is a copy, so it exports to no file outside itself.")
             if attempt.manifest.baseline:
-                _gate(attempt, outcome)
+                _gate(attempt, summary)
         except EvaluationError as error:
-            outcome.errors.append(error)
+            summary.errors.append(error)
         except Exception as error:
             logger.debug("The merge of %s failed.", attempt.model.name, exc_info=True)
-            outcome.errors.append(EvaluationError(f"{attempt.model.name}: {describe(error)}"))
-    return outcome
+            summary.errors.append(EvaluationError(f"{attempt.model.name}: {describe(error)}"))
+    return summary
 
 
-def _gate(attempt: Attempt, outcome: Outcome) -> None:
+def _gate(attempt: Attempt, summary: RunSummary) -> None:
     try:
-        comparison = gate(attempt, outcome.merged[-1].results_url)
+        comparison = gate(attempt, summary.merged[-1].results_url)
     except InputError as error:
-        outcome.errors.append(InputError(f"{attempt.model.name}: {error}"))
+        summary.errors.append(InputError(f"{attempt.model.name}: {error}"))
         return
     if comparison:
-        outcome.comparisons.append(comparison)
+        summary.comparisons.append(comparison)
         if reasons := comparison["gate"]["reasons"]:
-            outcome.errors.append(GateError(f"{attempt.model.name}: {' '.join(reasons)}"))
+            summary.errors.append(GateError(f"{attempt.model.name}: {' '.join(reasons)}"))
 
 
 def merge_in_rounds(attempt: Attempt, tasks: list[Task] | None, tracker: Tracker | None) -> Merged:
@@ -112,6 +117,7 @@ def _work(launch: Launch, cluster: Cluster | None) -> Iterator[Attempt]:
 
 
 def _attach(manifest: Manifest, cluster: Cluster) -> Launch | None:
+    """Returns the manifest's latest attempts if their jobs are live, so none is sent twice."""
     launch = latest_attempts(manifest, allow_edited=True)
     if not launch or not any(job.is_live for a in launch.attempts for job in cluster.states(a)):
         return None

@@ -1,4 +1,4 @@
-"""Each model's and shard's state, from the workers' reports and the scheduler."""
+"""Works out each model's and shard's state from the workers' reports and the scheduler."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from lighteval_batch.runs.records import WorkerStatus
 
 @dataclass(frozen=True)
 class Status:
+    """A row of the `status` command: one job, or all jobs of a model."""
+
     model: str
     job: str
     state: str
@@ -22,7 +24,7 @@ class Status:
 
 
 def statuses(attempt: Attempt) -> list[Status]:
-    """The model as a whole, then each of its jobs."""
+    """Returns a row for the model as a whole, then one for each of its jobs."""
     name, total = attempt.model.name, max(attempt.record.missing_requests, 1)
     reports: defaultdict[int | None, list[WorkerStatus]] = defaultdict(list)
     for report in sorted(attempt.statuses(), key=lambda report: report.started_at):
@@ -30,11 +32,11 @@ def statuses(attempt: Attempt) -> list[Status]:
     cluster = cluster_of(attempt)
     jobs = cluster.states(attempt) if cluster else []
     rows = []
-    for job in jobs or [_reported_state(own[-1]) for own in reports.values()]:
-        own = reports[job.shard]
-        latest = {report.replica: report for report in own}.values()
+    for job in jobs or [_reported_state(history[-1]) for history in reports.values()]:
+        history = reports[job.shard]
+        latest = {report.replica: report for report in history}.values()
         rate = sum(report.rate for report in latest) if job.state == "running" else None
-        share = None if job.shard is None else sum(report.answered for report in own) / total
+        share = None if job.shard is None else sum(report.answered for report in history) / total
         errors = [error for report in latest for error in report.errors]
         rows.append(
             Status(name, job.label, job.state, share, rate, None, "; ".join(errors) or job.reason)

@@ -21,7 +21,7 @@ MIN_POLL_SECONDS, MAX_POLL_SECONDS = 1, 30
 
 @contextlib.contextmanager
 def scheduler_blamed(attempt: Attempt, cluster: Cluster | None) -> Iterator[None]:
-    """Missing answers are explained by what the scheduler says of the jobs."""
+    """Adds what the scheduler says of failed jobs to an error about missing answers."""
     try:
         yield
     except IncompleteError as error:
@@ -35,6 +35,7 @@ def scheduler_blamed(attempt: Attempt, cluster: Cluster | None) -> Iterator[None
 
 
 def wait_for_each(launch: Launch, held_back: list[Attempt], cluster: Cluster) -> Iterator[Attempt]:
+    """Yields each attempt when its jobs have ended, and submits `held_back` as room frees."""
     for attempt in launch.attempts:
         if attempt.record.pending_units:
             with watch(attempt):

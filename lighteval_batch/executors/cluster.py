@@ -21,6 +21,8 @@ class SchedulerError(EvaluationError):
 
 @dataclass(frozen=True)
 class JobState:
+    """What the scheduler says of one job."""
+
     shard: int | None  # None for a job that is no shard, such as the merge
     state: State
     reason: str = ""
@@ -36,28 +38,34 @@ class JobState:
 
 
 class Cluster(Protocol):
+    """A scheduler that runs a manifest's shards as jobs."""
+
     def start_driver(self) -> bool:
-        """Hand the whole run to the cluster. False if its jobs need no driver to finish."""
+        """Hands the whole run to the cluster. Returns False if its jobs need no driver."""
 
-    def stop_driver(self) -> None: ...
+    def stop_driver(self) -> None:
+        """Ends whatever plans or submits for this manifest on the cluster."""
 
-    def plan(self) -> Launch: ...
+    def plan(self) -> Launch:
+        """Plans the manifest, here or in a job."""
 
     def submit(self, attempts: list[Attempt]) -> list[Attempt]:
-        """Start those that have no jobs yet. Returns the ones that a queue limit holds back."""
+        """Starts those that have no jobs yet. Returns the ones that a queue limit holds back."""
 
     def states(self, attempt: Attempt) -> list[JobState]:
-        """Empty if it was never submitted."""
+        """Returns the state of each job, and none if the attempt was never submitted."""
 
-    def logs(self, attempt: Attempt, shard: int | None) -> str: ...
+    def logs(self, attempt: Attempt, shard: int | None) -> str:
+        """Returns the log of a shard, or with None that of the merge job."""
 
-    def cancel(self, attempt: Attempt) -> None: ...
+    def cancel(self, attempt: Attempt) -> None:
+        """Ends all of an attempt's jobs."""
 
     def tidy(self, attempt: Attempt) -> bool:
-        """End the shards that complete work has no use for. Returns whether it can be merged."""
+        """Ends the shards that complete work has no use for. Returns whether to merge now."""
 
     def render(self) -> str:
-        """What `submit` would send with an empty cache. Touches neither storage nor cluster."""
+        """Returns what `submit` would send with an empty cache, and contacts nothing."""
 
 
 @dataclass(frozen=True)

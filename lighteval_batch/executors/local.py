@@ -1,4 +1,4 @@
-"""Shards as processes on this machine, one model at a time."""
+"""Runs shards as processes on this machine, one model at a time."""
 
 import gc
 import logging
@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 def work_locally(launch: Launch) -> Iterator[Attempt]:
-    """Yields each attempt when its work has ended, well or not: merge is the judge."""
+    """Yields each attempt when its work has ended. Merge finds out whether it ended well."""
     pending = launch.pending
     for attempt in pending:
         check_ready(attempt.model.model_args)
@@ -31,14 +31,14 @@ def work_locally(launch: Launch) -> Iterator[Attempt]:
 
 
 def try_work(
-    attempt: Attempt, own_shards: Sequence[int], shards: int, replica: int | None = None
+    attempt: Attempt, shards_here: Sequence[int], shards: int, replica: int | None = None
 ) -> int:
-    """Logs an error and returns its exit code, so that a failure does not stop the next model."""
+    """Answers some shards and returns an exit code, so that a failure stops no other model."""
     if not attempt.record.pending_units:
         return 0
     _free_memory()
     try:
-        work_shards(attempt, own_shards, shards, replica)
+        work_shards(attempt, shards_here, shards, replica)
     except Exception as error:
         with_traceback = logger.isEnabledFor(logging.DEBUG)
         logger.error("%s: %s", attempt.model.name, describe(error), exc_info=with_traceback)
@@ -47,7 +47,7 @@ def try_work(
 
 
 def _free_memory() -> None:
-    """A single worker runs in this process, so an earlier model may still hold its GPUs."""
+    """Frees the GPU memory of an earlier model, since a single worker runs in this process."""
     torch = sys.modules.get("torch")
     if torch and "lighteval_batch.backends.transformers.backend" in sys.modules:
         gc.collect()

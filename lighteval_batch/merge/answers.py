@@ -70,7 +70,10 @@ class Answers:
             raise _incomplete(self._attempt, gaps, unfinished)
 
     def samples(self, task: Task) -> Iterator[Sample]:
-        """Made as they are asked for. The task's counts are whole after the last."""
+        """Returns a task's samples, each built when it is asked for.
+
+        The task's `counts` are whole after the last.
+        """
         attempt = self._attempt
         config, generation = attempt.model.model_args, attempt.plan.tasks[task.name].generation
         cached = attempt.record.cached_requests.get(task.name, 0)
@@ -80,7 +83,7 @@ class Answers:
         return samples_of(task, self._answered(task.name), config, generation)
 
     def _answered(self, task_name: str) -> Iterator[Answered]:
-        """In the order of their samples."""
+        """Yields each of a task's requests with its answer, in the order of their samples."""
         stored, counts = self._stored[task_name], self.counts[task_name]
         sizes = stored.shelf.sizes(stored.table)
         for units in self._reader.blocks(self._units[task_name]):
@@ -100,7 +103,7 @@ class Answers:
                 yield from map(Answered._make, zip(planned, to_answers(table), strict=True))
 
     def tidy(self) -> None:
-        """Tell of a mix of models, drop the claims and compact the cache."""
+        """Warns of a mix of models, drops the claims and compacts the cache."""
         if len(models := models_in(engine for engine, _ in self.engines)) > 1:
             logger.warning(_MIXED, self._attempt.model.name, some(models, 10))
         self.close()
@@ -127,7 +130,7 @@ class Answers:
         return self._attempt.standard.keys(self._stored[task_name].table)
 
     def _rows_of(self, task_name: str) -> dict[int, pa.ChunkedArray]:
-        """For each unit, where its answers are among the stored ones, or null."""
+        """Returns for each unit where its answers are among the stored ones, or null."""
         units = self._units[task_name]
         rows = pc.index_in(self._reader.column(units, "key"), self._keys_of(task_name))
         return self._reader.split(units, rows)

@@ -31,6 +31,8 @@ BYTES_AT_ONCE = 200_000_000
 
 @dataclass(frozen=True)
 class Merged:
+    """One model's results, and where they are stored."""
+
     model_name: str
     results_url: str
     results: dict[str, Any]
@@ -41,7 +43,7 @@ class Merged:
 
 
 def stored_results(attempt: Attempt) -> Merged | None:
-    """What was last merged of this attempt."""
+    """Returns what was last merged of an attempt, if anything."""
     return _results_of(attempt, attempt.results_date())
 
 
@@ -111,7 +113,7 @@ class Merger:
 
 
 def _save(attempt: Attempt, tracker: Tracker) -> str:
-    """Earlier results of the attempt are never replaced by others. Returns the URL."""
+    """Writes the results and returns their URL. Earlier ones with other scores are kept."""
     tracker.sum_up()
     date = attempt.results_date()
     while earlier := _readable_results(attempt, date):

@@ -19,7 +19,7 @@ _LOCK_MAKERS = {type(make()): make for make in (threading.Lock, threading.RLock)
 
 
 def pickled(values: Iterable[object]) -> list[bytes]:
-    """Each value, with the code of whatever a child could not import."""
+    """Pickles each value, with the code of whatever a child could not import."""
     known = cloudpickle.list_registry_pickle_by_value()
     modules = [module for module in _unimportable_modules() if module.__name__ not in known]
     for module in modules:
@@ -38,7 +38,7 @@ def dumps(value: object) -> bytes:
 
 
 def _unimportable_modules() -> list[ModuleType]:
-    """Files that were loaded by path, and those that are still running, as a script is."""
+    """Lists the modules that were loaded by path, or are still running as a script is."""
     folders, modules = set(map(os.path.abspath, sys.path)), []
     for name, module in list(sys.modules.items()):
         if "." in name or type(module) is not ModuleType or module.__name__ != name:
@@ -52,7 +52,7 @@ def _unimportable_modules() -> list[ModuleType]:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Also takes locks and cached functions, of which the child gets new ones."""
+    """A pickler that also takes locks and cached functions. The child gets new ones."""
 
     @override
     def reducer_override(self, value: Any) -> Any:

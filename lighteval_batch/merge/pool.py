@@ -30,7 +30,7 @@ _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 class Pool[Key: Hashable]:
-    """Workers that know these functions. It loads them while the caller goes on."""
+    """Worker processes that know some functions. They load while the caller goes on."""
 
     def __init__(self, functions: Mapping[Key, Function]) -> None:
         self._unsent: dict[Key, str] = {}
@@ -42,12 +42,12 @@ class Pool[Key: Hashable]:
                 self._unsent[key] = describe(error)
         is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_FOLDER
         self._sockets = tempfile.TemporaryDirectory(dir=None if is_short else "/tmp")
-        self._connection, theirs = Pipe()
-        with theirs:
-            arguments = theirs.fileno(), self._sockets.name, *sys.path
+        self._connection, other_end = Pipe()
+        with other_end:
+            arguments = other_end.fileno(), self._sockets.name, *sys.path
             self._server = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, *map(str, arguments)],
-                pass_fds=[theirs.fileno()],
+                pass_fds=[other_end.fileno()],
                 # A worker is killed when it is no longer needed, and what it printed must show.
                 env=os.environ | _ONE_THREAD | {"PYTHONUNBUFFERED": "1"},
                 stdin=subprocess.DEVNULL,
@@ -65,9 +65,10 @@ class Pool[Key: Hashable]:
         return self._unsent | refusals
 
     def map(self, key: Key, items: Sequence[object], seconds: Sequence[float]) -> Iterator[Any]:
-        """The function's value for each item in turn, or the exception that took its place.
+        """Yields the function's value for each item, or the exception that took its place.
 
-        `seconds` are a `Stopwatch`'s. Read it to its end, or close the pool.
+        `seconds` are each item's limit, as a `Stopwatch` counts. Read to the end, or close the
+        pool.
         """
         assert key not in self.refused
         calls = list(zip(pickled((key, item) for item in items), seconds, strict=True))

@@ -30,12 +30,14 @@ from lighteval_batch.runs.garbage_collection import collecting_rarely
 
 
 class Function(Protocol):
+    """What a pool's workers call for each item."""
+
     @property
     def imports(self) -> list[str]:
         """Modules that are imported once, for all workers."""
 
     def load(self) -> None:
-        """Get a worker ready for the calls. No time limit covers this."""
+        """Gets a worker ready for the calls. No time limit covers this."""
 
     def __call__(self, item: Any, /) -> Any: ...
 
@@ -87,9 +89,9 @@ def serve() -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         functions, imports = pool.recv()
         context.set_forkserver_preload([__name__, *imports])
-        notes, theirs = context.Pipe(duplex=False)
+        notes, other_end = context.Pipe(duplex=False)
         limits, tickets = _Limits(notes), count()
-        workers = pebble.ProcessPool(usable_cores(), 0, _load, [functions, theirs], context)
+        workers = pebble.ProcessPool(usable_cores(), 0, _load, [functions, other_end], context)
         try:
             workers.schedule(_refusals).add_done_callback(partial(_send, pool, 0))
             while True:

@@ -40,6 +40,7 @@ class Answered(NamedTuple):
 def samples_of(
     task: Task, answered: Iterable[Answered], config: ModelConfig, generation: dict[str, Any] | None
 ) -> Iterator[Sample]:
+    """Pairs each of a task's docs with its responses."""
     settings = {name: generation[key] for name, key in _DOC_SETTINGS.items() if generation}
     methods = [method.value for method in task.methods]
     for doc, groups in zip(task.docs, _by_method(answered), strict=False):
@@ -53,7 +54,10 @@ def samples_of(
 
 
 def _by_method(answered: Iterable[Answered]) -> Iterator[defaultdict[str, list[Answered]]]:
-    """For each sample in turn, without end: an empty text has no request."""
+    """Yields each sample's answers by method, and then empty ones without end.
+
+    A sample with an empty text has no request.
+    """
     index, groups = 0, defaultdict[str, list[Answered]](list)
     for entry in answered:
         while index < entry.planned.sample:
@@ -66,7 +70,7 @@ def _by_method(answered: Iterable[Answered]) -> Iterator[defaultdict[str, list[A
 
 
 def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelResponse:
-    """From the requests of one sample and method, in their order."""
+    """Builds a response from the answers of one sample and method, in their order."""
     response = ModelResponse()
     if not answered:
         return response
@@ -110,7 +114,7 @@ def _integers(bits: int) -> np.ndarray:
 
 
 def size_in_memory(sample: Sample) -> int:
-    """About the bytes of its responses. A text is there with and without its thoughts."""
+    """Estimates the bytes of a sample's responses, with and without their thoughts."""
     size = 0
     for response in sample.responses.values():
         size += len(response.input or "") + 2 * sum(map(len, response.text))
@@ -120,7 +124,7 @@ def size_in_memory(sample: Sample) -> int:
 
 
 def joined(responses: Sequence[ModelResponse]) -> ModelResponse:
-    """One row of details for a sample that was asked in several ways."""
+    """Joins the responses of a sample that was asked in several ways, for one row of details."""
     if len(responses) == 1:
         return responses[0]
     result = ModelResponse()

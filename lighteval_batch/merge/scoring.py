@@ -22,6 +22,8 @@ GRACE_SECONDS = 10
 
 @dataclass(slots=True)
 class Sample:
+    """A doc with the model's responses to it, and then its scores."""
+
     doc: Doc
     responses: dict[str, ModelResponse]  # by sampling method
     replies: dict[str, list[str]] = field(default_factory=dict)  # a judge's, by metric
@@ -62,8 +64,9 @@ class _Limited:
 
 @contextmanager
 def scoring_pool(metrics_by_task: Iterable[Sequence[Metric]]) -> Iterator[ScoringPool | None]:
-    """One set of processes for all these tasks, or None if no metric has a time limit."""
-    functions = {own.key: own for own in map(_Limited.among, metrics_by_task) if own.metrics}
+    """Starts one set of processes for all these tasks, if any metric has a time limit."""
+    each = map(_Limited.among, metrics_by_task)
+    functions = {limited.key: limited for limited in each if limited.metrics}
     with closing(Pool(functions)) if functions else nullcontext() as pool:
         yield pool
 
@@ -91,6 +94,7 @@ def score(
 
 @contextmanager
 def blaming(metric: Metric, place: str) -> Iterator[None]:
+    """Turns an error in the block into one that names the metric and the sample."""
     try:
         yield
     except Exception as error:
@@ -148,7 +152,10 @@ def _score_in_processes(samples: Sequence[Sample], limited: _Limited, pool: Scor
 def _outcomes(
     samples: Sequence[Sample], limited: _Limited, pool: ScoringPool
 ) -> Iterator[tuple[Sample, Any]]:
-    """A sample whose process died has a second try: a machine short of memory kills any."""
+    """Yields each sample with its scores or its error.
+
+    A sample whose process died has a second try, since a machine short of memory kills any.
+    """
 
     def tried(some: Sequence[Sample]) -> Iterator[tuple[Sample, Any]]:
         limits = [_time_limit(sample, limited.metrics) for sample in some]
@@ -186,7 +193,7 @@ def _time_limit(sample: Sample, metrics: list[Metric]) -> float:
 def _check_zero_is_fair(
     sample: Sample, metrics: list[Metric], error: Exception, *, is_all: bool
 ) -> None:
-    """Not where 0 is the best score, or where the metric and not the answer is at fault."""
+    """Raises the error where 0 is the best score, or the metric itself is at fault."""
     for metric in metrics:
         if is_all or not all(map(metric.is_higher_better, metric.names)):
             with blaming(metric, f"{sample.doc.task_name}, row {sample.doc.id}"):

@@ -28,20 +28,20 @@ class Usage:
             )
 
     def totals(self, devices: list[str]) -> Totals:
-        """`devices` gave the answers, also those in the cache."""
+        """Sums the hours used and saved. `devices` gave the answers, also the cached ones."""
         gpus, saved = _gpus(self._attempt, devices), self._saved_hours()
         spans = [((w.end_time - w.start_time) / 3600, w.gpus) for w in self.workers]
         return Totals(
             gpus_per_worker=gpus,
             worker_hours=math.fsum(hours for hours, _ in spans),
-            gpu_hours=math.fsum(hours * own for hours, own in spans),
+            gpu_hours=math.fsum(hours * count for hours, count in spans),
             saved_worker_hours=saved,
             saved_gpu_hours=saved and saved * gpus,
             unreadable_workers=self._unreadable,
         )
 
     def _saved_hours(self) -> float | None:
-        """Each task's cached share of its tokens, at the recorded rates. None without a rate."""
+        """Prices each task's cached share of its tokens at the recorded rates, if any."""
         plan, record = self._attempt.plan, self._attempt.record
         if not any(record.cached_requests.values()):
             return 0.0

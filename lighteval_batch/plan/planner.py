@@ -43,23 +43,26 @@ logger = logging.getLogger(__name__)
 
 
 def plan(manifest: Manifest, *, may_work: bool = True) -> Launch:
-    """`may_work`: this process may go on to load a model."""
+    """Opens an attempt for each model, and records them as the manifest's latest.
+
+    With `may_work`, this process may go on to load a model, so importing torch is no waste.
+    """
     launch = _open_attempts(manifest, may_work=may_work)
     pointer_to(launch, manifest).write(runs_folder(manifest), pointer_name(manifest))
     return launch
 
 
 def plan_once(manifest: Manifest, launch_id: str) -> Launch:
-    """Any number of processes of one launch may call this. All get the first one's attempts."""
+    """Plans for a launch of many processes. Each may call it, and all get the same attempts."""
     check_installed(manifest.exports)  # any of them may be the one that merges
     runs, tasks = runs_folder(manifest), None
     if not runs.exists(name := pointer_name(manifest, launch_id)):
-        own = _open_attempts(manifest, may_work=True)
-        pointer, tasks = pointer_to(own, manifest), own.tasks
+        candidate = _open_attempts(manifest, may_work=True)
+        pointer, tasks = pointer_to(candidate, manifest), candidate.tasks
         if runs.create(name, pointer.model_dump_json().encode()):
             pointer.write(runs, pointer_name(manifest))
         else:
-            for attempt in own.attempts:
+            for attempt in candidate.attempts:
                 attempt.folder.delete(ATTEMPT_FILE)
     # On a disk without links the winner's file exists a moment before its content does.
     read = tenacity.retry(
@@ -104,7 +107,10 @@ def _open_attempts(manifest: Manifest, *, may_work: bool) -> Launch:
 
 @collecting_rarely()
 def write_plans(manifest: Manifest, *, may_work: bool = False, rehearse: bool = True) -> Launch:
-    """The plans are stored. The attempts are not, so no command finds them."""
+    """Stores each model's plan, and returns attempts that are not stored.
+
+    No other command finds those attempts, which suits a dry run.
+    """
     check_placement(manifest)
     start = datetime.now(UTC)
     finish_importing_arrow()
@@ -154,7 +160,7 @@ def _pinned_models(
 
 @contextlib.contextmanager
 def _skipping(name: str, skipped: list[Skipped] | None) -> Iterator[None]:
-    """One bad checkpoint of a sweep withholds no other's results."""
+    """Notes a sweep's bad checkpoint in `skipped`, so that it withholds no other's results."""
     try:
         yield
     except (InputError, OSError) as error:
@@ -171,6 +177,7 @@ def _record_of(
     model: PinnedModel,
     tasks: list[Task],
 ) -> AttemptRecord:
+    """Makes an attempt's record: its pinned settings, and which units the cache lacks."""
     by_task = units_by_task(attempt.plan)
     with contextlib.closing(UnitReader(attempt.run)) as reader:
         missing = _missing_keys(attempt, model, tasks, reader)
@@ -181,7 +188,7 @@ def _record_of(
         - sum(map(len, missing[name].values()))
         for name, units in by_task.items()
     }
-    pending = [unit for own in missing.values() for unit in own]
+    pending = [unit for units in missing.values() for unit in units]
     if pending and isinstance(model.entry.model_args, EngineModelConfig):
         check_fit(model.entry.model_args, model.files)
     pinned = manifest.model_copy(
@@ -197,7 +204,7 @@ def _record_of(
         pins=model.pins,
         model_hash=model.model_hash,
         cached_requests=cached,
-        missing_requests=sum(len(set().union(*own.values())) for own in missing.values()),
+        missing_requests=sum(len(set().union(*units.values())) for units in missing.values()),
         pending_units=pending,
         lenders=lenders,
     )
@@ -206,7 +213,7 @@ def _record_of(
 def _missing_keys(
     attempt: Attempt, model: PinnedModel, tasks: list[Task], reader: UnitReader
 ) -> Missing:
-    """What is left to ask, once each task has been given what the model has answered elsewhere."""
+    """Returns what is left to ask, once each task has the model's answers from elsewhere."""
     by_task = units_by_task(attempt.plan)
 
     def stored_keys(name: str) -> tuple[str, set[str]]:

@@ -19,6 +19,8 @@ _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 class Api:
+    """A client for one namespace, from the pod's own account or else the kubeconfig."""
+
     def __init__(self, namespace: str | None) -> None:
         settings = client.Configuration()
         try:
@@ -37,7 +39,7 @@ class Api:
         self._rbac = client.RbacAuthorizationV1Api(connection)
 
     def create(self, body: Object) -> Object | None:
-        """None if it exists."""
+        """Creates an object and returns it, or returns None if it exists."""
         create = {
             "Job": self._batch.create_namespaced_job,
             "ConfigMap": self._core.create_namespaced_config_map,
@@ -51,12 +53,12 @@ class Api:
         return _parsed(self._call(self._batch.read_namespaced_job, expected=404, name=name))
 
     def delete_job(self, name: str) -> None:
-        """The Job stays visible until its pods and all else that it owns are gone."""
+        """Deletes a Job. It stays visible until its pods and all else that it owns are gone."""
         delete = self._batch.delete_namespaced_job
         self._call(delete, expected=404, name=name, propagation_policy="Foreground")
 
     def pods(self, job: str) -> list[Object]:
-        """Oldest first."""
+        """Returns a Job's pods, oldest first."""
         pods = self._items(self._core.list_namespaced_pod, label_selector=f"{JOB_LABEL}={job}")
         return sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"])
 
@@ -66,7 +68,7 @@ class Api:
         return [event["message"] for event in events]
 
     def log(self, pod: str) -> str:
-        """Empty until its container starts."""
+        """Returns a pod's log, which is empty until its container starts."""
         read = self._core.read_namespaced_pod_log
         return (self._call(read, expected=400, name=pod, container="main") or b"").decode(
             errors="replace"
@@ -76,7 +78,7 @@ class Api:
         return (_parsed(self._call(function, expected=404, **arguments)) or {}).get("items", [])
 
     def _call(self, function: Callable[..., Any], expected: int, **arguments: Any) -> bytes | None:
-        """None for the one error status that the caller expects."""
+        """Makes a call and returns its body, or None for the error status that is `expected`."""
         try:
             return function(
                 namespace=self._namespace,

@@ -1,4 +1,4 @@
-"""An Indexed Job for each model. The driver merges."""
+"""Runs a manifest on Kubernetes: an Indexed Job for each model. The driver merges."""
 
 import logging
 import time
@@ -34,6 +34,8 @@ _INDEX = "batch.kubernetes.io/job-completion-index"
 
 
 class KubernetesCluster:
+    """The `Cluster` for Kubernetes."""
+
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
         self._complete_since: dict[str, float] = {}
@@ -168,7 +170,7 @@ def _job_name(attempt: Attempt) -> str:
 
 
 def _ending(job: Object) -> str | None:
-    """Why it has ended, or None while it may still run pods."""
+    """Returns why a Job has ended, or None while it may still run pods."""
     if job["metadata"].get("deletionTimestamp"):
         return "The Job was deleted."
     for condition in job["status"].get("conditions", []):
@@ -178,13 +180,13 @@ def _ending(job: Object) -> str | None:
 
 
 def _indexes(ranges: str | None) -> set[int]:
-    """From a list such as `1,3-5`."""
+    """Reads a list of indexes such as `1,3-5`."""
     ends = [part.split("-") for part in ranges.split(",")] if ranges else []
     return {index for end in ends for index in range(int(end[0]), int(end[-1]) + 1)}
 
 
 def _is_stuck(pod: Object) -> bool:
-    """Kubernetes tries for ever to start a container whose image or Secret does not exist."""
+    """Whether a pod has long lacked its image or a Secret. Kubernetes would try for ever."""
     if not _pod_reason(pod).startswith(_CANNOT_START):
         return False
     started = datetime.fromisoformat(pod["status"]["startTime"])

@@ -1,4 +1,7 @@
-"""The driver as a small CPU Job, for `run --detach`. It takes the custom tasks along."""
+"""The driver as a small CPU Job, for `run --detach`. It takes the custom tasks along.
+
+The Helm chart has the same driver, and tests/executors/test_chart.py holds the two equal.
+"""
 
 import base64
 import glob
@@ -36,7 +39,7 @@ def driver_name(manifest: Manifest) -> str:
 
 
 def driver_objects(manifest: Manifest) -> tuple[Object, list[Object]]:
-    """The Job, and what it needs."""
+    """Returns the driver's Job, and the ConfigMap, role and accounts that it needs."""
     config, name = objects.config_of(manifest), driver_name(manifest)
     image = config.driver_image or config.image
     if not image:
@@ -50,13 +53,13 @@ def driver_objects(manifest: Manifest) -> tuple[Object, list[Object]]:
     files = _bundle(manifest)
     keys = {path: f"file-{index}" for index, path in enumerate(files)}
     items = [{"key": key, "path": path} for path, key in keys.items()]
-    own_job = {
+    job_labels = {
         "LIGHTEVAL_BATCH_DRIVER": objects.JOB_LABEL,
         "LIGHTEVAL_BATCH_DRIVER_UID": "batch.kubernetes.io/controller-uid",
     }
     env = [
         {"name": key, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.labels['{label}']"}}}
-        for key, label in own_job.items()
+        for key, label in job_labels.items()
     ]
     mount = {"name": "manifest", "mountPath": _MOUNT}
     pod = objects.merged(
@@ -89,7 +92,9 @@ def driver_objects(manifest: Manifest) -> tuple[Object, list[Object]]:
 
     rbac = "rbac.authorization.k8s.io"
     annotations = config.service_account_annotations
-    identities = [{"metadata": {"name": own, "annotations": annotations}} for own in accounts]
+    identities = [
+        {"metadata": {"name": account, "annotations": annotations}} for account in accounts
+    ]
     data = {keys[path]: base64.b64encode(content).decode() for path, content in files.items()}
     job = objects.job_object(config, name, spec, pod)
     job["metadata"]["annotations"] = {"lighteval-batch/inputs": short_hash(data)}
@@ -120,14 +125,17 @@ def _check_reachable(manifest: Manifest) -> None:
 
 
 def _bundle(manifest: Manifest) -> dict[str, bytes]:
-    """Each file under its whole path, so that relative paths between them still hold."""
+    """Returns the manifest and the files that travel with the driver, by path.
+
+    Each file keeps its whole path, so that relative paths between them still hold.
+    """
     config = objects.config_of(manifest)
     shipped = [path for path in manifest.custom_tasks if not is_mounted(path, config)]
     paths = {file for location in shipped for file in task_files(Path(location))}
     if any(entry.name.startswith(LM_EVAL) for entry in manifest.tasks):
         paths.update(lm_eval_files(shipped))
     if len(shipped) == len(manifest.custom_tasks):  # else only the cluster can read them all
-        for data in (own for own in _needed(manifest) if not is_mounted(str(own), config)):
+        for data in (path for path in _needed(manifest) if not is_mounted(str(path), config)):
             paths |= set(_visible_files(data)) if data.is_dir() else {data}
     folders = {path.parent for path in paths}
     imported = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
@@ -155,12 +163,15 @@ def _bundle(manifest: Manifest) -> dict[str, bytes]:
 
 
 def _visible_files(folder: Path) -> Iterator[Path]:
-    """A hidden file, such as `.env` or `.git/config`, is no data."""
+    """Yields a folder's files, without hidden ones such as `.env` or `.git/config`."""
     return (folder / name for name in glob.iglob("**", root_dir=folder, recursive=True))
 
 
 def _needed(manifest: Manifest) -> Iterator[Path]:
-    """The local files that the custom tasks read. A catalogue's task may not be installed here."""
+    """Yields the local files that the custom tasks read.
+
+    It leaves out a catalogue's tasks, which may not be installed here.
+    """
     installed = (LIGHTEVAL,) if lm_eval_files(manifest.custom_tasks) else (LIGHTEVAL, LM_EVAL)
     entries = [entry for entry in manifest.tasks if not entry.name.startswith(installed)]
     for _, task in select_tasks(entries, manifest.custom_tasks):

@@ -23,6 +23,7 @@ def config_of(manifest: Manifest) -> KubernetesExecutorConfig:
 
 
 def object_name(label: str, identity: str, room: int = MAX_NAME_LENGTH) -> str:
+    """Makes a valid name from a readable label and a hash of what identifies the object."""
     readable = re.sub(r"[^a-z0-9]+", "-", label.lower())[: room - 11].strip("-")
     return f"{readable or 'eval'}-{short_hash(identity)[:10]}"
 
@@ -33,6 +34,7 @@ def job_name(manifest: Manifest, model: ModelEntry, url: str) -> str:
 
 
 def shards_job(manifest: Manifest, model: ModelEntry, run: JobInput, shards: int) -> Object:
+    """Returns the Indexed Job that runs one model's shards."""
     config, gpus = config_of(manifest), manifest.gpus_of(model)
     image = model.image or config.image
     if not image:
@@ -96,7 +98,7 @@ def _labels() -> Object:
 
 
 def failure_policy(action: str, final_exit_codes: list[int]) -> Object:
-    """An eviction is no failure, and some exit codes would only come again."""
+    """Returns a policy that ignores evictions, and retries none of `final_exit_codes`."""
     return {
         "rules": [
             {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]},
@@ -108,7 +110,7 @@ def failure_policy(action: str, final_exit_codes: list[int]) -> Object:
 def pod_spec(
     config: KubernetesExecutorConfig, image: str, python: str | None, arguments: list[str]
 ) -> Object:
-    """Passes Pod Security `restricted`, under any user id."""
+    """Returns a pod that runs one command. It passes Pod Security `restricted` as any user."""
     env = {"HOME": _SCRATCH, "TMPDIR": _SCRATCH, "USER": "evaluator"} | config.env
     container = {
         "name": "main",
@@ -125,7 +127,7 @@ def pod_spec(
             "capabilities": {"drop": ["ALL"]},
         },
     }
-    own_scratch = any(volume.get("name") == "scratch" for volume in config.volumes)
+    has_scratch = any(volume.get("name") == "scratch" for volume in config.volumes)
     return pruned(
         {
             "restartPolicy": "Never",
@@ -135,7 +137,7 @@ def pod_spec(
             "imagePullSecrets": [{"name": secret} for secret in config.pull_secrets],
             "containers": [pruned(container)],
             "volumes": [
-                *([] if own_scratch else [{"name": "scratch", "emptyDir": {}}]),
+                *([] if has_scratch else [{"name": "scratch", "emptyDir": {}}]),
                 *config.volumes,
             ],
         }
@@ -143,7 +145,7 @@ def pod_spec(
 
 
 def _literal(text: str) -> str:
-    """Kubernetes expands $(NAME), and turns $$ into $."""
+    """Escapes text for Kubernetes, which expands $(NAME) and turns $$ into $."""
     return text.replace("$", "$$")
 
 
@@ -152,7 +154,7 @@ def pruned(values: Object) -> Object:
 
 
 def merged(base: Any, overlay: Any) -> Any:
-    """Mappings merge by key and lists by each item's `name`, as `kubectl patch` does."""
+    """Merges mappings by key and lists by each item's `name`, as `kubectl patch` does."""
     if isinstance(base, dict) and isinstance(overlay, dict):
         return base | {key: merged(base.get(key), value) for key, value in overlay.items()}
     if not (isinstance(base, list) and isinstance(overlay, list)):
@@ -161,11 +163,12 @@ def merged(base: Any, overlay: Any) -> Any:
         return overlay
     extra = {item["name"]: item for item in overlay}
     items = [merged(item, extra.get(item["name"], {})) for item in base]
-    return items + [item for item in overlay if item["name"] not in {own["name"] for own in base}]
+    names = {item["name"] for item in base}
+    return items + [item for item in overlay if item["name"] not in names]
 
 
 def owned_by_driver(job: Object) -> Object:
-    """In a driver's pod: deleting the driver then deletes its Jobs."""
+    """Gives a Job to the driver whose pod this is, if any, so that it is deleted with it."""
     name, uid = (
         os.environ.get("LIGHTEVAL_BATCH_DRIVER"),
         os.environ.get("LIGHTEVAL_BATCH_DRIVER_UID"),

@@ -1,4 +1,4 @@
-"""An array for each model, and a merge job after it."""
+"""Runs a manifest on Slurm: an array for each model, and a merge job after it."""
 
 import logging
 import time
@@ -40,6 +40,8 @@ class _Lanes:
 
 
 class SlurmCluster:
+    """The `Cluster` for Slurm. Its merge jobs finish a run, so it needs no driver."""
+
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
 
@@ -88,12 +90,16 @@ class SlurmCluster:
 
     def submit(self, attempts: list[Attempt]) -> list[Attempt]:
         sent = {attempt: Submission.of(attempt) for attempt in attempts}
-        waiting = [attempt for attempt, own in sent.items() if not (own and own.is_whole)]
+        waiting = [
+            attempt
+            for attempt, submission in sent.items()
+            if not (submission and submission.is_whole)
+        ]
         waiting = [attempt for attempt in waiting if not attempt.folder.exists(_CANCELLED)]
         if not waiting:
             return []
         self._make_folders()
-        names = [name for own in sent.values() if own for name in own.names]
+        names = [name for submission in sent.values() if submission for name in submission.names]
         known = queue.known_jobs(names) if names else {}
         live = [job for job, (state, _) in known.items() if state in LIVE]
         live_arrays = sorted({job.partition("_")[0] for job in live if "_" in job})
@@ -101,20 +107,25 @@ class SlurmCluster:
         size, queued = self._config.max_array_size or queue.max_array_size(), len(live)
         for position, attempt in enumerate(waiting):
             shards = self._capped(attempt.shards)
-            own = sent[attempt] or self._new_submission(attempt.folder.url, shards)
-            queued += own.shards + 1 - len(own.shard_by_job())
+            submission = sent[attempt] or self._new_submission(attempt.folder.url, shards)
+            queued += submission.shards + 1 - len(submission.shard_by_job())
             if self._config.max_queued and queued > self._config.max_queued:
                 return waiting[position:]
             try:
-                self._send(own, attempt.model, JobInput.of(attempt), lanes, size, Script.send)
+                self._send(
+                    submission, attempt.model, JobInput.of(attempt), lanes, size, Script.send
+                )
             except EvaluationError as error:
-                if not own.job_ids:
+                if not submission.job_ids:
                     raise
+                job_ids = ", ".join(submission.job_ids)
                 advice = "are queued. Run this again to submit the rest, or cancel them."
-                raise type(error)(f"{error}\nThe jobs {', '.join(own.job_ids)} {advice}") from error
+                raise type(error)(f"{error}\nThe jobs {job_ids} {advice}") from error
             finally:
-                own.save(attempt)  # also half of it, so that nothing is sent twice
-            logger.info("%s: submitted Slurm jobs %s", attempt.model.name, ", ".join(own.job_ids))
+                submission.save(attempt)  # also half of it, so that nothing is sent twice
+            logger.info(
+                "%s: submitted Slurm jobs %s", attempt.model.name, ", ".join(submission.job_ids)
+            )
         return []
 
     def render(self) -> str:
@@ -128,43 +139,44 @@ class SlurmCluster:
         size = self._config.max_array_size or DEFAULT_MAX_ARRAY_SIZE
         for index, model in enumerate(self._manifest.each_revision()):
             run = JobInput.placeholder(self._manifest, index)
-            own = self._new_submission(run.url, self._capped(self._manifest.shards))
-            self._send(own, model, run, lanes, size, keep)
+            submission = self._new_submission(run.url, self._capped(self._manifest.shards))
+            self._send(submission, model, run, lanes, size, keep)
         return "\n\n".join(texts)
 
     def states(self, attempt: Attempt) -> list[JobState]:
-        own = Submission.of(attempt)
-        if not own or not own.arrays:
+        submission = Submission.of(attempt)
+        if not submission or not submission.arrays:
             return []
-        shards, jobs = own.shard_by_job(), queue.known_jobs(own.names)
+        shards, jobs = submission.shard_by_job(), queue.known_jobs(submission.names)
         is_live = any(state in LIVE for job, (state, _) in jobs.items() if job in shards)
         if not is_live and shards.keys() - jobs.keys():
-            jobs = queue.ended_jobs(own.job_ids) | jobs
+            jobs = queue.ended_jobs(submission.job_ids) | jobs
         # Slurm keeps no record of each task that was cancelled while it waited.
         return [JobState(shard, *jobs.get(job, ("done", ""))) for job, shard in shards.items()]
 
     def logs(self, attempt: Attempt, shard: int | None) -> str:
-        own = Submission.of(attempt)
-        jobs = [job for job, its in own.shard_by_job().items() if its == shard] if own else []
-        return "".join(_read(log_path(own.log_dir, job)) for job in jobs if own)
+        if not (submission := Submission.of(attempt)):
+            return ""
+        jobs = [job for job, index in submission.shard_by_job().items() if index == shard]
+        return "".join(_read(log_path(submission.log_dir, job)) for job in jobs)
 
     def cancel(self, attempt: Attempt) -> None:
         attempt.folder.write(_CANCELLED, b"")  # or a waiting launcher would submit it later
-        if own := Submission.of(attempt):
-            live = {job.partition("_")[0] for job in queue.known_jobs(own.names)}
+        if submission := Submission.of(attempt):
+            live = {job.partition("_")[0] for job in queue.known_jobs(submission.names)}
             # The merge job first, or the end of the arrays would start it.
-            if job_ids := [job for job in reversed(own.job_ids) if job in live]:
+            if job_ids := [job for job in reversed(submission.job_ids) if job in live]:
                 queue.slurm("scancel", "--quiet", *job_ids)
 
     def tidy(self, attempt: Attempt) -> bool:
-        """The merge job then starts by itself."""
-        if own := Submission.of(attempt):
-            jobs = queue.known_jobs([own.name])
+        """Cancels the shards that still wait. The merge job then starts by itself."""
+        if submission := Submission.of(attempt):
+            jobs = queue.known_jobs([submission.name])
             waiting = {
                 job.partition("_")[0] for job, (state, _) in jobs.items() if state == "queued"
             }
             # Other arrays may have the same name.
-            if arrays := waiting.intersection(own.job_ids):
+            if arrays := waiting.intersection(submission.job_ids):
                 queue.slurm("scancel", "--quiet", "--state=PENDING", *arrays)
         return False
 
@@ -178,22 +190,27 @@ class SlurmCluster:
 
     def _send(
         self,
-        own: Submission,
+        submission: Submission,
         model: ModelEntry,
         run: JobInput,
         lanes: _Lanes,
         size: int,
         send: Callable[[Script], str],
     ) -> None:
+        """Sends the arrays that `submission` still lacks, then its merge job."""
         scripts = Scripts(self._manifest)
-        for offset in range(len(own.shard_by_job()), own.shards, size):
-            shards = range(offset, min(offset + size, own.shards))
+        for offset in range(len(submission.shard_by_job()), submission.shards, size):
+            shards = range(offset, min(offset + size, submission.shards))
             after = lanes.ahead_of(len(shards))
-            job_id = send(scripts.array(own.name, model, run, shards, own.shards, after))
+            job_id = send(
+                scripts.array(submission.name, model, run, shards, submission.shards, after)
+            )
             lanes.add(job_id, len(shards))
-            own.arrays.append(Array(job_id=job_id, offset=offset, indexes=list(range(len(shards)))))
-        own.merge_job = send(scripts.merge(own.name, model, run, own.job_ids))
-        own.is_whole = True
+            submission.arrays.append(
+                Array(job_id=job_id, offset=offset, indexes=list(range(len(shards))))
+            )
+        submission.merge_job = send(scripts.merge(submission.name, model, run, submission.job_ids))
+        submission.is_whole = True
 
     def _make_folders(self) -> None:
         """Creates the folders that the run writes, since a container mounts only what exists."""

@@ -24,6 +24,7 @@ _USERS_DEFAULTS = "SQUEUE_", "SCANCEL_", "SACCT_", "SLURM_CLUSTERS"
 
 
 def slurm(*command: str) -> str:
+    """Runs one of Slurm's commands and returns what it printed."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith(_USERS_DEFAULTS)}
     try:
         finished = subprocess.run(
@@ -49,13 +50,16 @@ def max_array_size() -> int:
 
 
 def known_jobs(names: Sequence[str]) -> dict[str, tuple[State, str]]:
-    """By job id, such as `81_3`. The controller forgets a job some minutes after its end."""
+    """Returns the state and reason of the jobs with these names, by id, such as `81_3`.
+
+    The controller forgets a job some minutes after its end.
+    """
     options = "--noheader", "--array", "--all", "--me", "--states=all", "--format=%i|%T|%r"
     return _parse(slurm("squeue", *options, f"--name={','.join(names)}"))
 
 
 def ended_jobs(job_ids: Sequence[str]) -> dict[str, tuple[State, str]]:
-    """From accounting, which not every cluster has."""
+    """Returns how these jobs ended, or nothing on a cluster without accounting."""
     options = "--noheader", "--parsable2", "--allocations", "--format=JobID,State,ExitCode"
     try:
         jobs = _parse(slurm("sacct", *options, f"--jobs={','.join(job_ids)}"))

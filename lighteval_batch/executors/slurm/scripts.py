@@ -1,4 +1,4 @@
-"""The sbatch scripts, written and submitted by submitit. Nothing is pickled."""
+"""Writes the sbatch scripts and submits them through submitit. Nothing is pickled."""
 
 import os
 import re
@@ -40,6 +40,12 @@ _WITH_GPUS = (
 
 
 class Script(SlurmExecutor):
+    """One sbatch script that runs one command.
+
+    submitit's public interface submits only pickled functions, so this uses three of its private
+    hooks. A test fails if one goes missing.
+    """
+
     def __init__(self, folder: str, command: Sequence[str], **parameters: Any) -> None:
         super().__init__(folder)
         self._command = shlex.join(command)
@@ -53,7 +59,7 @@ class Script(SlurmExecutor):
     @staticmethod
     @override
     def _get_job_id_from_submission_command(string: bytes | str) -> str:
-        """Also reads what --parsable prints: `81;cluster`."""
+        """Reads the id that sbatch prints, also in the form of --parsable: `81;cluster`."""
         if match := re.search(r"(?:job |^)(\d+)\b", os.fsdecode(string), re.MULTILINE):
             return match[1]
         raise FailedSubmissionError(f"sbatch gave no job id: {string!r}")
@@ -74,6 +80,8 @@ class Script(SlurmExecutor):
 
 
 class Scripts:
+    """Makes the scripts of a manifest's arrays, merge jobs and plan job."""
+
     def __init__(self, manifest: Manifest) -> None:
         assert isinstance(manifest.executor, SlurmExecutorConfig)
         self._manifest, self._config = manifest, manifest.executor
@@ -110,16 +118,16 @@ class Scripts:
     def _cpu_job(
         self,
         name: str,
-        own: SlurmResources,
+        resources: SlurmResources,
         after: list[str],
         model: ModelEntry,
         arguments: list[str],
     ) -> Script:
-        if not own.partition:
-            place = {"partition": self._config.partition, "qos": own.qos or self._config.qos}
-            own = own.model_copy(update=place)
+        if not resources.partition:
+            place = {"partition": self._config.partition, "qos": resources.qos or self._config.qos}
+            resources = resources.model_copy(update=place)
         # With no warning: a short CPU job would get it as soon as it starts.
-        return self._script(name, own, {"signal": "B:CONT@0"}, after, model, arguments)
+        return self._script(name, resources, {"signal": "B:CONT@0"}, after, model, arguments)
 
     def _script(
         self,
@@ -132,10 +140,10 @@ class Scripts:
     ) -> Script:
         config, is_array = self._config, "array" in options
         log = log_path(config.log_dir.replace("%", "%%"), "%A_%a" if is_array else "%j")
-        own = {
+        given = {
             k: {"true": True, "false": False}.get(str(v), v) for k, v in resources.sbatch.items()
         }
-        options = options | {"output": log} | {k: v for k, v in own.items() if v is not False}
+        options = options | {"output": log} | {k: v for k, v in given.items() if v is not False}
         if after:
             needs = [str(options.get("dependency", "")), f"afterany:{':'.join(after)}"]
             options["dependency"] = ",".join(filter(None, needs))
@@ -166,6 +174,7 @@ class Scripts:
         )
 
     def _launcher(self, model: ModelEntry, resources: SlurmResources, is_array: bool) -> list[str]:
+        """Returns the start of a job's command, up to and with its Python."""
         config, image = self._config, model.image or self._config.image
         python = model.python or config.python or ("python3" if image else sys.executable)
         # Some versions of srun do not inherit the job's --cpus-per-task.

@@ -12,12 +12,16 @@ COMPLETE = 76
 
 
 class Array(BaseModel):
+    """One job array, which holds some or all of an attempt's shards."""
+
     job_id: str
     offset: int  # a task's shard is its index plus this
     indexes: list[int]
 
 
 class Submission(Record):
+    """The jobs that were sent to Slurm for an attempt, as stored in its folder."""
+
     name: str
     log_dir: str
     shards: int
@@ -41,6 +45,7 @@ class Submission(Record):
         return [array.job_id for array in self.arrays] + [*filter(None, [self.merge_job])]
 
     def shard_by_job(self) -> dict[str, int | None]:
+        """Returns the shard of each job id, and None for the merge job."""
         shards: dict[str, int | None] = {
             f"{array.job_id}_{index}": shard
             for array in self.arrays
