@@ -75,6 +75,7 @@ OPENING = """\
 Every key of [`schema/manifest.json`](../schema/manifest.json). [Manifest](manifest.md) explains how
 they are written."""
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+_IGNORED = "Accepted from lighteval"  # such keys come last
 _TYPES = {"string": "text", "object": "mapping"}
 
 
@@ -93,7 +94,8 @@ def reference(schema: Schema) -> str:
         for name in section.models:
             shown[name] |= keys
         required = models[first].get("required", ())
-        in_order = sorted(keys, key=lambda key: key not in required)
+        ignored = [key for key in keys if keys[key].get("description", "").startswith(_IGNORED)]
+        in_order = sorted(keys, key=lambda key: (key not in required, key in ignored))
         rows = [_row(key, keys[key], is_required=key in required) for key in in_order]
         table = ["| Key | Type | Default | Meaning |", "|---|---|---|---|", *rows]
         blocks += [section.heading, section.note, "\n".join(table)]

@@ -8,6 +8,9 @@ from enum import Enum, auto
 from types import ModuleType
 from typing import Any
 
+from lighteval_batch.config.ignored_keys import (
+    IgnoredByPipeline,
+)
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.config.parsing.model_args import expand_model_args
 from lighteval_batch.config.task_entries import IMPORTED
@@ -33,7 +36,7 @@ _KINDS = {ParallelismManager.SLURM: "slurm", ParallelismManager.KUBERNETES: "kub
 
 
 @dataclass
-class PipelineParameters:
+class PipelineParameters(IgnoredByPipeline):
     launcher_type: ParallelismManager = ParallelismManager.NONE
     _: KW_ONLY
     custom_tasks_directory: Any = None  # a file, a folder, a module or a module's name
@@ -48,11 +51,6 @@ class PipelineParameters:
     judge: ModelConfig | None = None
     allow_code_execution: bool = False
     load_responses_from_details_date_id: str | None = None
-    # Accepted from scripts written for lighteval. They have no effect.
-    job_id: int | str = 0
-    dataset_loading_processes: int = 1
-    load_tasks_multilingual: bool = False
-    cot_prompt: str | None = None
 
     def manifest_keys(self, backend: str, model_args: Any, tasks: Any) -> dict[str, Any]:
         if self.load_responses_from_details_date_id:

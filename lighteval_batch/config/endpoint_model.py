@@ -25,7 +25,7 @@ _SECRET_PARAMETER = re.compile(r"(auth|code|cred|key|pass|secret|sig|token)[\w-]
 
 class EndpointModelConfig(ModelConfig):
     BACKEND = "endpoint"
-    PLACEMENT = ModelConfig.PLACEMENT - {"model_name", "revision"} | {
+    NOT_IN_MODEL_HASH = ModelConfig.NOT_IN_MODEL_HASH - {"model_name", "revision"} | {
         *("api_key_env", "concurrency", "max_retries", "timeout", "max_tokens_field"),
         *("stream", "check_weights"),
         "score_refusals",  # or turning it on would pay for every other answer again

@@ -15,6 +15,10 @@ from pydantic import (
 )
 
 from lighteval_batch.config.generation import GenerationParameters
+from lighteval_batch.config.ignored_keys import (
+    IgnoredByEngines,
+    IgnoredByVllm,
+)
 from lighteval_batch.config.models import ModelConfig, Source
 from lighteval_batch.config.parsing.text import Text, located, with_json_types
 from lighteval_batch.errors import InputError
@@ -27,10 +31,10 @@ def _only_item(value: Any) -> Any:
     return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
-class EngineModelConfig(ModelConfig):
+class EngineModelConfig(IgnoredByEngines, ModelConfig):
     model_config = ConfigDict(extra="allow")
 
-    PLACEMENT = ModelConfig.PLACEMENT | {
+    NOT_IN_MODEL_HASH = ModelConfig.NOT_IN_MODEL_HASH | {
         *("pp_size", "lora_path", "lora_revision", "seed", "start_timeout", "stall_timeout"),
         *("cpu_offload_gb", "disable_custom_all_reduce", "download_dir"),
     }
@@ -68,10 +72,6 @@ class EngineModelConfig(ModelConfig):
     """Seconds without a line in its log after which an engine that is starting counts as hung."""
     stall_timeout: PositiveFloat = 300
     """Seconds without a token or an answer after which the engine counts as hung."""
-    pairwise_tokenization: bool | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; each side is always tokenized on its own."""
-    skip_tokenizer_init: bool | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; the engine is always given tokens."""
 
     @classmethod
     @override
@@ -115,7 +115,11 @@ class EngineModelConfig(ModelConfig):
 
     @override
     def passed_on(self) -> dict[str, Any]:
-        return {k: value for k, value in self.engine_arguments.items() if k not in self.PLACEMENT}
+        return {
+            k: value
+            for k, value in self.engine_arguments.items()
+            if k not in self.NOT_IN_MODEL_HASH
+        }
 
     @override
     def gpu_dtype(self, stored: str | None) -> str:
@@ -123,9 +127,9 @@ class EngineModelConfig(ModelConfig):
         return "float16" if stored == "float16" else "bfloat16"
 
 
-class VLLMModelConfig(EngineModelConfig):
+class VLLMModelConfig(IgnoredByVllm, EngineModelConfig):
     BACKEND = "vllm"
-    PLACEMENT = EngineModelConfig.PLACEMENT | {
+    NOT_IN_MODEL_HASH = EngineModelConfig.NOT_IN_MODEL_HASH | {
         *("gpu_memory_utilization", "kv_cache_memory_bytes", "num_gpu_blocks_override"),
         *("max_num_batched_tokens", "block_size", "enable_prefix_caching", "enforce_eager"),
         *("enable_chunked_prefill", "async_scheduling", "distributed_executor_backend"),
@@ -136,13 +140,6 @@ class VLLMModelConfig(EngineModelConfig):
         *("nnodes", "node_rank", "data_parallel_size_local", "data_parallel_rank"),
     }
 
-    swap_space: float | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; vLLM has no swap space."""
-    is_async: bool | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; the engine always runs asynchronously."""
-    multichoice_continuations_start_space: bool | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; has no effect, as there."""
-
     @override
     def gpu_dtype(self, stored: str | None) -> str:
         return "bfloat16"  # as in lighteval
@@ -150,7 +147,7 @@ class VLLMModelConfig(EngineModelConfig):
 
 class SGLangModelConfig(EngineModelConfig):
     BACKEND = "sglang"
-    PLACEMENT = EngineModelConfig.PLACEMENT | {
+    NOT_IN_MODEL_HASH = EngineModelConfig.NOT_IN_MODEL_HASH | {
         *("mem_fraction_static", "max_total_tokens", "chunked_prefill_size", "max_prefill_tokens"),
         *("page_size", "disable_radix_cache", "disable_cuda_graph", "cuda_graph_max_bs"),
         *("schedule_policy", "disable_overlap_schedule", "ep_size"),

@@ -5,6 +5,9 @@ from typing import Annotated, Any, override
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from lighteval_batch.config.fields import Config, OneOrMany
+from lighteval_batch.config.ignored_keys import (
+    IgnoredInGeneration,
+)
 
 MAX_SAMPLES_PER_PROMPT = 4096
 MAX_THINKING_TOKENS = 32_768
@@ -42,19 +45,9 @@ class Sampling(Config):
         return self.model_dump(include=set(Sampling.model_fields), exclude_none=True)
 
 
-class GenerationParameters(Sampling):
+class GenerationParameters(IgnoredInGeneration, Sampling):
     stop_tokens: Stops = None
     """Strings that end a generation. Default: the task's."""
-    num_blocks: int | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; has no effect."""
-    block_size: int | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; has no effect."""
-    cache_implementation: str | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; has no effect."""
-    early_stopping: bool | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; has no effect without beam search."""
-    length_penalty: float | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; has no effect without beam search."""
 
     @override
     def chosen(self) -> dict[str, Any]:

@@ -7,6 +7,9 @@ from pydantic import AliasChoices, BeforeValidator, Field, PositiveInt, Validati
 
 from lighteval_batch.config.fields import ALREADY_RESOLVED, Config, Location, Passthrough
 from lighteval_batch.config.generation import GenerationParameters
+from lighteval_batch.config.ignored_keys import (
+    IgnoredByTransformers,
+)
 from lighteval_batch.config.parsing.model_args import expand_model_args
 from lighteval_batch.config.parsing.text import absolute
 
@@ -50,7 +53,7 @@ THINK_TAGS = "<think>", "</think>"
 class ModelConfig(Config):
     BACKEND: ClassVar[str]
     # These keys say where a model is and how it runs. They cannot change an answer.
-    PLACEMENT: ClassVar[set[str]] = {
+    NOT_IN_MODEL_HASH: ClassVar[set[str]] = {
         "model_name",
         "revision",
         "subfolder",
@@ -163,7 +166,7 @@ class ModelConfig(Config):
 
     def answer_settings(self) -> dict[str, Any]:
         """What can change an answer. Defaults are left out, so that a new key keeps old caches."""
-        return self.model_dump(mode="json", exclude=self.PLACEMENT, exclude_defaults=True)
+        return self.model_dump(mode="json", exclude=self.NOT_IN_MODEL_HASH, exclude_defaults=True)
 
     def weights_id(self, sha: str) -> str:
         """What tells its weights from all others in results, given their pinned hash."""
@@ -174,21 +177,11 @@ class ModelConfig(Config):
         return {}
 
 
-class TransformersModelConfig(ModelConfig):
+class TransformersModelConfig(IgnoredByTransformers, ModelConfig):
     BACKEND = "transformers"
 
     model_loading_kwargs: Passthrough = {}
     """Passed to `AutoModelForCausalLM.from_pretrained`."""
-    model_parallel: bool | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; `tp_size` says over how many GPUs a model spreads."""
-    compile: bool | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; has no effect."""
-    continuous_batching: bool | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; batching is always continuous."""
-    pairwise_tokenization: bool | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; each side is always tokenized on its own, as there."""
-    multichoice_continuations_start_space: bool | None = Field(None, exclude=True)
-    """Accepted from lighteval's configs; has no effect, as there."""
 
     @override
     def passed_on(self) -> dict[str, Any]:

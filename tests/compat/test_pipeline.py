@@ -1,6 +1,7 @@
 """The Python API, and lighteval's command lines."""
 
 import json
+from dataclasses import fields
 from types import ModuleType
 
 import fsspec
@@ -21,6 +22,9 @@ from lighteval_batch import (
     TransformersModel,
     TransformersModelConfig,
 )
+from lighteval_batch.cli.main import build_parser
+from lighteval_batch.compat.command_lines import manifest_of
+from lighteval_batch.config.ignored_keys import IgnoredByPipeline
 
 
 def pipeline(project, tracker=None, model=None, **parameters):
@@ -103,6 +107,35 @@ def test_a_change_beside_the_weights_is_seen_and_a_shared_tracker_mixes_nothing_
     change(model)
     after.evaluate()
     assert cached(after) == 0 and logprobs(after) != logprobs(before)
+
+
+def test_accelerates_mixed_precision_is_left_out_and_keeps_the_cache(project, tiny_model):
+    """It is recognized by `_original_forward`, which is a private name."""
+    from accelerate import Accelerator
+    from accelerate.state import AcceleratorState
+
+    plain, mixed = (AutoModelForCausalLM.from_pretrained(tiny_model) for _ in range(2))
+    try:
+        mixed = Accelerator(cpu=True, mixed_precision="bf16").prepare(mixed)
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+    assert {"forward", "_original_forward"} <= vars(mixed).keys()
+    first, second = pipeline(project, model=mixed), pipeline(project, model=plain)
+    first.evaluate()
+    second.evaluate()
+    assert cached(second) == 20
+    expected = project.run().responses("pick|2", "logprobs")
+    assert logprobs(first) == [pytest.approx(row) for row in expected]
+
+
+@pytest.mark.parametrize("key", [field.name for field in fields(IgnoredByPipeline)])
+def test_each_ignored_parameter_is_a_flag_that_changes_nothing(key):
+    command = ["vllm", "model_name=org/model", "gsm8k|0"]
+    flag = [f"--{key.replace('_', '-')}"]
+    if not isinstance(getattr(IgnoredByPipeline, key), bool):
+        flag.append("7")
+    plain, flagged = (build_parser().parse_args(line) for line in (command, command + flag))
+    assert getattr(flagged, key) and manifest_of(flagged) == manifest_of(plain)
 
 
 def test_a_module_of_tasks_is_used_as_it_stands(project):
