@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from lighteval_batch.config.export_targets import TABLES, Target
 from lighteval_batch.config.manifest import Manifest, ModelEntry
+from lighteval_batch.config.outputs import TABLES, Target
 from lighteval_batch.config.task_entries import LIGHTEVAL, LM_EVAL
 from lighteval_batch.errors import InputError, MissingExtraError
 from lighteval_batch.tasks.registry import select_tasks
