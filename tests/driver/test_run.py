@@ -145,9 +145,11 @@ def test_rolling_perplexity_of_a_uniform_model(project):
 
 def test_truncation_and_padding_are_counted(project):
     project.model_args.update(
-        model_name=str(save_model(project.folder / "m", "bloom")), max_length=12
+        model_name=str(save_model(project.folder / "m", "lfm2")), max_length=12
     )
-    project.write_rows(12)
+    questions = [f"{n}?" for n in range(10)] + ["a long question", "the longest question"]
+    rows = ({"question": text, "options": ["a", "b"], "answer": "a"} for text in questions)
+    project.write("rows.jsonl", "\n".join(map(json.dumps, rows)))
     finished = project.run("tasks=[pick, {task: say, max_new_tokens: 3}]")
     summary = finished.file["summary_tasks"]["say|0"]
     assert (summary["truncated"], summary["padded"], summary["non_padded"]) == (2, 10, 2)

@@ -1,10 +1,12 @@
 """What --dry-run predicts, against what a run then does."""
 
 import json
+from unittest import mock
 
 import pytest
 import torch
 
+from lighteval_batch.backends.transformers.backend import TransformersBackend
 from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.costs import Pricing, Rates, Timing
 from tests.support.tiny_models import save_model
@@ -18,13 +20,18 @@ def predicted(project, *arguments):
 
 
 def tokens_read_by_a_run(project):
-    read = []
+    """Those of its requests, without the few of the trial that chooses the model's path."""
+    read, answer = [], TransformersBackend.answer
 
     def count(module, inputs):
         if isinstance(module, torch.nn.Embedding):
             read.append(inputs[0].numel())
 
-    with torch.nn.modules.module.register_module_forward_pre_hook(count):
+    def answer_and_count(*arguments):
+        with torch.nn.modules.module.register_module_forward_pre_hook(count):
+            answer(*arguments)
+
+    with mock.patch.object(TransformersBackend, "answer", answer_and_count):
         assert project.run().code == 0
     return sum(read)
 
@@ -48,7 +55,7 @@ def status_of(project):
 
 
 def test_an_architecture_that_shares_nothing_reads_each_choice_whole(project, tmp_path):
-    project.model_args["model_name"] = str(save_model(tmp_path / "bloom", "bloom"))
+    project.model_args["model_name"] = str(save_model(tmp_path / "phi", "phi3+longrope"))
     project.manifest["tasks"] = ["pick|0"]
     project.write("rows.jsonl", '{"question": "abcd", "options": ["xy", "zw"], "answer": "xy"}')
     assert predicted(project)["prompt_tokens"] == tokens_read_by_a_run(project) == 10

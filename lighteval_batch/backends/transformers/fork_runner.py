@@ -172,6 +172,7 @@ class ForkRunner(Runner):
             for branch in stem.branches:
                 assert isinstance(branch, Generation)
                 rows.append(row)
+                branch.delivery.padding = 0 if state.padding is None else int(state.padding[row])
                 unread[branch] = branch.inputs[lengths[row] :].tolist()[::-1]
         state.keep(rows)
         while unread:
