@@ -1,6 +1,7 @@
 """Turns generated tokens into text, and decides when a generation ends, for all backends."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -29,9 +30,10 @@ class Detokenizer:
             self._markers[lead] = ""
         if chat.thoughts and chat.thoughts.after_answer:
             self._markers[chat.thoughts.after_answer] = ""
+        self._written_alone = cache(lambda token: self._written([token]))
         # Part of a character is decoded as U+FFFD.
-        endings = {closing[-1], self.tags[1][-1], "\N{REPLACEMENT CHARACTER}"}
-        self._may_close = cache(lambda token: not endings.isdisjoint(self._written([token])))
+        marker_endings = (marker[-1] for marker in (*self._markers, *self.tags))
+        self._unsure_endings = {*marker_endings, "\N{REPLACEMENT CHARACTER}"}
         self._longest_marker = max(len(marker.encode()) for marker in self._markers)
         special = {
             token.content: token_id
@@ -53,9 +55,15 @@ class Detokenizer:
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False)
 
+    def may_complete(self, token: int, texts: Sequence[str] = ()) -> bool:
+        """Whether a token can end a marker or one of the texts. Few can, so few cost a decoding."""
+        written = " " + self._written_alone(token)  # alone, a token may lose its first space
+        is_unsure = not self._unsure_endings.isdisjoint(written)
+        return is_unsure or any(text[-1:] in written for text in texts)
+
     def closes_thought(self, tokens: list[int]) -> bool:
-        """Whether the last token ends a closing tag. Few can, so few cost a decoding."""
-        if not self._may_close(tokens[-1]):
+        """Whether the last token ends a closing tag."""
+        if not self.may_complete(tokens[-1]):
             return False
         return self.tags[1] in self.decode(tokens[-self._longest_marker - 2 :])
 
@@ -158,7 +166,8 @@ class Completion:
 
     def _sees_stop(self) -> bool:
         """Decodes only the tail. A token is at least a byte; the spare ones restore spaces."""
-        if not (stops := self._decoding.stop):
+        stops = self._decoding.stop
+        if not stops or not self._text.may_complete(self.tokens[-1], stops):
             return False
         longest = max(len(stop.encode()) for stop in stops)
         tail = self._text.decode(self.tokens[-longest - 2 :])
