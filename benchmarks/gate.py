@@ -9,6 +9,7 @@ from benchmarks.table import Row
 from lighteval_batch.analysis.compare import significance as paired
 from lighteval_batch.analysis.compare.comparison import Change, averages, with_corrected_p
 from lighteval_batch.results.groups import weights_in_groups
+from lighteval_batch.results.schema import TaskConfig
 
 SECTION = "Gate (simulated)"
 TASKS, CONFIDENCE = 57, 0.95
@@ -40,7 +41,7 @@ def corpus(draws: np.random.Generator, samples: int, gain: float) -> paired.Diff
 def false_alarms(simulation: Simulation, runs: int) -> float:
     """The share of runs with any significant drop, in a task or an average."""
     draws, alarms = np.random.default_rng(0), 0
-    tasks = {f"mmlu:{number}|5": {} for number in range(TASKS)}
+    tasks = {f"mmlu:{number}|5": TaskConfig(metrics=[]) for number in range(TASKS)}
     weights = weights_in_groups(tasks)
     for _ in range(runs):
         changes = [

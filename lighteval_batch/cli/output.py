@@ -47,7 +47,7 @@ def show_summary(summary: "RunSummary", *, as_json: bool) -> int:
     else:
         for merged in summary.merged:
             print(merged.model_name)
-            print_scores(merged.results)
+            print_scores(merged.file.content)
             print(f"Results: {merged.results_url}")
         for comparison in summary.comparisons:
             print_comparison(comparison)

@@ -12,7 +12,7 @@ from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
 from lighteval_batch.driver import loop as driver
 from lighteval_batch.errors import InputError
 from lighteval_batch.models.loaded import TransformersModel
-from lighteval_batch.results.details_table import Detail
+from lighteval_batch.results.details import Detail
 from lighteval_batch.results.score_table import print_scores
 
 
@@ -62,7 +62,7 @@ class Pipeline:
         return self._tracked.details_logger.details
 
     def show_results(self) -> None:
-        print_scores(self._tracked.results)
+        print_scores(self._tracked.file.content)
 
     def save_and_push_results(self) -> None:
         self._tracked.save()

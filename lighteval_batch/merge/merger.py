@@ -15,6 +15,7 @@ from lighteval_batch.merge.scoring import Sample, ScoringPool, score, scoring_po
 from lighteval_batch.merge.usage import Usage
 from lighteval_batch.results.paths import results_path
 from lighteval_batch.results.reading import Results
+from lighteval_batch.results.schema import ResultsFile
 from lighteval_batch.results.tracker import Tracker
 from lighteval_batch.runs.attempt import Attempt, Round
 from lighteval_batch.runs.costs import record_rate
@@ -39,7 +40,7 @@ class Merged:
 
     @property
     def file(self) -> Results:
-        return Results(self.results_url, self.results)
+        return Results(self.results_url, ResultsFile.model_validate(self.results))
 
 
 def stored_results(attempt: Attempt) -> Merged | None:
@@ -106,7 +107,7 @@ class Merger:
         with contextlib.suppress(OSError, EvaluationError):  # only estimates rest on it
             record_rate(attempt, usage.statuses)
         totals = usage.totals([device for _, device in answers.engines])
-        general.log_usage([worker.model_dump() for worker in usage.workers], totals.model_dump())
+        general.log_usage(usage.workers, totals)
         results_url = _save(attempt, tracker)
         answers.tidy()
         return Merged(attempt.model.name, results_url, tracker.results)
@@ -129,9 +130,9 @@ def _save(attempt: Attempt, tracker: Tracker) -> str:
 def _readable_results(attempt: Attempt, date: str) -> Results | None:
     try:
         merged = _results_of(attempt, date)
-    except ValueError:
+        return merged.file if merged else None
+    except ValueError:  # it is not JSON, or not of the schema
         return None
-    return merged.file if merged and isinstance(merged.results, dict) else None
 
 
 def _check_unchanged(attempt: Attempt, task: Task) -> None:

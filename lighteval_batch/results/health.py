@@ -6,9 +6,9 @@ It is shown wherever the score is, since a score of 0 does not say whether the m
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from lighteval_batch.results.groups import weights_in_groups
+from lighteval_batch.results.schema import ResultsFile, Summary
 
 # Past this share of failed answers, a score says more about the failure than about the model.
 MOST_FAILED_SHARE = 0.1
@@ -36,30 +36,30 @@ class Health:
         return f"measures {self.unsound}: {counts}" if self.unsound else counts
 
     def mark(self, score: str) -> str:
-        """A score as it is printed: in brackets if it is unsound."""
+        """Returns a printed score, in brackets if it is unsound."""
         return f"[{score}]" if self.unsound and score else score
 
 
-def unsound_cause(counts: Mapping[str, int], *, is_generated: bool, is_judged: bool) -> str | None:
-    """What a task's score measures in place of the model, given the task's counts."""
-    most = MOST_FAILED_SHARE * counts["answers"]
-    if is_generated and counts["cut_before_answer"] > most:
+def unsound_cause(summary: Summary, *, is_generated: bool, is_judged: bool) -> str | None:
+    """Returns what a task's score measures in place of the model, if anything."""
+    most = MOST_FAILED_SHARE * summary.answers
+    if is_generated and summary.cut_before_answer > most:
         return "the token budget"
-    return "a broken judge" if is_judged and counts["no_verdict"] > most else None
+    return "a broken judge" if is_judged and summary.no_verdict > most else None
 
 
-def health_of_scores(results: Mapping[str, Any]) -> defaultdict[tuple[str, str], Health]:
-    """The health of each score of a results file, by task or group and metric."""
-    configs = {k: v for k, v in results["config_tasks"].items() if k in results["results"]}
+def health_of_scores(file: ResultsFile) -> defaultdict[tuple[str, str], Health]:
+    """Returns the health of each score, by task or group and metric."""
+    configs = file.tasks
     weights = weights_in_groups(configs)
     counts: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     causes = {}
     for task in configs:
-        summary = (results.get("summary_tasks") or {}).get(task, {})
-        faults = {name: summary[name] for name in _WORDS if summary.get(name)}
-        for metric in results["results"][task] if faults else ():
+        summary = file.summary(task)
+        faults = {name: count for name in _WORDS if (count := getattr(summary, name))}
+        for metric in file.results[task] if faults else ():
             for row in task, *weights(task, metric):
                 counts[row, metric].update(faults)
-                if cause := summary.get("unsound", {}).get(metric):
+                if cause := summary.unsound.get(metric):
                     causes[row, metric] = cause
-    return defaultdict(Health, {key: Health(own, causes.get(key)) for key, own in counts.items()})
+    return defaultdict(Health, {key: Health(counts[key], causes.get(key)) for key in counts})

@@ -1,11 +1,11 @@
-"""Finds the results that a file's or a folder's name stands for."""
+"""Finds the results that a location stands for: a file, or each model's latest below a folder."""
 
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby
-from typing import Any, override
+from typing import override
 
 from lighteval_batch.config.parsing.text import absolute, natural_order
 from lighteval_batch.config.policy.secrets import refuse_secret
@@ -22,12 +22,12 @@ type Read = Callable[[str], Results]
 
 
 def find_results(location: str, read: Read = Results.read) -> list[Results]:
-    """A file, or the latest of each model below a folder, step-2 before step-10."""
+    """Returns a file, or the latest of each model below a folder, step-2 before step-10."""
     return _latest(_read_below(location, read, _read_newest))
 
 
 def latest_scores(location: str, read: Read = Results.read) -> list[Results]:
-    """The same, each with the tasks that only its model's earlier runs have."""
+    """Returns each model's latest results, with the tasks that only its earlier runs have."""
     found = _read_below(location, read, _read_all)
     by_name = defaultdict(list)
     for results in reversed(found):
@@ -36,30 +36,34 @@ def latest_scores(location: str, read: Read = Results.read) -> list[Results]:
 
     def with_earlier(newest: Results) -> Results:
         # A name can pass to other weights, or be shared by models of one manifest.
-        key = "model_hash" if namesakes[newest.model_name] > 1 else "model_sha"
-        alike = [other for other in by_name[newest.model_name] if _are_alike(newest, other, key)]
+        by_weights = namesakes[newest.model_name] == 1
+        others = by_name[newest.model_name]
+        alike = [other for other in others if _are_alike(newest, other, by_weights=by_weights)]
         return combined([newest, *alike])
 
     return list(map(with_earlier, _latest(found)))
 
 
-def _are_alike(one: Results, other: Results, key: str) -> bool:
-    """Whether two runs may be of the same weights. A file may record no hash, or only one."""
+def _are_alike(one: Results, other: Results, *, by_weights: bool) -> bool:
+    """Tells whether two runs may be of one model. A file may record no hash, or only one."""
     first, second = (
-        {own.general.get(k) for k in (key, "model_hash")} - {None, ""} for own in (one, other)
+        {general.model_hash, general.model_sha if by_weights else None} - {None, ""}
+        for general in (one.general, other.general)
     )
     return bool(first & second) or not (first and second)
 
 
 def results_in(locations: list[str]) -> list[Results]:
-    """Each once, however many of them hold it."""
+    """Returns the latest scores in all these locations, each file once."""
     found: dict[str, Results] = {}
-    for own in chain.from_iterable(map(latest_scores, locations)):
-        found[own.url] = max(found.get(own.url, own), own, key=lambda results: len(results.tasks))
+    for results in chain.from_iterable(map(latest_scores, locations)):
+        if results.url not in found or len(results.tasks) > len(found[results.url].tasks):
+            found[results.url] = results
     return list(found.values())
 
 
 def one_models_results(location: str) -> Results:
+    """Returns the latest results in a location, which must hold one model's only."""
     found = find_results(location)
     if len(found) > 1:
         raise InputError(
@@ -72,7 +76,7 @@ def one_models_results(location: str) -> Results:
 def _read_below(
     location: str, read: Read, read_folder: Callable[[list[str], Read], list[Results]]
 ) -> list[Results]:
-    """The oldest first."""
+    """Returns what `read_folder` reads of each folder below the location, the oldest first."""
     refuse_secret("RESULTS", location)
     folder = Folder(absolute(location))
     with reading(folder.url):
@@ -82,33 +86,33 @@ def _read_below(
         paths = [path for path in below.walk() if RESULTS_FILE.fullmatch(path.rpartition("/")[2])]
     if not paths:
         raise InputError(f"{folder.url} is no results file, and no folder that holds any.")
-    by_folder = [list(own) for _, own in groupby(sorted(paths), lambda p: p.rpartition("/")[0])]
-    found = in_parallel(lambda own: read_folder(list(map(below.url_of, own)), read), by_folder)
+    by_folder = [list(files) for _, files in groupby(sorted(paths), lambda p: p.rpartition("/")[0])]
+    found = in_parallel(lambda files: read_folder(list(map(below.url_of, files)), read), by_folder)
     return sorted(chain(*found), key=lambda results: results.date)
 
 
 def _latest(oldest_first: list[Results]) -> list[Results]:
     # Models of one name in one manifest have attempts a microsecond apart.
-    latest = {own.model_name: own.attempt_date[:_MILLISECOND] for own in oldest_first}
+    latest = {run.model_name: run.attempt_date[:_MILLISECOND] for run in oldest_first}
     kept = {
-        (own.model_name, own.attempt_date, own.url.rpartition("/")[0]): own
-        for own in oldest_first
-        if own.attempt_date[:_MILLISECOND] == latest[own.model_name]
+        (run.model_name, run.attempt_date, run.url.rpartition("/")[0]): run
+        for run in oldest_first
+        if run.attempt_date[:_MILLISECOND] == latest[run.model_name]
     }
     return sorted(kept.values(), key=lambda results: natural_order(results.model_name))
 
 
 def _read_newest(urls: list[str], read: Read) -> list[Results]:
-    """Of one folder. Years of a model's nightly results are not all read, if it is the model's."""
+    """Reads a folder's files. If it is one model's, years of its nightly results are skipped."""
     newest = read(urls[-1])
     folder = newest.url.rpartition("/")[0]
-    is_own = folder.endswith(f"/{safe_path(newest.model_name)}")
-    first = f"{folder}/results_{newest.attempt_date[:_MILLISECOND]}" if is_own else ""
+    is_models = folder.endswith(f"/{safe_path(newest.model_name)}")
+    first = f"{folder}/results_{newest.attempt_date[:_MILLISECOND]}" if is_models else ""
     return [newest, *(read(url) for url in urls[:-1] if url >= first)]
 
 
 def _read_all(urls: list[str], read: Read) -> list[Results]:
-    """Of one folder, less those whose every score has a later one."""
+    """Reads a folder's files, and drops those whose every score has a later one."""
     found = _read_newest(urls, read)
     seen = set(chain.from_iterable(map(_scored, found)))
     for url in sorted(set(urls) - {results.url for results in found}, reverse=True):
@@ -124,13 +128,13 @@ def _read_all(urls: list[str], read: Read) -> list[Results]:
 
 
 def _scored(results: Results) -> list[tuple[str, str, str]]:
-    model_hash = str(results.general.get("model_hash"))
+    model_hash = str(results.general.model_hash)
     return [(results.model_name, model_hash, task) for task in results.tasks]
 
 
 @dataclass(frozen=True, eq=False)
 class Combined(Results):
-    """It has the newest file's URL and `config_general`."""
+    """A model's latest score of each task, from several files. Its URL is the newest one's."""
 
     sources: dict[str, Results]  # by task or average
 
@@ -145,25 +149,25 @@ class Combined(Results):
 
 
 def combined(newest_first: list[Results]) -> Results:
-    """Averages are made anew, over the tasks of all the files."""
+    """Joins a model's files, and takes the averages anew over the tasks of them all."""
     newest = newest_first[0]
     sources: dict[str, Results] = {}
     for results in newest_first:
         sources |= {task: results for task in results.tasks if task not in sources}
     if len(sources) == len(newest.tasks):
         return newest
-    data: dict[str, Any] = {
-        name: {task: (own.data.get(name) or {}).get(task, {}) for task, own in sources.items()}
-        for name in ("results", "config_tasks", "summary_tasks")
-    }
-    data["results"] |= averages(data["results"], data["config_tasks"])
-    return Combined(newest.url, newest.data | data, sources | dict(_whole_groups(sources)))
+    scores = {task: source.content.results[task] for task, source in sources.items()}
+    configs = {task: source.tasks[task] for task, source in sources.items()}
+    content = newest.content.model_copy()
+    content.results, content.config_tasks = scores | averages(scores, configs), configs
+    content.summary_tasks = {task: source.content.summary(task) for task, source in sources.items()}
+    return Combined(newest.url, content, sources | dict(_whole_groups(sources)))
 
 
 def _whole_groups(sources: dict[str, Results]) -> Iterator[tuple[str, Results]]:
-    """Those whose tasks all come from one file, with that file."""
+    """Yields each group whose tasks all come from one file, with that file."""
     files: dict[str, set[Results]] = {}
     for task, results in sources.items():
         for group in groups_of(task, results.tasks[task]):
             files.setdefault(group, set()).add(results)
-    return ((group, own.pop()) for group, own in files.items() if len(own) == 1)
+    return ((group, found.pop()) for group, found in files.items() if len(found) == 1)

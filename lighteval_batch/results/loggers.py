@@ -1,4 +1,4 @@
-"""Each logger collects what one part of the results file says. The scores' is apart."""
+"""The five loggers, which have lighteval's names. Each collects one part of the results file."""
 
 import math
 import time
@@ -20,63 +20,72 @@ from lighteval_batch.metrics.metric import Aggregation, Metric, MetricGrouping
 from lighteval_batch.metrics.statistics import BOOTSTRAP_DRAWS, fitted_to, score_and_error
 from lighteval_batch.models.chat_format import TEMPLATE_DATE
 from lighteval_batch.models.model_files import Pins
-from lighteval_batch.results.details_table import Detail, DetailsTable
+from lighteval_batch.results.details import Detail, DetailsTable
 from lighteval_batch.results.groups import averages
 from lighteval_batch.results.health import unsound_cause
+from lighteval_batch.results.schema import (
+    Engine,
+    General,
+    Hashes,
+    Judge,
+    MetricConfig,
+    Scores,
+    Summary,
+    TaskConfig,
+    Totals,
+    Worker,
+)
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
+from lighteval_batch.storage.folder import FORMAT_VERSION
 from lighteval_batch.storage.spool import Spool
 from lighteval_batch.tasks.task import Task
 
-_HASHES = ("hash_examples", "hash_full_prompts", "hash_input_tokens", "hash_cont_tokens")
+_HASHES = tuple(Hashes.model_fields)
 
 
 class GeneralConfigLogger:
+    """Collects `config_general`: the model, and the run that evaluated it."""
+
     def __init__(self) -> None:
-        self._values: dict[str, Any] = {"lighteval_sha": version("lighteval-batch")}
-        self._engines: set[tuple[str, str]] = set()
+        self.section = General(
+            format_version=FORMAT_VERSION, lighteval_sha=version("lighteval-batch"), model_name=""
+        )
 
     def log_model_info(self, model: ModelEntry, pins: Pins, model_hash: str) -> None:
-        self._values |= {
-            "model_name": model.name,
-            "model_sha": model.model_args.weights_id(pins.weights_sha),
-            "model_size": f"{pins.weights_bytes / 2**20:.2f} MB",
-            "model_dtype": model.model_args.dtype,
-            "model_hash": model_hash,
-            "backend": model.backend,
-            "template_date": TEMPLATE_DATE.date().isoformat(),
-            "model_config": model.model_args.model_dump(mode="json"),
-        }
+        section = self.section
+        section.model_name, section.backend = model.name, model.backend
+        section.model_sha = model.model_args.weights_id(pins.weights_sha)
+        section.model_size = f"{pins.weights_bytes / 2**20:.2f} MB"
+        section.model_dtype, section.model_hash = model.model_args.dtype, model_hash
+        section.template_date = TEMPLATE_DATE.date().isoformat()
+        section.model_args = model.model_args.model_dump(mode="json")
 
     def log_judge(self, judge: ModelEntry, pins: Pins, model_hash: str) -> None:
-        identity = {
-            "model_name": judge.name,
-            "model_sha": judge.model_args.weights_id(pins.weights_sha),
-        }
-        self._values["judge"] = identity | {"model_hash": model_hash, "backend": judge.backend}
+        self.section.judge = Judge(
+            model_name=judge.name,
+            model_sha=judge.model_args.weights_id(pins.weights_sha),
+            model_hash=model_hash,
+            backend=judge.backend,
+        )
 
     def log_run_info(self, run_id: str, start_time: float, manifest: Manifest) -> None:
-        end_time = time.time()
-        self._values |= {
-            "job_id": run_id,
-            "num_fewshot_seeds": manifest.num_fewshot_seeds,
-            "max_samples": manifest.max_samples,
-            "start_time": start_time,
-            "end_time": end_time,
-            "total_evaluation_time_secondes": str(end_time - start_time),
-        }
+        section = self.section
+        section.job_id, section.max_samples = run_id, manifest.max_samples
+        section.num_fewshot_seeds = manifest.num_fewshot_seeds
+        section.start_time, section.end_time = start_time, time.time()
+        section.total_evaluation_time_secondes = str(section.end_time - start_time)
 
-    def log_usage(self, workers: list[dict[str, Any]], usage: dict[str, Any]) -> None:
-        self._values |= {"workers": workers, "usage": usage}
+    def log_usage(self, workers: list[Worker], usage: Totals) -> None:
+        self.section.workers, self.section.usage = workers, usage
 
     def log_engines(self, engines_and_devices: Iterable[tuple[str, str]]) -> None:
-        self._engines.update(engines_and_devices)
-
-    def section(self) -> dict[str, Any]:
-        engines = [{"engine": engine, "device": device} for engine, device in sorted(self._engines)]
-        return self._values | {"engines": engines}
+        pairs = sorted(engines_and_devices)
+        self.section.engines = [Engine(engine=engine, device=device) for engine, device in pairs]
 
 
 class DetailsLogger:
+    """Collects the samples' details, and their counts and hashes for the summaries."""
+
     def __init__(self) -> None:
         self.tables: defaultdict[str, DetailsTable] = defaultdict(partial(DetailsTable, Spool()))
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -113,32 +122,32 @@ class DetailsLogger:
         counts["no_verdict"] += notes.no_verdict
 
     def log_requests(self, task_name: str, **counts: int) -> None:
-        """Call when the task's samples are all logged."""
+        """Adds counts that no sample gives. Call it after the task's last sample."""
         self._counts[task_name].update(counts)
         self.tables[task_name].pack()
 
-    def summaries(self, scored: "TaskConfigLogger") -> tuple[dict[str, Any], dict[str, Any]]:
-        """Of each task, and of all together."""
-        tasks: dict[str, Any] = {}
-        totals: Counter[str] = Counter()
+    def summaries(self, scored: "TaskConfigLogger") -> tuple[dict[str, Summary], Summary]:
+        """Returns the summary of each task, and that of all together."""
+        tasks, digests, totals = {}, {}, Counter[str]()
         for name, counts in self._counts.items():
             columns = np.reshape(self._hashes[name], (-1, len(_HASHES))).T
             # As lighteval does: the hash of the samples' hashes, sorted and in hexadecimal.
-            digests = [_hash(np.sort(column).astype(">u8").tobytes().hex()) for column in columns]
-            tasks[name] = {"hashes": dict(zip(_HASHES, digests, strict=True)), **counts}
-            tasks[name]["unsound"] = _unsound_scores(scored.tasks[name], counts)
+            digests[name] = [_hash(np.sort(row).astype(">u8").tobytes().hex()) for row in columns]
+            tasks[name] = _summary(digests[name], counts)
+            tasks[name].unsound = _unsound_scores(scored.tasks[name], tasks[name])
             totals.update(counts)
-        hashes = {
-            kind: _hash("".join(tasks[name]["hashes"][kind] for name in sorted(tasks)))
-            for kind in _HASHES
-        }
-        return tasks, {"hashes": hashes, **totals}
+        by_kind = zip(*(digests[name] for name in sorted(digests)), strict=True)
+        return tasks, _summary([_hash("".join(kind)) for kind in by_kind], totals)
 
 
-def _unsound_scores(task: Task, counts: Counter[str]) -> dict[str, str]:
+def _summary(digests: list[str], counts: Counter[str]) -> Summary:
+    return Summary.model_validate({"hashes": dict(zip(_HASHES, digests, strict=True)), **counts})
+
+
+def _unsound_scores(task: Task, summary: Summary) -> dict[str, str]:
     causes = {
         name: unsound_cause(
-            counts,
+            summary,
             is_generated=metric.category == SamplingMethod.GENERATIVE,
             is_judged=isinstance(metric.computation, JudgeLLM),
         )
@@ -153,6 +162,8 @@ def _hash(text: str) -> str:
 
 
 class VersionsLogger:
+    """Collects the version of each task, and of the package that defines it."""
+
     def __init__(self) -> None:
         self.versions: dict[str, int | float | str] = {}
 
@@ -161,47 +172,49 @@ class VersionsLogger:
 
 
 class TaskConfigLogger:
+    """Collects `config_tasks`: how each task was asked and scored."""
+
     def __init__(self) -> None:
-        self.tasks_configs: dict[str, dict[str, Any]] = {}
+        self.tasks_configs: dict[str, TaskConfig] = {}
         self.tasks: dict[str, Task] = {}
 
     def log(self, task: Task, generation: dict[str, Any] | None) -> None:
         config, settings = task.config, generation or {}
         self.tasks[task.name] = task
-        self.tasks_configs[task.name] = {
-            "name": config.name,
-            "prompt_function": _name_of(config.prompt_function),
-            "hf_repo": public_url(config.hf_repo),
-            "hf_subset": config.hf_subset,
-            "hf_revision": config.hf_revision,
-            "hf_filter": config.hf_filter and _name_of(config.hf_filter),
-            "evaluation_splits": config.evaluation_splits,
-            "few_shots_split": config.shots_split(),
-            "few_shots_dataset": config.few_shots_dataset and public_url(config.few_shots_dataset),
-            "few_shots_select": config.few_shots_select,
-            "num_fewshots": task.entry.shots,
-            "num_fewshot_seeds": task.seeds,
-            "generation_size": settings.get("max_new_tokens"),
-            "stop_sequence": settings.get("stop"),
-            "num_samples": settings.get("num_samples"),
-            "generation_parameters": generation,
-            "metrics": [_describe_metric(metric) for metric in config.metrics],
-            "original_num_docs": task.available_docs,
-            "effective_num_docs": len(task.docs) // task.seeds,
-            "version": config.version,
-        }
+        self.tasks_configs[task.name] = TaskConfig(
+            name=config.name,
+            prompt_function=_name_of(config.prompt_function),
+            hf_repo=public_url(config.hf_repo),
+            hf_subset=config.hf_subset,
+            hf_revision=config.hf_revision,
+            hf_filter=config.hf_filter and _name_of(config.hf_filter),
+            evaluation_splits=config.evaluation_splits,
+            few_shots_split=config.shots_split(),
+            few_shots_dataset=config.few_shots_dataset and public_url(config.few_shots_dataset),
+            few_shots_select=config.few_shots_select,
+            num_fewshots=task.entry.shots,
+            num_fewshot_seeds=task.seeds,
+            generation_size=settings.get("max_new_tokens"),
+            stop_sequence=settings.get("stop"),
+            num_samples=settings.get("num_samples"),
+            generation_parameters=generation,
+            metrics=[_describe_metric(metric) for metric in config.metrics],
+            original_num_docs=task.available_docs,
+            effective_num_docs=len(task.docs) // task.seeds,
+            version=config.version,
+        )
         if (groups := task.groups()) is not None:
-            self.tasks_configs[task.name]["groups"] = groups
+            self.tasks_configs[task.name].groups = groups
 
 
-def _describe_metric(metric: Metric) -> dict[str, Any]:
-    return {
-        "metric_name": metric.metric_name,
-        "higher_is_better": metric.higher_is_better,
-        "category": metric.category,
-        "sample_level_fn": _name_of(metric.sample_level_fn),
-        "corpus_level_fn": _name_of(metric.corpus_level_fn),
-    }
+def _describe_metric(metric: Metric) -> MetricConfig:
+    return MetricConfig(
+        metric_name=metric.metric_name,
+        higher_is_better=metric.higher_is_better,
+        category=metric.category,
+        sample_level_fn=_name_of(metric.sample_level_fn),
+        corpus_level_fn=_name_of(metric.corpus_level_fn),
+    )
 
 
 def _name_of(function: object) -> Any:
@@ -212,6 +225,8 @@ def _name_of(function: object) -> Any:
 
 
 class MetricsLogger:
+    """Collects the samples' values, and aggregates them into the scores."""
+
     def __init__(self, bootstrap_iters: int = BOOTSTRAP_DRAWS) -> None:
         self._draws = bootstrap_iters
         self.metrics_values: defaultdict[str, defaultdict[str, list[Any]]] = defaultdict(
@@ -222,13 +237,13 @@ class MetricsLogger:
         for name, value in metrics.items():
             self.metrics_values[task_name][name].append(value)
 
-    def aggregate(self, scored: TaskConfigLogger) -> dict[str, dict[str, float]]:
-        """Each task, each group of tasks, and all."""
+    def aggregate(self, scored: TaskConfigLogger) -> dict[str, Scores]:
+        """Returns the scores of each task, of each group of tasks, and of all."""
         tasks = {name: self._task_scores(scored.tasks[name]) for name in self.metrics_values}
         return tasks | averages(tasks, scored.tasks_configs)
 
-    def _task_scores(self, task: Task) -> dict[str, float]:
-        scores: dict[str, float] = {}
+    def _task_scores(self, task: Task) -> Scores:
+        scores: Scores = {}
         for metric in task.config.metrics:
             for name, aggregation in metric.get_corpus_aggregations().items():
                 try:
@@ -242,13 +257,11 @@ class MetricsLogger:
                     ) from cause
         return scores
 
-    def _scores(
-        self, task: Task, metric: Metric, name: str, aggregation: Aggregation
-    ) -> dict[str, float]:
+    def _scores(self, task: Task, metric: Metric, name: str, aggregation: Aggregation) -> Scores:
         values = self.metrics_values[task.name][name]
         aggregation = fitted_to(values, aggregation)
         # A grouping's function may give several scores by name. Those have no errors.
         if isinstance(metric, MetricGrouping) and isinstance(whole := aggregation(values), dict):
             return {key: float(value) for key, value in whole.items()}
         score, error = score_and_error(aggregation, values, task.seeds, self._draws)
-        return {name: score} | ({} if error is None else {f"{name}_stderr": error})
+        return {name: score} if error is None else {name: score, f"{name}_stderr": error}

@@ -2,30 +2,40 @@
 
 import contextlib
 import json
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import ValidationError
+from xxhash import xxh3_64_intdigest
 
 from lighteval_batch.errors import InputError, describe
+from lighteval_batch.results.details import COLUMNS, Detail
 from lighteval_batch.results.health import Health, health_of_scores
 from lighteval_batch.results.paths import RESULTS_FILE, details_folder, details_name
-from lighteval_batch.samples import as_list
+from lighteval_batch.results.schema import General, ResultsFile, TaskConfig
 from lighteval_batch.storage.folder import Folder, check_format, folder_and_name
 from lighteval_batch.storage.pieces import read_pieces
 
-DETAILS_COLUMNS = ["doc", "model_response", "metric"]
 _STEP = re.compile(r"(?:step|checkpoint|ckpt|iter(?:ation)?)[-_=]?(\d+)", re.IGNORECASE)
 _EPOCH = re.compile(r"(epoch[-_=]?)(\d+)", re.IGNORECASE)
 _TOKENS = re.compile(r"(?<=tokens)\d+[KMBT]?")  # as in OLMo's `step1000-tokens5B`
+# A sample is its row's id and its question's hash, since splits may repeat an id.
+type Sample = tuple[str, int]
+# What pairs rows across runs: a sample, and which repeat of it the row is.
+type Key = tuple[Sample, int]
 
 
 @dataclass(frozen=True)
 class Score:
+    """One metric's value for a task or an average."""
+
     task: str  # `task|shots`, `group:_average|shots` or `all`
     metric: str
     value: float | None  # None where it is undefined
@@ -36,55 +46,65 @@ class Score:
 
 @dataclass(frozen=True, eq=False)
 class Results:
+    """A results file at its URL, from which its details are found."""
+
     url: str
-    data: dict[str, Any]
+    content: ResultsFile
 
     @classmethod
     def read(cls, url: str) -> Self:
+        """Raises InputError unless the file holds the scores of some task."""
         folder, name = folder_and_name(url)
         try:
             with reading(url):
                 data = json.loads(folder.read(name))
         except (ValueError, RecursionError) as error:
             raise InputError(f"{url} is no results file, since it is not JSON: {error}") from error
-        results = cls(url, data)
-        try:
+        cause = ""
+        with contextlib.suppress(AttributeError, KeyError, TypeError):  # the schema then says why
             check_format(data["config_general"].get("format_version", 0), url)
-            is_sound = isinstance(results.model_name, str) and all([results.scores, results.tasks])
-        except (AttributeError, KeyError, TypeError, ValueError):
-            is_sound = False
-        if not is_sound:
-            raise InputError(
-                f"{url} is no results file of lighteval-batch or lighteval. "
-                "Those have config_general, config_tasks and results."
-            )
-        return results
+        try:
+            if (results := cls(url, ResultsFile.model_validate(data))).tasks and results.scores:
+                return results
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = f" {'.'.join(map(str, first['loc'])) or 'This one'}: {first['msg']}."
+        except TypeError as error:
+            cause = f" {describe(error)}."
+        raise InputError(
+            f"{url} is no results file of lighteval-batch or lighteval. "
+            f"Those have config_general, config_tasks and results.{cause}"
+        )
 
     @property
-    def general(self) -> dict[str, Any]:
-        return self.data["config_general"]
+    def general(self) -> General:
+        return self.content.config_general
 
     @property
     def model_name(self) -> str:
-        return self.general["model_name"]
+        return self.general.model_name
+
+    @property
+    def is_lightevals(self) -> bool:
+        return self.general.format_version is None
 
     @property
     def date(self) -> str:
-        """Empty if the file was renamed."""
+        """The date in the file's name, which is empty if the file was renamed."""
         return match[1] if (match := RESULTS_FILE.fullmatch(self.url.rpartition("/")[2])) else ""
 
     @property
     def attempt_date(self) -> str:
-        """Earlier than its date if the attempt's answers were scored anew."""
-        return str(self.general.get("attempt_date", self.date))
+        """The attempt's date, which is before the file's if its answers were scored anew."""
+        return self.general.attempt_date or self.date
 
     @property
     def files(self) -> "list[Results]":
-        """Those that its scores come from, the newest first."""
+        """The files that its scores come from, the newest first."""
         return [self]
 
     def source(self, task: str) -> "Results":
-        """The file that a task's scores and details come from."""
+        """Returns the file that a task's scores and details come from."""
         return self
 
     @property
@@ -92,16 +112,19 @@ class Results:
         return training_step(self.model_name)
 
     @cached_property
-    def tasks(self) -> dict[str, dict[str, Any]]:
+    def tasks(self) -> dict[str, TaskConfig]:
         """Each scored task's config. Groups are not among them."""
-        return {k: v for k, v in self.data["config_tasks"].items() if k in self.data["results"]}
+        return self.content.tasks
 
     @cached_property
     def scores(self) -> list[Score]:
-        """Of tasks, then of groups."""
-        directions = {task: dict(_directions(config)) for task, config in self.tasks.items()}
-        anywhere = {name: up for own in directions.values() for name, up in own.items()}
-        health = health_of_scores(self.data)
+        """The scores of the tasks, and then those of the averages."""
+        directions = {
+            task: {name: up for metric in config.metrics for name, up in metric.directions.items()}
+            for task, config in self.tasks.items()
+        }
+        anywhere = {name: up for of_task in directions.values() for name, up in of_task.items()}
+        health = health_of_scores(self.content)
         return [
             Score(
                 task,
@@ -112,7 +135,7 @@ class Results:
                 health[task, metric],
             )
             for task, values in sorted(
-                self.data["results"].items(), key=lambda item: item[0] not in self.tasks
+                self.content.results.items(), key=lambda item: item[0] not in self.tasks
             )
             for metric, value in values.items()
             if not metric.endswith("_stderr")
@@ -120,7 +143,7 @@ class Results:
 
     @property
     def output_folder(self) -> Folder | None:
-        """The one above it that holds its details."""
+        """The folder above the file that holds its details, if they are found."""
         return self._details_place and self._details_place[0]
 
     @cached_property
@@ -139,14 +162,27 @@ class Results:
         return None
 
     def details(self, task: str, fields: list[str] | None = None) -> pa.Table:
-        """With DETAILS_COLUMNS. `fields`, such as `doc.query`, may name some that it lacks."""
+        """Returns a task's details. `fields`, such as `doc.query`, may name some that they lack."""
         with self._details_file(task, fields) as (file, columns):
             return _bare(file.read(columns))
 
     def details_pieces(self, task: str, fields: list[str]) -> Iterator[pa.RecordBatch]:
-        """The same, a few megabytes at a time."""
+        """Yields a task's details, a few megabytes at a time."""
         with self._details_file(task, fields) as (file, columns):
             yield from map(_bare, read_pieces(file, columns))
+
+    def rows(self, task: str, fields: list[str]) -> Iterator[Detail]:
+        """Yields a task's details row by row. Other fields than these have their defaults."""
+        for piece in self.details_pieces(task, fields):
+            yield from map(Detail.of, piece.to_pylist())
+
+    def sample_keys(self, task: str) -> Iterator[Key]:
+        """Yields each row's key. Few-shot seeds count as repeats, as lighteval records none."""
+        repeats: Counter[Sample] = Counter()
+        for row in self.rows(task, ["doc.id", "doc.query"]):
+            sample = row.doc.id, digest(row.doc.query)
+            yield sample, repeats[sample]
+            repeats[sample] += 1
 
     @contextlib.contextmanager
     def _details_file(
@@ -163,10 +199,15 @@ class Results:
             with folder.open(name) as content:
                 file = pq.ParquetFile(content, pre_buffer=True)
                 names = {name.strip("_"): name for name in file.schema_arrow.names}
-                paths = [field.partition(".") for field in fields or DETAILS_COLUMNS]
+                paths = [field.partition(".") for field in fields or COLUMNS]
                 yield file, [names[column] + dot + rest for column, dot, rest in paths]
         except (OSError, KeyError, pa.ArrowException) as error:
             raise InputError(f"Cannot read {folder.url_of(name)}: {describe(error)}") from error
+
+
+def digest(value: object) -> int:
+    """Returns a hash that stands for a text or a list of them, where two runs are compared."""
+    return xxh3_64_intdigest(repr(value).encode())
 
 
 def _bare[Rows: (pa.Table, pa.RecordBatch)](rows: Rows) -> Rows:
@@ -175,34 +216,26 @@ def _bare[Rows: (pa.Table, pa.RecordBatch)](rows: Rows) -> Rows:
 
 @contextlib.contextmanager
 def reading(url: str) -> Iterator[None]:
+    """Turns a failure to read the URL into an InputError that names it."""
     try:
         yield
     except OSError as error:
         raise InputError(f"Cannot read {url}: {describe(error)}") from error
 
 
-def _directions(config: dict[str, Any]) -> Iterator[tuple[str, bool]]:
-    for metric in config["metrics"]:
-        higher = metric["higher_is_better"]
-        if isinstance(higher, dict):
-            yield from higher.items()
-        else:
-            yield from dict.fromkeys(as_list(metric["metric_name"]), bool(higher)).items()
-
-
-def _number(value: Any) -> float | None:
-    """lighteval writes NaN and Infinity."""
-    return None if value is None or value - value != 0 else float(value)
+def _number(value: float | None) -> float | None:
+    """Returns None for NaN and infinity, which lighteval writes."""
+    return value if value is not None and math.isfinite(value) else None
 
 
 def training_step(model_name: str) -> int | None:
-    """Its epoch, if it names no step."""
+    """Returns the step that a checkpoint's name gives, or else its epoch."""
     counts = _STEP.findall(model_name) or [count for _, count in _EPOCH.findall(model_name)]
     return int(counts[-1]) if counts else None
 
 
 def sweep_name(model_name: str) -> str:
-    """With N for its step, and for the counts that grow with that."""
+    """Returns the name that a sweep's checkpoints share, with N for each count that grows."""
     if steps := list(_STEP.finditer(model_name)):
         start, end = steps[-1].span(1)
         model_name = _TOKENS.sub("N", f"{model_name[:start]}N{model_name[end:]}")

@@ -1,25 +1,25 @@
 """Tables on stdout."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
 from lighteval_batch.results.health import health_of_scores
+from lighteval_batch.results.schema import ResultsFile
 
 
-def print_scores(results: dict[str, Any]) -> None:
+def print_scores(results: ResultsFile) -> None:
     rows = list(_score_rows(results))
     columns = 5 if any(row[-1] for row in rows) else 4
     headers = "Task", "Metric", "Value", "Stderr", "Health"
     print_table(headers[:columns], (row[:columns] for row in rows))
 
 
-def _score_rows(results: dict[str, Any]) -> Iterable[Sequence[str]]:
+def _score_rows(results: ResultsFile) -> Iterable[Sequence[str]]:
     healths = health_of_scores(results)
-    for task, scores in results["results"].items():
+    for task, scores in results.results.items():
         for metric, value in scores.items():
             if not metric.endswith("_stderr"):
                 error, health = scores.get(f"{metric}_stderr"), healths[task, metric]

@@ -6,6 +6,7 @@ from typing import Any
 from lighteval_batch.config.outputs import Outputs
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.statistics import BOOTSTRAP_DRAWS
+from lighteval_batch.results.details import COLUMNS, GRADED_FIELDS
 from lighteval_batch.results.loggers import (
     DetailsLogger,
     GeneralConfigLogger,
@@ -14,14 +15,11 @@ from lighteval_batch.results.loggers import (
     VersionsLogger,
 )
 from lighteval_batch.results.paths import details_folder, details_name, results_path
-from lighteval_batch.results.reading import DETAILS_COLUMNS, Results
+from lighteval_batch.results.reading import Results
+from lighteval_batch.results.schema import ResultsFile
 from lighteval_batch.results.strict_json import strict_json
-from lighteval_batch.storage.folder import FORMAT_VERSION, Folder
+from lighteval_batch.storage.folder import Folder
 
-_COLUMNS = {
-    "dunder": ["__doc__", "__model_response__", "__metric__"],
-    "bare": DETAILS_COLUMNS,
-}
 # Not config_general, whose times differ between any two merges.
 _SCORED_SECTIONS = "results", "versions", "config_tasks", "summary_tasks"
 
@@ -34,7 +32,7 @@ class Tracker:
         self.start()
 
     def start(self, bootstrap_iters: int = BOOTSTRAP_DRAWS) -> None:
-        """Forget the last evaluation: a training loop uses one tracker for many."""
+        """Forgets the last evaluation: a training loop uses one tracker for many."""
         self._url, self._results = "", b""
         self.general_config_logger = GeneralConfigLogger()
         self.details_logger = DetailsLogger()
@@ -44,7 +42,7 @@ class Tracker:
 
     @property
     def results(self) -> dict[str, Any]:
-        """What the results file holds."""
+        """What the results file holds, as plain JSON values."""
         if not self._results:
             raise InputError("There are no results yet. Call the pipeline's evaluate() first.")
         return json.loads(self._results)
@@ -52,30 +50,36 @@ class Tracker:
     @property
     def file(self) -> Results:
         """The results as they were saved."""
-        return Results(self._url, self.results)
+        return Results(self._url, ResultsFile.model_validate(self.results))
 
     def sum_up(self) -> None:
-        """Call when every task is logged."""
+        """Makes the results of what is logged. Call it after the last task."""
         summary_tasks, summary_general = self.details_logger.summaries(self.task_config_logger)
-        general = self.general_config_logger.section()
-        results = {
-            "config_general": {"format_version": FORMAT_VERSION} | general,
-            "results": self.metrics_logger.aggregate(self.task_config_logger),
-            "versions": self.versions_logger.versions,
-            "config_tasks": self.task_config_logger.tasks_configs,
-            "summary_tasks": summary_tasks,
-            "summary_general": summary_general,
-        }
-        self._results = strict_json(results, indent=2)
+        self._keep(
+            ResultsFile(
+                config_general=self.general_config_logger.section,
+                results=self.metrics_logger.aggregate(self.task_config_logger),
+                versions=self.versions_logger.versions,
+                config_tasks=self.task_config_logger.tasks_configs,
+                summary_tasks=summary_tasks,
+                summary_general=summary_general,
+            )
+        )
+
+    def _keep(self, content: ResultsFile) -> None:
+        self._results = strict_json(content.as_dict(), indent=2)
 
     def adopt(self, stored: Results) -> bool:
-        """Take a file for these results, if it has their scores, and their samples' golds too."""
-        own, tables = self.results, self.details_logger.tables if self._has_details else {}
-        is_same = all(own[name] == stored.data.get(name) for name in _SCORED_SECTIONS) and all(
-            details.is_graded_like(stored, task) for task, details in tables.items()
+        """Takes a stored file for these results, if it has the same scores and golds."""
+        fresh, earlier = self.results, stored.content.as_dict()
+        tables = self.details_logger.tables if self._has_details else {}
+        is_same = all(fresh[name] == earlier.get(name) for name in _SCORED_SECTIONS) and all(
+            table.is_graded_like(stored.details_pieces(task, GRADED_FIELDS))
+            for task, table in tables.items()
         )
         if is_same:
-            self._url, self._results = stored.url, strict_json(stored.data)
+            self._url = stored.url
+            self._keep(stored.content)
         return is_same
 
     @property
@@ -83,18 +87,21 @@ class Tracker:
         return self.outputs.save_details or self.outputs.push_to_hub
 
     def write(self, date: str, attempt_date: str) -> str:
-        """Details come first, so a results file always has its own. Returns its URL."""
+        """Writes the details, and then the results, which so never lack them. Returns their URL."""
         if date != attempt_date:
-            results = self.results
-            results["config_general"]["attempt_date"] = attempt_date
-            self._results = strict_json(results, indent=2)
-        outputs, model_name = self.outputs, self.general_config_logger.section()["model_name"]
+            content = self.file.content
+            content.config_general.attempt_date = attempt_date
+            self._keep(content)
+        outputs, model_name = self.outputs, self.general_config_logger.section.model_name
+        columns = [
+            f"__{name}__" if outputs.details_columns == "dunder" else name for name in COLUMNS
+        ]
         output = Folder(outputs.output_dir)
         if self._has_details:
             folder = output / details_folder(model_name, date)
             for task_name, details in self.details_logger.tables.items():
                 with folder.writing(details_name(task_name, date)) as file:
-                    details.write(file, _COLUMNS[outputs.details_columns])
+                    details.write(file, columns)
         output.write(path := results_path(outputs, model_name, date), self._results)
         self._url = output.url_of(path)
         return self._url

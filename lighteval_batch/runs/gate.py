@@ -82,7 +82,7 @@ def gate(attempt: Attempt, results_url: str) -> dict[str, Any] | None:
     rules = attempt.manifest.baseline
     assert rules
     baseline, candidate = Results.read(rules.results), Results.read(results_url)
-    is_baselines_model = attempt.record.model_hash == baseline.general.get("model_hash")
+    is_baselines_model = attempt.record.model_hash == baseline.general.model_hash
     if is_baselines_model and attempt.record.has_other_models:
         return None
     comparison = compare(baseline, candidate, rules)
@@ -110,7 +110,7 @@ def objections(comparison: "Comparison") -> list[str]:
 
 def _is_baseline_itself(comparison: "Comparison") -> bool:
     sides = comparison.baseline, comparison.candidate
-    first, second = (side.general.get("model_hash") for side in sides)
+    first, second = (side.general.model_hash for side in sides)
     if first and second:
         return first == second
     # lighteval records no hash, and a folder may hold other weights under the same name.

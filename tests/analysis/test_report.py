@@ -145,7 +145,7 @@ def test_unreadable_inputs_exit_2_with_the_cause(tmp_path, report):
     refused("Cannot write", file, output=file / "report.html")
     refused("would overwrite", file, output=file)
     refused("no folder that holds any", tmp_path / "absent")
-    refused("record of its workers", write_run(tmp_path / "b", "m", ONE, workers=[3]))
+    refused("config_general.workers.0: ", write_run(tmp_path / "b", "m", ONE, workers=[3]))
     next(tmp_path.glob("a/details/**/*.parquet")).write_text("cut short")
     refused("details_t|0", file)
     file.write_text("{")

@@ -80,7 +80,7 @@ def test_small_blocks_and_batches_give_the_same_outputs(project, monkeypatch):
         "plan.task_requests.BLOCK_TOKENS": 1,
         "plan.model_plan.MIN_UNIT_COST": 20,
         "merge.answers.ANSWERS_AT_ONCE": 5,
-        "results.details_table.ROWS_AT_ONCE": 4,
+        "results.details.ROWS_AT_ONCE": 4,
         "storage.spool.IN_MEMORY_BYTES": 1,
         "storage.spool.LIGHT_ROW_BYTES": 0,
         "storage.pieces.PIECE_BYTES": 100,

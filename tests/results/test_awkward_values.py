@@ -9,7 +9,7 @@ import pytest
 
 from lighteval_batch import Doc, InputError, Metrics, ModelResponse
 from lighteval_batch.config.manifest import load_manifest
-from lighteval_batch.results.details_table import DetailsTable
+from lighteval_batch.results.details import DetailsTable
 from lighteval_batch.results.strict_json import strict_json
 from lighteval_batch.storage.spool import Spool
 from tests.fuzz import parsers

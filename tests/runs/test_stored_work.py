@@ -17,7 +17,7 @@ from lighteval_batch.cache import parts
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.merge import merger as merge
 from lighteval_batch.requests import Answer
-from lighteval_batch.results import details_table
+from lighteval_batch.results import details
 from lighteval_batch.results.latest import find_results, latest_scores
 from lighteval_batch.runs import outages, stopping
 from lighteval_batch.runs.attempt import Attempt
@@ -241,7 +241,7 @@ def test_merge_and_report_count_bytes(project, backend, monkeypatch):
         merge, "score", lambda own, *rest: (batches.append(len(own)), score(own, *rest))
     )
     monkeypatch.setattr(merge, "BYTES_AT_ONCE", 30_000)
-    monkeypatch.setattr(details_table, "BYTES_AT_ONCE", 10_000)
+    monkeypatch.setattr(details, "BYTES_AT_ONCE", 10_000)
     finished = project.run()
     assert (
         batches == [2, 2] and pq.read_metadata(finished.details_file("say|0")).num_row_groups == 4

@@ -7,6 +7,7 @@ from lighteval_batch.models.completion import StopRules
 from lighteval_batch.models.encoding import PromptEncoder
 from lighteval_batch.requests import Decoding
 from lighteval_batch.results.groups import weights_in_groups
+from lighteval_batch.results.schema import TaskConfig
 from tests.support.tiny_models import BOS, EOS, byte_tokenizer
 
 CONFIG = ModelConfig(model_name="none")
@@ -68,8 +69,9 @@ def test_a_stop_that_is_a_special_token_ends_the_generation():
 
 
 def test_a_task_weighs_as_its_group_says():
-    listed = {"groups": {"g|0": {"acc": True, "f1": False}}, "effective_num_docs": 7}
-    weights = weights_in_groups({"a::x|0": listed, "b:x|0": {}, "b:y|0": {}, "c|0": {}})
+    groups, plain = {"g|0": {"acc": True, "f1": False}}, TaskConfig(metrics=[])
+    listed = TaskConfig(metrics=[], groups=groups, effective_num_docs=7)
+    weights = weights_in_groups({"a::x|0": listed, "b:x|0": plain, "b:y|0": plain, "c|0": plain})
     assert [weights("a::x|0", metric).get("g|0") for metric in ("acc", "f1", "em")] == [7, 1, None]
     assert weights("b:x|0", "acc") == {"b:_average|0": 1, "all": 1}
     assert weights("c|0", "acc") == {"all": 1}

@@ -155,15 +155,18 @@ def _common_scores(
 def _other_differences(
     baseline: Results, candidate: Results, task: str, rules: ComparisonRules
 ) -> list[str]:
-    versions = [results.tasks[task].get("version") for results in (baseline, candidate)]
-    found = ["its versions are {} and {}".format(*versions)] * (versions[0] != versions[1])
+    versions = [results.tasks[task].version for results in (baseline, candidate)]
+    found = []
+    if versions[0] != versions[1]:
+        found.append("its versions are {} and {}".format(*versions))
     # A metric that was dropped would leave the gate without anyone noticing.
-    dropped = [
+    if dropped := [
         metric
-        for metric in baseline.data["results"][task].keys() - candidate.data["results"][task].keys()
+        for metric in baseline.content.results[task].keys() - candidate.content.results[task].keys()
         if not metric.endswith("_stderr") and metric in (rules.metrics or [metric])
-    ]
-    return found + [f"only the baseline has {some(sorted(dropped))}"] * bool(dropped)
+    ]:
+        found.append(f"only the baseline has {some(sorted(dropped))}")
+    return found
 
 
 def _change(scores: tuple[Score, Score], samples: tuple[Samples, Samples], pairs: Pairs) -> Change:

@@ -38,8 +38,12 @@ def summary_of(comparison: Comparison, objections: list[str] | None) -> Summary:
 
 
 def _identity(results: Results) -> dict[str, Any]:
-    hashes = {key: results.general.get(key) or None for key in ("model_sha", "model_hash")}
-    return {"model_name": results.model_name, "results_url": results.url} | hashes
+    return {
+        "model_name": results.model_name,
+        "results_url": results.url,
+        "model_sha": results.general.model_sha or None,
+        "model_hash": results.general.model_hash or None,
+    }
 
 
 def _entry(comparison: Comparison, change: Change, tests: int) -> dict[str, Any]:

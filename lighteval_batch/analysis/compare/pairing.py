@@ -2,33 +2,19 @@
 
 import contextlib
 import json
-from collections import Counter
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import xxhash
 
-from lighteval_batch.results.reading import Results
+from lighteval_batch.results.details import Detail
+from lighteval_batch.results.reading import Results, Sample, digest
 from lighteval_batch.samples import as_list
 
 _FIELDS = [
-    *(f"doc.{name}" for name in ("id", "query", "choices", "gold_index", "gold_indexes")),
+    *(f"doc.{name}" for name in ("choices", "gold_index", "gold_indexes")),
     *("doc.instruction", "doc.fewshot_samples.list.element.query", "model_response.input"),
 ]
-# A row's id and question, then which repeat of it this is. Splits may repeat an id.
-type Key = tuple[tuple[str, int], int]
-
-
-def sample_keys(results: Results, task: str) -> Iterator[Key]:
-    """Of each row. Few-shot seeds count as repeats, since lighteval does not record them."""
-    repeats: Counter[tuple[str, int]] = Counter()
-    for doc in (row["doc"] for row in _rows(results.details_pieces(task, ["doc.id", "doc.query"]))):
-        sample = str(doc.get("id")), _hash(doc.get("query"))
-        yield sample, repeats[sample]
-        repeats[sample] += 1
 
 
 class Samples:
@@ -37,20 +23,20 @@ class Samples:
     def __init__(self, results: Results, task: str) -> None:
         self._metrics = results.details(task, ["metric"])["metric"].combine_chunks()
         # lighteval records no hash, and its bootstrap errors are far too small.
-        self.has_true_errors = bool(results.general.get("model_hash"))
-        self.rows = {key: row for row, key in enumerate(sample_keys(results, task))}
-        self.aspects = [
-            _aspects(row["doc"], row.get("model_response") or {})
-            for row in _rows(results.details_pieces(task, _FIELDS))
-        ]
+        self.has_true_errors = bool(results.general.model_hash)
+        self.rows = {key: row for row, key in enumerate(results.sample_keys(task))}
+        self.aspects = list(map(_aspects, results.rows(task, _FIELDS)))
 
     def values(self, metric: str) -> list[Any] | None:
+        """Returns each row's value of the metric, or None if the details lack it."""
         has_it = self._metrics.type.get_field_index(metric) >= 0
         return self._metrics.field(metric).to_pylist() if has_it else None
 
 
 @dataclass(frozen=True)
 class Pairs:
+    """The rows that two runs share. A cluster is a sample with all of its repeats."""
+
     rows: tuple[np.ndarray, np.ndarray]  # of each pair, in the first run and in the second
     clusters: np.ndarray  # of each pair, counted from 0
     differences: list[str]
@@ -61,9 +47,10 @@ class Pairs:
 
 
 def pair(first: Samples, second: Samples) -> Pairs:
+    """Pairs the rows that have the same key, and says what else differs between the runs."""
     common = [key for key in first.rows if key in second.rows]
     rows = [[samples.rows[key] for key in common] for samples in (first, second)]
-    numbers: dict[tuple[str, int], int] = {}
+    numbers: dict[Sample, int] = {}
     clusters = [numbers.setdefault(sample, len(numbers)) for sample, _ in common]
     unlike: dict[str, list[str]] = {}
     for ((row_id, _), _), one, other in zip(common, *rows, strict=True):
@@ -78,16 +65,11 @@ def pair(first: Samples, second: Samples) -> Pairs:
     return Pairs((np.array(rows[0], int), np.array(rows[1], int)), np.array(clusters), differences)
 
 
-def _rows(batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, Any]]:
-    for batch in batches:
-        yield from batch.to_pylist()
-
-
 def _unmatched(first: Samples, second: Samples) -> list[str]:
     only = first.rows.keys() - second.rows.keys(), second.rows.keys() - first.rows.keys()
     if not any(only):
         return []
-    ids = [{row_id for (row_id, _), _ in own} for own in only]
+    ids = [{row_id for (row_id, _), _ in keys} for keys in only]
     if reworded := ids[0] & ids[1]:
         return [f"the questions differ in {len(reworded)} samples, such as row {min(reworded)}"]
     return [
@@ -95,25 +77,23 @@ def _unmatched(first: Samples, second: Samples) -> list[str]:
     ]
 
 
-def _aspects(doc: dict[str, Any], response: dict[str, Any]) -> dict[str, int]:
-    aspects = {
-        "choices": list(map(_choice, as_list(doc.get("choices")))),
-        "golds": doc.get("gold_indexes") or as_list(doc.get("gold_index")),
-        "instructions": doc.get("instruction") or None,
-        "shots": [shot["query"] for shot in doc.get("fewshot_samples") or ()],
+def _aspects(row: Detail) -> dict[str, int]:
+    """Returns a hash of each thing that must be equal in a pair."""
+    doc = row.doc
+    aspects: dict[str, object] = {
+        "choices": list(map(_choice, as_list(doc.choices))),
+        "golds": as_list(doc.gold_index),
+        "instructions": doc.instruction or None,
+        "shots": [shot.query for shot in doc.fewshot_samples],
     }
-    if isinstance(prompt := response.get("input"), str):  # lighteval often leaves it out
+    if isinstance(prompt := row.model_response.input, str):  # lighteval often leaves it out
         aspects["prompts"] = prompt
-    return {name: _hash(value) for name, value in aspects.items()}
+    return {name: digest(value) for name, value in aspects.items()}
 
 
 def _choice(choice: object) -> object:
-    """Several golds as one choice are a list in lighteval's details, and JSON text in ours."""
+    """Returns a choice in one form. Several golds are a list in lighteval's, JSON in ours."""
     with contextlib.suppress(ValueError):
         if isinstance(choice, str) and choice.startswith("["):
             return json.loads(choice)
     return choice
-
-
-def _hash(value: object) -> int:
-    return xxhash.xxh3_64_intdigest(repr(value).encode())

@@ -44,14 +44,13 @@ def export(results: Sequence[Results], target: Target, prefix: str) -> None:
 
 
 def _rows(results: Results) -> Iterator[dict[str, Any]]:
-    summaries = results.data.get("summary_tasks") or {}
     for score in results.scores:
         source = results.source(score.task)
         yield vars(score) | {
             "model": results.model_name,
             "step": results.step,
             "is_group": score.task not in results.tasks,
-            "samples": summaries.get(score.task, {}).get("samples"),
+            "samples": results.content.summary(score.task).samples,
             "date": source.date or None,
             "results": source.url if len(source.files) == 1 else None,
             "health": str(score.health),

@@ -6,15 +6,14 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from lighteval_batch.analysis.compare.pairing import Key
 from lighteval_batch.analysis.report.samples import (
-    Answer,
+    Card,
     Paragraphs,
     TaskSamples,
     chosen,
     read_samples,
 )
-from lighteval_batch.results.reading import Results
+from lighteval_batch.results.reading import Key, Results
 
 MAX_SAMPLES_A_TASK = 20_000
 # A model that repeats itself compresses very well, and the browser must still hold its text.
@@ -24,6 +23,8 @@ BUDGETS_HELD = 4  # of packed tasks whose share is not yet known
 
 @dataclass(frozen=True)
 class PackedTask:
+    """A task's samples as the page holds them. `kept` of `total` fitted in."""
+
     name: str
     total: int
     kept: int
@@ -31,7 +32,7 @@ class PackedTask:
 
 
 def pack_tasks(runs: list[Results], budget: int) -> list[PackedTask]:
-    """Small tasks stay whole, and the large ones share the rest of the bytes equally."""
+    """Packs all tasks in `budget` bytes. Small ones stay whole, and the rest share equally."""
     names = sorted({task for run in runs for task in run.tasks})
     sizes, whole, room = {}, {}, BUDGETS_HELD * budget
     for name in names:
@@ -77,9 +78,9 @@ class _Shared:
             self.texts.append([known.setdefault(part, len(known)) for part in text])
         return self._places[text]
 
-    def answer(self, answer: Answer) -> Answer:
-        options = self.options.setdefault(tuple(map(tuple, answer["options"])), len(self.options))
-        return answer | {"prompt": self.text(answer["prompt"]), "options": options}
+    def card(self, card: Card) -> Card:
+        options = self.options.setdefault(tuple(map(tuple, card["options"])), len(self.options))
+        return card | {"prompt": self.text(card["prompt"]), "options": options}
 
 
 def _content(samples: TaskSamples, keys: list[Key]) -> dict[str, Any]:
@@ -88,8 +89,8 @@ def _content(samples: TaskSamples, keys: list[Key]) -> dict[str, Any]:
         "verdict": samples.verdict,
         "samples": [(id_, shared.text(query), seed) for id_, query, seed in questions],
         "answers": [
-            [shared.answer(own[key]) if key in own else None for key in keys]
-            for own in samples.answers
+            [shared.card(cards[key]) if key in cards else None for key in keys]
+            for cards in samples.cards
         ],
         "paragraphs": list(shared.paragraphs),
         "texts": shared.texts,

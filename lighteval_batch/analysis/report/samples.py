@@ -7,15 +7,16 @@ import math
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from lighteval_batch.analysis.compare.pairing import Key, sample_keys
 from lighteval_batch.errors import InputError, describe
-from lighteval_batch.results.reading import Results
-from lighteval_batch.samples import as_list
+from lighteval_batch.results.details import Detail
+from lighteval_batch.results.reading import Key, Results
+from lighteval_batch.samples import Doc, ModelResponse, as_list
 
 _DOC = "id query fewshot_seed choices gold_index gold_indexes instruction specific"
 _RESPONSE = (
@@ -26,21 +27,23 @@ _FIELDS = [
     *(f"model_response.{name}" for name in _RESPONSE.split()),
     "metric",
 ]
-type Answer = dict[str, Any]
+type Card = dict[str, Any]  # one run's response to one sample, as sample_card.js shows it
 type Paragraphs = tuple[str, ...]
 _POINTER_BYTES = 8
 
 
 @dataclass(frozen=True)
 class TaskSamples:
+    """The samples of one task that were read, with each run's card for them."""
+
     keys: list[Key]  # of all samples, read or not
     questions: dict[Key, tuple[str, Paragraphs, int]]  # id, query and few-shot seed of those read
-    answers: list[dict[Key, Answer]]  # for each run
+    cards: list[dict[Key, Card]]  # for each run
     verdict: tuple[str, int] | None  # the metric that tells right from wrong, and its best value
 
 
 def chosen(keys: list[Key], count: int) -> list[Key]:
-    """By hash, so that the choice is blind to the scores and the same for every run."""
+    """Chooses `count` keys by hash, so that the choice is blind to scores and always the same."""
     if len(keys) <= count:
         return keys
     kept = set(heapq.nsmallest(count, keys, key=lambda key: xxh3_64_intdigest(ascii(key).encode())))
@@ -61,65 +64,63 @@ class _Held:
     def paragraphs(self, text: str) -> Paragraphs:
         return tuple(map(self.text, text.split("\n\n")))
 
-    def question(self, doc: dict[str, Any]) -> tuple[str, Paragraphs, int]:
-        query = self.paragraphs(doc["query"] or "")
-        return str(doc.get("id", "")), query, doc.get("fewshot_seed") or 0
+    def question(self, doc: Doc) -> tuple[str, Paragraphs, int]:
+        return doc.id, self.paragraphs(doc.query), doc.fewshot_seed
 
-    def answer(self, answer: Answer) -> Answer:
+    def card(self, card: Card) -> Card:
         written = (
-            text for name in ("texts", "thoughts", "extracted") for text in answer.get(name, ())
+            text for name in ("texts", "thoughts", "extracted") for text in card.get(name, ())
         )
         self.size += sum(map(sys.getsizeof, written))
-        choices, golds = answer["options"]
+        choices, golds = card["options"]
         options = [list(map(self.text, choices)), golds]
-        return answer | {"prompt": self.paragraphs(answer["prompt"]), "options": options}
+        return card | {"prompt": self.paragraphs(card["prompt"]), "options": options}
 
 
 def read_samples(runs: list[Results], task: str, limit: int, most_bytes: int) -> TaskSamples:
-    """At most `limit` samples, and fewer if their texts would take more than `most_bytes`."""
+    """Reads at most `limit` samples, and fewer if their texts would pass `most_bytes`."""
     files = [run.source(task) for run in runs]
-    own_keys = [_keys(file, task) for file in files]
-    keys = list(dict.fromkeys(key for own in own_keys for key in own))
+    keys_by_run = [_keys(file, task) for file in files]
+    keys = list(dict.fromkeys(key for key in chain(*keys_by_run)))
     kept = chosen(keys, limit)
     while True:
         wanted, held = set(kept), _Held()
         questions: dict[Key, tuple[str, Paragraphs, int]] = {}
-        answers: list[dict[Key, Answer]] = [{} for _ in runs]
+        cards: list[dict[Key, Card]] = [{} for _ in runs]
         rows = (
-            (own, *row)
-            for file, file_keys, own in zip(files, own_keys, answers, strict=True)
+            (of_run, *row)
+            for file, file_keys, of_run in zip(files, keys_by_run, cards, strict=True)
             for row in _read(file, task, file_keys, wanted, held)
         )
-        for own, key, question, answer in rows:
-            own[key] = answer
+        for of_run, key, question, card in rows:
+            of_run[key] = card
             questions.setdefault(key, question)
             if held.size > most_bytes:
                 break
         else:
-            return TaskSamples(keys, questions, answers, _verdict(runs, task, answers))
-        share_read = sum(map(len, answers)) / sum(key in wanted for own in own_keys for key in own)
+            return TaskSamples(keys, questions, cards, _verdict(runs, task, cards))
+        share_read = sum(map(len, cards)) / sum(key in wanted for key in chain(*keys_by_run))
         kept = chosen(kept, int(len(kept) * share_read * 0.9))
 
 
 def _keys(run: Results, task: str) -> list[Key]:
     with _unknown_form_named(run, task):
-        return list(sample_keys(run, task)) if task in run.tasks and run.output_folder else []
+        return list(run.sample_keys(task)) if task in run.tasks and run.output_folder else []
 
 
 def _read(
     run: Results, task: str, keys: list[Key], wanted: set[Key], held: _Held
-) -> Iterator[tuple[Key, tuple[str, Paragraphs, int], Answer]]:
+) -> Iterator[tuple[Key, tuple[str, Paragraphs, int], Card]]:
     if wanted.isdisjoint(keys):
         return
-    is_ours, start = "format_version" in run.general, 0
+    fields, start = [*_FIELDS, "doc.fewshot_samples"] if run.is_lightevals else _FIELDS, 0
     with _unknown_form_named(run, task):
-        for piece in run.details_pieces(
-            task, _FIELDS if is_ours else [*_FIELDS, "doc.fewshot_samples"]
-        ):
-            own, start = keys[start : start + len(piece)], start + len(piece)
-            rows = piece.filter(pa.array([key in wanted for key in own])).to_pylist()
-            for key, row in zip(filter(wanted.__contains__, own), rows, strict=True):
-                yield key, held.question(row["doc"]), held.answer(_answer(row, is_ours))
+        for piece in run.details_pieces(task, fields):
+            in_piece, start = keys[start : start + len(piece)], start + len(piece)
+            rows = piece.filter(pa.array([key in wanted for key in in_piece])).to_pylist()
+            found = filter(wanted.__contains__, in_piece)
+            for key, row in zip(found, map(Detail.of, rows), strict=True):
+                yield key, held.question(row.doc), held.card(_card(row, run.is_lightevals))
 
 
 @contextlib.contextmanager
@@ -132,35 +133,32 @@ def _unknown_form_named(run: Results, task: str) -> Iterator[None]:
         ) from error
 
 
-def _answer(row: dict[str, Any], is_ours: bool) -> Answer:
-    doc, response = row["doc"], row["model_response"]
-    prompt = response.get("input")
-    answer = {
-        "prompt": _prompt_text(prompt) if prompt else _rebuilt_prompt(doc),
-        "isRebuilt": not prompt,
-        "options": [
-            [_text(choice) for choice in as_list(doc.get("choices"))],
-            as_list(doc.get("gold_indexes") or doc.get("gold_index")),
-        ],
-        "texts": as_list(response.get("text_post_processed") or response.get("text")),
-        "thoughts": as_list(response.get("reasonings")) or _removed_text(response),
-        "extracted": _extracted(doc.get("specific")),
-        "logprobs": [_scalar(value) for value in as_list(response.get("logprobs"))],
-        "finishes": as_list(response.get("finish_reasons")),
+def _card(row: Detail, is_lightevals: bool) -> Card:
+    doc, response = row.doc, row.model_response
+    noted = doc.specific if isinstance(doc.specific, dict) else {}
+    card = {
+        "prompt": _prompt_text(response.input) if response.input else _rebuilt_prompt(doc),
+        "isRebuilt": not response.input,
+        "options": [list(map(_text, as_list(doc.choices))), as_list(doc.gold_index)],
+        "texts": as_list(response.text_post_processed or response.text),
+        "thoughts": as_list(response.reasonings) or _removed_text(response),
+        "extracted": list(map(_text, as_list(noted.get("extracted_predictions")))),
+        "logprobs": list(map(_scalar, as_list(response.logprobs))),
+        "finishes": as_list(response.finish_reasons),
         # lighteval stores a count here also for prompts that it did not cut.
-        "truncated": is_ours and response.get("truncated_tokens_count"),
+        "truncated": not is_lightevals and response.truncated_tokens_count,
         "metrics": {
             name: _scalar(value)
-            for name, value in (row.get("metric") or {}).items()
+            for name, value in row.metric.items()
             if isinstance(value, int | float)  # the rest are inputs of corpus-level metrics
         },
     }
-    return {name: value for name, value in answer.items() if value or name == "prompt"}
+    return {name: value for name, value in card.items() if value or name == "prompt"}
 
 
-def _removed_text(response: dict[str, Any]) -> list[str]:
-    """lighteval leaves the thoughts in `text`, and only strips them from its copy."""
-    texts = (as_list(response.get(name)) for name in ("text", "text_post_processed"))
+def _removed_text(response: ModelResponse) -> list[str]:
+    """Returns the thoughts that lighteval leaves in `text`, and strips only from its copy."""
+    texts = as_list(response.text), as_list(response.text_post_processed)
     removed = [whole.removesuffix(final) for whole, final in zip(*texts, strict=False)]
     return removed if any(removed) else []
 
@@ -171,21 +169,14 @@ def _prompt_text(prompt: str | list[dict[str, Any]]) -> str:
     return "\n\n".join(f"{message['role']}: {message['content']}" for message in prompt)
 
 
-def _rebuilt_prompt(doc: dict[str, Any]) -> str:
-    """lighteval's transformers backend stores the shots and the query, but not their sum."""
-    instruction, parts = doc.get("instruction") or "", []
-    for shot in doc.get("fewshot_samples") or []:
-        choices, golds = as_list(shot.get("choices")), as_list(shot.get("gold_index"))
+def _rebuilt_prompt(doc: Doc) -> str:
+    """Joins the shots and the query, since lighteval's transformers backend stores no prompt."""
+    instruction, parts = doc.instruction or "", []
+    for shot in doc.fewshot_samples:
+        choices, golds = as_list(shot.choices), as_list(shot.gold_index)
         gold = _text(choices[golds[0]]) if golds and 0 <= golds[0] < len(choices) else ""
-        parts.append(f"{shot['query'].removeprefix(instruction)} {gold.strip()}")
-    return instruction + "\n\n".join([*parts, (doc["query"] or "").removeprefix(instruction)])
-
-
-def _extracted(specific: Any) -> list[str]:
-    if isinstance(specific, str) and "extracted_predictions" in specific:
-        specific = json.loads(specific)
-    found = specific.get("extracted_predictions") if isinstance(specific, dict) else None
-    return [_text(item) for item in as_list(found)]
+        parts.append(f"{shot.query.removeprefix(instruction)} {gold.strip()}")
+    return instruction + "\n\n".join([*parts, doc.query.removeprefix(instruction)])
 
 
 def _text(value: Any) -> str:
@@ -193,19 +184,19 @@ def _text(value: Any) -> str:
 
 
 def _scalar(value: float | None) -> float | str:
-    """JSON has neither NaN nor infinity."""
+    """Rounds a number. NaN and infinity become text, since JSON has neither."""
     return round(value, 4) if value is not None and math.isfinite(value) else str(value)
 
 
 def _verdict(
-    runs: list[Results], task: str, answers: list[dict[Key, Answer]]
+    runs: list[Results], task: str, cards: list[dict[Key, Card]]
 ) -> tuple[str, int] | None:
-    """The first metric that is always 0 or 1, or else the first that stays between them."""
+    """Picks the metric that tells right from wrong: always 0 or 1, or else between them."""
     best = {s.metric: int(s.higher_is_better) for r in runs for s in r.scores if s.task == task}
-    scored = [answer.get("metrics", {}) for own in answers for answer in own.values()]
+    scored = [card.get("metrics", {}) for of_run in cards for card in of_run.values()]
     ranks = {}
     for name in best:
-        values = [own[name] for own in scored if isinstance(own.get(name), int | float)]
+        values = [scores[name] for scores in scored if isinstance(scores.get(name), int | float)]
         if values and 0 <= min(values) <= max(values) <= 1:
             ranks[name] = -len(values), not set(values) <= {0, 1}  # one that all runs have first
     if not ranks:

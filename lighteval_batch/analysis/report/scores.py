@@ -46,9 +46,8 @@ def score_rows(runs: list[Results]) -> list[ScoreRow]:
 
 def _samples_of(run: Results, row: str) -> frozenset[tuple[str, str | None]]:
     """Scores over other tasks or samples have no best among them."""
-    summaries = run.data.get("summary_tasks", {})
     return frozenset(
-        (task, summaries.get(task, {}).get("hashes", {}).get("hash_examples"))
+        (task, hashes.hash_examples if (hashes := run.content.summary(task).hashes) else None)
         for task, config in run.tasks.items()
         if row in (task, "all", *groups_of(task, config))
     )

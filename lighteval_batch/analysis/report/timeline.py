@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 
-from pydantic import BaseModel, ValidationError
-
-from lighteval_batch.errors import InputError
 from lighteval_batch.results.reading import Results
 from lighteval_batch.results.schema import Totals, Worker
 
 
-class Lanes(BaseModel):
-    """Of one run."""
+@dataclass(frozen=True)
+class Lanes:
+    """One run's workers, each of which is a lane of the chart, and its totals."""
 
     start_time: float
     workers: list[Worker]
@@ -20,12 +18,14 @@ class Lanes(BaseModel):
 
     @property
     def origin(self) -> float:
-        """A worker's clock may be behind the planner's."""
+        """The time at which the lanes begin. A worker's clock may be behind the planner's."""
         return min([self.start_time, *(worker.start_time for worker in self.workers)])
 
 
 @dataclass(frozen=True)
 class Timeline:
+    """The lanes of all runs by label, and the labels of those that record no workers."""
+
     runs: dict[str, Lanes]
     unrecorded: list[str]
 
@@ -36,15 +36,13 @@ class Timeline:
 
 
 def timeline(models: dict[str, Results]) -> Timeline:
-    runs = {label: _lanes(run) for label, run in models.items() if "workers" in run.general}
+    runs = {}
+    for label, run in models.items():
+        general, counts = run.general, run.content.summary_general
+        if general.usage and general.start_time is not None:
+            requests = counts.requests, counts.cached_requests
+            runs[label] = Lanes(general.start_time, general.workers, general.usage, *requests)
     return Timeline(runs, [label for label in models if label not in runs])
-
-
-def _lanes(run: Results) -> Lanes:
-    try:
-        return Lanes.model_validate(run.data.get("summary_general", {}) | run.general)
-    except (ValidationError, TypeError) as error:
-        raise InputError(f"{run.url} has a damaged record of its workers: {error}") from error
 
 
 def duration(seconds: float) -> str:

@@ -1,21 +1,22 @@
-"""One task's details as typed Arrow structs, with the same fields for every kind of task."""
+"""A task's details, one row a sample: their Arrow schema, and how a row is written and read."""
 
+import contextlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass, fields
 from itertools import zip_longest
 from operator import attrgetter
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import pyarrow as pa
 
-from lighteval_batch.results.reading import DETAILS_COLUMNS, Results
 from lighteval_batch.results.strict_json import escaped, strict_json
 from lighteval_batch.samples import NO_NOTES, Doc, ModelResponse, as_list
 from lighteval_batch.storage.pieces import parquet_writer
 from lighteval_batch.storage.spool import Spool
 
+COLUMNS = ["doc", "model_response", "metric"]
 ROWS_AT_ONCE = 1024
 BYTES_AT_ONCE = 4_000_000
 _TEXTS = pa.list_(pa.string())
@@ -54,20 +55,33 @@ _RESPONSE_FIELDS = {
     "truncated_tokens_count": pa.int64(),
     "padded_tokens_count": pa.int64(),
 }
-_SCHEMA = pa.schema({"doc": pa.struct(_DOC_FIELDS), "response": pa.struct(_RESPONSE_FIELDS)})
+_SCHEMA = pa.schema({"doc": pa.struct(_DOC_FIELDS), "model_response": pa.struct(_RESPONSE_FIELDS)})
 _response_row = attrgetter(*_RESPONSE_FIELDS)
 _GOLDS = "choices", "gold_indexes"
+GRADED_FIELDS = [*(f"doc.{name}" for name in _GOLDS), "metric"]
+_READ_OF_DOC = {*_DOC_FIELDS} & {field.name for field in fields(Doc)}
 
 
 @dataclass(frozen=True)
 class Detail:
+    """One row: a sample, the model's response to it, and its value of each metric."""
+
     doc: Doc
     model_response: ModelResponse
     metric: dict[str, Any]
 
+    @classmethod
+    def of(cls, row: dict[str, Any]) -> Self:
+        """Reads a stored row, also one of lighteval's. A field that it lacks gets its default."""
+        response = _known(row.get("model_response"), _RESPONSE_FIELDS)
+        return cls(_doc(row["doc"]), ModelResponse(**response), row.get("metric") or {})
+
 
 class DetailsTable:
-    """Rows are spooled as they come. The file waits, as a metric's type rests on all values."""
+    """Collects a task's rows in a spool, and writes them as Parquet.
+
+    The file waits for the last row, since a metric's type rests on all of its values.
+    """
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
@@ -88,6 +102,7 @@ class DetailsTable:
             self.pack()
 
     def pack(self) -> None:
+        """Moves the rows that are still in memory to the spool."""
         if self._rows:
             columns = list(map(pa.array, zip(*self._rows, strict=True), _SCHEMA.types))
             self._batches.append(self._spool.keep(pa.record_batch(columns, schema=_SCHEMA)))
@@ -97,11 +112,7 @@ class DetailsTable:
         self.pack()
         rows = (row for read in self._batches for row in read().to_pylist())
         return [
-            Detail(
-                _doc(row["doc"]),
-                ModelResponse(**row["response"]),
-                {name: values[index] for name, values in self._metrics.items()},
-            )
+            Detail.of(row | {"metric": {name: of[index] for name, of in self._metrics.items()}})
             for index, row in enumerate(rows)
         ]
 
@@ -111,11 +122,10 @@ class DetailsTable:
             for batch in batches:
                 writer.write_batch(batch)
 
-    def is_graded_like(self, results: Results, task: str) -> bool:
-        """Whether each sample has the same golds and scores there."""
-        stored = results.details_pieces(task, [*(f"doc.{name}" for name in _GOLDS), "metric"])
-        _, own = self._with_metrics(DETAILS_COLUMNS)
-        return all(one == other for one, other in zip_longest(_grades(own), _grades(stored)))
+    def is_graded_like(self, stored: Iterable[pa.RecordBatch]) -> bool:
+        """Tells whether each sample has the same golds and scores in a file's GRADED_FIELDS."""
+        _, fresh = self._with_metrics(COLUMNS)
+        return all(one == other for one, other in zip_longest(_grades(fresh), _grades(stored)))
 
     def _shot(self, doc: Doc) -> dict[str, Any]:
         if id(doc) not in self._shots:
@@ -124,28 +134,28 @@ class DetailsTable:
 
     def _with_metrics(self, names: list[str]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         self.pack()
-        values = [_metric_column(own) for own in self._metrics.values()]
+        values = list(map(_metric_column, self._metrics.values()))
         metrics = pa.StructArray.from_arrays(values, list(self._metrics))
         schema = pa.schema(zip(names, [*_SCHEMA.types, metrics.type], strict=True))
 
         def batches(rest: pa.StructArray) -> Iterator[pa.RecordBatch]:
             for read in self._batches:
                 batch = read()
-                own, rest = rest[: len(batch)], rest[len(batch) :]
-                yield pa.record_batch([*batch.columns, own], schema=schema)
+                scores, rest = rest[: len(batch)], rest[len(batch) :]
+                yield pa.record_batch([*batch.columns, scores], schema=schema)
 
         return schema, batches(metrics)
 
 
 def _grades(batches: Iterable[pa.RecordBatch]) -> Iterator[str]:
-    """As text, in which NaN equals itself."""
+    """Yields each row's golds and scores as text, in which NaN equals itself."""
     for batch in batches:
         columns = *map(batch["doc"].field, _GOLDS), batch["metric"]
         yield from map(repr, zip(*(column.to_pylist() for column in columns), strict=True))
 
 
 def _size(doc_row: dict[str, Any], response: ModelResponse) -> int:
-    """A prompt is there again as query and shots, and an answer again without its thoughts."""
+    """Estimates a row's bytes. It holds its prompt twice, and each answer twice."""
     texts = len(response.input or "") + sum(map(len, response.text))
     tokens = len(response.input_tokens) + sum(map(len, response.output_tokens))
     return 2 * texts + 4 * tokens + len(doc_row["specific"] or "")
@@ -192,16 +202,25 @@ def _specific(doc: Doc) -> dict[str, Any] | None:
     return (doc.specific or {}) | shown if shown else doc.specific
 
 
-def _doc(row: dict[str, Any]) -> Doc:
-    if len(golds := row.pop("gold_indexes")) > 1:
-        row["gold_index"] = golds
-    row["specific"] = row["specific"] and json.loads(row["specific"])
-    row["fewshot_samples"] = [Doc(**shot) for shot in row["fewshot_samples"]]
-    return Doc(**row)
+def _known(stored: dict[str, Any] | None, names: Container[str]) -> dict[str, Any]:
+    return {k: value for k, value in (stored or {}).items() if value is not None and k in names}
+
+
+def _doc(stored: dict[str, Any]) -> Doc:
+    known = _known(stored, _READ_OF_DOC)
+    doc = Doc(known.pop("query", ""), id=str(known.pop("id", "")), **known)
+    if len(golds := stored.get("gold_indexes") or ()) > 1:
+        doc.gold_index = list(golds)
+    if isinstance(specific := known.get("specific"), str):  # lighteval stores a struct
+        with contextlib.suppress(ValueError):
+            doc.specific = json.loads(specific)
+    if shots := known.get("fewshot_samples"):
+        doc.fewshot_samples = list(map(_doc, shots))
+    return doc
 
 
 def _metric_column(values: list[Any]) -> pa.Array:
-    """A user's metric may give values that have no Parquet type. Those are kept as JSON."""
+    """Returns a metric's values as a column, which holds JSON if Parquet has no type for them."""
     try:
         column = pa.array(values)
     except (pa.ArrowException, TypeError, OverflowError, UnicodeError):
