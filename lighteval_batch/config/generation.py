@@ -63,5 +63,5 @@ class TaskSampling(Sampling):
 
     @override
     def chosen(self) -> dict[str, Any]:
-        own = self.model_dump(include={"stop", "num_samples"}, exclude_none=True)
-        return super().chosen() | own
+        of_task = self.model_dump(include={"stop", "num_samples"}, exclude_none=True)
+        return super().chosen() | of_task

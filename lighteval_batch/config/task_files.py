@@ -13,7 +13,7 @@ from lighteval_batch.config.task_entries import IMPORTED
 from lighteval_batch.errors import InputError
 
 _YAML = (".yaml", ".yml")
-_OWN_KEYS = {"name", "dataset", "prompt", "models", "model_parameters"}
+_NATIVE_KEYS = {"name", "dataset", "prompt", "models", "model_parameters"}
 _LM_EVAL_KEYS = {
     *("task", "group", "include", "dataset_path", "output_type", "doc_to_text"),
     *("metric_list", "filter_list", "generation_kwargs"),
@@ -29,12 +29,12 @@ def task_files(location: Path) -> list[Path]:
     files = [file for file in files if file.suffix.lower() in (".py", *_YAML)]
     if not (files or is_folder):
         raise InputError(f"custom_tasks: {location} must be a YAML or Python file, or a folder.")
-    own = [file for file in files if not _is_lm_evals(file)]
+    native = [file for file in files if not _is_lm_evals(file)]
     # Beside lm-eval's YAML lie its functions, and often the script that wrote it.
-    scripts = [f for f in own if f.suffix == ".py" and b"TASKS_TABLE" not in f.read_bytes()]
+    scripts = [f for f in native if f.suffix == ".py" and b"TASKS_TABLE" not in f.read_bytes()]
     if scripts and is_folder and any(map(_is_lm_evals, _walk(str(location)))):
-        return [file for file in own if file not in scripts]
-    return own
+        return [file for file in native if file not in scripts]
+    return native
 
 
 def lm_eval_files(locations: Sequence[str]) -> list[Path]:
@@ -62,7 +62,7 @@ def _is_lm_evals(file: Path) -> bool:
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
     keys = set(keys_and_values[::2])
-    return bool(keys & _LM_EVAL_KEYS) and not keys & _OWN_KEYS
+    return bool(keys & _LM_EVAL_KEYS) and not keys & _NATIVE_KEYS
 
 
 def tasks_location(path_or_module: str | os.PathLike[str]) -> str | None:

@@ -180,23 +180,25 @@ def corpus_computations(name: str) -> list[CountedComputation]:
 
 
 def find_metrics(
-    names: Sequence[str], own: Sequence[Metric], optional: Sequence[Metric]
+    names: Sequence[str], of_task: Sequence[Metric], optional: Sequence[Metric]
 ) -> list[Metric]:
     """An optional metric has a say in what is a right answer only if it is named."""
     named = [metric for metric in optional if set(metric.names) & set(names)]
-    return [find_metric(name, (*own, *named), optional) for name in names]
+    return [find_metric(name, (*of_task, *named), optional) for name in names]
 
 
-def find_metric(name: str, own: Sequence[Metric] = (), optional: Sequence[Metric] = ()) -> Metric:
+def find_metric(
+    name: str, of_task: Sequence[Metric] = (), optional: Sequence[Metric] = ()
+) -> Metric:
     """A task's own metric of that name comes before a built-in one."""
-    known = _BY_KEY | {name: metric for metric in (*optional, *own) for name in metric.names}
+    known = _BY_KEY | {name: metric for metric in (*optional, *of_task) for name in metric.names}
     if name in known:
         return _only(name, known[name])
     if counted := re.fullmatch(r"(pass|maj|avg|recall)@([1-9][0-9]*)", name):
         kind, count = counted[1], int(counted[2])
         if kind == "recall":
             return _mean(name, choices.Recall(count), _CHOICES)
-        return _mean(name, _SAMPLED[kind](count, **_scoring(own)))
+        return _mean(name, _SAMPLED[kind](count, **_scoring(of_task)))
     hint = suggestion(name, [*known, "pass@1", "maj@8", "avg@4", "recall@2"])
     raise InputError(f"Unknown metric {name!r}. {hint}")
 
@@ -209,10 +211,10 @@ def _only(name: str, metric: Metric) -> Metric:
     return metric
 
 
-def _scoring(own: Sequence[Metric]) -> dict[str, Any]:
+def _scoring(of_task: Sequence[Metric]) -> dict[str, Any]:
     """An answer is right by the task's first metric that has a rule of its own for that."""
     # Beside number_match, an exact match is the one that drops signs and fails units.
-    for metric in sorted(own, key=lambda metric: metric is not NUMBER_MATCH):
+    for metric in sorted(of_task, key=lambda metric: metric is not NUMBER_MATCH):
         function = metric.computation
         if isinstance(function, SamplingMetric):
             keys = "normalize", "strip_strings", "sample_scoring_function"

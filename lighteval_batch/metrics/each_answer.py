@@ -66,7 +66,7 @@ def over_each_answer(
     compute: Compute, docs: Sequence[Doc], responses: Sequence[Any], *, is_corpus: bool
 ) -> list[Scores]:
     """The rows' scores. A corpus metric's values are ingredients, which are kept apart."""
-    counts = {len(own.text) if isinstance(own, ModelResponse) else 0 for own in responses}
+    counts = {len(one.text) if isinstance(one, ModelResponse) else 0 for one in responses}
     if len(counts) != 1 or (count := counts.pop()) < 2:
         return compute(docs, responses)
     places: set[int] = set()
@@ -74,13 +74,17 @@ def over_each_answer(
     earlier = [doc.notes for doc in docs]
     turns, notes = [], []
     for first in range(count):
-        own = docs
+        turn_docs = docs
         if first:
-            own = [replace(d, specific=dict(b) or None) for d, b in zip(docs, before, strict=True)]
-        for doc in own:
+            turn_docs = [
+                replace(d, specific=dict(b) or None) for d, b in zip(docs, before, strict=True)
+            ]
+        for doc in turn_docs:
             doc.notes = NO_NOTES
-        turns.append(compute(own, [_rotated(response, first, places) for response in responses]))
-        notes.append(list(map(notes_of, own, before)))
+        turns.append(
+            compute(turn_docs, [_rotated(response, first, places) for response in responses])
+        )
+        notes.append(list(map(notes_of, turn_docs, before)))
         if places != {0}:
             break
     reads_first = places == {0}

@@ -119,7 +119,7 @@ def _verdict_alone(text: str) -> str | None:
 
 def _opening_verdict(reply: str) -> str | None:
     text = reply.replace("*", "").lstrip()
-    rests = (text[len(own) :] for own in _OPENINGS if text.lower().startswith(own))
+    rests = (text[len(opening) :] for opening in _OPENINGS if text.lower().startswith(opening))
     return final_label(next(rests, ""), _VERDICTS, anywhere=False)
 
 

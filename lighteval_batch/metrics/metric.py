@@ -199,8 +199,8 @@ def _spelt(value: Any) -> str:
     if " object at 0x" not in str(value):
         return str(value)
     settings = getattr(value, "__dict__", {})
-    own = (f"{key}={_spelt(settings[key])}" for key in settings if not key.startswith("_"))
-    return f"{type(value).__name__}({', '.join(own)})"
+    public = (f"{key}={_spelt(settings[key])}" for key in settings if not key.startswith("_"))
+    return f"{type(value).__name__}({', '.join(public)})"
 
 
 def one_of(name: str, value: Any, allowed: Collection[Any]) -> Any:

@@ -50,7 +50,9 @@ class _MeanOverAnswers(CorpusLevelComputation):
     def compute_corpus(self, items: list[Any]) -> Any:
         scores = list(map(self._aggregation, by_answer(items)))
         if isinstance(scores[0], dict):  # a grouping's, by name
-            return {name: statistics.fmean(own[name] for own in scores) for name in scores[0]}
+            return {
+                name: statistics.fmean(by_name[name] for by_name in scores) for name in scores[0]
+            }
         return statistics.fmean(scores)
 
 

@@ -59,7 +59,7 @@ def reuse_answers(
         settings = attempt.plan.tasks[task.name].generation
         # Of sampled answers, those that ended early would be no fair sample.
         if settings and config.is_greedy(settings["temperature"]):
-            own_budgets = budgets | {task.own_budget or 0}
+            own_budgets = budgets | {task.answer_budget or 0}
             others = _with_other_budgets(
                 task.name, missing[task.name], reader, own_budgets, not config.has_tokenizer
             )

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from lighteval_batch.config.generation import MAX_SAMPLES_PER_PROMPT
-from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.judge import JudgeLLM
 from lighteval_batch.metrics.metric import CorpusLevelComputation, Metric
@@ -14,18 +13,18 @@ from lighteval_batch.tasks.data.cells import is_blank
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
 
-def check_metrics(metrics: Sequence[Metric], manifest: Manifest) -> None:
+def check_metrics(metrics: Sequence[Metric], *, may_run_code: bool, has_judge: bool) -> None:
     [(name, uses)] = Counter(name for metric in metrics for name in metric.names).most_common(1)
     if uses > 1:
         raise InputError(f"Two of its metrics are named {name!r}, and its results have one key.")
     for metric in metrics:
         name, computation = metric.names[0], metric.computation
-        if computation.runs_code and not manifest.allow_code_execution:
+        if computation.runs_code and not may_run_code:
             raise InputError(
                 f"The metric {name} runs programs that the model wrote, in a sandbox. "
                 "Set allow_code_execution: true to allow that."
             )
-        if isinstance(computation, JudgeLLM) and not manifest.judge:
+        if isinstance(computation, JudgeLLM) and not has_judge:
             raise InputError(f"The metric {name} needs a model as judge. Name one under 'judge'.")
         computation.check()
         for aggregation in metric.get_corpus_aggregations().values():

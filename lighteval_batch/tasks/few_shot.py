@@ -35,8 +35,8 @@ class ShotPicker:
         """Never the sample itself or a copy of it: the next row of the pool takes its place."""
         shots: dict[int, Doc] = {}
         for shot in chain(self._candidates(), self._pool):
-            is_own_row = self._same_rows and shot.id == sample.id
-            if not is_own_row and (shot.query, shot.choices) != (sample.query, sample.choices):
+            is_same_row = self._same_rows and shot.id == sample.id
+            if not is_same_row and (shot.query, shot.choices) != (sample.query, sample.choices):
                 shots[id(shot)] = shot
             if len(shots) == self._count:
                 return list(shots.values())

@@ -60,7 +60,7 @@ def _samples(task: Task, style: Style) -> Iterator[dict[str, Any]]:
     """A row for each distinct prompt of a sample."""
     for index, doc in enumerate(task.docs):
         shown: dict[str, Prompt] = {}
-        for method in sorted(task.methods, key=lambda own: own != SamplingMethod.LOGPROBS):
+        for method in sorted(task.methods, key=lambda method: method != SamplingMethod.LOGPROBS):
             for prompt in task.prompts(slice(index, index + 1), method, style)[0]:
                 shown.setdefault(str(prompt.content), prompt)
         for prompt in shown.values():

@@ -17,7 +17,7 @@ from lighteval_batch.tasks.data.sources import DataFile, Repository, Sources
 from lighteval_batch.tasks.few_shot import ShotPicker
 from lighteval_batch.tasks.registry import select_tasks
 from lighteval_batch.tasks.seeding import seeded
-from lighteval_batch.tasks.task import Task, seeds_of
+from lighteval_batch.tasks.task import Task
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 
 SAMPLE_ORDER_SEED = 42
@@ -30,18 +30,24 @@ def load_tasks(manifest: Manifest, *, to_run: bool = True, rehearse: bool = True
     sources = Sources(manifest.datasets_dir)
     tasks = []
     for entry, definition in selected:
+        limit = entry.max_samples or manifest.max_samples
+        seeds = (entry.num_fewshot_seeds or manifest.num_fewshot_seeds) if entry.shots else 1
         try:
             if isinstance(definition, LightevalTaskConfig):
                 if definition.refusal:
                     raise InputError(definition.refusal)
                 if to_run:
-                    checks.check_metrics(definition.metrics, manifest)
+                    checks.check_metrics(
+                        definition.metrics,
+                        may_run_code=manifest.allow_code_execution,
+                        has_judge=bool(manifest.judge),
+                    )
                     checks.check_num_samples(definition)
-                task = _load(entry, definition, sources, manifest)
+                task = _load(entry, definition, sources, limit, seeds)
             else:
                 from lighteval_batch.tasks.bridges.lm_eval_task import load_task
 
-                task = load_task(definition, entry, sources, manifest)
+                task = load_task(definition, entry, sources, limit, seeds)
             for metric in task.config.metrics if rehearse else ():
                 if isinstance(metric, BridgedMetric):
                     metric.rehearse_on(task.docs[0])
@@ -52,7 +58,7 @@ def load_tasks(manifest: Manifest, *, to_run: bool = True, rehearse: bool = True
 
 
 def _load(
-    entry: TaskEntry, config: LightevalTaskConfig, sources: Sources, manifest: Manifest
+    entry: TaskEntry, config: LightevalTaskConfig, sources: Sources, limit: int | None, seeds: int
 ) -> Task:
     source = sources.open(config.hf_repo, entry.revision or config.hf_revision)
     rows = list(_read_docs(config, source, config.evaluation_splits, shots=False))
@@ -61,13 +67,12 @@ def _load(
         raise InputError("Its dataset has no rows to evaluate.")
     available, draws = list(in_order), random.Random(SAMPLE_ORDER_SEED)
     draws.shuffle(available)
-    docs, methods = available[: entry.max_samples or manifest.max_samples], config.methods
+    docs, methods = available[:limit], config.methods
     for doc in docs:
         doc.task_name, doc.sampling_methods = entry.task, methods
     checks.check_docs(docs, config.metrics)
-    if source.is_own:
+    if source.is_users:
         checks.check_golds_filled(docs, config.metrics)
-    seeds = seeds_of(entry, manifest)
     revisions = {"revision": source.commit}
     if entry.shots:
         if methods == [SamplingMethod.PERPLEXITY]:
@@ -96,14 +101,16 @@ def _load(
 
 def _shots_pool(
     config: LightevalTaskConfig,
-    own: DataFile | Repository,
+    shots_source: DataFile | Repository,
     source: DataFile | Repository,
     evaluated: list[Doc],
 ) -> tuple[list[Doc], bool]:
     """The pool, and whether it is the evaluated rows themselves."""
     split = config.shots_split() or ("train" if config.few_shots_dataset else None)
     pool, twins = [], iter(evaluated)
-    rows = _read_docs(config, own, [split] if split else config.evaluation_splits, shots=True)
+    rows = _read_docs(
+        config, shots_source, [split] if split else config.evaluation_splits, shots=True
+    )
     for doc in filter(None, rows):
         # A row is often both a sample and a shot, and its texts need to be in memory only once.
         if (twin := next(twins, None)) and (twin.query, twin.choices) == (doc.query, doc.choices):
@@ -111,8 +118,10 @@ def _shots_pool(
         pool.append(doc)
     for doc in pool:
         checks.check_gold(doc, "few-shot row")
-    same_split = isinstance(own, DataFile) or not split or split in config.evaluation_splits
-    return pool, own is source and same_split
+    same_split = (
+        isinstance(shots_source, DataFile) or not split or split in config.evaluation_splits
+    )
+    return pool, shots_source is source and same_split
 
 
 def _read_docs(

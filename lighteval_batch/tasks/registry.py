@@ -64,9 +64,9 @@ def _known(names: set[str], custom_tasks: Sequence[str]) -> Known:
         from lighteval_batch.tasks.bridges.lighteval_index import lighteval_tasks
 
         known = lighteval_tasks(bridged) | known
-    if own := names.difference(bridged):
-        known = built_in_tasks(own) | known
-    if not own <= known.keys() | _groups(known).keys():
+    if unprefixed := names.difference(bridged):
+        known = built_in_tasks(unprefixed) | known
+    if not unprefixed <= known.keys() | _groups(known).keys():
         known = built_in_tasks() | known
     return known
 
@@ -100,12 +100,12 @@ def _groups(known: Known) -> dict[str, list[str]]:
 
 def _configure(config: LightevalTaskConfig, entry: TaskEntry) -> LightevalTaskConfig:
     named = find_metrics(entry.metrics or (), config.metrics, config.optional_metrics)
-    if config.packages and any(isinstance(own.computation, SamplingMetric) for own in named):
+    if config.packages and any(isinstance(metric.computation, SamplingMetric) for metric in named):
         raise InputError(
             f"{entry.task}: pass@k, maj@n and avg@n cannot judge answers by the rule of a task "
             "written for lighteval. Use a built-in task, or one that has such a metric."
         )
-    of_prompt = [own for own in named if own.category == SamplingMethod.PERPLEXITY]
+    of_prompt = [metric for metric in named if metric.category == SamplingMethod.PERPLEXITY]
     if of_prompt and SamplingMethod.PERPLEXITY not in config.methods:
         raise InputError(
             f"{entry.task}: {of_prompt[0].names[0]} would measure the questions of this task, "

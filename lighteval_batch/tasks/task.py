@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import xxhash
 
 from lighteval_batch.config.generation import GenerationParameters
-from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError
@@ -42,7 +41,7 @@ class Task:
         return any(metric.computation.needs_unconditioned for metric in self.config.metrics)
 
     @property
-    def own_budget(self) -> int | None:
+    def answer_budget(self) -> int | None:
         """The tokens that its definition allows an answer."""
         budget = self.config.sampling.max_new_tokens or self.config.generation_size or 0
         return budget if budget > 0 else None
@@ -103,10 +102,6 @@ class Task:
             digest.update(repr([None if text is None else len(text) for text in texts]).encode())
             digest.update("".join(filter(None, texts)).encode())
         return digest.hexdigest()
-
-
-def seeds_of(entry: TaskEntry, manifest: Manifest) -> int:
-    return (entry.num_fewshot_seeds or manifest.num_fewshot_seeds) if entry.shots else 1
 
 
 def _texts_of_shot(shot: Doc) -> list[str | None]:

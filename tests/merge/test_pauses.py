@@ -16,7 +16,7 @@ import pytest
 from lighteval_batch.merge.pool import Pool
 from lighteval_batch.metrics import stopwatch
 from lighteval_batch.metrics.code import sandbox
-from lighteval_batch.metrics.code.sandbox import Outcome, Sandbox
+from lighteval_batch.metrics.code.sandbox import ProgramEnd, Sandbox
 from lighteval_batch.metrics.stopwatch import LOOK_SECONDS, Stopwatch
 from tests.support.clusters import wait_until
 
@@ -139,4 +139,4 @@ def test_a_paused_program_passes(monkeypatch):
         wait_until(lambda: paused.is_set() or outcome.done(), pause=0.01)
         time.sleep(PAUSE)
         tell(programs, signal.SIGCONT)
-        assert outcome.result() == Outcome.PASSED
+        assert outcome.result() == ProgramEnd.PASSED

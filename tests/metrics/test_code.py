@@ -16,7 +16,7 @@ from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.code import sandbox
 from lighteval_batch.metrics.code.passes_tests import PassesTests
-from lighteval_batch.metrics.code.sandbox import Outcome, Sandbox
+from lighteval_batch.metrics.code.sandbox import ProgramEnd, Sandbox
 from lighteval_batch.tasks.loading import load_tasks
 from lighteval_batch.tasks.prompts import plain_prompt
 from tests.conftest import ROOT
@@ -44,7 +44,7 @@ if ctypes.CDLL(None, use_errno=True).ptrace(0, 0, 0, 0) < 0:
 def raises(program, error):
     """Inside the sandbox, so that no other failure can pass for the guard."""
     test = f"try:\n    exec({program!r})\nexcept {error}:\n    pass\nelse:\n    assert False"
-    return SANDBOX.run(["import os, socket, threading", test]) == Outcome.PASSED
+    return SANDBOX.run(["import os, socket, threading", test]) == ProgramEnd.PASSED
 
 
 def running(processes):
@@ -64,7 +64,7 @@ def tasks_of(project, shared, *specs):
     "program", ["import sys; sys.exit(0)", "import os; os._exit(0)", "assert 0", "(", "\0\ud83d"]
 )
 def test_a_program_passes_only_if_its_tests_reach_their_end(program):
-    assert SANDBOX.run([program, "pass"]) == Outcome.FAILED
+    assert SANDBOX.run([program, "pass"]) == ProgramEnd.FAILED
 
 
 def test_the_standard_library_works_and_gives_the_same_values_each_time():
@@ -73,7 +73,7 @@ def test_the_standard_library_works_and_gives_the_same_values_each_time():
     command = [sys.executable, "-c", "print(hash('a'))"]
     value = subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": "0"}, text=True)
     own = "@dataclasses.dataclass\nclass A: a: 'int'\nprint('é', file=open('a', 'w'))"
-    assert SANDBOX.run([modules, own, seeded.format(value)]) == Outcome.PASSED
+    assert SANDBOX.run([modules, own, seeded.format(value)]) == ProgramEnd.PASSED
 
 
 def test_no_file_variable_or_process_of_the_hosts_is_there(tmp_path, monkeypatch):
@@ -89,7 +89,7 @@ assert set(os.listdir("/")) <= {"python", "tmp", "lib", "lib64", "usr"} and not 
 assert not glob.glob(os.path.dirname(os.__file__) + "/*-packages/*")
 assert all(os.statvfs(path).f_flag & os.ST_RDONLY for path in ("/", os.__file__))
 """
-    assert SANDBOX.run([program]) == Outcome.PASSED
+    assert SANDBOX.run([program]) == ProgramEnd.PASSED
 
 
 def test_the_filter_and_the_namespace_each_keep_the_network_out(monkeypatch):
@@ -119,12 +119,12 @@ def test_limits(program, error):
 
 def test_it_is_the_filter_that_refuses_a_file_in_memory(monkeypatch):
     monkeypatch.delitem(sandbox._REFUSED, "memfd_create")
-    assert SANDBOX.run(["import os", MEMORY_FILE]) == Outcome.PASSED
+    assert SANDBOX.run(["import os", MEMORY_FILE]) == ProgramEnd.PASSED
 
 
 def test_a_program_that_waits_is_ended():
     before = set(psutil.Process().children(recursive=True))
-    assert Sandbox(1, 256).run(["import time; time.sleep(20)"]) == Outcome.TIMED_OUT
+    assert Sandbox(1, 256).run(["import time; time.sleep(20)"]) == ProgramEnd.TIMED_OUT
     assert set(psutil.Process().children(recursive=True)) <= before
 
 

@@ -90,7 +90,7 @@ def test_edits_equal_sacrebleus_where_its_search_is_cut_short():
 def test_a_missing_tokenizer_is_found_by_the_check(monkeypatch):
     monkeypatch.setitem(sys.modules, "MeCab", None)
     with pytest.raises(InputError, match=r"sacrebleu\[ja\]"):
-        check_metrics([find_metric("bleu_ja")], None)
+        check_metrics([find_metric("bleu_ja")], may_run_code=False, has_judge=False)
 
 
 @pytest.mark.parametrize(

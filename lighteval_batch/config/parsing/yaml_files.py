@@ -95,7 +95,7 @@ class _Converter:
         return Text.at(node.value, self._where(node), self._base, quoted=quoted)
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
-        own: dict[str, Any] = {}
+        written: dict[str, Any] = {}
         inherited: dict[str, Any] = {}
         for key_node, value_node in node.value:
             key, value = self.convert(key_node, depth + 1), self.convert(value_node, depth + 1)
@@ -104,16 +104,16 @@ class _Converter:
                     f"{self._where(key_node)}: A key must be text. "
                     "Put quotes around a value that starts with '{{'."
                 )
-            if key in own:
+            if key in written:
                 raise InputError(f"{self._where(key_node)}: The key {key!r} is repeated.")
             if key != "<<":
-                own[key] = value
+                written[key] = value
                 continue
             for parent in value if isinstance(value, list) else [value]:
                 if not isinstance(parent, dict):
                     raise InputError(f"{self._where(key_node)}: '<<' needs a mapping.")
                 inherited |= {k: v for k, v in parent.items() if k not in inherited}
-        return inherited | own
+        return inherited | written
 
     def _where(self, node: yaml.Node) -> str:
         return f"{self._name}, line {node.start_mark.line + 1}"

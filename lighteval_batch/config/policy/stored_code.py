@@ -26,24 +26,24 @@ def refuse_stored_code(manifest: Manifest, *other_folders: str) -> None:
                 )
 
 
-def refuse_more_code(stored: Manifest, own: Manifest) -> None:
+def refuse_more_code(stored: Manifest, trusted: Manifest) -> None:
     """A run's record is in output_dir, so it may not allow more than its manifest does."""
-    allowed = list(_trusted_sources(own))
+    allowed = list(_trusted_sources(trusted))
     if (
-        stored.custom_tasks != own.custom_tasks
-        or stored.allow_code_execution > own.allow_code_execution
-        or not _loaders(stored) <= _loaders(own)
+        stored.custom_tasks != trusted.custom_tasks
+        or stored.allow_code_execution > trusted.allow_code_execution
+        or not _loaders(stored) <= _loaders(trusted)
         or not all(
             any(_is_named_by(source, pattern) for pattern in allowed)
             for source in _trusted_sources(stored)
         )
     ):
         raise InputError(
-            f"The run in {own.output_dir} names code that its manifest does not. Plan it again."
+            f"The run in {trusted.output_dir} names code that its manifest does not. Plan it again."
         )
-    if added := _destinations(stored) - _destinations(own):
+    if added := _destinations(stored) - _destinations(trusted):
         raise InputError(
-            f"The run in {own.output_dir} would send keys or data where its manifest does not "
+            f"The run in {trusted.output_dir} would send keys or data where its manifest does not "
             f"({added.pop()[0]}). Plan it again."
         )
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.code.sandbox import Outcome, Sandbox
+from lighteval_batch.metrics.code.sandbox import ProgramEnd, Sandbox
 from lighteval_batch.metrics.metric import (
     Metric,
     SampleLevelComputation,
@@ -55,7 +55,7 @@ class PassesTests(SampleLevelComputation):
         self.time_limit = self.sandbox.longest_run
 
     def check(self) -> None:
-        if self.sandbox.run(["import math; bytearray(1 << 20)"]) != Outcome.PASSED:
+        if self.sandbox.run(["import math; bytearray(1 << 20)"]) != ProgramEnd.PASSED:
             raise InputError(f"Python cannot run within {self.sandbox}. Allow it more memory.")
 
     def check_doc(self, doc: Doc) -> None:
@@ -69,9 +69,9 @@ class PassesTests(SampleLevelComputation):
         row = doc.specific or {}
         program = self.program(model_response.final_text[0], row["entry_point"], row.get("stub"))
         outcome = self.sandbox.run([*program, row["tests"]])
-        timed_out = int(outcome == Outcome.TIMED_OUT)
+        timed_out = int(outcome == ProgramEnd.TIMED_OUT)
         doc.notes |= Notes(other={"outcomes": [outcome.value]}, timed_out=timed_out)
-        return int(outcome == Outcome.PASSED)
+        return int(outcome == ProgramEnd.PASSED)
 
     def program(self, answer: str, entry_point: str, stub: str | None) -> list[str]:
         """The sources to run in turn."""

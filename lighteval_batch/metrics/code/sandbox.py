@@ -37,7 +37,7 @@ _ISOLATION = """
 type _Process = subprocess.Popen[bytes]
 
 
-class Outcome(StrEnum):
+class ProgramEnd(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     TIMED_OUT = "timed out"
@@ -52,7 +52,7 @@ class Sandbox:
     def longest_run(self) -> float:
         return START_SECONDS + SLEEP_FACTOR * self.seconds
 
-    def run(self, sources: Sequence[str]) -> Outcome:
+    def run(self, sources: Sequence[str]) -> ProgramEnd:
         """Runs the sources in turn, in one namespace. They pass if the last one reaches its end."""
         # An exit status would not do as proof: the program can exit with any.
         proof = secrets.token_hex(16)
@@ -65,10 +65,10 @@ class Sandbox:
         }
         with _started({"sources": sources, "limits": limits, "proof": proof}) as process:
             if not _within(SLEEP_FACTOR * self.seconds, process, _has_ended):
-                return Outcome.TIMED_OUT
+                return ProgramEnd.TIMED_OUT
             if _read(process, len(proof)) == proof.encode():
-                return Outcome.PASSED
-            return Outcome.TIMED_OUT if process.returncode == _KILLED else Outcome.FAILED
+                return ProgramEnd.PASSED
+            return ProgramEnd.TIMED_OUT if process.returncode == _KILLED else ProgramEnd.FAILED
 
 
 @contextmanager

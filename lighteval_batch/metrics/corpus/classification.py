@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from lighteval_batch.metrics.corpus.preparators import Item
+from lighteval_batch.metrics.corpus.preparators import CorpusItem
 from lighteval_batch.metrics.metric import one_of
 from lighteval_batch.metrics.statistics import CountedComputation, Scorer
 from lighteval_batch.samples import as_list
@@ -14,7 +14,7 @@ from lighteval_batch.samples import as_list
 class _Classification(CountedComputation):
     num_classes = 0
 
-    def _scorer(self, items: list[Item]) -> Scorer:
+    def _scorer(self, items: list[CorpusItem]) -> Scorer:
         classes: dict[Hashable, int] = {index: index for index in range(self.num_classes)}
         rows = [[classes.setdefault(c, len(classes)) for c in _classes(item)] for item in items]
         # Samples with the same two classes are added up first.
@@ -71,7 +71,7 @@ class MatthewsCorrCoef(_Classification):
         return (hits.sum() * total - golds @ chosen) / math.sqrt(spread) if spread else 0.0
 
 
-def _classes(item: Item) -> tuple[Hashable, Hashable]:
+def _classes(item: CorpusItem) -> tuple[Hashable, Hashable]:
     """Of several golds, the one that was predicted, else the first."""
     golds, chosen = as_list(item["golds"]), as_list(item["preds"])[0]
     return chosen if chosen in golds else golds[0], chosen

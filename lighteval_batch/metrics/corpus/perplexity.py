@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lighteval_batch.errors import EvaluationError
-from lighteval_batch.metrics.corpus.preparators import Item
+from lighteval_batch.metrics.corpus.preparators import CorpusItem
 from lighteval_batch.metrics.metric import one_of
 from lighteval_batch.metrics.statistics import CountedComputation, Scorer
 
@@ -15,7 +15,7 @@ class CorpusLevelPerplexityMetric(CountedComputation):
         kinds = "perplexity", "weighted_perplexity", "bits_per_byte"
         self.metric_type = one_of("A perplexity's metric_type", metric_type, kinds)
 
-    def _scorer(self, items: list[Item]) -> Scorer:
+    def _scorer(self, items: list[CorpusItem]) -> Scorer:
         per_sample = self.metric_type == "perplexity"
         nats = np.array([-item["logprobs"] for item in items], float)
         units = np.array([1 if per_sample else item["weights"] for item in items], float)

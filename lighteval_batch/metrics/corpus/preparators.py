@@ -9,7 +9,7 @@ from lighteval_batch.metrics.metric import SampleLevelComputation, one_of
 from lighteval_batch.samples import Doc, ModelResponse, as_list
 
 
-class Item(dict[str, Any]):
+class CorpusItem(dict[str, Any]):
     """A struct in the details. Functions written for lighteval read it as `item.golds`."""
 
     def __getattr__(self, name: str) -> Any:
@@ -21,8 +21,8 @@ class Item(dict[str, Any]):
 class GenerativePreparator(SampleLevelComputation):
     needs_gold = True
 
-    def compute(self, doc: Doc, model_response: ModelResponse) -> Item:
-        return Item(golds=doc.get_golds(), preds=model_response.final_text)
+    def compute(self, doc: Doc, model_response: ModelResponse) -> CorpusItem:
+        return CorpusItem(golds=doc.get_golds(), preds=model_response.final_text)
 
 
 class LoglikelihoodPreparator(Ranking):
@@ -31,9 +31,9 @@ class LoglikelihoodPreparator(Ranking):
     def __init__(self, is_single_token: bool = False) -> None:
         self.is_single_token = is_single_token
 
-    def compute(self, doc: Doc, model_response: ModelResponse) -> Item:
+    def compute(self, doc: Doc, model_response: ModelResponse) -> CorpusItem:
         golds, chosen = as_list(doc.gold_index), best(choice_scores(doc, model_response))
-        return Item(golds=golds[0] if self.is_single_token else golds, preds=chosen)
+        return CorpusItem(golds=golds[0] if self.is_single_token else golds, preds=chosen)
 
 
 class PerplexityPreparator(SampleLevelComputation):
@@ -43,12 +43,12 @@ class PerplexityPreparator(SampleLevelComputation):
     def check(self) -> None:
         one_of("units_type", self.units_type, ("words", "bytes"))
 
-    def compute(self, doc: Doc, model_response: ModelResponse) -> Item:
+    def compute(self, doc: Doc, model_response: ModelResponse) -> CorpusItem:
         return self._item(model_response.logprobs, doc.original_query or doc.query)
 
-    def _item(self, logprobs: list[float], text: str) -> Item:
+    def _item(self, logprobs: list[float], text: str) -> CorpusItem:
         units = re.split(r"\s+", text) if self.units_type == "words" else text.encode()
-        return Item(logprobs=math.fsum(logprobs), weights=len(units))
+        return CorpusItem(logprobs=math.fsum(logprobs), weights=len(units))
 
 
 class TargetPerplexityPreparator(PerplexityPreparator):
@@ -56,7 +56,7 @@ class TargetPerplexityPreparator(PerplexityPreparator):
 
     needs_gold = True
 
-    def compute(self, doc: Doc, model_response: ModelResponse) -> Item:
+    def compute(self, doc: Doc, model_response: ModelResponse) -> CorpusItem:
         logprobs = [model_response.logprobs[index] for index in as_list(doc.gold_index)]
         return self._item(logprobs, " ".join(doc.get_golds()))
 
@@ -69,6 +69,6 @@ class GoldBytesPreparator(PerplexityPreparator):
     def __init__(self) -> None:
         super().__init__("bytes")
 
-    def compute(self, doc: Doc, model_response: ModelResponse) -> Item:
+    def compute(self, doc: Doc, model_response: ModelResponse) -> CorpusItem:
         logprob = model_response.logprobs[as_list(doc.gold_index)[0]]
         return self._item([logprob], doc.get_golds()[0])

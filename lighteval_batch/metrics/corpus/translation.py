@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.corpus.preparators import GenerativePreparator, Item
+from lighteval_batch.metrics.corpus.preparators import CorpusItem, GenerativePreparator
 from lighteval_batch.metrics.metric import CorpusLevelMetric, one_of
 from lighteval_batch.metrics.statistics import CountedComputation, Scorer
 from lighteval_batch.samples import SamplingMethod, as_list
@@ -58,7 +58,7 @@ class CorpusLevelTranslationMetric(CountedComputation):
                 f"pip install 'sacrebleu[{self.lang}]'"
             ) from error
 
-    def _scorer(self, items: list[Item]) -> Scorer:
+    def _scorer(self, items: list[CorpusItem]) -> Scorer:
         metric = self.get_metric()
         segments = [(as_list(item["preds"])[0], as_list(item["golds"])) for item in items]
         score: Callable[[list[float]], float]

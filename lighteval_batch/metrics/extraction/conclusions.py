@@ -168,7 +168,9 @@ def _word(token: re.Match[str]) -> _Word:
 
 def _answering_clause(line: str, question: list[str]) -> list[_Word]:
     """Of the sentence that concludes, or else of the first, the part that is about the question."""
-    told = [own for own in sentences(line) if {word.text for word in _words(own)} - _INTERJECTIONS]
+    told = [
+        part for part in sentences(line) if {word.text for word in _words(part)} - _INTERJECTIONS
+    ]
     if not told:
         return []
     sentence = told[-1] if _words(told[-1])[0].text in _CONCLUDING else told[0]
@@ -183,10 +185,10 @@ def _places_of(gold: Sequence[str], words: list[_Word]) -> Iterator[tuple[int, i
     places = [place for place, word in enumerate(words) if word.text not in _JOINTS]
     expected = [word.text for span in gold for word in _words(span) if word.text not in _JOINTS]
     for first in range(len(places) - len(expected) + 1 if expected else 0):
-        own = places[first : first + len(expected)]
-        given = [words[place].text for place in own]
+        window = places[first : first + len(expected)]
+        given = [words[place].text for place in window]
         if given == expected or (len(gold) > 1 and sorted(given) == sorted(expected)):
-            yield own[0], own[-1] + 1
+            yield window[0], window[-1] + 1
 
 
 def _is_the_answer(words: list[_Word], start: int, end: int, question: list[str]) -> bool:

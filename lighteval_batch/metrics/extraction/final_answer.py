@@ -67,7 +67,7 @@ def _label_patterns(labels: tuple[str, ...]) -> _LabelPatterns:
         stated = rf"(?!{_ENGLISH})({names}|(?i:{names})(?=\)|{_CLAUSE_END})){_LETTER_END}"
     # To look for the label first makes the search faster.
     free = rf"(?=(?i:{names}))(?<![A-Za-z0-9\\^/\u00b0])(?<![Vv]itamin )"
-    free += rf"{_NOT_DENIED}{'(?<! or )' * are_words}{label}{_NOT_REJECTED}"
+    free += rf"{_NOT_DENIED}{'(?<! or )' if are_words else ''}{label}{_NOT_REJECTED}"
     return _LabelPatterns(
         leading=re.compile(_OPENERS + stated),
         bold=re.compile(
@@ -367,7 +367,7 @@ def _boxed(content: str, question: str) -> FinalMaths:
 def _result_in(line: str, start: str) -> FinalMaths:
     """The answer in a line that starts with an expression, which may only begin its working."""
     sentence = _SENTENCE_END.split(line)[0]
-    bold = [own for own in map(_leading_expression, _BOLD.findall(sentence)) if own]
+    bold = [found for found in map(_leading_expression, _BOLD.findall(sentence)) if found]
     result = re.fullmatch(r"[^(),=]*[a-z]{3}[^(),=]*= (.+)", sentence)
     if not (_NUMBER.fullmatch(start) and sentence.startswith((start, f"${start}"))):
         return FinalMaths(start, is_expression=True)

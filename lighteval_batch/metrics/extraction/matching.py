@@ -193,7 +193,7 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
                     "LatexExtractionConfig() or IndicesExtractionConfig()."
                 )
             if not isinstance(prefix := getattr(target, "prefix_for_extraction", ()), tuple):
-                known = "Letters", "Numbers", *["NativeLetters"] * english
+                known = ["Letters", "Numbers", *(["NativeLetters"] if english else [])]
                 one_of("Unless it is a tuple of labels, prefix_for_extraction", prefix, known)
 
     def check_doc(self, doc: Doc) -> None:
@@ -230,7 +230,9 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
 
     def _golds(self, doc: Doc) -> list[Gold]:
         golds = [self._gold(doc, gold) or gold.strip() for gold in doc.get_golds()]
-        return [_in_context(own, own, doc) if isinstance(own, FinalMaths) else own for own in golds]
+        return [
+            _in_context(gold, gold, doc) if isinstance(gold, FinalMaths) else gold for gold in golds
+        ]
 
     def _gold(self, doc: Doc, gold: str) -> Gold | None:
         for target in self.gold_extraction_target:

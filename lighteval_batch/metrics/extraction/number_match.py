@@ -36,7 +36,9 @@ def lacks_number(text: str, gold: str) -> bool:
     """The gold is a number, and the text does not have it in any spelling."""
     if not _NUMBER.fullmatch(_plain(gold).strip()):
         return False
-    return last_number(gold) not in (last_number(own[0]) for own in _NUMBER.finditer(_plain(text)))
+    return last_number(gold) not in (
+        last_number(found[0]) for found in _NUMBER.finditer(_plain(text))
+    )
 
 
 def _plain(text: str) -> str:

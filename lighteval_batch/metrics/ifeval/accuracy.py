@@ -29,7 +29,7 @@ class IFEvalMetrics(SampleLevelComputation):
                 [any(check(text) for text in texts if text.strip()) for check in checks]
                 for texts in map(forms, answers)
             ]
-            scores[f"prompt_level_{mode}_acc"] = mean([int(all(own)) for own in obeyed])
+            scores[f"prompt_level_{mode}_acc"] = mean([int(all(verdicts)) for verdicts in obeyed])
             scores[f"inst_level_{mode}_acc"] = list(map(mean, zip(*obeyed, strict=True)))
         return scores
 

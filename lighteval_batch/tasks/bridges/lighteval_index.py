@@ -34,7 +34,9 @@ def name_patterns() -> dict[str, set[str]]:
     for file in (file for pattern in _MODULES for file in sorted(root.glob(pattern))):
         module = ".".join(file.relative_to(root.parent).with_suffix("").parts)
         literals = _LITERAL.findall("\n".join(_NAMING.findall(file.read_text("utf-8"))))
-        patterns[module] = {_FIELD.sub("*", text) + "*" * bool(more) for text, more in literals}
+        patterns[module] = {
+            _FIELD.sub("*", text) + ("*" if more else "") for text, more in literals
+        }
     return patterns
 
 
@@ -80,11 +82,11 @@ def _named(name: str) -> dict[str, Any]:
             nearby = module_tasks(module) | nearby
         except InputError as error:
             errors.append(error)
-    found = {own: nearby[own] for own in nearby if name in (own, own.partition(":")[0])}
+    found = {task: nearby[task] for task in nearby if name in (task, task.partition(":")[0])}
     if errors and name not in found:  # a group would lack that module's tasks
         raise InputError(f"{name}: {errors[0]}") from errors[0]
     if not found:
-        spelt = (LIGHTEVAL + glob for own in name_patterns().values() for glob in own)
+        spelt = (LIGHTEVAL + glob for globs in name_patterns().values() for glob in globs)
         near = {*nearby, *(glob for glob in spelt if "*" not in glob.removesuffix(":*"))}
         raise InputError(f"lighteval has no task {name!r}. {suggestion(name, near)}")
     return found
@@ -101,5 +103,9 @@ def _modules_of(name: str) -> list[str]:
     return [
         module
         for module, globs in name_patterns().items()
-        if any(fnmatchcase(name, own) for glob in globs for own in (glob, glob.partition(":")[0]))
+        if any(
+            fnmatchcase(name, pattern)
+            for glob in globs
+            for pattern in (glob, glob.partition(":")[0])
+        )
     ]

@@ -23,7 +23,7 @@ from lighteval.tasks.templates import qa
 
 from lighteval_batch.config.task_entries import LIGHTEVAL
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.corpus.preparators import Item
+from lighteval_batch.metrics.corpus.preparators import CorpusItem
 from lighteval_batch.metrics.corpus.translation import CorpusLevelTranslationMetric
 from lighteval_batch.metrics.each_answer import over_each_answer
 from lighteval_batch.metrics.metric import Metric, MetricGrouping, SampleLevelComputation
@@ -57,16 +57,16 @@ qa.set = dict.fromkeys
 def converted(theirs: Any, name: str) -> LightevalTaskConfig:
     # Of two metrics with one name, lighteval reports the last.
     metrics = {str(metric.metric_name): metric for metric in theirs.metrics}
-    own = list(map(bridged, metrics.values()))
+    kept = list(map(bridged, metrics.values()))
     if name == f"{LIGHTEVAL}triviaqa":  # its golds are in lower case, so `Paris` would score 0
-        own[0].sample_level_fn.normalize_pred = str.lower
+        kept[0].sample_level_fn.normalize_pred = str.lower
     fields = {field: getattr(theirs, field) for field in _CONFIG_FIELDS}
     if name.startswith(LIGHTEVAL) and fields["few_shots_select"] == "random":
         fields["few_shots_select"] = "sequential"  # the shots that it is published with
     return LightevalTaskConfig(
         name,
         _prompt_function(theirs),
-        metrics=own,
+        metrics=kept,
         packages={"lighteval": lighteval.__version__},
         refusal=_refusal(theirs, name),
         **fields,
@@ -86,7 +86,9 @@ def _refusal(theirs: Any, name: str) -> str:
         return "It has only a solver and scorer for inspect-ai, whose tools and turns are not run."
     if theirs.generation_grammar:
         return "It constrains generation with a grammar, which is not supported."
-    if any(own.batched_compute and isinstance(own.metric_name, list) for own in theirs.metrics):
+    if any(
+        metric.batched_compute and isinstance(metric.metric_name, list) for metric in theirs.metrics
+    ):
         return "It has a batched grouping of metrics, which lighteval itself cannot score."
     if "CodegenMetric" in kinds:
         return RUNS_CODE
@@ -108,8 +110,10 @@ def _prompt_function(theirs: Any) -> Callable[[Row, str], Doc | None]:
             raise InputError(HAS_TURNS)
         # Tasks that have no gold put anything here.
         has_gold = all(isinstance(index, Integral) for index in as_list(doc.gold_index))
-        own = {field: getattr(doc, field) for field in _DOC_FIELDS}
-        return Doc(doc.query, list(doc.choices or ()), doc.gold_index if has_gold else None, **own)
+        copied = {field: getattr(doc, field) for field in _DOC_FIELDS}
+        return Doc(
+            doc.query, list(doc.choices or ()), doc.gold_index if has_gold else None, **copied
+        )
 
     return prompt
 
@@ -149,7 +153,7 @@ class LightevalMetric(scoring.BridgedMetric, MetricGrouping):
     @override
     def rehearse_on(self, doc: Doc) -> None:
         owners = self.theirs, self.theirs.sample_level_fn
-        held = [value for own in owners for value in getattr(own, "__dict__", {}).values()]
+        held = [value for owner in owners for value in getattr(owner, "__dict__", {}).values()]
         if not any(isinstance(value, JudgeLLM | JudgeLM) for value in held):  # paid calls
             texts = self.computation.num_samples()
             self._try_scoring(doc, scoring.made_up_response(len(doc.choices or ()), texts))
@@ -193,4 +197,4 @@ def _steady(name: str) -> str:
 
 
 def _stored(value: Any) -> Any:
-    return Item(vars(value)) if dataclasses.is_dataclass(value) else value
+    return CorpusItem(vars(value)) if dataclasses.is_dataclass(value) else value

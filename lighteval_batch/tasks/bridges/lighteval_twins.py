@@ -25,8 +25,8 @@ from lighteval_batch.metrics.text.multilingual import QuasiExactMatches, QuasiF1
 from lighteval_batch.samples import SamplingMethod
 
 _TWINS: dict[str, type] = {
-    own.__name__: own
-    for own in (
+    kind.__name__: kind
+    for kind in (
         *(ExactMatches, f1.F1_score, f1.DropMetrics, rouge.ROUGE),
         *(choices.Recall, choices.MRR, choices.AccGoldLikelihood),
         *(sampling.AvgAtN, sampling.MajAtN, sampling.PassAtK, sampling.GPassAtK),
@@ -58,7 +58,7 @@ def twin_of(theirs: Any, names: Any) -> Metric | None:
     # lighteval gives DROP the score of its best row.
     means = [np.mean, max] if isinstance(function, f1.DropMetrics) else [np.mean]
     aggregations = theirs.get_corpus_aggregations().values()
-    if theirs.batched_compute or any(own not in means for own in aggregations):
+    if theirs.batched_compute or any(aggregation not in means for aggregation in aggregations):
         return None
     direction = theirs.higher_is_better
     if not isinstance(names, list):
@@ -73,12 +73,12 @@ def _twin(theirs: Any) -> Any:
     kind = type(theirs)
     if not kind.__module__.startswith("lighteval.metrics.") or kind.__name__ not in _TWINS:
         raise _NoTwinError
-    own = _TWINS[kind.__name__]
+    built_in = _TWINS[kind.__name__]
     normalizer = getattr(getattr(theirs, "normalize_pred", None), "__qualname__", "")
     if normalizer.startswith("get_multilingual_normalizer."):  # it drops signs and decimal points
-        own = _KEEPING_NUMBERS.get(own, own)
+        built_in = _KEEPING_NUMBERS.get(built_in, built_in)
     try:
-        return own(**_settings(theirs))
+        return built_in(**_settings(theirs))
     except (TypeError, AttributeError) as error:
         raise _NoTwinError from error
 

@@ -27,8 +27,8 @@ _GROUP_KEYS = {field.name for field in fields(GroupConfig)}
 
 
 class Catalogue:
-    def __init__(self, own_files: Sequence[Path]) -> None:
-        self.index = Index(own_files)
+    def __init__(self, users_files: Sequence[Path]) -> None:
+        self.index = Index(users_files)
         self._expanded: dict[str, dict[str, Recipe]] = {}
 
     def select(self, entry: TaskEntry) -> list[tuple[TaskEntry, Recipe]]:
@@ -44,8 +44,15 @@ class Catalogue:
         if entry.group and entry.task not in recipes:
             raise InputError(f"{entry.task} is not in the group {entry.group}.")
         return [
-            (entry.model_copy(update={"task": task, "group": spec if own.is_member else None}), own)
-            for task, own in ({entry.task: recipes[entry.task]} if entry.group else recipes).items()
+            (
+                entry.model_copy(
+                    update={"task": task, "group": spec if recipe.is_member else None}
+                ),
+                recipe,
+            )
+            for task, recipe in (
+                {entry.task: recipes[entry.task]} if entry.group else recipes
+            ).items()
         ]
 
     def _expand(self, spec: str) -> dict[str, Recipe]:
@@ -57,16 +64,18 @@ class Catalogue:
                 "YAML of your own is loaded by custom_tasks."
             )
         with refusing(f"{spec}: lm-eval's definition cannot be read"):
-            members = [own.with_shots(int(asked) if asked else None) for own in self.members(name)]
+            members = [
+                recipe.with_shots(int(asked) if asked else None) for recipe in self.members(name)
+            ]
         if not members:
             raise InputError(f"{spec} holds no task.")
-        if asked and not any(own.shots == int(asked) for own in members):
+        if asked and not any(recipe.shots == int(asked) for recipe in members):
             logger.warning("%s runs with no shots, as it does in lm-eval.", spec)
-        shots = asked or "+".join(map(str, sorted({own.shots for own in members})))
+        shots = asked or "+".join(map(str, sorted({recipe.shots for recipe in members})))
         recipes: dict[str, Recipe] = {}
         for member in members:
             task = f"{LM_EVAL}{member.name}|{member.shots}"
-            keyed = {f"{LM_EVAL}{g}:_average|{shots}": own for g, own in member.groups.items()}
+            keyed = {f"{LM_EVAL}{g}:_average|{shots}": means for g, means in member.groups.items()}
             # A task may be in several of a group's groups.
             earlier = recipes[task].groups if task in recipes else {}
             recipes[task] = replace(member, groups=earlier | keyed)
@@ -91,15 +100,15 @@ class Catalogue:
         shared = {key: value for key, value in config.items() if key not in _GROUP_KEYS} | outer
         averaged = {name: group.aggregate_metric_list} if group.aggregate_metric_list else {}
         for item in group.task or ():
-            own = {"task": item} if isinstance(item, str) else dict(item)
-            child = own.pop("group", None)
-            is_group, child = bool(child), child or own.pop("task")
+            overrides = {"task": item} if isinstance(item, str) else dict(item)
+            child = overrides.pop("group", None)
+            is_group, child = bool(child), child or overrides.pop("task")
             if self.index.find(child):
-                members = self.members(child, shared | own)
+                members = self.members(child, shared | overrides)
             elif is_group:
-                members = self._group(f"{name}::{child}", own, shared, file)
-            elif own:
-                members = iter([Recipe(f"{name}::{child}", file, None, shared | own)])
+                members = self._group(f"{name}::{child}", overrides, shared, file)
+            elif overrides:
+                members = iter([Recipe(f"{name}::{child}", file, None, shared | overrides)])
             else:
                 raise InputError(f"The group {name} in {file} lists {child!r}, which is no task.")
             for member in members:
@@ -114,30 +123,30 @@ _WORD = re.compile(rb"""[^\s,\[\]"']+""")
 class Index:
     """The user's files come first."""
 
-    def __init__(self, own_files: Sequence[Path]) -> None:
-        self.own: dict[str, Entry] = {}
+    def __init__(self, users_files: Sequence[Path]) -> None:
+        self.users: dict[str, Entry] = {}
         self._files: defaultdict[str, list[Path]] = defaultdict(list)
-        for file in own_files:
+        for file in users_files:
             with refusing(f"Cannot read {file}"):
                 config = load_yaml(file, resolve_func=False)
                 if not config.keys() & {"task", "group"}:
                     continue  # a template for others
                 if not isinstance(name := config.get("group", config.get("task")), str):
                     raise InputError(f"{file}: Its task or group needs a name that is text.")
-                TaskIndex.process_cfg(config, file, self.own)
+                TaskIndex.process_cfg(config, file, self.users)
                 self._files[name].append(file)
 
     def find(self, name: str) -> Entry | None:
         if len(files := self._files.get(name, [])) > 1:
             raise InputError(f"{name!r} is defined twice: in {files[0]} and {files[1]}.")
-        return self.own.get(name) or _installed().find(name)
+        return self.users.get(name) or _installed().find(name)
 
     def likely_names(self) -> Iterable[str]:
-        return *self.own, *_installed().mentions
+        return *self.users, *_installed().mentions
 
     def entries(self) -> dict[str, Entry]:
         """This takes as long as it does in lm-eval."""
-        return TaskIndex.build([_installed().root]) | self.own
+        return TaskIndex.build([_installed().root]) | self.users
 
 
 class _Installed:

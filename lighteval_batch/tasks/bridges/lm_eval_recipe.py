@@ -40,15 +40,17 @@ class Recipe:
     shots: int = 0
 
     @property
-    def is_own(self) -> bool:
+    def is_users(self) -> bool:
         return not self.file.is_relative_to(INSTALLED)
 
     def with_shots(self, asked: int | None) -> Self:
         """lm-eval gives none to a task that is written for none."""
         config = (self.written or {}) | self.settings
-        own = config.get("num_fewshot")
-        takes_none = own == 0 or config.get("output_type") == "loglikelihood_rolling"
-        return replace(self, shots=0 if takes_none else int(own or 0) if asked is None else asked)
+        written = config.get("num_fewshot")
+        takes_none = written == 0 or config.get("output_type") == "loglikelihood_rolling"
+        return replace(
+            self, shots=0 if takes_none else int(written or 0) if asked is None else asked
+        )
 
     def config(self) -> dict[str, Any]:
         """This imports the functions that it names."""
@@ -56,7 +58,7 @@ class Recipe:
         with refusing("Its functions cannot be imported"):
             config = (load_yaml(self.file) if self.written else {}) | self.settings
         config = {k: v for k, v in config.items() if k not in ("tag", "group", "task_list")}
-        if self.is_own:
+        if self.is_users:
             config |= located_data(config, self.file)
         metadata = config.get("metadata")
         metadata = metadata if isinstance(metadata, dict) else {}
@@ -93,7 +95,7 @@ class Recipe:
         elif issubclass(kind, ConfigurableTask):
             kind = type(kind.__name__, (kind, Located), {})
         takes_config = "config" in kind.__init__.__code__.co_varnames
-        is_fresh = self.is_own or shuffles
+        is_fresh = self.is_users or shuffles
         with processed_afresh(config) if is_fresh else contextlib.nullcontext(config) as config:
             task = kind(config=config) if takes_config else kind()
         return task, next(iter(commits), None)
@@ -108,7 +110,7 @@ class Recipe:
             raise InputError(HAS_MEDIA)
         if config.get("unsafe_code"):
             raise InputError(RUNS_CODE)
-        metrics = {str(own.get("metric")) for own in config.get("metric_list") or ()}
+        metrics = {str(listed.get("metric")) for listed in config.get("metric_list") or ()}
         if metrics == {"bypass"}:
             raise InputError("It has no metric: lm-eval only writes its answers out.")
 
@@ -126,15 +128,15 @@ def located_data(config: dict[str, Any], file: Path) -> dict[str, Any]:
         return {"dataset_kwargs": arguments | {key: _located(arguments[key], file)}} if key else {}
     # A bare name is usually an old Hub id, and a folder of tasks may be named after it.
     beside = (file.parent / path).rglob("*") if path and "/" not in path else ()
-    is_local = "/" in path or any(is_data_file(own.name) for own in beside)
+    is_local = "/" in path or any(is_data_file(neighbour.name) for neighbour in beside)
     return {"dataset_path": found_above(path, file) or path} if is_local else {}
 
 
 def _located(places: Any, file: Path) -> Any:
     if isinstance(places, dict):
-        return {split: _located(own, file) for split, own in places.items()}
+        return {split: _located(place, file) for split, place in places.items()}
     if isinstance(places, list):
-        return [_located(own, file) for own in places]
+        return [_located(place, file) for place in places]
     if found := places if is_url(places) else found_above(places, file, as_glob=True):
         return found
     raise InputError(f"The data {places} is neither beside {file} nor above it.")
@@ -146,7 +148,7 @@ def data_files(config: dict[str, Any]) -> Iterator[Path]:
     files = arguments.get("data_files")
     places = [glob.escape(config.get("dataset_path") or ""), arguments.get("data_dir")]
     places += files.values() if isinstance(files, dict) else [files]
-    for place in (own for several in places for own in as_list(several) if os.path.isabs(own)):
+    for place in (path for several in places for path in as_list(several) if os.path.isabs(path)):
         yield from map(Path, glob.glob(place))
 
 
@@ -167,7 +169,9 @@ _DRAWS = re.compile(rb"random|shuffle")
 
 
 def may_shuffle(config: dict[str, Any]) -> bool:
-    functions = (own.get("process_docs") for own in (config, config.get("fewshot_config") or {}))
+    functions = (
+        section.get("process_docs") for section in (config, config.get("fewshot_config") or {})
+    )
     files = (_globals_of(function).get("__file__") for function in functions)
     return any(_DRAWS.search(Path(file).read_bytes()) for file in files if file)
 
@@ -178,8 +182,12 @@ def processed_afresh(config: dict[str, Any]) -> Iterator[dict[str, Any]]:
     afterwards = contextlib.ExitStack()
     once = functools.cache(lambda function: _as_if_cached(function, afterwards))
 
-    def wrapped(own: dict[str, Any]) -> dict[str, Any]:
-        return own | {"process_docs": once(own["process_docs"])} if own.get("process_docs") else own
+    def wrapped(section: dict[str, Any]) -> dict[str, Any]:
+        return (
+            section | {"process_docs": once(section["process_docs"])}
+            if section.get("process_docs")
+            else section
+        )
 
     if shots := config.get("fewshot_config"):
         config = config | {"fewshot_config": wrapped(shots)}
@@ -194,7 +202,7 @@ def _as_if_cached(process_docs: Process, afterwards: contextlib.ExitStack) -> Pr
     """lm-eval may process a split twice. With its warm cache, a mapped one comes out the same."""
     # GPQA's has a generator in its module, which the next task would find moved.
     values = _globals_of(process_docs).values()
-    states = {own: own.getstate() for own in values if isinstance(own, random.Random)}
+    states = {value: value.getstate() for value in values if isinstance(value, random.Random)}
     mapped: list[tuple[Any, Any]] = []
 
     @afterwards.callback

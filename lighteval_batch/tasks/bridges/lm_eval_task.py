@@ -17,7 +17,6 @@ from lm_eval.defaults import DEFAULT_OTHER_SEED, DEFAULT_RANDOM_SEED
 from lm_eval.models.utils import normalize_gen_kwargs
 
 from lighteval_batch.config.generation import GenerationParameters, Sampling, TaskSampling
-from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError
@@ -29,7 +28,7 @@ from lighteval_batch.tasks.bridges.lm_eval_recipe import Recipe
 from lighteval_batch.tasks.data.sources import Sources
 from lighteval_batch.tasks.prompts import Prompt, Style
 from lighteval_batch.tasks.seeding import seeded
-from lighteval_batch.tasks.task import Groups, Task, seeds_of
+from lighteval_batch.tasks.task import Groups, Task
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 
 type Instances = list[Any]  # lm-eval's requests of one sample
@@ -87,13 +86,13 @@ def _unrendered(turns: Turns, add_generation_prompt: bool = True) -> str:
 
 def prompts_of(instances: Instances, method: str, style: Style) -> list[Prompt]:
     """Choices that follow one context are one prompt."""
-    arguments = [own.args for own in instances if METHODS[own.request_type] == method]
+    arguments = [request.args for request in instances if METHODS[request.request_type] == method]
     if method == SamplingMethod.PERPLEXITY:
         return [Prompt(text) for (text,) in arguments]
     if method == SamplingMethod.GENERATIVE:
         return [_prompt(context, (), style) for context, _ in arguments]
     by_context = groupby(arguments, lambda pair: pair[0])
-    return [_prompt(context, [end for _, end in own], style) for context, own in by_context]
+    return [_prompt(context, [end for _, end in pairs], style) for context, pairs in by_context]
 
 
 def _prompt(context: str, choices: Sequence[str], style: Style) -> Prompt:
@@ -108,11 +107,11 @@ def _prompt(context: str, choices: Sequence[str], style: Style) -> Prompt:
 
 
 def sampling_of(instances: Sequence[Any]) -> TaskSampling:
-    generative = [own for own in instances if own.request_type == "generate_until"]
+    generative = [request for request in instances if request.request_type == "generate_until"]
     if not generative:
         return TaskSampling()
     first = generative[0]
-    if any(own.args[1] != first.args[1] for own in generative):
+    if any(request.args[1] != first.args[1] for request in generative):
         raise InputError("Its generation settings differ from row to row.")
     return sampling_from(first.args[1])
 
@@ -145,7 +144,9 @@ class LmEvalMetric(scoring.BridgedMetric):
         self._task, self._rows, self._instances = task, rows, instances
         self.origins: dict[str, tuple[str, str]] = {}  # each name's metric and filter
         names = [
-            key_of(name, own.name) for own in task._filters for name in task.higher_is_better()
+            key_of(name, ensemble.name)
+            for ensemble in task._filters
+            for name in task.higher_is_better()
         ]
         category = METHODS[instances[0][0].request_type]
         function = task.process_results
@@ -171,32 +172,32 @@ class LmEvalMetric(scoring.BridgedMetric):
     @property
     def _is_listed(self) -> bool:
         """Whether its metrics are those of its list, and not a function's of its own."""
-        is_own_way = type(self._task).process_results is not ConfigurableTask.process_results
-        return not (is_own_way or self._task.config.process_results)
+        is_overridden = type(self._task).process_results is not ConfigurableTask.process_results
+        return not (is_overridden or self._task.config.process_results)
 
     def _made_up_responses(self) -> Responses:
-        counts = Counter(METHODS[own.request_type] for own in self._instances[0])
+        counts = Counter(METHODS[request.request_type] for request in self._instances[0])
         choices, texts = counts[SamplingMethod.LOGPROBS], counts[SamplingMethod.GENERATIVE]
         return dict.fromkeys(SamplingMethod, scoring.made_up_response(max(choices, 1), texts))
 
     @override
     def scores(self, docs: Sequence[Doc], responses: Sequence[Responses]) -> list[dict[str, Any]]:
-        scoring.refuse_nan(response for own in responses for response in own.values())
+        scoring.refuse_nan(response for by_method in responses for response in by_method.values())
         # Each few-shot seed has the same rows in the same order.
         samples = [
-            list(_answered(self._instances[int(doc.id)], own))
-            for doc, own in zip(docs, responses, strict=True)
+            list(_answered(self._instances[int(doc.id)], by_method))
+            for doc, by_method in zip(docs, responses, strict=True)
         ]
         self._task._instances = list(chain(*samples))
         self._task.apply_filters()
         scores: list[dict[str, Any]] = [{} for _ in docs]
         for filter_name in samples[0][0].filtered_resps:
             rows = list(islice(self._rows, min(len(docs), len(self._instances))))
-            for doc, instances, own in zip(docs, samples, scores, strict=True):
+            for doc, instances, by_name in zip(docs, samples, scores, strict=True):
                 results = [instance.filtered_resps[filter_name] for instance in instances]
                 for name, value in self._task.process_results(rows[int(doc.id)], results).items():
                     self.origins[key := key_of(name, filter_name)] = name, filter_name
-                    own[key] = value
+                    by_name[key] = value
                 if self.category == SamplingMethod.GENERATIVE:
                     doc.notes |= Notes(other={key_of("filtered", filter_name): results})
         self._task._instances = None
@@ -247,9 +248,9 @@ class _Source:
     def instances(self, style: Style) -> list[Instances]:
         if style not in self._built:
             self._built[style] = [
-                own
+                requests
                 for seed in range(self.seeds)
-                for own in build_instances(
+                for requests in build_instances(
                     self.task, self.rows, self.count, self.shots, seed, style
                 )
             ]
@@ -288,7 +289,10 @@ class LmEvalTask(Task):
 
     @override
     def prompts(self, samples: slice, method: str, style: Style) -> list[list[Prompt]]:
-        return [prompts_of(own, method, style) for own in self.source.instances(style)[samples]]
+        return [
+            prompts_of(requests, method, style)
+            for requests in self.source.instances(style)[samples]
+        ]
 
     @override
     def generation_settings(self, model: GenerationParameters, *, chat: bool) -> dict[str, Any]:
@@ -309,15 +313,17 @@ class LmEvalTask(Task):
         return digest.hexdigest()
 
 
-def load_task(recipe: Recipe, entry: TaskEntry, sources: Sources, manifest: Manifest) -> Task:
+def load_task(
+    recipe: Recipe, entry: TaskEntry, sources: Sources, limit: int | None, seeds: int
+) -> Task:
     with refusing("lm-eval cannot load it"), seeded(*SEEDS):
         task, commit = recipe.instantiate(sources, entry.revision)
         rows = task.task_docs if hasattr(task, "task_docs") else task.eval_docs
-    count = min(len(rows), entry.max_samples or manifest.max_samples or len(rows))
-    source = _Source(task, rows, count, entry.shots, seeds_of(entry, manifest))
+    count = min(len(rows), limit or len(rows))
+    source = _Source(task, rows, count, entry.shots, seeds)
     samples = source.instances(Style())[:count]
-    methods = sorted({METHODS[own.request_type] for own in chain(*samples)})
-    docs = [_doc(task, own, entry.task, methods) for own in samples]
+    methods = sorted({METHODS[request.request_type] for request in chain(*samples)})
+    docs = [_doc(task, requests, entry.task, methods) for requests in samples]
     checks.check_lengths(docs)
     metric = LmEvalMetric(task, rows, samples)
     metric.check_functions()
@@ -332,16 +338,16 @@ def load_task(recipe: Recipe, entry: TaskEntry, sources: Sources, manifest: Mani
 
 def _config(task: Any, name: str, commit: str | None, metric: LmEvalMetric) -> LightevalTaskConfig:
     """For the results' `config_tasks`."""
-    own, shots = task.config, task.config.fewshot_config
+    config, shots = task.config, task.config.fewshot_config
     return LightevalTaskConfig(
         name,
         task.fewshot_context,
-        own.dataset_path or task.DATASET_PATH or "",
+        config.dataset_path or task.DATASET_PATH or "",
         task.DATASET_NAME,
         [metric],
         hf_revision=commit,
-        hf_avail_splits=list(filter(None, [own.training_split, own.validation_split])),
-        evaluation_splits=as_list(own.test_split or own.validation_split),
+        hf_avail_splits=list(filter(None, [config.training_split, config.validation_split])),
+        evaluation_splits=as_list(config.test_split or config.validation_split),
         few_shots_split=shots.split,
         few_shots_select="sequential" if shots.sampler == "first_n" else "random_sampling",
         version=task.VERSION,
@@ -351,7 +357,10 @@ def _config(task: Any, name: str, commit: str | None, metric: LmEvalMetric) -> L
 
 def _doc(task: Any, instances: Instances, name: str, methods: list[SamplingMethod]) -> Doc:
     """For the details. Neither requests nor scores are made from it."""
-    if not instances or sum(own.request_type == "loglikelihood_rolling" for own in instances) > 1:
+    if (
+        not instances
+        or sum(request.request_type == "loglikelihood_rolling" for request in instances) > 1
+    ):
         raise InputError("A row has no request, or several texts to take the perplexity of.")
     first = instances[0]
     doc = Doc(first.args[0], id=str(first.doc_id), task_name=name, sampling_methods=methods)
@@ -370,4 +379,8 @@ def _question(task: Any, row: Row) -> tuple[str, list[str], list[int]]:
         text, target = target, text
     choices = list(map(str, task.doc_to_choice(row)))
     golds = as_list(target)
-    return str(text), choices, [i for i, own in enumerate(choices) if i in golds or own in golds]
+    return (
+        str(text),
+        choices,
+        [i for i, choice in enumerate(choices) if i in golds or choice in golds],
+    )

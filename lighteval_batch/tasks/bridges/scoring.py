@@ -92,12 +92,12 @@ def _ending_at_a_request() -> Iterator[None]:
 
     connect = socket.socket.connect
 
-    def guarded(own: socket.socket, address: Any) -> None:
+    def guarded(connection: socket.socket, address: Any) -> None:
         callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-        if own.family != socket.AF_UNIX and not any(map(_DOWNLOADER.match, callers)):
-            own.close()
+        if connection.family != socket.AF_UNIX and not any(map(_DOWNLOADER.match, callers)):
+            connection.close()
             raise _RequestError
-        connect(own, address)
+        connect(connection, address)
 
     with contextlib.suppress(_RequestError), mock.patch.object(socket.socket, "connect", guarded):
         yield

@@ -27,7 +27,7 @@ def load_custom_tasks(locations: Sequence[str]) -> dict[str, LightevalTaskConfig
     tasks: dict[str, LightevalTaskConfig] = {}
     origins: dict[str, Path] = {}
     for file, configs in _tables(locations):
-        for config in map(_own_kind, configs):
+        for config in map(_as_native, configs):
             _check(config, file)
             if other := origins.get(config.name):
                 raise InputError(
@@ -58,7 +58,7 @@ def _tables(locations: Sequence[str]) -> Iterator[tuple[Path, list[LightevalTask
         yield Path(getattr(module, "__file__", None) or name).absolute(), list(module.TASKS_TABLE)
 
 
-def _own_kind(config: Any) -> Any:
+def _as_native(config: Any) -> Any:
     if not any(kind.__module__.startswith("lighteval.") for kind in type(config).__mro__):
         return config
     from lighteval_batch.tasks.bridges.lighteval_task import converted
@@ -125,17 +125,17 @@ def offer_helpers(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
     files = filter(Path.is_file, folder.glob("*.py"))
-    imported = {name for own in files for name in _IMPORT.findall(own.read_text("latin-1"))}
+    imported = {name for file in files for name in _IMPORT.findall(file.read_text("latin-1"))}
     for name in sorted(imported - {"__main__", "lighteval_batch"}):
         package = folder / name
-        own = package if any(package.glob("*.py")) else package.with_suffix(".py")
-        if not (own.exists() and (spec := importlib.util.find_spec(name))):
+        helper = package if any(package.glob("*.py")) else package.with_suffix(".py")
+        if not (helper.exists() and (spec := importlib.util.find_spec(name))):
             continue
         found = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or ""))
         is_installed = not found.is_absolute() or any(map(found.is_relative_to, _INSTALLED))
-        if found != own and not is_installed and _code_of(found) != _code_of(own):
+        if found != helper and not is_installed and _code_of(found) != _code_of(helper):
             raise InputError(
-                f"{folder}: `import {name}` gives {found}, and not {own}. Rename one of them."
+                f"{folder}: `import {name}` gives {found}, and not {helper}. Rename one of them."
             )
 
 

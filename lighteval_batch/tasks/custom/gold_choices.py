@@ -35,7 +35,9 @@ class GoldReader:
     def __init__(self, templates: list[RowTemplate]) -> None:
         self._templates = templates
         self._is_bare = all(template.is_bare for template in templates)
-        self._is_text = not all(own.is_bare and "string" not in own.filters for own in templates)
+        self._is_text = not all(
+            template.is_bare and "string" not in template.filters for template in templates
+        )
         self._seen: dict[str, str] = {}  # the first gold of each kind
 
     def values(self, row: Row, options: Options | None = None) -> list[Any]:
@@ -132,8 +134,8 @@ def _letter_index(text: str, options: Options) -> int | None:
     """Its place in the alphabet, unless another choice is that very letter."""
     if not (letter := _letter(text)):
         return None
-    index, own = ord(letter) - ord("A"), [_letter(option or "") for option in options]
-    fits = index < len(options) and (own[index] == letter or letter not in own)
+    index, letters = ord(letter) - ord("A"), [_letter(option or "") for option in options]
+    fits = index < len(options) and (letters[index] == letter or letter not in letters)
     return index if fits else None
 
 

@@ -38,7 +38,7 @@ class DataFile:
     """One table: every split is the whole of it. A subset is a workbook's sheet."""
 
     commit = None
-    is_own = True
+    is_users = True
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -55,7 +55,7 @@ class Repository:
 
     def __init__(self, name: str, folder: Path, snapshot: Snapshot | None = None) -> None:
         self._name, self._folder, self._snapshot = name, folder, snapshot
-        self.is_own = Path(name).is_absolute()  # not the Hub's, nor a mirror of it
+        self.is_users = Path(name).is_absolute()  # not the Hub's, nor a mirror of it
         self.commit = snapshot.commit if snapshot else None
 
     def rows(self, subset: str | None, split: str, *, as_typed: bool = False) -> Iterable[Row]:
@@ -71,7 +71,7 @@ class Repository:
         files = self._unlisted_text_files(subset, split) if as_typed else []
         if not files:
             return self._load_with_datasets(subset, split, as_typed=as_typed)
-        if self.is_own:
+        if self.is_users:
             return _rows_of(files)
         rows = list(_rows_of(files))
         nulls = dict.fromkeys(name for row in rows for name in row)  # as `datasets` fills gaps
@@ -161,7 +161,7 @@ class Repository:
         if self._snapshot:
             self._snapshot.fetch(patterns)
         found = [sorted(self._folder.glob(pattern)) for pattern in patterns]
-        files = [file for own in found for file in own]
+        files = [file for matches in found for file in matches]
         parts = (part for file in files for part in file.relative_to(self._folder).parts)
         if not all(found) or any(part.startswith((".", "__")) for part in parts):
             return []
@@ -187,7 +187,7 @@ class Repository:
                 return []  # loading it names the cause
         names = (builder.config.data_files or {}).get(split, [])
         # A published CSV may be in any dialect, and declared types are no guesses.
-        formats = ("csv", "json") if self.is_own else () if builder.info.features else ("json",)
+        formats = ("csv", "json") if self.is_users else () if builder.info.features else ("json",)
         if builder.name not in formats or not all(map(is_data_file, names)):
             return []
         if not self._snapshot:
@@ -228,9 +228,9 @@ class Repository:
             if "scripts are no longer supported" in cause:
                 cause += ". Put a copy of its rows in datasets_dir, or name another dataset."
             raise InputError(f"Cannot load the dataset {self._name}: {cause}") from error
-        cells = [[cell or "" for cell in own] for own in typed.to_dict().values()]
+        cells = [[cell or "" for cell in column] for column in typed.to_dict().values()]
         if as_typed:
-            cells = [list(map(table_cell, own)) for own in cells]
+            cells = [list(map(table_cell, column)) for column in cells]
         else:
             cells = list(map(without_loss, guessed.to_dict().values(), cells))
         return [

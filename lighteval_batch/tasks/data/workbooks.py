@@ -77,4 +77,4 @@ def _number_text(value: float, number_format: str) -> str:
     whole, _, fraction = format(abs(number).scaleb(2 if unit else 0), "f").partition(".")
     if zeros := _DIGITS_FORMAT.fullmatch(number_format):
         whole, fraction = whole.zfill(len(zeros[1])), fraction.ljust(len(zeros[2] or ""), "0")
-    return "-" * (number < 0) + whole + (f".{fraction}" if fraction else "") + unit
+    return ("-" if number < 0 else "") + whole + (f".{fraction}" if fraction else "") + unit

@@ -60,8 +60,8 @@ class TranslationLiterals(Config):
     def punctuate(self, text: str) -> str:
         """An ASCII mark at the text's end becomes this language's."""
         text = text.rstrip()
-        own = {"?": self.question_mark, ".": self.full_stop, ",": self.comma, ":": self.colon}
-        return text[:-1] + own.get(text[-1:], text[-1:])
+        marks = {"?": self.question_mark, ".": self.full_stop, ",": self.comma, ":": self.colon}
+        return text[:-1] + marks.get(text[-1:], text[-1:])
 
     def sentence(self, text: str) -> str:
         return capitalize(self.punctuate(text))
