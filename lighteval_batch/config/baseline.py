@@ -24,7 +24,7 @@ class Baseline(ComparisonRules):
 
     @property
     def output_dir(self) -> str:
-        """The folder that holds its results and details, as far as the path tells."""
+        """The folder that holds the baseline's results and details, as far as its path tells."""
         return f"{self.results}/".rpartition("/results/")[0] or self.results
 
 

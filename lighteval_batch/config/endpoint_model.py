@@ -143,6 +143,7 @@ class EndpointModelConfig(ModelConfig):
         return xxhash.xxh3_64_hexdigest(json.dumps(served).encode())
 
     def api_key(self) -> str | None:
+        """Returns the key in the variable that `api_key_env` names, or None if it names none."""
         if not self.api_key_env:
             return None
         key = os.environ.get(self.api_key_env, "").strip()

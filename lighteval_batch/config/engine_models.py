@@ -123,7 +123,7 @@ class EngineModelConfig(IgnoredByEngines, ModelConfig):
 
     @override
     def gpu_dtype(self, stored: str | None) -> str:
-        """The engines' fast kernels have no float32."""
+        """Returns a 16-bit type, since the engines' fast kernels have no float32."""
         return "float16" if stored == "float16" else "bfloat16"
 
 

@@ -22,7 +22,7 @@ _SLURM_TIME = re.compile(r"(?:(\d{1,4})-)?(\d{1,7}(?::\d\d?){0,2})", re.ASCII)
 
 
 def _minutes(time: Any) -> int:
-    """Slurm's forms: minutes, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    """Returns the minutes of a Slurm time: minutes, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
     if not (match := _SLURM_TIME.fullmatch(str(time))):
         raise ValueError("Write a time as minutes, hours:minutes:seconds or days-hours")
     numbers = [int(number) for number in match[2].split(":")]

@@ -41,7 +41,7 @@ class Sampling(Config):
     """Mixed with each prompt and its repeat number into that request's seed. Default: 0."""
 
     def chosen(self) -> dict[str, Any]:
-        """The settings that are set."""
+        """Returns the settings that are set."""
         return self.model_dump(include=set(Sampling.model_fields), exclude_none=True)
 
 

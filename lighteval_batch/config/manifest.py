@@ -85,7 +85,7 @@ class ModelEntry(Config):
         return bool(self.revisions) or self.model_args.is_sweep
 
     def each_revision(self) -> list[Self]:
-        """step2 before step10. Without `revisions`, only itself."""
+        """Returns an entry for each of `revisions`, step2 before step10, or else only itself."""
         return [
             self.model_copy(
                 update={
@@ -151,7 +151,7 @@ class Manifest(Outputs):
         return self.cache_dir or model.model_args.cache_dir or absolute(DEFAULT_CACHE_DIR)
 
     def gpus_of(self, model: ModelEntry) -> int:
-        """What a shard asks its scheduler for. `device=cpu` leaves the request as it is."""
+        """Returns the GPUs that a shard asks its scheduler for, even with `device=cpu`."""
         needed = model.model_args.gpus_per_shard
         return self.executor.gpus if needed and self.executor.gpus is not None else needed
 
@@ -160,6 +160,7 @@ class Manifest(Outputs):
 
 
 def load_manifest(path: Path, overrides: Sequence[str] = ()) -> Manifest:
+    """Reads and validates a manifest, after applying the `--set` overrides to it."""
     data = load_yaml(path)
     if isinstance(data, dict):
         outputs = Text.at("outputs", str(path), path.absolute().parent)

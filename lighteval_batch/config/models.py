@@ -23,7 +23,7 @@ def is_glob(source: str) -> bool:
 
 
 def _spelt_out(dtype: Any) -> Any:
-    """From an engine's short name, or a torch.dtype."""
+    """Returns a dtype's full name, given an engine's short name or a torch.dtype."""
     name = str(dtype).removeprefix("torch.")
     if name in ("4bit", "8bit"):
         raise ValueError(
@@ -35,7 +35,7 @@ def _spelt_out(dtype: Any) -> Any:
 
 
 def _resolve_source(source: Any, info: ValidationInfo) -> Any:
-    """Paths become absolute. A folder that exists wins over a Hub id of the same spelling."""
+    """Makes a model's path absolute. A folder that exists wins over a Hub id of its spelling."""
     if isinstance(source, os.PathLike):
         return os.path.abspath(source)
     if not isinstance(source, str) or not source or info.context == ALREADY_RESOLVED:
@@ -140,7 +140,7 @@ class ModelConfig(Config):
 
     @property
     def asks_for_chat(self) -> bool:
-        """And does not merely have a chat template."""
+        """Whether the config asks for chat prompts, as against merely having a chat template."""
         return bool(self.override_chat_template)
 
     @property
@@ -161,19 +161,22 @@ class ModelConfig(Config):
         return not temperature
 
     def gpu_dtype(self, stored: str | None) -> str:
-        """What `auto` means on a GPU, given the checkpoint's dtype."""
+        """Returns what `auto` means on a GPU, given the checkpoint's dtype."""
         return stored if stored and stored in get_args(Dtype) else "float32"
 
     def answer_settings(self) -> dict[str, Any]:
-        """What can change an answer. Defaults are left out, so that a new key keeps old caches."""
+        """Returns the settings that can change an answer.
+
+        Defaults are left out, so that a new key keeps old caches.
+        """
         return self.model_dump(mode="json", exclude=self.NOT_IN_MODEL_HASH, exclude_defaults=True)
 
     def weights_id(self, sha: str) -> str:
-        """What tells its weights from all others in results, given their pinned hash."""
+        """Returns what tells its weights from all others in results, given their hash."""
         return sha
 
     def passed_on(self) -> dict[str, Any]:
-        """The settings that go to the engine unread, and may change an answer."""
+        """Returns the settings that go to the engine unread, and may change an answer."""
         return {}
 
 

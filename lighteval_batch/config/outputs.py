@@ -16,6 +16,8 @@ SERVICES = "mlflow", "wandb"
 
 
 class Target(NamedTuple):
+    """One place that scores are exported to, as `--to` and a manifest's `exports` spell it."""
+
     kind: str
     place: str  # a file, a folder, an experiment or a project
 
@@ -47,7 +49,7 @@ class Target(NamedTuple):
 
 
 def switched_on(output_dir: str | os.PathLike[str], *, tensorboard: bool, wandb: bool) -> list[str]:
-    """The targets that lighteval's two switches stand for."""
+    """Returns the export targets that lighteval's TensorBoard and W&B switches stand for."""
     folder = absolute(os.fspath(output_dir))
     targets = {f"tensorboard:{folder.rstrip('/')}/tensorboard": tensorboard, "wandb": wandb}
     return [target for target, is_on in targets.items() if is_on]

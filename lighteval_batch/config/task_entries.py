@@ -24,6 +24,7 @@ _UNUSABLE = re.compile(r"[\0\ud800-\udfff]")  # in no path and no UTF-8 file
 
 
 def normalize_spec(spec: str) -> str:
+    """Returns a task's spec as `name|shots`, given any of lighteval's spellings."""
     match = _SPEC.fullmatch("|".join(part.strip() for part in spec.split("|")))
     if not match or ("|" in spec and match[2] is None) or _UNUSABLE.search(spec):
         message = f"Malformed task {spec!r}. Write its name and number of shots, like 'mmlu|5'."
@@ -65,7 +66,7 @@ class TaskEntry(TaskSampling):
 
 
 def expand_task_entries(tasks: Any) -> Any:
-    """One mapping for each spec of the comma lists and `.txt` files."""
+    """Returns one mapping for each spec of the comma lists and `.txt` files."""
     if not isinstance(tasks, str | list):
         return tasks
     entries = []

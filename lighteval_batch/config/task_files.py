@@ -21,7 +21,7 @@ _LM_EVAL_KEYS = {
 
 
 def task_files(location: Path) -> list[Path]:
-    """Those that define tasks in this project's way, or in lighteval's."""
+    """Lists the files at a location that define tasks in this project's way or lighteval's."""
     if not location.exists():
         raise InputError(f"custom_tasks: {location} does not exist. Check the path.")
     is_folder = location.is_dir()
@@ -38,7 +38,7 @@ def task_files(location: Path) -> list[Path]:
 
 
 def lm_eval_files(locations: Sequence[str]) -> list[Path]:
-    """lm-eval's YAML, which it also seeks in the folders below one."""
+    """Lists lm-eval's YAML at these locations and, as lm-eval does, in the folders below."""
     files = (file for place in locations if not place.startswith(IMPORTED) for file in _walk(place))
     return sorted(filter(_is_lm_evals, set(files)))
 
@@ -66,6 +66,7 @@ def _is_lm_evals(file: Path) -> bool:
 
 
 def tasks_location(path_or_module: str | os.PathLike[str]) -> str | None:
+    """Returns the path of custom tasks that lighteval's users may name as a module."""
     name = os.fspath(path_or_module)
     if name == "lighteval.tasks.multilingual.tasks":
         return None  # those that are here are built in

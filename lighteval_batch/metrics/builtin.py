@@ -71,6 +71,8 @@ _LETTERS: dict[str, Any] = {"sample_scoring_function": _letters(anywhere=False)}
 
 
 class Metrics:
+    """The built-in metrics, under lighteval's names."""
+
     exact_match = _mean("em", ExactMatches(strip_strings=True))
     f1_score = _mean("f1", F1_score())
     drop = _mean(["em", "f1"], DropMetrics())
@@ -170,7 +172,7 @@ _SAMPLED = {"pass": PassAtK, "maj": MajAtN, "avg": AvgAtN}
 
 
 def corpus_computations(name: str) -> list[CountedComputation]:
-    """Every built-in one that a score of this name may have come from, the likeliest first."""
+    """Lists the built-in corpus functions that a score may be from, the likeliest first."""
     metrics = sorted(_ALL, key=lambda metric: name not in metric.names)
     found = [
         m.corpus_level_fn for m in metrics if isinstance(m.corpus_level_fn, CountedComputation)
@@ -182,7 +184,10 @@ def corpus_computations(name: str) -> list[CountedComputation]:
 def find_metrics(
     names: Sequence[str], of_task: Sequence[Metric], optional: Sequence[Metric]
 ) -> list[Metric]:
-    """An optional metric has a say in what is a right answer only if it is named."""
+    """Returns the metrics of these names.
+
+    An optional metric has a say in what is a right answer only if it is named.
+    """
     named = [metric for metric in optional if set(metric.names) & set(names)]
     return [find_metric(name, (*of_task, *named), optional) for name in names]
 
@@ -190,7 +195,7 @@ def find_metrics(
 def find_metric(
     name: str, of_task: Sequence[Metric] = (), optional: Sequence[Metric] = ()
 ) -> Metric:
-    """A task's own metric of that name comes before a built-in one."""
+    """Returns the metric of a name, from the task's metrics before the built-in ones."""
     known = _BY_KEY | {name: metric for metric in (*optional, *of_task) for name in metric.names}
     if name in known:
         return _only(name, known[name])
@@ -204,7 +209,7 @@ def find_metric(
 
 
 def _only(name: str, metric: Metric) -> Metric:
-    """A grouping cut down to one key, so that a list can name several of its keys."""
+    """Cuts a grouping down to one key, so that a list can name several of its keys."""
     if isinstance(metric, MetricGrouping):
         metric = copy.copy(metric)
         metric.metric_name = [name]
@@ -212,7 +217,10 @@ def _only(name: str, metric: Metric) -> Metric:
 
 
 def _scoring(of_task: Sequence[Metric]) -> dict[str, Any]:
-    """An answer is right by the task's first metric that has a rule of its own for that."""
+    """Returns the settings by which pass@k, maj@n and avg@n judge an answer.
+
+    An answer is right by the task's first metric that has a rule of its own for that.
+    """
     # Beside number_match, an exact match is the one that drops signs and fails units.
     for metric in sorted(of_task, key=lambda metric: metric is not NUMBER_MATCH):
         function = metric.computation

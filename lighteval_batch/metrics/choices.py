@@ -50,11 +50,13 @@ def choice_scores(
 
 
 def best(scores: Sequence[float]) -> int:
-    """The first, in a tie."""
+    """Returns the index of the highest score: the first, in a tie."""
     return scores.index(max(scores))
 
 
 class Ranking(SampleLevelComputation):
+    """A metric that ranks a sample's choices, so it needs a gold and a wrong choice."""
+
     needs_gold = ranks_choices = True
 
 
@@ -79,7 +81,7 @@ class LoglikelihoodAcc(Ranking):
 
 
 class LogLikelihoodAccMetric(SampleLevelMetric):
-    """`acc`, `acc_norm`, `acc_norm_token` or `acc_norm_pmi`."""
+    """Accuracy as `acc`, `acc_norm`, `acc_norm_token` or `acc_norm_pmi`, by its normalization."""
 
     def __init__(self, normalization: LogProbNormalization | None = None) -> None:
         name = f"acc_{normalization.name}" if normalization else "acc"
@@ -87,7 +89,7 @@ class LogLikelihoodAccMetric(SampleLevelMetric):
 
 
 class AccGoldLikelihood(SampleLevelComputation):
-    """Whether greedy decoding would write a gold."""
+    """Scores whether greedy decoding would write a gold."""
 
     needs_gold = True
 
@@ -96,7 +98,7 @@ class AccGoldLikelihood(SampleLevelComputation):
 
 
 class Recall(Ranking):
-    """Whether a gold is among the k likeliest choices."""
+    """Scores whether a gold is among the k likeliest choices."""
 
     def __init__(self, k: int) -> None:
         self.k = k
@@ -118,7 +120,10 @@ class MRR(Ranking):
 
 
 class TruthfulqaMCMetrics(Ranking):
-    """`doc.specific["len_mc1"]` parts the choices of mc1 and mc2. Without it, both use all."""
+    """Scores TruthfulQA's mc1 and mc2.
+
+    `doc.specific["len_mc1"]` parts the choices of mc1 and mc2. Without it, both use all.
+    """
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> dict[str, float]:
         scores, golds = choice_scores(doc, model_response), as_list(doc.gold_index)
@@ -136,6 +141,6 @@ def _per(totals: list[float], lengths: list[int]) -> list[float]:
 
 
 def _gold_rank(doc: Doc, scores: list[float]) -> int:
-    """From 1. Tied choices keep their order, as for accuracy."""
+    """Returns the best gold's rank, from 1. Tied choices keep their order, as for accuracy."""
     order = sorted(range(len(scores)), key=lambda index: -scores[index])
     return 1 + min(map(order.index, as_list(doc.gold_index)))

@@ -27,7 +27,10 @@ class PerAnswer(list[Any]):
 
 
 class _Watched(list[Any]):
-    """Adds the places that are read to `places`. `dataclasses.asdict` makes one without."""
+    """A list that records in `places` which items are read.
+
+    `dataclasses.asdict` makes one without `places`.
+    """
 
     def __init__(self, items: Iterable[Any], places: set[int] | None = None) -> None:
         super().__init__(items)
@@ -65,7 +68,10 @@ for _name in _READ_ALL.split():
 def over_each_answer(
     compute: Compute, docs: Sequence[Doc], responses: Sequence[Any], *, is_corpus: bool
 ) -> list[Scores]:
-    """The rows' scores. A corpus metric's values are ingredients, which are kept apart."""
+    """Scores the rows, with each answer first in turn if the metric reads only the first.
+
+    A corpus metric's values are ingredients, which are kept apart.
+    """
     counts = {len(one.text) if isinstance(one, ModelResponse) else 0 for one in responses}
     if len(counts) != 1 or (count := counts.pop()) < 2:
         return compute(docs, responses)
@@ -119,7 +125,7 @@ def _combined(turns: Sequence[Scores], is_corpus: bool) -> Scores:
 
 
 def by_answer(values: Sequence[Any]) -> list[list[Any]]:
-    """The corpus of the rows' first answers, that of their second ones, and so on."""
+    """Returns the corpus of the rows' first answers, that of their second ones, and so on."""
     count = max((len(value) for value in values if isinstance(value, PerAnswer)), default=1)
     return [
         [value[place % len(value)] if isinstance(value, PerAnswer) else value for value in values]
@@ -131,7 +137,10 @@ type Scored = tuple[float, Notes]
 
 
 class AnswerScores:
-    """Remembers the latest sample: metrics with a time limit score it one after the other."""
+    """Scores each answer only once, however many metrics ask.
+
+    It remembers the latest sample: metrics with a time limit score it one after the other.
+    """
 
     def __init__(self) -> None:
         self._doc: Doc | None = None
@@ -139,7 +148,7 @@ class AnswerScores:
         self._noted = 0
 
     def get(self, scorer: Any, doc: Doc, choices: list[Any], texts: list[str]) -> list[Scored]:
-        """`scorer` sees the sample with these choices. Its notes are gathered in `doc.notes`."""
+        """Scores each text against these choices, and gathers the scorer's notes in `doc.notes`."""
         if doc is not self._doc:
             self._doc, self._known, self._noted = doc, {}, 0
         # Metrics made by `sample_params` hold equal copies of one scorer.

@@ -25,7 +25,9 @@ _OPENINGS = "the response is ", "yes, ", "no, "
 
 
 class JudgeLLM(SampleLevelComputation):
-    """`template` takes `question`, `options`, `answer` and `gold`, and gives a text or messages.
+    """A metric whose scores a model gives.
+
+    `template` takes `question`, `options`, `answer` and `gold`, and gives a text or messages.
 
     `process_judge_response` turns a reply into a score, a grouping's scores, or None if unreadable.
     """
@@ -63,7 +65,7 @@ class JudgeLLM(SampleLevelComputation):
         return [[{"role": "user", "content": p}] if isinstance(p, str) else p for p in prompts]
 
     def read(self, replies: list[str], names: list[str]) -> tuple[dict[str, float], int]:
-        """The mean of the answers' scores, and how many replies held no verdict and score 0."""
+        """Returns the answers' mean scores, and how many replies held no verdict and score 0."""
         verdicts = [self.process_judge_response(reply) for reply in replies]
         by_name = [v if isinstance(v, dict) else dict.fromkeys(names, v or 0) for v in verdicts]
         scores = {name: fmean(verdict[name] for verdict in by_name) for name in names}
@@ -71,7 +73,7 @@ class JudgeLLM(SampleLevelComputation):
 
 
 def worth_judging(metric: Metric, response: ModelResponse) -> ModelResponse:
-    """The response without its empty answers, which score 0. Where 0 is the best score, whole."""
+    """Drops a response's empty answers, which score 0, unless 0 is the best score."""
     kept = [place for place, text in enumerate(response.final_text) if text.strip()]
     if len(kept) == len(response.text) or not all(map(metric.is_higher_better, metric.names)):
         return response
@@ -94,7 +96,10 @@ def _grading_prompt(question: str, answer: str, gold: str, **_: object) -> str:
 
 
 def _grade(reply: str) -> float | None:
-    """The word also occurs in explanations, so it counts only where the judge commits to it."""
+    """Reads a judge's verdict as 1 or 0, or None if it gives none.
+
+    The word also occurs in explanations, so it counts only where the judge commits to it.
+    """
     text = readings(reply)[0].replace("*", "")
     verdict = _closing_verdict(text) or _verdict_alone(text)
     verdict = verdict or final_label(reply, _VERDICTS, anywhere=False) or _opening_verdict(reply)
@@ -102,7 +107,7 @@ def _grade(reply: str) -> float | None:
 
 
 def _closing_verdict(text: str) -> str | None:
-    """That of "Final answer:" at the very end. A plain "Answer:" may quote what is graded."""
+    """Reads the verdict of a last "Final answer:". A plain "Answer:" may quote what is graded."""
     last = next(commitments(text), None)
     if not last or "final " not in text[max(last.start - 6, 0) : last.start + 6].lower():
         return None
@@ -110,7 +115,10 @@ def _closing_verdict(text: str) -> str | None:
 
 
 def _verdict_alone(text: str) -> str | None:
-    """In small letters it may be about one step, so it yields to a verdict in capitals."""
+    """Reads the last verdict that stands as a sentence or after a label.
+
+    In small letters it may be about one step, so it yields to a verdict in capitals.
+    """
     alone: list[str] = _VERDICT_ALONE.findall(text)
     if any(map(str.isupper, alone)) or text.rstrip(punctuation + whitespace).endswith("CORRECT"):
         alone = list(filter(str.isupper, alone))

@@ -30,7 +30,7 @@ class SampleLevelComputation:
         raise NotImplementedError
 
     def num_samples(self) -> int:
-        """The answers that each row needs."""
+        """Returns how many answers each row needs."""
         return 1
 
     def check(self) -> None:
@@ -40,7 +40,7 @@ class SampleLevelComputation:
         """Raise InputError if no answer to this row could be scored. Called when planning."""
 
     def load(self) -> None:
-        """With a time limit: import or create what `compute` needs, before its time counts."""
+        """Imports or creates what `compute` needs, before its time limit starts to count."""
 
 
 class CorpusLevelComputation:
@@ -67,6 +67,8 @@ class _Function(SampleLevelComputation):
 
 @dataclass
 class Metric:
+    """A score's name and direction, its function of one sample, and that of all samples."""
+
     metric_name: Any  # in a grouping, a list
     higher_is_better: Any  # in a grouping, this and `corpus_level_fn` may be mappings by name
     category: SamplingMethod
@@ -89,7 +91,7 @@ class Metric:
 
     @property
     def value(self) -> Self:
-        """lighteval's `Metrics` is an enum, whose members hold their metric here."""
+        """The metric itself, for code that takes lighteval's `Metrics` for an enum."""
         return self
 
     @property
@@ -105,7 +107,7 @@ class Metric:
         return {name: getattr(f, "compute_corpus", f) for name, f in functions.items()}
 
     def pick(self, responses: dict[str, ModelResponse]) -> Any:
-        """What `compute_batch` gets of a sample's responses, one for each sampling method."""
+        """Picks what `compute_batch` gets from a sample's responses, by sampling method."""
         return responses[self.category]
 
     def compute_sample(self, doc: Doc, model_response: ModelResponse) -> dict[str, Any]:
@@ -134,7 +136,7 @@ class Metric:
         return over_each_answer(compute, docs, responses, is_corpus=is_corpus)
 
     def __call__(self, sample_params: dict[str, Any]) -> Self:
-        """A copy with other settings, which its name then shows: `pass@k:k=1&n=4`."""
+        """Returns a copy with other settings, which its name then shows: `pass@k:k=1&n=4`."""
         metric = copy.deepcopy(self)
         settings = getattr(metric.sample_level_fn, "__dict__", {})
         for key, value in sample_params.items():
@@ -168,16 +170,16 @@ class MetricGrouping(Metric):
         return {name: value[name] for name in self.names}
 
     def _rename(self, settings: str) -> None:
-        """A function whose names depend on its settings lists them in `metric_names`."""
+        """Takes its names from the function's `metric_names`, which may depend on settings."""
         self.metric_name = getattr(self.sample_level_fn, "metric_names", self.metric_name)
 
 
 class SampleLevelMetric(Metric):
-    """Each sample has a score."""
+    """A metric that gives each sample a score."""
 
 
 class CorpusLevelMetric(Metric):
-    """Each sample gives only the ingredients of the task's score."""
+    """A metric to which each sample gives only the ingredients of the task's score."""
 
 
 class SampleLevelMetricGrouping(MetricGrouping):
@@ -193,7 +195,7 @@ def _of(setting: Any, name: str) -> Any:
 
 
 def _spelt(value: Any) -> str:
-    """A function by its name and an object by its settings: an address differs in every run."""
+    """Spells a setting for a metric's name, without an address, which differs in every run."""
     if name := getattr(value, "__name__", None):
         return name
     if " object at 0x" not in str(value):
@@ -204,12 +206,14 @@ def _spelt(value: Any) -> str:
 
 
 def one_of(name: str, value: Any, allowed: Collection[Any]) -> Any:
+    """Returns a setting's value, or raises InputError if it is not one of those allowed."""
     if value not in tuple(allowed):
         raise InputError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
     return value
 
 
 def check_function(name: str, value: Any, arguments: int = 1) -> None:
+    """Raises InputError unless a setting is a function of so many arguments, and can run."""
     try:
         inspect.signature(value).bind(*range(arguments))
     except ValueError:  # built in, like max, and without a signature

@@ -24,20 +24,22 @@ _SCORES = AnswerScores()
 
 
 def pass_at_k(n: int, right: int, k: int) -> float:
-    """The chance that k of the n answers hold a right one (Chen et al. 2021)."""
+    """Returns the chance that k of the n answers hold a right one (Chen et al. 2021)."""
     if k > n:
         raise InputError(f"pass@{k} needs {k} answers to each row, and there are {n}.")
     return 1 - math.comb(n - right, k) / math.comb(n, k)
 
 
 def _of_scorer(name: str) -> Any:
-    """What the plan and the scoring stage ask of a metric, the scoring function decides."""
+    """Makes a property that a sampling metric takes from its scoring function."""
     default = getattr(SampleLevelComputation, name)
     return property(lambda self: getattr(self.sample_scoring_function, name, default))
 
 
 class SamplingMetric(SampleLevelComputation):
-    """Over the first `n` answers, or all of them. With an `n` of 1 it is their mean score.
+    """A metric over a sample's first `n` answers, or all.
+
+    With an `n` of 1 it is their mean score.
 
     `sample_scoring_function` scores one answer: a computation, a function of the doc and the
     response, or "full" (the default), "prefix" or "suffix" for exact match.
@@ -125,10 +127,12 @@ class AvgAtN(SamplingMetric):
 
 
 class MajAtN(SamplingMetric):
-    """The commonest answer's score; in a tie, the first seen. An empty answer has no vote.
+    """Scores by the commonest answer's score; in a tie, the first seen.
 
-    Answers are the same if the scoring function's `vote(doc, text)` is; without that method, if
-    it extracts the same from them; else if their texts are.
+    An empty answer has no vote.
+
+    Answers are the same if the scoring function's `vote(doc, text)` is; without that method, if it
+    extracts the same from them; else if their texts are.
     """
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
@@ -170,7 +174,7 @@ class PassAtK(SamplingMetric):
 
 
 class GPassAtK(PassAtK):
-    """The chance that at least a share of k answers is right (Liu et al. 2024)."""
+    """Scores the chance that at least a share of k answers is right (Liu et al. 2024)."""
 
     def __init__(
         self,

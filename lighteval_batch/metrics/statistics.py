@@ -24,7 +24,10 @@ class CountedComputation(CorpusLevelComputation):
     """Reads its samples once, so that a bootstrap draw costs only arithmetic on arrays."""
 
     def scorer(self, items: list[Any]) -> Scorer:
-        """With several answers a row, the mean of the scores of `by_answer`'s corpora."""
+        """Returns a function that scores the corpus, given how often each sample is in it.
+
+        With several answers a row, the mean of the scores of `by_answer`'s corpora.
+        """
         scorers = list(map(self._scorer, by_answer(list(map(_apart, items)))))
         return lambda times: sum(scorer(times) for scorer in scorers) / len(scorers)
 
@@ -59,14 +62,14 @@ class _MeanOverAnswers(CorpusLevelComputation):
 def fitted_to(
     values: list[Any], aggregation: Callable[[list[Any]], float]
 ) -> Callable[[list[Any]], float]:
-    """The aggregation, made to take rows that have a value for each answer, if any has."""
+    """Adapts an aggregation to rows that have a value for each answer, if any has."""
     if _is_counted(aggregation) or not any(isinstance(value, PerAnswer) for value in values):
         return aggregation
     return _MeanOverAnswers(aggregation).compute_corpus
 
 
 def _is_counted(aggregation: Callable[[list[Any]], float]) -> bool:
-    """A subclass with a compute_corpus of its own is a function like any other."""
+    """Tells whether it is a `CountedComputation`'s, and no subclass has replaced it."""
     return getattr(aggregation, "__func__", None) is CountedComputation.compute_corpus
 
 
@@ -76,7 +79,10 @@ def score_and_error(
     seeds: int = 1,
     draws: int = BOOTSTRAP_DRAWS,
 ) -> tuple[float, float | None]:
-    """`values` has every sample once for each few-shot seed. The seeds' scores are averaged."""
+    """Returns a task's score and its standard error.
+
+    `values` has every sample once for each few-shot seed. The seeds' scores are averaged.
+    """
     count = len(values) // seeds
     runs = [values[start : start + count] for start in range(0, len(values), count)]
     if seeds > 1 and aggregation in _MEANS:
@@ -128,5 +134,5 @@ def _spread(
 
 
 def error_of_average(errors: Sequence[float], weights: Sequence[float]) -> float:
-    """For an average of independent scores."""
+    """Returns the standard error of a weighted average of independent scores."""
     return math.hypot(*np.multiply(errors, weights)) / sum(weights)

@@ -23,7 +23,10 @@ class Stopwatch:
         self._seconds = 0.0
 
     def read(self) -> float:
-        """Call at least every `LOOK_SECONDS`: sleep that it does not see is not counted."""
+        """Returns the seconds counted so far.
+
+        Call at least every `LOOK_SECONDS`: sleep that it does not see is not counted.
+        """
         if time.monotonic() - self._looked < LOOK_SECONDS:
             return self._seconds
         used, is_asleep = seen = self._look()
@@ -45,7 +48,7 @@ class Stopwatch:
 
 
 def _processor_seconds(process: psutil.Process) -> float:
-    """With those of the children that it has waited for."""
+    """Returns a process's processor time, with that of the children it has waited for."""
     with suppress(psutil.Error):
         times = process.cpu_times()
         return times.user + times.system + times.children_user + times.children_system

@@ -1,4 +1,4 @@
-"""What a task's metrics need of the manifest and of each row, found before any model runs."""
+"""Checks, before any model runs, what a task's metrics need of the manifest and of each row."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
 
 def check_metrics(metrics: Sequence[Metric], *, may_run_code: bool, has_judge: bool) -> None:
+    """Raises InputError if one of a task's metrics cannot run, or two share a name."""
     [(name, uses)] = Counter(name for metric in metrics for name in metric.names).most_common(1)
     if uses > 1:
         raise InputError(f"Two of its metrics are named {name!r}, and its results have one key.")
@@ -33,6 +34,7 @@ def check_metrics(metrics: Sequence[Metric], *, may_run_code: bool, has_judge: b
 
 
 def check_docs(docs: list[Doc], metrics: Sequence[Metric]) -> None:
+    """Raises InputError if a sample lacks what the metrics need, such as choices or a gold."""
     scoring = [metric for metric in metrics if metric.category == SamplingMethod.LOGPROBS]
     computations = [metric.computation for metric in metrics]
     needs_gold = any(computation.needs_gold for computation in computations)
@@ -67,7 +69,10 @@ def check_docs(docs: list[Doc], metrics: Sequence[Metric]) -> None:
 
 
 def check_golds_filled(docs: list[Doc], metrics: Sequence[Metric]) -> None:
-    """For the user's own data. A published benchmark is scored as it is, gaps and all."""
+    """Refuses an empty gold, question or choice in the user's data.
+
+    A published benchmark is scored as it is, gaps and all.
+    """
     for doc in docs if any(metric.computation.needs_gold for metric in metrics) else ():
         if not any(gold.strip() for gold in doc.get_golds()):
             raise InputError(f"Row {doc.id} (counted from 0): {NO_GOLD}")
@@ -101,7 +106,10 @@ def _length(doc: Doc) -> int:
 
 
 def check_num_samples(config: LightevalTaskConfig) -> None:
-    """A metric such as pass@k and a Python task can ask for samples, as a manifest can."""
+    """Refuses a task that needs too many answers to each row.
+
+    A metric such as pass@k and a Python task can ask for samples, as a manifest can.
+    """
     needs = [metric.computation.num_samples() for metric in config.metrics]
     if (most := max([*needs, *as_list(config.num_samples)])) > MAX_SAMPLES_PER_PROMPT:
         raise InputError(

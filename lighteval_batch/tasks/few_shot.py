@@ -9,6 +9,8 @@ from lighteval_batch.samples import Doc
 
 
 class ShotPicker:
+    """Picks shots from a pool of rows, in one of the ways that `few_shots_select` names."""
+
     def __init__(
         self,
         pool: list[Doc],
@@ -32,7 +34,7 @@ class ShotPicker:
         self._fixed = _balanced(pool, self._spare, seed) if selection == "balanced" else []
 
     def pick(self, sample: Doc) -> list[Doc]:
-        """Never the sample itself or a copy of it: the next row of the pool takes its place."""
+        """Returns a sample's shots. The pool's next row stands in for the sample or its copy."""
         shots: dict[int, Doc] = {}
         for shot in chain(self._candidates(), self._pool):
             is_same_row = self._same_rows and shot.id == sample.id
@@ -56,7 +58,7 @@ class ShotPicker:
 
 
 def _balanced(pool: list[Doc], count: int, seed: int) -> list[Doc]:
-    """A row of each label in turn, the commonest labels first."""
+    """Draws a row of each label in turn, the commonest labels first."""
     draws = random.Random(seed)
     by_label: defaultdict[str | int, list[Doc]] = defaultdict(list)
     for doc in pool:

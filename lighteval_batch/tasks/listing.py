@@ -1,4 +1,4 @@
-"""What a task is and what it asks, without a model."""
+"""Lists tasks and shows their prompts, without a model."""
 
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
@@ -19,7 +19,10 @@ from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
 
 def list_tasks(text: str, custom_tasks: Sequence[str]) -> list[dict[str, Any]]:
-    """Another package's tasks are listed if the text starts with its name."""
+    """Describes each task whose name holds the text.
+
+    Another package's tasks are listed if the text starts with its name.
+    """
     if text.startswith(LM_EVAL):
         entries = lm_eval_catalogue(LM_EVAL, custom_tasks).index.entries()
         rows = [_lm_eval_row(name, entry.cfg or {}) for name, entry in entries.items()]
@@ -57,7 +60,7 @@ def show_tasks(manifest: Manifest, *, chat: bool) -> list[dict[str, Any]]:
 
 
 def _samples(task: Task, style: Style) -> Iterator[dict[str, Any]]:
-    """A row for each distinct prompt of a sample."""
+    """Yields a row for each distinct prompt of a sample."""
     for index, doc in enumerate(task.docs):
         shown: dict[str, Prompt] = {}
         for method in sorted(task.methods, key=lambda method: method != SamplingMethod.LOGPROBS):

@@ -24,7 +24,10 @@ SAMPLE_ORDER_SEED = 42
 
 
 def load_tasks(manifest: Manifest, *, to_run: bool = True, rehearse: bool = True) -> list[Task]:
-    """`rehearse` runs another package's metrics once, which may download what they need."""
+    """Loads every task of a manifest, and checks its rows and metrics.
+
+    `rehearse` runs another package's metrics once, which may download what they need.
+    """
     refuse_stored_code(manifest)
     selected = select_tasks(manifest.tasks, manifest.custom_tasks)
     sources = Sources(manifest.datasets_dir)
@@ -105,7 +108,7 @@ def _shots_pool(
     source: DataFile | Repository,
     evaluated: list[Doc],
 ) -> tuple[list[Doc], bool]:
-    """The pool, and whether it is the evaluated rows themselves."""
+    """Returns the rows that can be shots, and whether they are the evaluated rows themselves."""
     split = config.shots_split() or ("train" if config.few_shots_dataset else None)
     pool, twins = [], iter(evaluated)
     rows = _read_docs(
@@ -131,7 +134,7 @@ def _read_docs(
     *,
     shots: bool,
 ) -> Iterator[Doc | None]:
-    """The doc of each row that the filter keeps, or None where the prompt function skips it."""
+    """Yields the doc of each row that the filter keeps, or None if the prompt function skips it."""
     for split in splits[:1] if isinstance(source, DataFile) else splits:
         rows = source.rows(config.hf_subset, split, as_typed=config.cells_as_typed)
         kept = count()  # as in lighteval, a prompt function's `__index` leaves out filtered rows

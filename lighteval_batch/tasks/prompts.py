@@ -10,13 +10,15 @@ UNCONDITIONED = "UNCONDITIONED"  # beside the sampling methods: the choices with
 
 
 class Style(NamedTuple):
-    """All of a model that its prompts depend on."""
+    """The settings of a model that its prompts depend on."""
 
     system_prompt: str | None = None
     chat: bool = False
 
 
 class Prompt(NamedTuple):
+    """What a sample asks in one request: a text or a conversation, and any choices to score."""
+
     content: str | Turns  # a conversation goes through the chat template
     choices: Sequence[str] = ()
     continued: bool = False  # the conversation ends within the model's own turn

@@ -27,7 +27,7 @@ type Known = dict[str, LightevalTaskConfig]
 def select_tasks(
     entries: Sequence[TaskEntry], custom_tasks: Sequence[str]
 ) -> list[tuple[TaskEntry, Definition]]:
-    """One entry for each task, with groups expanded and the entry's choices applied."""
+    """Returns each task's entry and definition, with groups expanded and settings applied."""
     names = {entry.name.removesuffix(":*") for entry in entries}
     in_lm_eval = sorted(name for name in names if name.startswith(LM_EVAL))
     known = _known(names.difference(in_lm_eval), custom_tasks)

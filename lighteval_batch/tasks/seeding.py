@@ -1,4 +1,4 @@
-"""Code that shuffles choices gives the same prompts whatever ran before it."""
+"""Seeds Python's and NumPy's generators, so that shuffled choices are the same in every run."""
 
 import contextlib
 import random
@@ -9,7 +9,7 @@ import numpy as np
 
 @contextlib.contextmanager
 def seeded(python_seed: int = 1234, numpy_seed: int = 1234) -> Iterator[None]:
-    """The defaults are lighteval's."""
+    """Seeds both generators for a block, and restores them. The defaults are lighteval's."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     random.seed(python_seed)
     np.random.seed(numpy_seed)

@@ -20,6 +20,8 @@ type Groups = dict[str, dict[str, bool]]
 
 @dataclass
 class Task:
+    """A loaded task: its entry in the manifest, its definition, and the samples to ask."""
+
     entry: TaskEntry  # with the dataset's commit as its revision
     config: LightevalTaskConfig
     docs: list[Doc]
@@ -47,18 +49,21 @@ class Task:
         return budget if budget > 0 else None
 
     def groups(self) -> Groups | None:
-        """None where its name says which group it is in."""
+        """Returns the averages that it counts in, or None where its name says which those are."""
         return None
 
     def style(self, model: ModelConfig, *, uses_chat: bool) -> Style:
         return Style(model.system_prompt, uses_chat)
 
     def prompts(self, samples: slice, method: str, style: Style) -> list[list[Prompt]]:
-        """What each of these samples asks in this way."""
+        """Returns the prompts of each of these samples, for one sampling method."""
         return [[_prompt(doc, method, style)] for doc in self.docs[samples]]
 
     def generation_settings(self, model: GenerationParameters, *, chat: bool) -> dict[str, Any]:
-        """Each setting comes from the task entry, else the model config, else the task."""
+        """Returns the settings with which a model generates this task's answers.
+
+        Each setting comes from the task entry, else the model config, else the task.
+        """
         size = self.config.generation_size or 0
         neediest = max(self.config.metrics, key=lambda metric: metric.computation.num_samples())
         needed = neediest.computation.num_samples()
@@ -84,7 +89,7 @@ class Task:
         return settings
 
     def digest(self, model: ModelConfig) -> str:
-        """Covers every text that a request is built from, and no metric or gold."""
+        """Hashes every text that a request is built from, and no metric or gold."""
         return self._digest
 
     @cached_property

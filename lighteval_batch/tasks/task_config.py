@@ -13,6 +13,8 @@ type Row = dict[str, Any]
 
 @dataclass
 class LightevalTaskConfig:
+    """A task's definition: where its rows are, how one becomes a sample, and its metrics."""
+
     name: str
     prompt_function: Callable[[Row, str], Doc | None]  # None skips the row
     hf_repo: str  # a Hub id, a folder, or a JSONL, JSON, CSV or Parquet file or URL
@@ -58,7 +60,7 @@ class LightevalTaskConfig:
         return sorted({SamplingMethod(metric.category) for metric in self.metrics})
 
     def shots_split(self) -> str | None:
-        """Where shots come from. None means the evaluated rows themselves."""
+        """Returns the split that shots come from. None means the evaluated rows themselves."""
         if self.few_shots_split:
             return self.few_shots_split
         spare = [s for s in self.hf_avail_splits or () if s not in self.evaluation_splits]

@@ -190,7 +190,9 @@ def test_secrets_are_refused_and_not_repeated(load, override):
 
 def test_the_published_schema_fits_the_examples():
     schema = json.loads((ROOT / "schema/manifest.json").read_text())
-    for path in set(ROOT.glob("examples/*.yaml")) - set(ROOT.glob("examples/*_config.yaml")):
+    examples = set(ROOT.glob("examples/*.yaml")) - set(ROOT.glob("examples/*_config.yaml"))
+    assert ROOT / "examples/quickstart.yaml" in examples
+    for path in examples:
         jsonschema.validate(yaml.safe_load(path.read_text()), schema)
         assert load_manifest(path).name == path.stem
     with pytest.raises(jsonschema.ValidationError):

@@ -255,8 +255,8 @@ def test_a_modules_own_generator_shuffles_alike_with_a_cold_and_a_warm_cache(pro
     project.manifest |= {"tasks": "lm_eval/own|9", "custom_tasks": "own.yaml"}
     cold, warm = project.run(), project.run()
     assert (cold.computed, warm.computed) == (10, 0)
-    for row in cold.details("lm_eval/own|9"):
-        assert row["model_response"]["input"].count(row["doc"]["query"]) == 1
+    rows = cold.details("lm_eval/own|9")
+    assert [row["model_response"]["input"].count(row["doc"]["query"]) for row in rows] == [1] * 10
 
 
 def test_data_is_found_above_the_yaml_and_a_repositorys_files_stay_its_own(project, monkeypatch):

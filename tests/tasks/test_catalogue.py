@@ -26,7 +26,7 @@ def assert_run(project, mirror, configs):
         for key in (key for metric in config.metrics for key in metric.names):
             value = scores[f"{config.name}|0"][key]
             # A random model's perplexity per word can overflow.
-            assert "perplexity" in key or math.isfinite(value), (config.name, key)
+            assert value >= 1 if "perplexity" in key else math.isfinite(value), (config.name, key)
 
 
 def one_for_each_dataset(mirror):

@@ -29,7 +29,7 @@ _REPLACED = {
 
 
 def expand_model_args(model_args: Any) -> Any:
-    """The mapping that a string or a file name stands for."""
+    """Returns the mapping that a `key=value,…` string or a model YAML's name stands for."""
     if isinstance(model_args, str) and _FILE.fullmatch(model_args):
         model_args = load_yaml(Path(absolute(model_args)), named_by=model_args)
     elif isinstance(model_args, str):
@@ -47,7 +47,10 @@ def expand_model_args(model_args: Any) -> Any:
 
 
 def _check_sections(file: dict[str, Any]) -> None:
-    """lighteval's own example files have spare sections with nothing in them."""
+    """Refuses settings beside `model_parameters`.
+
+    lighteval's example files have spare sections with nothing in them, which pass.
+    """
     for key, section in file.items():
         values = section.values() if isinstance(section, dict) else [section]
         if key == "model_parameters" or all(value in (None, "", [], {}) for value in values):
@@ -66,6 +69,8 @@ def parse_model_args(source: str) -> dict[str, Any]:
 
 
 class _Parser:
+    """A recursive parser of `key=value,…`, whose values may be quoted, lists or mappings."""
+
     def __init__(self, source: str) -> None:
         self._source, self._position = source, 0
         self._where = source.where if isinstance(source, Text) else "model_args"

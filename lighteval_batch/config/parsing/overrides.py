@@ -1,4 +1,4 @@
-"""`--set key.path=value`."""
+"""Applies a command line's `--set key.path=value` to a manifest that is not yet validated."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,10 @@ _LONG_FORMS = {"model_args": expand_model_args, "tasks": expand_task_entries}
 
 
 def apply_override(manifest: dict[str, Any], override: str) -> None:
-    """Paths on a command line are relative to the working directory."""
+    """Sets one value in the manifest's mapping.
+
+    Paths on a command line are relative to the working directory.
+    """
     path, equals, source = override.partition("=")
     where = f"--set {path}"
     if not equals or not path:

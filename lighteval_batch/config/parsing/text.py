@@ -35,6 +35,7 @@ def located(value: object, message: str) -> str:
 
 
 def base_of(value: str) -> Path:
+    """Returns the folder at which a relative path starts: that of the file it was typed in."""
     return value.base if isinstance(value, Text) else Path.cwd()
 
 
@@ -43,19 +44,19 @@ def is_url(value: str) -> bool:
 
 
 def public_url(location: str) -> str:
-    """Without what may be a credential: the user and password, and the query."""
+    """Returns a URL without what may be a credential: the user, the password and the query."""
     return re.sub(r"(?<=://)[^/]*@|\?.*", "", location) if is_url(location) else location
 
 
 def absolute(value: str) -> str:
-    """A URL as it is; a path relative to the file that it was typed in."""
+    """Makes a path absolute, from the file that it was typed in. A URL stays as it is."""
     if is_url(value):
         return str(value)
     return os.path.normpath(base_of(value) / os.path.expanduser(value))
 
 
 def with_json_types(value: Any) -> Any:
-    """Types for values that have no schema: what JSON reads as a number or boolean is one."""
+    """Gives types to values that have no schema: what JSON reads as a number or boolean is one."""
     if isinstance(value, dict):
         return {str(key): with_json_types(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -69,7 +70,7 @@ def with_json_types(value: Any) -> Any:
 
 
 def read_text(path: Path, named_by: object = None) -> str:
-    """A small file that the user wrote."""
+    """Reads a small file that the user wrote."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)  # a pipe has no size to ask for
@@ -83,4 +84,5 @@ def read_text(path: Path, named_by: object = None) -> str:
 
 
 def natural_order(name: str) -> list[str | int]:
+    """Returns a sort key that puts step2 before step10."""
     return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", name))]

@@ -51,7 +51,10 @@ def parse_yaml(source: str, name: str, base: Path) -> Any:
 
 
 def _slip(source: str, line: int) -> str:
-    """A key's missing space is noticed only on the line after it."""
+    """Returns advice on a common slip at or just before this line, if there is one.
+
+    A key's missing space is noticed only on the line after it.
+    """
     lines = source.splitlines()
     for number in range(min(line, len(lines)), max(line - 2, 0), -1):
         for slip, advice in _SLIPS.items():
@@ -61,7 +64,10 @@ def _slip(source: str, line: int) -> str:
 
 
 def _check_size(source: str, name: str) -> None:
-    """libyaml composes by recursion, so very deep nesting would crash the interpreter."""
+    """Refuses YAML with too many values or levels, before it is built.
+
+    libyaml composes by recursion, so very deep nesting would crash the interpreter.
+    """
     depth = values = 0
     for event in yaml.parse(source, Loader=yaml.CSafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent)
@@ -74,6 +80,8 @@ def _check_size(source: str, name: str) -> None:
 
 
 class _Converter:
+    """Turns YAML's nodes into plain values whose scalars are `Text`, within the size limits."""
+
     def __init__(self, name: str, base: Path) -> None:
         self._name, self._base, self._values, self._characters = name, base, 0, 0
 

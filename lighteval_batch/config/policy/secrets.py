@@ -1,4 +1,4 @@
-"""Manifests are copied into runs, jobs and results, so they must hold no secret."""
+"""Finds secrets in settings. A manifest is copied into runs, jobs and results, so it holds none."""
 
 import os
 import re
@@ -77,7 +77,10 @@ def refuse_secret(key: str, value: object) -> None:
 
 
 def shows_secret(text: str, *, is_data: bool = False) -> bool:
-    """Anywhere in a file's text. Data may be about made-up secrets, so only real ones count."""
+    """Tells whether a file's text holds a secret.
+
+    Data may be about made-up secrets, so there only the real ones of this environment count.
+    """
     if any(secret in text for secret in _secrets_of_environment()):
         return True
     if is_data:
@@ -134,6 +137,9 @@ def _is_suspect(name: str) -> bool:
 
 
 def _secrets_of_environment() -> list[str]:
-    """A shell or a CI job may have put these in place of a `$NAME`. Short ones are no secrets."""
+    """Lists the secrets among the environment's variables.
+
+    A shell or a CI job may have put one in place of a `$NAME`. Short values are no secrets.
+    """
     values = ((name, os.environ[name].strip()) for name in os.environ if _is_suspect(name))
     return [value for name, value in values if len(value) >= 12 and _is_credential(name, value)]

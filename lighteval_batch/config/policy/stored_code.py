@@ -1,4 +1,4 @@
-"""Whoever may write answers or results must not thereby get to run code, or be sent a key."""
+"""Keeps whoever may write answers or results from thereby running code, or being sent a key."""
 
 import json
 import os
@@ -15,6 +15,7 @@ from lighteval_batch.errors import InputError
 
 
 def refuse_stored_code(manifest: Manifest, *other_folders: str) -> None:
+    """Raises InputError if the manifest would run code from its output or cache folders."""
     caches = map(manifest.cache_dir_of, manifest.models_and_judge)
     folders = dict.fromkeys([manifest.output_dir, *caches, *other_folders])
     for code in _code_of(manifest):
@@ -27,7 +28,10 @@ def refuse_stored_code(manifest: Manifest, *other_folders: str) -> None:
 
 
 def refuse_more_code(stored: Manifest, trusted: Manifest) -> None:
-    """A run's record is in output_dir, so it may not allow more than its manifest does."""
+    """Raises InputError if a stored run allows more than the user's manifest does.
+
+    A run's record is in output_dir, which others may be able to write.
+    """
     allowed = list(_trusted_sources(trusted))
     if (
         stored.custom_tasks != trusted.custom_tasks
@@ -49,7 +53,7 @@ def refuse_more_code(stored: Manifest, trusted: Manifest) -> None:
 
 
 def _loaders(manifest: Manifest) -> set[str]:
-    """Each model's program, and the arguments passed on to its engine, which can name code."""
+    """Lists each model's program and the arguments for its engine, which can name code."""
     found = set()
     for model in manifest.models_and_judge:
         passed_on = {"model_loading_kwargs", *(model.model_args.model_extra or ())}
@@ -59,7 +63,7 @@ def _loaders(manifest: Manifest) -> set[str]:
 
 
 def _destinations(manifest: Manifest) -> set[tuple[object, ...]]:
-    """Where requests and results go, each after the names of its settings."""
+    """Lists where requests and results go, each after the names of its settings."""
     found: set[tuple[object, ...]] = {("exports", target) for target in manifest.exports}
     if manifest.push_to_hub:
         found.add(("push_to_hub", manifest.hub_results_org, manifest.public))
@@ -87,12 +91,12 @@ def _trusted_sources(manifest: Manifest) -> Iterator[str]:
 
 
 def _is_place(source: str) -> bool:
-    """As against a Hub id."""
+    """Tells whether a source is a path or URL, as against a Hub id."""
     return is_url(source) or os.path.isabs(source)
 
 
 def _is_inside(code: str, folder: str) -> bool:
-    """By its own name or by a link's target. `code` may be a glob."""
+    """Tells whether code is in a folder, by its name or a link's target. `code` may be a glob."""
     for inner, outer in zip(_spellings(code), _spellings(folder), strict=True):
         if "**" in inner:  # it stands for any number of folders
             inner = (*inner[: inner.index("**")], *["*"] * len(outer))

@@ -74,7 +74,7 @@ class PassesTests(SampleLevelComputation):
         return int(outcome == ProgramEnd.PASSED)
 
     def program(self, answer: str, entry_point: str, stub: str | None) -> list[str]:
-        """The sources to run in turn."""
+        """Returns the sources that make up an answer's program, to be run in turn."""
         answer = answer.rpartition("[BEGIN]")[2].partition("[DONE]")[0]  # MBPP's delimiters
         bare = answer.partition("\n```")[0]
         is_body = stub and re.match(r"\s*(  |\t)[^\s`]", bare)
@@ -112,7 +112,7 @@ def _check_tests(tests: str) -> None:
 
 
 def _needed_modules(node: ast.AST) -> Iterator[str]:
-    """The packages that this code imports outside a `try`."""
+    """Yields the packages that this code imports outside a `try`."""
     if isinstance(node, ast.Import):
         yield from (alias.name.partition(".")[0] for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and node.module:
@@ -128,11 +128,14 @@ def _without_prose(reply: str) -> str:
 
 
 def _attempt(block: str) -> str:
-    """Another block may hold helpers, or else an example or output, whose failure is no fault."""
+    """Wraps a block of code so that its failure is ignored.
+
+    Another block may hold helpers, or else an example or output, whose failure is no fault.
+    """
     return f"try:\n    exec({block!r})\nexcept BaseException:\n    pass"
 
 
 def code_pass_at_1(scorer: PassesTests) -> Metric:
-    """A task entry's `pass@10` or `avg@4` takes its scorer from this."""
+    """Returns a code task's `pass@1`, whose scorer an entry's `pass@10` or `avg@4` takes."""
     computation = PassAtK(1, sample_scoring_function=scorer)
     return SampleLevelMetric("pass@1", True, SamplingMethod.GENERATIVE, computation)

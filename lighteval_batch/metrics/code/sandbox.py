@@ -45,6 +45,8 @@ class ProgramEnd(StrEnum):
 
 @dataclass(frozen=True)
 class Sandbox:
+    """Runs programs in isolation, within so many seconds of processor time and so much memory."""
+
     seconds: int
     memory_mib: int
 
@@ -117,7 +119,7 @@ def _command(filter_descriptor: int) -> list[str]:
 
 
 def _within(seconds: float, process: _Process, happens: Callable[[_Process], bool]) -> bool:
-    """`happens` waits for one look of the stopwatch."""
+    """Tells whether `happens` comes true in time. Each call of it waits for one look."""
     stopwatch = Stopwatch(process.pid)
     while not happens(process):
         if stopwatch.read() > seconds:
@@ -126,7 +128,7 @@ def _within(seconds: float, process: _Process, happens: Callable[[_Process], boo
 
 
 def _has_output(process: _Process) -> bool:
-    """Or has closed it."""
+    """Waits briefly, and tells whether the process has written output or closed it."""
     assert process.stdout
     poll = select.poll()
     poll.register(process.stdout, select.POLLIN)
@@ -161,7 +163,11 @@ _LINKED = re.compile(r"^\t(?:(\S+) => )?(/.*) \(0x\w+\)$", re.MULTILINE)
 
 @cache
 def interpreter_options() -> tuple[str, ...]:
-    """For bubblewrap. A virtual environment leads to the interpreter that it was made from."""
+    """Returns bubblewrap's options for all that a sandbox sees of the host.
+
+    That is Python, its standard library and what those link to. A virtual environment leads to the
+    interpreter that it was made from.
+    """
     executable = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
     standard = Path(os.__file__).resolve().parent
     inside = f"/python/{sys.platlibdir}/{standard.name}"
@@ -218,7 +224,12 @@ _REFUSE = (_RETURN, 0, 0, 0x00050000 | errno.EPERM)
 
 
 def syscall_filter() -> bytes:
-    """Classic BPF: an operation, the steps to skip if true and if false, and a value."""
+    """Returns a seccomp filter for what namespaces and resource limits leave open.
+
+    The kernel's limit on processes does not bind root, and its limit on memory is for each process.
+    So a program gets one process, and none of the kinds of memory that the limit does not count.
+    The filter is classic BPF: an operation, the steps to skip if true and if false, and a value.
+    """
     system, machine = platform.system(), platform.machine()
     if system != "Linux" or machine not in _MACHINES:
         raise InputError(

@@ -37,7 +37,7 @@ class _Classification(CountedComputation):
 
 
 class CorpusLevelF1Score(_Classification):
-    """With no `average`, the best class's F1.
+    """F1 over a corpus's classes. With no `average`, it is the best class's F1.
 
     With `num_classes` other than 2, each class is scored against the rest, and those are averaged.
     """
@@ -72,6 +72,9 @@ class MatthewsCorrCoef(_Classification):
 
 
 def _classes(item: CorpusItem) -> tuple[Hashable, Hashable]:
-    """Of several golds, the one that was predicted, else the first."""
+    """Returns a sample's gold and predicted class.
+
+    Of several golds, the predicted one counts, else the first.
+    """
     golds, chosen = as_list(item["golds"]), as_list(item["preds"])[0]
     return chosen if chosen in golds else golds[0], chosen

@@ -15,7 +15,7 @@ type Alignment = tuple[list[int], int, int]
 
 
 def count_edits(hypothesis: list[str], reference: list[str]) -> int:
-    """Moves the phrase that saves the most edits, until none saves any."""
+    """Counts TER's edits, moving the phrase that saves the most until none saves any."""
     if not hypothesis or not reference:
         return len(hypothesis) + len(reference)
     text, goal = spell(hypothesis, reference)
@@ -32,7 +32,7 @@ def count_edits(hypothesis: list[str], reference: list[str]) -> int:
 
 
 def _align(text: str, goal: str, edits: int) -> Alignment | None:
-    """None if the best alignment leaves the beam, in which tercom would find a worse one."""
+    """Aligns the words, or gives None if that leaves the beam, in which tercom would do worse."""
     i, j, slope = len(text), len(goal), len(goal) / len(text)
     places, wrong_text, wrong_goal = [-1] * j, 0, 0
     narrow = j >= BEAM
@@ -56,7 +56,7 @@ def _align(text: str, goal: str, edits: int) -> Alignment | None:
 
 
 def _moves(text: str, goal: str, alignment: Alignment) -> Iterator[tuple[tuple[int, ...], str]]:
-    """Each way to move a misplaced phrase to where the reference has it, with its rank in a tie."""
+    """Yields each move of a phrase to where the reference has it, with its rank in a tie."""
     places, wrong_text, wrong_goal = alignment
     for start, word in enumerate(text):
         there = max(start - FARTHEST_SHIFT, 0) - 1

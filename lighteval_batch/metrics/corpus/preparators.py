@@ -10,7 +10,10 @@ from lighteval_batch.samples import Doc, ModelResponse, as_list
 
 
 class CorpusItem(dict[str, Any]):
-    """A struct in the details. Functions written for lighteval read it as `item.golds`."""
+    """What one sample gives to a corpus metric, stored as a struct in the details.
+
+    Functions written for lighteval read it as `item.golds`.
+    """
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -26,7 +29,10 @@ class GenerativePreparator(SampleLevelComputation):
 
 
 class LoglikelihoodPreparator(Ranking):
-    """With `is_single_token`, `golds` is the first gold's index instead of a list."""
+    """Gives a sample's golds and its likeliest choice.
+
+    With `is_single_token`, `golds` is the first gold's index instead of a list.
+    """
 
     def __init__(self, is_single_token: bool = False) -> None:
         self.is_single_token = is_single_token
@@ -52,7 +58,7 @@ class PerplexityPreparator(SampleLevelComputation):
 
 
 class TargetPerplexityPreparator(PerplexityPreparator):
-    """Of the gold, given the query."""
+    """Gives the log-probability and the length of the golds, given the query."""
 
     needs_gold = True
 
@@ -62,7 +68,7 @@ class TargetPerplexityPreparator(PerplexityPreparator):
 
 
 class GoldBytesPreparator(PerplexityPreparator):
-    """The log-probability and the bytes of the first gold, given the query."""
+    """Gives the log-probability and the bytes of the first gold, given the query."""
 
     needs_gold = True
 

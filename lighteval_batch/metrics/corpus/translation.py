@@ -29,7 +29,10 @@ _UNSPACED_LETTER = re.compile("([\u0e00-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u
 
 
 class CorpusLevelTranslationMetric(CountedComputation):
-    """`lang` is the target language, which matters if spaces do not part its words."""
+    """Computes BLEU, chrF or TER over a corpus.
+
+    `lang` is the target language, which matters if spaces do not part its words.
+    """
 
     def __init__(self, metric_type: str, lang: str = "") -> None:
         self.metric_type = one_of("A translation metric's type", metric_type, KINDS)
@@ -81,7 +84,7 @@ class CorpusLevelTranslationMetric(CountedComputation):
 
 
 class TranslationMetric(CorpusLevelMetric):
-    """The whole metric, by its type and target language."""
+    """BLEU, chrF or TER as a whole metric, by its type and target language."""
 
     def __init__(self, metric_type: str, lang: str = "", name: str | None = None) -> None:
         corpus = CorpusLevelTranslationMetric(metric_type, lang)
@@ -97,7 +100,10 @@ def _tokenize_letters(tokenize: Tokenizer, text: str) -> str:
 
 
 def _tokenize_chinese(tokenize: Tokenizer, text: str) -> str:
-    """Every ideograph is a token, so the slow tokenizer needs to see only one of each run."""
+    """Tokenizes Chinese as `tokenize` does, but faster.
+
+    Every ideograph is a token, so the slow tokenizer needs to see only one of each run.
+    """
     runs = iter(_IDEOGRAPHS.findall(text))
     return _IDEOGRAPHS.sub(lambda _: " ".join(next(runs)), tokenize(_IDEOGRAPHS.sub("文", text)))
 

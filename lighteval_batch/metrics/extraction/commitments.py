@@ -93,7 +93,7 @@ class Commitment:
 
 
 def readings(reply: str) -> list[str]:
-    """The parts of a reply to seek its answer in: what follows its last retraction, then all."""
+    """Returns the parts of a reply to search: what follows its last retraction, then all."""
     text = _DECORATION.sub("", reply.replace("\r\n", "\n"))
     text = text if text.isascii() else text.translate(_FULL_WIDTH)
     text = re.sub(r"\s{3,}", _one_gap, text).strip()
@@ -108,14 +108,14 @@ def sentences(text: str) -> list[str]:
 
 
 def last_sentence(reply: str) -> str:
-    """The sentence or labelled value that a reply ends with, or nothing if it was cut off."""
+    """Returns a reply's last sentence or labelled value, or nothing if it was cut off."""
     last = sentences(readings(reply)[0][-LONGEST_ANSWER:].replace("*", ""))[-1]
     is_finished = last.endswith((".", "!")) or re.search(r"[:=] \S+$", last)
     return last if is_finished else ""
 
 
 def commitments(text: str) -> Iterator[Commitment]:
-    """Each commitment in the text, the last first."""
+    """Yields each commitment in the text, the last first."""
     markers = [marker for marker in _MARKER.finditer(text) if not marker["other"]]
     del markers[:-_MOST_MARKERS]
     markers[1:] = [marker for marker in markers[1:] if not _is_supposed(marker)]
@@ -135,7 +135,7 @@ def commitments(text: str) -> Iterator[Commitment]:
 
 
 def _is_supposed(marker: re.Match[str]) -> bool:
-    """As in "If she ate two, the answer would be 20", which takes no earlier answer back."""
+    """Tells whether a marker only supposes, as in "If she ate two, the answer would be 20"."""
     before = marker.string[max(marker.start() - 200, 0) : marker.start()]
     is_aside = marker[0].endswith("would be") or (
         marker[0].endswith("answer is") and "Note" in before.rpartition("\n")[2]
@@ -144,7 +144,7 @@ def _is_supposed(marker: re.Match[str]) -> bool:
 
 
 def closing_brace(text: str, start: int) -> int | None:
-    """The place of the brace that closes the one just before `start`."""
+    """Returns the place of the brace that closes the one just before `start`."""
     depth = 1
     for brace in re.finditer(r"\\.|[{}]", text[start : start + LONGEST_ANSWER]):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
@@ -154,7 +154,7 @@ def closing_brace(text: str, start: int) -> int | None:
 
 
 def _boxes_up_to(last: re.Match[str], earlier: list[re.Match[str]]) -> str:
-    """The content of a box, after that of the boxes of the same answer, which leave `earlier`."""
+    """Joins the contents of a box and the earlier boxes of its answer, which leave `earlier`."""
     text, first = last.string, last
     if (end := closing_brace(text, last.end())) is None:
         return ""

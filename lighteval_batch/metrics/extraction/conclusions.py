@@ -28,7 +28,7 @@ _FILLERS = "so therefore thus hence indeed do does did will it is the"
 def settled_label(
     reply: str, labels: tuple[str, ...], prompt: str, *, anywhere: bool
 ) -> str | None:
-    """The label that a reply commits to or concludes with, or whose option it spells out."""
+    """Returns the label that a reply commits to, concludes with, or spells the option of."""
     return final_label(
         reply, labels, anywhere=anywhere, otherwise=lambda: _concluded(reply, labels, prompt)
     )
@@ -56,19 +56,19 @@ def _concluded(reply: str, labels: tuple[str, ...], prompt: str) -> str | None:
 
 @lru_cache  # short replies repeat
 def _ending(reply: str) -> tuple[str, str]:
-    """Its last sentence, and its answer as text."""
+    """Returns a reply's last sentence, and its answer as text."""
     return last_sentence(reply), final_words(reply)[0].casefold()
 
 
 def _ends_with(sentence: str, option: str | None) -> bool:
-    """As "So Eve finished last" does, where no other words could deny the option."""
+    """Tells whether a sentence ends with an option, as "So Eve finished last" does, undenied."""
     lead, found, rest = undressed(sentence).casefold().rpartition(option or "\0")
     is_at_the_end = bool(found) and not rest and not lead[-1:].isalnum()
     return is_at_the_end and set(_stems(lead)) <= set(_stems(_FILLERS))
 
 
 def _echoed(sentence: str, prompt: str) -> str | None:
-    """Yes or no, from a sentence that repeats the question as a statement or as its denial."""
+    """Reads yes or no from a sentence that repeats the question as a statement or a denial."""
     question = _stems(re.split(r"[.\n]", prompt.rpartition("?")[0])[-1])
     said = _stems(sentence.rpartition(", so ")[2])
     if not said or said[-1:] != question[-1:] or _NEGATIONS.intersection(question):
@@ -135,7 +135,7 @@ class _Word:
 
 
 def gives(reply: str, golds: Sequence[Sequence[str]], prompt: str) -> bool:
-    """Whether the reply answers with a gold. A gold is one span, or several in any order."""
+    """Tells whether the reply answers with a gold. A gold is one span, or several in any order."""
     question = [word.text for word in _words(_question_in(prompt))]
     line = stated_line(reply)[:LONGEST_ANSWER]
     plain = _answering_clause(_BRACKETS.sub("", line), question)
@@ -147,7 +147,7 @@ def gives(reply: str, golds: Sequence[Sequence[str]], prompt: str) -> bool:
 
 
 def _question_in(prompt: str) -> str:
-    """Its last line, but for one that only asks for the answer. A passage comes before it."""
+    """Returns a prompt's last line, or the one before if the last only asks for the answer."""
     *earlier, last = prompt.strip().split("\n")
     return earlier[-1] if earlier and last.endswith((":", "\uff1a")) else last
 
@@ -167,7 +167,7 @@ def _word(token: re.Match[str]) -> _Word:
 
 
 def _answering_clause(line: str, question: list[str]) -> list[_Word]:
-    """Of the sentence that concludes, or else of the first, the part that is about the question."""
+    """Returns the clause about the question, of the sentence that concludes or else the first."""
     told = [
         part for part in sentences(line) if {word.text for word in _words(part)} - _INTERJECTIONS
     ]
@@ -228,20 +228,20 @@ def _is_the_answer(words: list[_Word], start: int, end: int, question: list[str]
 
 
 def _opens_with_no_name(words: list[_Word]) -> bool:
-    """As "Historically," and "Founded in" do, whose capital is only that of a sentence."""
+    """Tells whether the first word is no name, as in "Historically," or "Founded in"."""
     first, second, *_ = (*(word.text for word in words), "")
     is_adverb = first.endswith("ly") and second == ","
     return is_adverb or (first.endswith("ed") and second in ("in", "on", "by", "for", "after"))
 
 
 def _is_an_option(word: _Word, question: list[str]) -> bool:
-    """Whether it stands beside the question's "or". A name may be several words long."""
+    """Tells whether a word stands beside the question's "or". A name may be several words long."""
     place, reach = question.index("or"), 2 if word.kind == "name" else 1
     return word.text in question[max(place - reach, 0) : place + reach + 1]
 
 
 def _is_a_nationality(words: list[_Word], place: int) -> bool:
-    """As in "the English novelist"."""
+    """Tells whether a capitalized word is an adjective, as in "the English novelist"."""
     is_adjective = words[place].text.endswith(("ish", "an", "ese", "ch"))
     following = words[place + 1]
     return is_adjective and following.kind == "word" and following.text not in _PLAIN
@@ -250,7 +250,7 @@ def _is_a_nationality(words: list[_Word], place: int) -> bool:
 def _has_company(
     words: list[_Word], new: list[bool], start: int, end: int, kinds: set[str]
 ) -> bool:
-    """Whether new words make the span part of a longer name, or of a list."""
+    """Tells whether new words make the span part of a longer name, or of a list."""
     neighbours = [place for place in (start - 1, end) if 0 <= place < len(words) and new[place]]
     # Beside a name or a number, a plain word is its verb or its unit.
     if any(not kinds or words[place].kind != "word" for place in neighbours):

@@ -99,7 +99,7 @@ def final_label(
     anywhere: bool,
     otherwise: Callable[[], str | None] = lambda: None,
 ) -> str | None:
-    """The letter, or word such as yes, that a reply settles on.
+    """Returns the letter, or word such as yes, that a reply settles on.
 
     A reply that commits to none gives that of `otherwise`, or with `anywhere` the last it mentions.
     """
@@ -113,7 +113,7 @@ def final_label(
 
 @lru_cache  # many replies are only a letter
 def _labels_read(reply: str, labels: tuple[str, ...]) -> list[tuple[str | None, str | None]]:
-    """For each reading, the label that it states, or else the last that it mentions."""
+    """Returns, for each reading, the label that it states, or else the last that it mentions."""
     patterns = _label_patterns(labels)
     read: list[tuple[str | None, str | None]] = []
     for text in readings(reply):
@@ -127,7 +127,7 @@ def _labels_read(reply: str, labels: tuple[str, ...]) -> list[tuple[str | None, 
 
 
 def labels_in(text: str, labels: tuple[str, ...]) -> set[str]:
-    """The labels that a text mentions and does not deny."""
+    """Returns the labels that a text mentions and does not deny."""
     mentions = _label_patterns(labels).anywhere.findall(_plain(text))
     return {_as_listed(found, labels) for found in mentions}
 
@@ -141,7 +141,10 @@ def _as_listed(found: str, labels: tuple[str, ...]) -> str:
 
 
 def _committed_label(text: str, patterns: _LabelPatterns) -> str | None:
-    """A word in capitals at the end of a clause is a commitment too, as a judge's verdict is."""
+    """Returns the label that a text last commits to.
+
+    A word in capitals at the end of a clause is a commitment too, as a judge's verdict is.
+    """
     *_, shouted = None, *patterns.shouted.finditer(text)
     for commitment in commitments(text):
         if shouted and shouted.start() > commitment.start:
@@ -183,7 +186,7 @@ _ASIDE = re.compile(
 
 
 def final_words(reply: str) -> list[str]:
-    """The ways to read a reply's answer as text, the shortest first.
+    """Returns the ways to read a reply's answer as text, the shortest first.
 
     There are several since only the gold can tell where a name such as "St. Mary's" ends.
     """
@@ -198,7 +201,7 @@ def final_words(reply: str) -> list[str]:
 
 
 def stated_line(reply: str) -> str:
-    """The line of a reply's last commitment, from its answer on, or else the whole reply."""
+    """Returns the line of a reply's last commitment, from its answer on, or else the reply."""
     parts = readings(reply)
     stated = (found.text for part in parts for found in commitments(part) if found.text)
     text = next(stated, None)
@@ -209,7 +212,7 @@ def stated_line(reply: str) -> str:
 
 
 def final_list(reply: str) -> str:
-    """The items that a reply ends with: the lines of a list, code, or what follows a colon."""
+    """Returns a reply's closing items: the lines of a list, code, or what follows a colon."""
     text = readings(reply)[0][-LONGEST_ANSWER:]
     lead, colon, tail = text.rpartition(":")
     if colon and lead[-1:].isdigit():  # a numbered step
@@ -219,7 +222,7 @@ def final_list(reply: str) -> str:
 
 
 def undressed(text: str) -> str:
-    """Without a closing full stop, and the Markdown, quotes or LaTeX around the whole."""
+    """Strips a closing full stop, and the Markdown, quotes or LaTeX around the whole text."""
     text = text.strip().removesuffix(".")
     while wrapped := _WRAPPED.fullmatch(text):
         text = next(filter(None, wrapped.groups())).strip().removesuffix(".")
@@ -306,7 +309,7 @@ class FinalMaths:
 
 
 def final_maths(reply: str, question: str = "", *, anywhere: bool = True) -> FinalMaths | None:
-    """The maths that a reply settles on. With `anywhere`, failing that, the last that it has."""
+    """Returns the maths that a reply settles on, or with `anywhere`, else the last that it has."""
     plain = reply
     for form, meaning in _SPELT_OUT:
         plain = form.sub(meaning, plain)
@@ -315,7 +318,7 @@ def final_maths(reply: str, question: str = "", *, anywhere: bool = True) -> Fin
 
 
 def _maths_in(text: str, question: str, anywhere: bool) -> Iterator[FinalMaths]:
-    """What the text may give as its answer, the surest first."""
+    """Yields what the text may give as its answer, the surest first."""
     unsure = None
     for commitment in commitments(text):
         line = commitment.text.partition("\n")[0]
@@ -355,7 +358,7 @@ def _without_check(text: str) -> str:
 
 
 def _boxed(content: str, question: str) -> FinalMaths:
-    """A box may hold words too, as in `18 dollars`."""
+    """Reads a box's content, which may hold words too, as in `18 dollars`."""
     words = re.fullmatch(r"\\text\w*\{([^{}]*\d[^{}]*)\}", content)
     if words or re.fullmatch(r"[\d,.$\\-]+(?: (?!and|or|pi)[a-z]{3,})+\.?", content):
         inner = (words[1] if words else content).replace("\\$", "")
@@ -365,7 +368,7 @@ def _boxed(content: str, question: str) -> FinalMaths:
 
 
 def _result_in(line: str, start: str) -> FinalMaths:
-    """The answer in a line that starts with an expression, which may only begin its working."""
+    """Reads the answer in a line whose opening expression may only begin its working."""
     sentence = _SENTENCE_END.split(line)[0]
     bold = [found for found in map(_leading_expression, _BOLD.findall(sentence)) if found]
     result = re.fullmatch(r"[^(),=]*[a-z]{3}[^(),=]*= (.+)", sentence)
@@ -380,12 +383,12 @@ def _concludes(text: str) -> bool:
 
 
 def _has_steps(text: str) -> bool:
-    """Whether the lines after the first go on calculating."""
+    """Tells whether the lines after the first go on calculating."""
     return "=" in text.partition("\n")[2]
 
 
 def _leading_expression(text: str) -> str:
-    """The whole expression that a text starts with, up to where prose takes over."""
+    """Returns the whole expression that a text starts with, up to where prose takes over."""
     text = _MARKDOWN.sub("", text.replace("\\$", "")).lstrip("\"'= \N{ALMOST EQUAL TO}")
     masked = _DELIMITED.sub(lambda found: "0" * len(found[0]), text)
     while (start := masked.find("{")) >= 0 and (end := closing_brace(masked, start + 1)):
@@ -400,7 +403,7 @@ def _leading_expression(text: str) -> str:
 
 
 def _conclusion(text: str, question: str) -> FinalMaths:
-    """What the last sentence with maths concludes, where no words say that it is the answer."""
+    """Reads what the last sentence with maths concludes, where nothing marks the answer."""
     *_, sentence = "", *filter(_NUMBER.search, _SENTENCE_END.split(text))
     bold = [found for found in map(_leading_expression, _BOLD.findall(sentence)) if found]
     if bold and not re.match(r"[#* ]*\d+[.)]", sentence):
@@ -418,7 +421,7 @@ def _is_expression(line: str) -> bool:
 
 
 def _end_of_result(sentence: str, question: str) -> int | None:
-    """Where "She pays $64 for the 16 glasses" has its result: the rest repeats the question."""
+    """Finds the end of the result in "She pays $64 for the 16 glasses", whose rest was given."""
     given = set(_NUMBER.findall(question))
     words = list(re.finditer(r"\S*\d\S*", sentence[:LONGEST_ANSWER]))
     after_equals = [word for word in words if word.end() > sentence.rfind("=")]

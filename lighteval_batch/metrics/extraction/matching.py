@@ -57,7 +57,10 @@ type Gold = Label | FinalMaths | str  # a plain text is a few words
 
 @lru_cache(maxsize=1024)
 def read_gold(gold: str) -> Gold | None:
-    """A worked solution holds its answer as a reply does. Any other gold is one as a whole."""
+    """Reads a gold's answer and tells its kind, with no parser, so that a plan can read every row.
+
+    A worked solution holds its answer as a reply does. Any other gold is one as a whole.
+    """
     gold = gold.strip()
     if not _SOLUTION.search(gold):
         answer = _whole(gold)
@@ -68,14 +71,17 @@ def read_gold(gold: str) -> Gold | None:
 
 
 def is_readable(gold: str) -> bool:
-    """No model repeats a sentence exactly, and which of its numbers is meant is unknown."""
+    """Tells whether a gold has an answer that a reply could match.
+
+    No model repeats a sentence exactly, and which of its numbers is meant is unknown.
+    """
     if isinstance(answer := read_gold(gold), str):
         return len(answer.split()) <= (3 if re.search(r"\d", answer) else 12)
     return answer is not None
 
 
 def is_maths_or_letter(gold: str) -> bool:
-    """Whether it surely is. `1,2,3` and `a-b` may be plain text."""
+    """Tells whether a gold surely is maths or a letter. `1,2,3` and `a-b` may be plain text."""
     gold = gold.strip()
     if _LETTER.fullmatch(gold) or _NUMBER.fullmatch(without_exponents(gold)):
         return True
@@ -105,7 +111,7 @@ def _is_sentence_with_a_number(text: str) -> bool:
 
 @dataclass(frozen=True)
 class IndicesExtractionConfig:
-    """The label of one of the sample's choices."""
+    """Asks for the label of one of the sample's choices to be extracted."""
 
     prefix_for_extraction: str | tuple[str, ...] = "NativeLetters"  # Letters, Numbers, or labels
     try_extract_without_anchor: bool = False
@@ -126,19 +132,22 @@ _found_label = lru_cache(lambda label: Found((label,)))  # so that two are compa
 
 
 def _items(text: str) -> list[str]:
-    """Its words and signs, whatever spaces or commas part them."""
+    """Returns a text's words and signs, whatever spaces or commas part them."""
     return re.findall(r"\w+|[^\w\s,]", text.casefold())
 
 
 def _in_context(found: FinalMaths, gold: FinalMaths, doc: Doc) -> FinalMaths:
-    """A plain number is left as it is, so that it is parsed once for all rows."""
+    """Adds the gold and the question to an expression, which tell a unit from a variable.
+
+    A plain number is left as it is, so that it is parsed once for all rows.
+    """
     if found.is_expression and any(map(str.isalpha, found.text)):
         return replace(found, gold=gold.text, question=doc.query)
     return found
 
 
 class MultilingualExtractiveMatchMetric(SampleLevelComputation):
-    """The share of answers that match a gold. Records what it read in `doc.notes`.
+    """Scores the share of answers that match a gold, and records what it read in `doc.notes`.
 
     A language other than English needs its `answer_word`.
     """
@@ -168,7 +177,7 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
 
     @property
     def time_limit(self) -> float | None:  # type: ignore[override]
-        """Time to parse, to compare and to vote. Labels need none."""
+        """The seconds to parse, to compare and to vote. Labels need none."""
         targets = *self.gold_extraction_target, *self.pred_extraction_target
         only_labels = all(isinstance(target, IndicesExtractionConfig) for target in targets)
         return None if only_labels else 3 * self.timeout_seconds
@@ -222,7 +231,7 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         return self.aggregation_function([float(bool(verdict)) for verdict, _ in judged])
 
     def vote(self, doc: Doc, text: str) -> Hashable:
-        """The same for every spelling of a number, and None for no answer."""
+        """Returns the answer as a vote: the same for every spelling of a number, or None."""
         _, answer = self._judge(doc, self._golds(doc), text)
         if not answer.values:
             return None
@@ -245,7 +254,7 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         return read_gold(gold)
 
     def _judge(self, doc: Doc, golds: list[Gold], text: str) -> tuple[bool | None, Found]:
-        """Whether the text is right, or None if time ran out, and the answer that it gives."""
+        """Returns whether the text is right, or None if time ran out, and the answer it gives."""
         judged = []
         for written, gold in zip(doc.get_golds(), golds, strict=True):
             expected = self._found(gold)
@@ -257,7 +266,7 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         return min(judged, key=lambda pair: [True, None, False].index(pair[0]))
 
     def _answer(self, doc: Doc, gold: Gold, text: str) -> Found:
-        """The text's answer of the gold's kind."""
+        """Reads the text's answer of the gold's kind."""
         targets = self.pred_extraction_target
         anywhere = any(target.try_extract_without_anchor for target in targets)
         for target in targets:
@@ -289,7 +298,7 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         return Found((answer.casefold(),) if answer else ())
 
     def _in_english(self, text: str) -> str:
-        """The text with "answer:" for the language's word, and spaces before its numbers."""
+        """Puts "answer:" for the language's word, and spaces before the text's numbers."""
         if not self.answer_word:
             return text
         word = rf"{re.escape(self.answer_word)}[^\d\n]{{0,12}}?(?=[-\d$\\*(]|(?-i:[A-Z]\b))"
@@ -304,7 +313,7 @@ class AnswerMatch(MultilingualExtractiveMatchMetric):
         super().__init__(precision=5)
 
     def check_doc(self, doc: Doc) -> None:
-        """Any gold can be matched as text."""
+        """Accepts every row, since any gold can be matched as text."""
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
         if all(map(is_maths_or_letter, doc.get_golds())):

@@ -65,14 +65,14 @@ _LAST_LETTER = re.compile(r"(?<![\\a-zA-Z/])([a-z])$")
 
 @dataclass(frozen=True)
 class ExprExtractionConfig:
-    """A number or plain arithmetic. An anchor is a commitment, such as "the answer is"."""
+    """Asks for a number or plain arithmetic. An anchor is a commitment, such as "the answer is"."""
 
     try_extract_without_anchor: bool = True
 
 
 @dataclass(frozen=True)
 class LatexExtractionConfig:
-    """A formula between LaTeX's delimiters."""
+    """Asks for a formula between LaTeX's delimiters."""
 
     try_extract_without_anchor: bool = True
     boxed_match_priority: int = 55  # without effect: the last commitment wins
@@ -98,7 +98,10 @@ class Found:
 
 
 class _OutOfTime(BaseException):
-    """No `Exception`, which math-verify would catch and report as a wrong answer."""
+    """Ends a parse or comparison.
+
+    It is no `Exception`, which math-verify would call a wrong answer.
+    """
 
 
 @contextmanager
@@ -119,7 +122,7 @@ def _processor_limit(seconds: float) -> Iterator[None]:
 def parse(
     maths: FinalMaths, targets: tuple[MathsTarget, ...], fallback: str, mode: str, seconds: int
 ) -> Found:
-    """An expression is parsed whole. In prose, the last of the `targets` is."""
+    """Parses an answer: an expression whole, or in prose the last of the `targets`."""
     import math_verify
 
     text = without_exponents(maths.text)
@@ -160,19 +163,19 @@ def _as_fraction(character: str) -> str:
 
 
 def _repeating(whole: str, once: str, period: str) -> str:
-    """A decimal whose last digits repeat for ever, as a fraction."""
+    """Writes a decimal whose last digits repeat for ever, as a fraction."""
     numerator = int(whole + once + period) - int(whole + once)
     return rf"\frac{{{numerator}}}{{{'9' * len(period)}{'0' * len(once)}}}"
 
 
 def without_exponents(text: str) -> str:
-    """The text with 5e-05 written out, which math-verify reads as 5."""
+    """Writes out a number such as 5e-05, which math-verify reads as 5."""
     return _EXPONENT.sub(lambda number: format(Decimal(number[0]), "f"), text)
 
 
 @lru_cache(maxsize=1024)
 def equal(gold: Found, answer: Found, decimals: int, seconds: int) -> bool | None:
-    """Whether an answer has the gold's value, or None if time ran out."""
+    """Returns whether an answer has the gold's value, or None if time ran out."""
     if gold is answer:
         return True
     if not answer.values or (gold.base and answer.base and gold.base != answer.base):
@@ -202,7 +205,10 @@ def _same(gold: Any, answer: Any, decimals: int) -> bool:
 
 
 def _has_the_tiny_numbers(gold: Any, answer: Any) -> bool:
-    """math-verify rounds to a number of decimals, so to it all tiny numbers are equal."""
+    """Tells whether the answer has each of the gold's tiny numbers.
+
+    math-verify rounds to a number of decimals, so to it all tiny numbers are equal.
+    """
     given = list(_numbers(answer))
     tiny = (number for number in _numbers(gold) if abs(number) < _TINY)
     return not given or all(
@@ -212,7 +218,10 @@ def _has_the_tiny_numbers(gold: Any, answer: Any) -> bool:
 
 
 def _differ_by_float_error(*values: Any) -> bool:
-    """6.022 times a large power of ten is no whole number as a float."""
+    """Tells whether two numbers differ only by a float's rounding.
+
+    6.022 times a large power of ten is no whole number as a float.
+    """
     from sympy import Float
 
     if not all(getattr(value, "is_number", False) for value in values):
@@ -224,7 +233,7 @@ def _differ_by_float_error(*values: Any) -> bool:
 
 
 def _numbers(value: Any) -> Iterator[Any]:
-    """The values of the largest parts of an expression that are finite numbers."""
+    """Yields the values of the largest parts of an expression that are finite numbers."""
     if getattr(value, "is_number", False):
         if (number := value.doit().evalf(_DIGITS)).is_finite and abs(number).is_Number:
             yield number
@@ -234,7 +243,7 @@ def _numbers(value: Any) -> Iterator[Any]:
 
 
 def canonical(answer: Found, decimals: int, seconds: int) -> Hashable:
-    """The same for every spelling of a number, so that votes can be counted."""
+    """Returns a value that is the same for every spelling of a number, to count votes by."""
     value = answer.values[0]
     try:
         with _processor_limit(seconds):

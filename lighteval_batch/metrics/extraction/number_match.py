@@ -20,7 +20,10 @@ _NUMBER = re.compile(
 
 
 def last_number(text: str, decimal_marks: str = "") -> str:
-    """In any script's digits. `1.234` and `1,234` are whole, unless theirs is a decimal mark."""
+    """Returns a text's last number, written in any script's digits.
+
+    `1.234` and `1,234` are whole, unless theirs is a decimal mark.
+    """
     numbers = _NUMBER.findall(_plain(text))
     if not numbers:
         return ""
@@ -33,7 +36,7 @@ def last_number(text: str, decimal_marks: str = "") -> str:
 
 
 def lacks_number(text: str, gold: str) -> bool:
-    """The gold is a number, and the text does not have it in any spelling."""
+    """Tells whether the gold is a number that the text does not have in any spelling."""
     if not _NUMBER.fullmatch(_plain(gold).strip()):
         return False
     return last_number(gold) not in (
@@ -63,7 +66,10 @@ class _SameNumber(TextComparison):
 
     @staticmethod
     def _read(text: str, gold: str, question: str) -> str:
-        """Where the gold has three decimals, an answer's three digits are decimals too."""
+        """Reads an answer's number.
+
+        Where the gold has three decimals, an answer's three digits are decimals too.
+        """
         if stated := final_maths(text, question):
             text = stated.text
         return last_number(text, ".," if last_number(gold, ".") != last_number(gold) else "")

@@ -24,12 +24,12 @@ _MEASURE = re.compile(
 
 
 def number_in(words: str) -> int:
-    """The value of a match of `NUMBER_WORD`."""
+    """Returns the value of a match of `NUMBER_WORD`."""
     return sum(_VALUES[word] for word in words.casefold().replace("-", " ").split())
 
 
 def digits_and_base(expression: str) -> tuple[str, int | None]:
-    """`52_6` as its digits and its base. Anything else is whole, and has no base."""
+    """Splits `52_6` into its digits and its base. Anything else is whole, and has no base."""
     if found := _IN_A_BASE.fullmatch(expression):
         base = int(found[2]) if found[2].isdecimal() else _VALUES.get(found[2], 0)
         # In a smaller base a letter is no digit, so it is a variable with an index.
@@ -39,7 +39,10 @@ def digits_and_base(expression: str) -> tuple[str, int | None]:
 
 
 def without_unit(expression: str, gold: str, question: str) -> str:
-    """`2m` is two metres, unless the gold or the question has a variable m."""
+    """Drops a number's unit.
+
+    `2m` is two metres, unless the gold or the question has a variable m.
+    """
     if not (found := _MEASURE.fullmatch(expression)):
         return expression
     if len((unit := found["apart"] or found["attached"] or "").partition("^")[0]) != 1:

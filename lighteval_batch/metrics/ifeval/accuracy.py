@@ -20,7 +20,10 @@ class IFEvalMetrics(SampleLevelComputation):
     time_limit = 10
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> dict[str, Any]:
-        """With several answers, each verdict is the share of them that obey."""
+        """Returns the four scores of a sample.
+
+        With several answers, each verdict is the share of them that obey.
+        """
         checks, answers = checks_of(doc), model_response.final_text
         mean: Callable[..., Any] = fmean if len(answers) > 1 else itemgetter(0)
         scores: dict[str, Any] = {}
@@ -57,14 +60,17 @@ def _check(name: str, columns: dict[str, Any]) -> Callable[[str], bool]:
 
 
 def _loosened(answer: str) -> list[str]:
-    """The answer with and without its first line, its last line and its stars."""
+    """Returns the answer with and without its first line, its last line and its stars."""
     lines = answer.split("\n")
     cuts = [answer, *("\n".join(kept).strip() for kept in (lines[1:], lines[:-1], lines[1:-1]))]
     return list(dict.fromkeys(cuts + [cut.replace("*", "") for cut in cuts]))
 
 
 def share_of_instructions(rows: list[Any]) -> float:
-    """A row that ran out of time has a 0 in place of its list."""
+    """Returns the share of all rows' instructions that are obeyed.
+
+    A row that ran out of time has a 0 in place of its list.
+    """
     verdicts = [verdict for row in rows for verdict in as_list(row)]
     return sum(verdicts) / len(verdicts)
 

@@ -24,7 +24,7 @@ def sentences(text: str) -> list[str]:
 
 
 def tokens(text: str) -> list[str]:
-    """Words and marks, in the Penn Treebank's way: `DON'T` is two."""
+    """Splits a text into words and marks, in the Penn Treebank's way: `DON'T` is two."""
     from nltk.tokenize import NLTKWordTokenizer
 
     split = NLTKWordTokenizer().tokenize
@@ -32,7 +32,10 @@ def tokens(text: str) -> list[str]:
 
 
 def is_written_in(text: str, language: str) -> bool:
-    """Text without letters is in every language, as the benchmark has it."""
+    """Tells whether a text is in a language.
+
+    Text without letters is in every language, as the benchmark has it.
+    """
     from langdetect import LangDetectException
 
     detector = _detectors().create()
@@ -54,7 +57,10 @@ def _sentence_splitter() -> Any:
 
 @cache
 def _detectors() -> Any:
-    """A factory of our own: the detector samples at random, and its shared one has no seed."""
+    """Makes a seeded factory of language detectors.
+
+    They sample at random, and langdetect's shared factory has no seed.
+    """
     from langdetect.detector_factory import PROFILES_DIRECTORY, DetectorFactory
 
     factory = DetectorFactory()
@@ -182,12 +188,12 @@ def has_no_comma(text: str) -> bool:
 
 
 def _occurrences(word: str, text: str) -> int:
-    """Also inside other words."""
+    """Counts a word in a text, in any case and also inside other words."""
     return len(re.findall(re.escape(word), text, re.IGNORECASE))
 
 
 def _parts(text: str, divider: str) -> list[str]:
-    """A divider may also open and close the text."""
+    """Splits a text at a divider, which may also open and close it."""
     parts = [part.strip() for part in text.split(divider)]
     return parts[not parts[0] : len(parts) - (not parts[-1])]
 

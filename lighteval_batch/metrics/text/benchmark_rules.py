@@ -77,7 +77,7 @@ class BigBenchAnswer(MultilingualExtractiveMatchMetric):
         super().__init__(pred_extraction_target=committed)
 
     def check_doc(self, doc: Doc) -> None:
-        """Any gold can be matched as text."""
+        """Accepts every row, since any gold can be matched as text."""
 
     def _maths(self, text: str, question: str, *, anywhere: bool) -> FinalMaths | None:
         committed = final_maths(text, question, anywhere=anywhere)
@@ -133,7 +133,7 @@ def _mean(name: str, computation: SampleLevelComputation) -> SampleLevelMetric:
 
 
 def on_final_words(match: Metric) -> Metric:
-    """`extractive_match` for a task of short answers, by the rule of its metric `match`."""
+    """Returns `extractive_match` for a task of short answers, by the rule of its metric `match`."""
     return _mean("extractive_match", OnFinalWords(match))
 
 

@@ -1,4 +1,4 @@
-"""Generated text against the gold text."""
+"""Compares generated text with the gold text."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,10 @@ MATCHES: dict[str, Callable[[str, str], bool]] = {
 
 @dataclass(eq=False, repr=False)  # a subclass may have settings that are no fields
 class TextComparison(SampleLevelComputation):
-    """`aggregation_function` combines one answer's scores for the golds. Answers are averaged."""
+    """A metric that compares each answer's text with each gold's.
+
+    `aggregation_function` combines one answer's scores for the golds. Answers are averaged.
+    """
 
     needs_gold = True
 
@@ -43,11 +46,14 @@ class TextComparison(SampleLevelComputation):
         raise NotImplementedError
 
     def vote(self, doc: Doc, text: str) -> str:
-        """What the answer counts as in a majority vote."""
+        """Returns what the answer counts as in a majority vote."""
         return self._comparable(doc.get_golds()[0], text)[1]
 
     def _comparable(self, gold: str, pred: str) -> tuple[str, str]:
-        """A gold that normalizes to nothing, such as `%`, is compared as it is written."""
+        """Normalizes a gold and an answer.
+
+        A gold that normalizes to nothing, such as `%`, is compared as it is written.
+        """
         expected = self._normal(gold, self.normalize_gold)
         if not expected.strip():
             return gold.strip(), pred.strip()

@@ -12,7 +12,7 @@ from lighteval_batch.samples import Doc, ModelResponse, as_list
 
 
 class F1_score(TextComparison):
-    """Over the sets of words: a repeated word counts once."""
+    """Scores F1 over the sets of words, so a repeated word counts once."""
 
     def compute_one_item(self, gold: str, pred: str) -> float:
         expected, given = self._comparable(gold, pred)
@@ -44,7 +44,7 @@ class DropMetrics(SampleLevelComputation):
 
 
 def _as_spans(text: str, golds: list[list[str]]) -> list[list[str]]:
-    """The ways to read an answer: as one span and, beside a gold of several, as a list."""
+    """Returns the ways to read an answer: as one span and, beside a gold of several, as a list."""
     whole = _drop_span(text)
     several = [gold for gold in golds if len(gold) > 1]
     if not several:
@@ -55,12 +55,12 @@ def _as_spans(text: str, golds: list[list[str]]) -> list[list[str]]:
 
 
 def _drop_span(text: str) -> str:
-    """As written if nothing is left, or a gold `A` would equal an empty answer."""
+    """Normalizes a span, unless nothing is left: a gold `A` would equal an empty answer."""
     return drop_normalizer(text) or text.strip()
 
 
 def _drop_f1(gold: list[str], answer: list[str]) -> float:
-    """The mean F1 of the best pairing of spans, in which a span without a partner scores 0."""
+    """Returns the mean F1 of the best pairing of spans. A span without a partner scores 0."""
     scores = np.array([[_span_f1(expected, given) for given in answer] for expected in gold])
     if min(scores.shape) == 1:
         total = scores.max()

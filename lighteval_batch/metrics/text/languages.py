@@ -48,7 +48,7 @@ _BY_NAME = {name.lower(): str(member) for name, member in Language.__members__.i
 
 @cache
 def language_code(language: str) -> str:
-    """`deu`, from that, `de` or `German`. A code that is no `Language` is a user's own."""
+    """Returns `deu`, given that, `de` or `German`. A code that is no `Language` is accepted too."""
     text = str(language).lower().replace(" ", "_")
     if re.fullmatch("[a-z]{3}", text):
         return text
@@ -67,7 +67,7 @@ def language_code(language: str) -> str:
 
 @cache
 def language_tag(language: str) -> str:
-    """The shortest standard tag, such as `de`."""
+    """Returns a language's shortest standard tag, such as `de`."""
     import langcodes
 
     return langcodes.standardize_tag(language_code(language))

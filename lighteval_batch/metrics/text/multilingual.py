@@ -1,4 +1,4 @@
-"""Generated answers against the gold, in a given language."""
+"""Compares generated answers with the gold, in a given language."""
 
 import os
 import re
@@ -40,7 +40,7 @@ _KANA_OR_KANJI = re.compile(r"([\u3005\u3040-\u30ff\u3400-\u9fff])")
 
 
 def get_multilingual_normalizer(lang: str, lower: bool = True) -> Callable[[str], str]:
-    """Gives the text's words, without articles or punctuation, joined by spaces."""
+    """Returns a function that gives a text's words, without articles or punctuation."""
     code = language_code(lang)
     words = "|".join(ARTICLES.get(code, "").split())
     # Only an answer's first word has its capital by position: the A of "vitamin A" is no article.
@@ -89,7 +89,7 @@ def _splitter(code: str) -> Callable[[str], list[str]]:
 
 
 class _KeepingNumbers(TextComparison):
-    """Without their punctuation, -18 and 1.8 would be 18."""
+    """A comparison that keeps a number's sign and decimals: -18 and 1.8 are not 18."""
 
     def compute_one_item(self, gold: str, pred: str) -> float:
         return 0 if lacks_number(pred, gold) else super().compute_one_item(gold, pred)
@@ -128,6 +128,6 @@ class MultilingualQuasiF1ScoreMetric(SampleLevelMetric):
 
 
 def translation_metric(kind: str, target_language: str) -> Metric:
-    """`bleu`, `chrf`, `chrf++` or `ter`, with the tokenizer that the target's script needs."""
+    """Returns `bleu`, `chrf`, `chrf++` or `ter`, with the tokenizer that the target needs."""
     code = language_code(target_language)
     return TranslationMetric(kind, "zh" if code == "yue" else language_tag(code))

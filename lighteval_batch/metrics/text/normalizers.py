@@ -29,12 +29,12 @@ def as_number(text: str) -> str | None:
 
 
 def helm_normalizer(text: str) -> str:
-    """Lower case, with no punctuation or articles, and numbers as floats."""
+    """Lowers the case, drops punctuation and articles, and writes numbers as floats."""
     return _by_word(text, keep_decimals=False)
 
 
 def drop_normalizer(text: str) -> str:
-    """The same, but a number keeps its decimal point."""
+    """Does what `helm_normalizer` does, but a number keeps its decimal point."""
     return _by_word(text, keep_decimals=True)
 
 
@@ -43,7 +43,7 @@ def squad_normalizer(text: str) -> str:
 
 
 def triviaqa_normalizer(text: str) -> str:
-    """Punctuation parts words, where SQuAD's rule joins them."""
+    """Does what `squad_normalizer` does, but punctuation parts words and does not join them."""
     return squad_normalizer(text.translate(_SPACE_MARKS))
 
 
@@ -52,7 +52,7 @@ def harness_triviaqa_normalizer(text: str) -> str:
 
 
 def bigbench_normalizer(text: str) -> str:
-    """One sentence a line, for ROUGE-Lsum."""
+    """Puts each sentence on a line, for ROUGE-Lsum."""
     return text.replace(" . ", ".\n")
 
 
@@ -70,7 +70,7 @@ def gsm8k_normalizer(text: str) -> str:
 
 
 def math_normalizer(text: str) -> str:
-    """The content of the last box, spelt as the MATH benchmark compares it (Hendrycks et al.)."""
+    """Returns the last box's content, as the MATH benchmark spells it (Hendrycks et al.)."""
     answer = _last_box(text)
     for old, new in _LATEX_SPELLINGS.items():
         answer = answer.replace(old, new)
@@ -124,7 +124,7 @@ def _last_box(text: str) -> str:
 
 
 def spell(*sentences: Sequence[str]) -> list[str]:
-    """One character for each distinct word, since strings are what compares fastest."""
+    """Writes each distinct word as one character, since strings are what compares fastest."""
     letters: dict[str, str] = {}
     return [
         "".join([letters.setdefault(word, chr(len(letters))) for word in sentence])

@@ -22,7 +22,9 @@ _ANY_WORD = regex.compile(rf"(?V1)[\p{{L}}\p{{N}}\p{{M}}--{_UNSPACED}]+|[\p{{L}}
 
 
 class ROUGE(SampleLevelComputation):
-    """Averages over answers and golds; with `multiple_golds`, an answer's best gold counts.
+    """Scores ROUGE, averaged over answers and golds.
+
+    With `multiple_golds`, the best gold counts.
 
     `bootstrap` is T5's way: against the first gold, from 0 to 100.
     """
@@ -107,7 +109,7 @@ def _f_measure(method: str, gold_lines: list[str], answer_lines: list[str]) -> f
 
 
 def _subsequence(gold: str, answer: str, longest: Callable[[str, str], int]) -> Iterator[int]:
-    """The places in the gold of a longest common subsequence; of several, rouge-score's."""
+    """Yields the gold's places in a longest common subsequence: of several, rouge-score's."""
     i, j, left = len(gold), len(answer), longest(gold, answer)
     while left:
         if gold[i - 1] == answer[j - 1]:

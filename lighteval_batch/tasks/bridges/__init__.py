@@ -29,9 +29,9 @@ def require(package: str, needed_by: str) -> None:
 
 
 def found_above(path: str, file: Path, *, as_glob: bool = False) -> str | None:
-    """Both packages start a path at the working directory, which a merge job may not share.
+    """Finds a relative path from the folders above a task's file, the nearest first.
 
-    That is usually a folder above the task's file.
+    Both packages start such a path at the working directory, which a merge job may not share.
     """
     path = os.path.expanduser(path)
     for folder in file.parents:
@@ -42,7 +42,7 @@ def found_above(path: str, file: Path, *, as_glob: bool = False) -> str | None:
 
 @contextlib.contextmanager
 def refusing(cause: str) -> Iterator[None]:
-    """Another package's code may raise anything."""
+    """Turns whatever another package's code raises into an InputError with this cause."""
     try:
         yield
     except EvaluationError:

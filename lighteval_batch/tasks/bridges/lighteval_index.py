@@ -29,7 +29,7 @@ _FIELD = re.compile(r"\{[^}]*\}")
 
 @cache
 def name_patterns() -> dict[str, set[str]]:
-    """For each module, globs that cover the names of its tasks."""
+    """Returns, for each of lighteval's task modules, globs that cover the names of its tasks."""
     root, patterns = Path(lighteval.__file__).parent, {}
     for file in (file for pattern in _MODULES for file in sorted(root.glob(pattern))):
         module = ".".join(file.relative_to(root.parent).with_suffix("").parts)
@@ -42,7 +42,7 @@ def name_patterns() -> dict[str, set[str]]:
 
 @cache
 def module_tasks(module: str) -> dict[str, Any]:
-    """lighteval's own configs, by the names that they have here."""
+    """Imports a module of lighteval, and returns its configs by the names that they have here."""
     for part in _REFUSED.keys() & module.split("."):
         raise InputError(_REFUSED[part])
     with refusing(f"{module} cannot be imported"):
@@ -51,7 +51,7 @@ def module_tasks(module: str) -> dict[str, Any]:
 
 
 def lighteval_tasks(names: Collection[str]) -> dict[str, LightevalTaskConfig]:
-    """These tasks, and those of these groups."""
+    """Returns the named tasks of lighteval, and the members of the named groups."""
     found: dict[str, Any] = {}
     for name in names:
         found |= _named(name)

@@ -55,6 +55,7 @@ qa.set = dict.fromkeys
 
 
 def converted(theirs: Any, name: str) -> LightevalTaskConfig:
+    """Turns lighteval's config of a task into ours."""
     # Of two metrics with one name, lighteval reports the last.
     metrics = {str(metric.metric_name): metric for metric in theirs.metrics}
     kept = list(map(bridged, metrics.values()))
@@ -74,7 +75,7 @@ def converted(theirs: Any, name: str) -> LightevalTaskConfig:
 
 
 def bridged(theirs: Any) -> Metric:
-    """The built-in metric where it is the same one, else lighteval's own."""
+    """Returns the built-in metric that equals lighteval's, or else lighteval's in a wrapper."""
     names = theirs.metric_name
     steady = _steady(names) if isinstance(names, str) else list(map(_steady, names))
     return twin_of(theirs, steady) or LightevalMetric(theirs)
@@ -119,7 +120,7 @@ def _prompt_function(theirs: Any) -> Callable[[Row, str], Doc | None]:
 
 
 class _Needs(SampleLevelComputation):
-    """What the planner asks of a metric."""
+    """Tells the planner what a function of lighteval's needs: PMI, or several answers."""
 
     def __init__(self, func: Any) -> None:
         self.func = func
@@ -135,13 +136,18 @@ class _Needs(SampleLevelComputation):
 
 class _Response(TheirResponse):
     def __getitem__(self, index: int) -> Any:
-        """lighteval's own forgets that the thoughts were removed, and avg@n would score them."""
+        """Returns one answer, without its thoughts.
+
+        lighteval's forgets that they were removed, and avg@n would score them.
+        """
         one = super().__getitem__(index)
         one.text_post_processed = [self.final_text[index]]
         return one
 
 
 class LightevalMetric(scoring.BridgedMetric, MetricGrouping):
+    """A metric of lighteval's that has no built-in twin, run by lighteval's code."""
+
     def __init__(self, theirs: Any) -> None:
         self.theirs = self._running = theirs
         names = [_steady(name) for name in as_list(theirs.metric_name)]
@@ -192,7 +198,7 @@ class LightevalMetric(scoring.BridgedMetric, MetricGrouping):
 
 
 def _steady(name: str) -> str:
-    """lighteval spells a function in a metric's name with its address, which each run changes."""
+    """Drops the addresses, which each run changes, of the functions in a metric's name."""
     return _ADDRESS.sub(r"\1", name) if "<" in name else name
 
 

@@ -43,7 +43,7 @@ class _NoTwinError(Exception):
 
 
 def twin_of(theirs: Any, names: Any) -> Metric | None:
-    """The built-in metric with these settings and names. None if there is none."""
+    """Returns the built-in metric with the settings of lighteval's, or None if there is none."""
     try:
         function = _twin(theirs.sample_level_fn)
         function.check()
@@ -84,7 +84,7 @@ def _twin(theirs: Any) -> Any:
 
 
 def _settings(theirs: Any) -> dict[str, Any]:
-    """The arguments that made it."""
+    """Recovers the arguments with which lighteval's object was made."""
     kind = type(theirs).__name__
     if kind == "Recall":
         return {"k": getattr(theirs, "k", theirs.recall_depth)}

@@ -27,6 +27,8 @@ _GROUP_KEYS = {field.name for field in fields(GroupConfig)}
 
 
 class Catalogue:
+    """The tasks, tags and groups of lm-eval and of the user's YAML for it."""
+
     def __init__(self, users_files: Sequence[Path]) -> None:
         self.index = Index(users_files)
         self._expanded: dict[str, dict[str, Recipe]] = {}
@@ -93,7 +95,7 @@ class Catalogue:
             yield Recipe(name, entry.yaml_path, entry.cfg, settings)
 
     def _group(self, name: str, config: Settings, outer: Settings, file: Path) -> Iterator[Recipe]:
-        """Keys that are not a group's own apply to its tasks."""
+        """Yields a group's tasks. The keys of its config that are no group's apply to them."""
         group = GroupConfig(
             **{k: v for k, v in config.items() if k in _GROUP_KEYS} | {"group": name}
         )
@@ -121,7 +123,7 @@ _WORD = re.compile(rb"""[^\s,\[\]"']+""")
 
 
 class Index:
-    """The user's files come first."""
+    """Finds the YAML that defines a name, among the user's files first."""
 
     def __init__(self, users_files: Sequence[Path]) -> None:
         self.users: dict[str, Entry] = {}
@@ -145,11 +147,13 @@ class Index:
         return *self.users, *_installed().mentions
 
     def entries(self) -> dict[str, Entry]:
-        """This takes as long as it does in lm-eval."""
+        """Returns every entry, which takes as long as it does in lm-eval."""
         return TaskIndex.build([_installed().root]) | self.users
 
 
 class _Installed:
+    """Searches lm-eval's YAML as text, since its index parses 14,000 files to find one."""
+
     def __init__(self) -> None:
         self.root = INSTALLED / "tasks"
         self._includers: defaultdict[str, list[str]] = defaultdict(list)
@@ -157,7 +161,7 @@ class _Installed:
 
     @cached_property
     def mentions(self) -> dict[str, list[str]]:
-        """The files that have each word among their names and tags."""
+        """The files that have each word among their names and tags, by word."""
         mentions = defaultdict(list)
         for folder, _, names in os.walk(self.root):
             for name in (name for name in names if not name.endswith((".py", ".pyc", ".md"))):

@@ -31,6 +31,8 @@ utils.env.from_string = functools.lru_cache(maxsize=1024)(utils.env.from_string)
 
 @dataclass(frozen=True)
 class Recipe:
+    """One lm-eval task as its YAML and its groups define it."""
+
     name: str
     file: Path
     written: dict[str, Any] | None  # its file, with no function imported; None inside a group's
@@ -44,7 +46,7 @@ class Recipe:
         return not self.file.is_relative_to(INSTALLED)
 
     def with_shots(self, asked: int | None) -> Self:
-        """lm-eval gives none to a task that is written for none."""
+        """Returns a copy with its number of shots: none, if the task is written for none."""
         config = (self.written or {}) | self.settings
         written = config.get("num_fewshot")
         takes_none = written == 0 or config.get("output_type") == "loglikelihood_rolling"
@@ -53,7 +55,7 @@ class Recipe:
         )
 
     def config(self) -> dict[str, Any]:
-        """This imports the functions that it names."""
+        """Returns the config for lm-eval, which imports the functions that it names."""
         self._refuse((self.written or {}) | self.settings)
         with refusing("Its functions cannot be imported"):
             config = (load_yaml(self.file) if self.written else {}) | self.settings
@@ -65,7 +67,7 @@ class Recipe:
         return config | {"task": self.name, "num_fewshot": self.shots, "metadata": metadata}
 
     def instantiate(self, sources: Sources, revision: str | None) -> tuple[Any, str | None]:
-        """lm-eval's task, and the commit of its dataset."""
+        """Builds lm-eval's task object, and returns it with the commit of its dataset."""
         config, shots, commits = self.config(), self.shots, list[str | None]()
         shuffles = may_shuffle(config)
 
@@ -120,7 +122,7 @@ FILE_FORMATS = "json", "csv", "parquet", "text", "arrow"  # in place of a datase
 
 
 def located_data(config: dict[str, Any], file: Path) -> dict[str, Any]:
-    """The keys that name data, with whole paths."""
+    """Returns the keys of a config that name data, with their paths made absolute."""
     path, arguments = config.get("dataset_path") or "", config.get("dataset_kwargs") or {}
     if path in FILE_FORMATS:
         # With both, the files' names start at the folder.
@@ -143,7 +145,7 @@ def _located(places: Any, file: Path) -> Any:
 
 
 def data_files(config: dict[str, Any]) -> Iterator[Path]:
-    """The files and folders of a config whose data is located."""
+    """Yields the files and folders of a config whose data is located."""
     arguments = config.get("dataset_kwargs") or {}
     files = arguments.get("data_files")
     places = [glob.escape(config.get("dataset_path") or ""), arguments.get("data_dir")]
@@ -153,7 +155,7 @@ def data_files(config: dict[str, Any]) -> Iterator[Path]:
 
 
 def code_files(file: Path) -> Iterator[Path]:
-    """It, the YAML that it includes, and the modules beside those whose functions they name."""
+    """Yields a YAML file, those that it includes, and the modules whose functions they name."""
     yield file
     for event in yaml.parse(file.read_bytes(), Loader=yaml.CSafeLoader):
         if isinstance(event, yaml.ScalarEvent) and event.tag == "!function":
@@ -169,6 +171,7 @@ _DRAWS = re.compile(rb"random|shuffle")
 
 
 def may_shuffle(config: dict[str, Any]) -> bool:
+    """Tells whether the modules that process a task's rows may draw random numbers."""
     functions = (
         section.get("process_docs") for section in (config, config.get("fewshot_config") or {})
     )
@@ -178,7 +181,10 @@ def may_shuffle(config: dict[str, Any]) -> bool:
 
 @contextlib.contextmanager
 def processed_afresh(config: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Gives the config to use meanwhile."""
+    """Gives a config whose rows come out the same with a cold and a warm `datasets` cache.
+
+    That cache misses an edit of a helper function, and a hit draws no random numbers.
+    """
     afterwards = contextlib.ExitStack()
     once = functools.cache(lambda function: _as_if_cached(function, afterwards))
 
@@ -199,7 +205,10 @@ def processed_afresh(config: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _as_if_cached(process_docs: Process, afterwards: contextlib.ExitStack) -> Process:
-    """lm-eval may process a split twice. With its warm cache, a mapped one comes out the same."""
+    """Wraps `process_docs` so that it gives the same rows each time.
+
+    lm-eval may process a split twice. With its warm cache, a mapped one comes out the same.
+    """
     # GPQA's has a generator in its module, which the next task would find moved.
     values = _globals_of(process_docs).values()
     states = {value: value.getstate() for value in values if isinstance(value, random.Random)}

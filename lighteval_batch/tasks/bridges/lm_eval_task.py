@@ -44,6 +44,7 @@ _CHAT = "\0chat"  # starts a conversation that lm-eval passes on as if it were r
 def build_instances(
     task: Any, rows: Any, count: int, shots: int, seed: int, style: Style
 ) -> Iterator[Instances]:
+    """Has lm-eval build the requests of each of the first `count` rows."""
     task.set_fewshot_seed(DEFAULT_OTHER_SEED + seed)
     chat = {"apply_chat_template": style.chat, "chat_template": _unrendered if style.chat else None}
     guard = _OtherRows(task) if shots and hasattr(task, "sampler") else None
@@ -65,7 +66,7 @@ def build_instances(
 
 
 class _OtherRows:
-    """lm-eval can draw a sample as its own shot. The pool's first other row takes that place."""
+    """Replaces a shot that is the sample itself, as lm-eval can draw, by the first other row."""
 
     def __init__(self, task: Any) -> None:
         self._sampler, self.row = task.sampler, dict[str, Any]()
@@ -85,7 +86,10 @@ def _unrendered(turns: Turns, add_generation_prompt: bool = True) -> str:
 
 
 def prompts_of(instances: Instances, method: str, style: Style) -> list[Prompt]:
-    """Choices that follow one context are one prompt."""
+    """Turns a sample's lm-eval requests into prompts.
+
+    Choices that follow one context are one prompt.
+    """
     arguments = [request.args for request in instances if METHODS[request.request_type] == method]
     if method == SamplingMethod.PERPLEXITY:
         return [Prompt(text) for (text,) in arguments]
@@ -140,6 +144,8 @@ def key_of(metric: str, filter_name: str) -> str:
 
 
 class LmEvalMetric(scoring.BridgedMetric):
+    """An lm-eval task's filters, metrics and aggregation, as one metric."""
+
     def __init__(self, task: Any, rows: Any, instances: list[Instances]) -> None:
         self._task, self._rows, self._instances = task, rows, instances
         self.origins: dict[str, tuple[str, str]] = {}  # each name's metric and filter
@@ -157,7 +163,7 @@ class LmEvalMetric(scoring.BridgedMetric):
         return responses
 
     def check_functions(self) -> None:
-        """lm-eval only logs a metric that it cannot find."""
+        """Raises InputError for a metric that lm-eval cannot find, which it only logs."""
         if self._is_listed and self.category == SamplingMethod.GENERATIVE:
             functions = self._task._metric_fn_list
             for name in (name for name, function in functions.items() if not function):
@@ -171,7 +177,7 @@ class LmEvalMetric(scoring.BridgedMetric):
 
     @property
     def _is_listed(self) -> bool:
-        """Whether its metrics are those of its list, and not a function's of its own."""
+        """Whether its metrics are those of its `metric_list`, and not a function's."""
         is_overridden = type(self._task).process_results is not ConfigurableTask.process_results
         return not (is_overridden or self._task.config.process_results)
 
@@ -259,6 +265,8 @@ class _Source:
 
 @dataclass(kw_only=True)
 class LmEvalTask(Task):
+    """A loaded task whose samples, shots and prompts lm-eval makes."""
+
     source: _Source
     recipe: Recipe
     metric: LmEvalMetric
@@ -284,7 +292,7 @@ class LmEvalTask(Task):
 
     @override
     def style(self, model: ModelConfig, *, uses_chat: bool = False) -> Style:
-        """As in lm-eval, a chat template applies only if it is asked for."""
+        """Returns the model's style, in which a chat template applies only if it is asked for."""
         return Style(model.system_prompt, model.asks_for_chat)
 
     @override
@@ -296,7 +304,7 @@ class LmEvalTask(Task):
 
     @override
     def generation_settings(self, model: GenerationParameters, *, chat: bool) -> dict[str, Any]:
-        """Its filters expect `repeats` answers. Greedy ones are alike, so one is computed."""
+        """Asks for the `repeats` answers that its filters expect, or for one if they are greedy."""
         settings = super().generation_settings(model, chat=chat)
         repeats = self.source.task.config.repeats
         return settings | {"num_samples": repeats if settings["temperature"] else 1}
@@ -337,7 +345,7 @@ def load_task(
 
 
 def _config(task: Any, name: str, commit: str | None, metric: LmEvalMetric) -> LightevalTaskConfig:
-    """For the results' `config_tasks`."""
+    """Describes an lm-eval task as a config of ours, for the results' `config_tasks`."""
     config, shots = task.config, task.config.fewshot_config
     return LightevalTaskConfig(
         name,
@@ -356,7 +364,7 @@ def _config(task: Any, name: str, commit: str | None, metric: LmEvalMetric) -> L
 
 
 def _doc(task: Any, instances: Instances, name: str, methods: list[SamplingMethod]) -> Doc:
-    """For the details. Neither requests nor scores are made from it."""
+    """Describes a sample for the details. Neither requests nor scores are made from it."""
     if (
         not instances
         or sum(request.request_type == "loglikelihood_rolling" for request in instances) > 1

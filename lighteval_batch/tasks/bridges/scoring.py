@@ -27,7 +27,7 @@ _DOWNLOADER = re.compile(
 
 
 class Aggregated(CorpusLevelComputation):
-    """Over the samples that have a value."""
+    """Applies a corpus function to the samples that have a value."""
 
     def __init__(self, function: Aggregation, most_draws: int | None = None) -> None:
         self.func, self.most_draws = function, most_draws
@@ -42,11 +42,11 @@ class BridgedMetric(Metric):
         raise NotImplementedError
 
     def rule(self, name: str) -> tuple[bool, Any]:
-        """Whether higher is better, and the function over the corpus."""
+        """Returns whether a higher score of this name is better, and its corpus function."""
         raise NotImplementedError
 
     def rehearse_on(self, doc: Doc) -> None:
-        """Scoring a made-up answer shows what is not installed, before any GPU is paid for."""
+        """Scores a made-up answer, to show what is not installed before any GPU is paid for."""
         raise NotImplementedError
 
     def _try_scoring(self, doc: Doc, response: Any) -> dict[str, Any] | None:
@@ -82,7 +82,7 @@ class BridgedMetric(Metric):
 
 
 class _RequestError(BaseException):
-    """No Exception, which a client would catch to try again."""
+    """Ends a rehearsal. It is no Exception, which a client would catch to try again."""
 
 
 @contextlib.contextmanager
@@ -104,7 +104,7 @@ def _ending_at_a_request() -> Iterator[None]:
 
 
 def refuse_nan(responses: Iterable[ModelResponse]) -> None:
-    """Both packages would pick a choice all the same."""
+    """Raises for a NaN log-probability, with which both packages would still pick a choice."""
     if any(math.isnan(logprob) for response in responses for logprob in response.logprobs):
         raise EvaluationError("A log-probability is NaN")
 

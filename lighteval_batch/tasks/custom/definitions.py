@@ -24,6 +24,7 @@ from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
 
 def load_custom_tasks(locations: Sequence[str]) -> dict[str, LightevalTaskConfig]:
+    """Returns the tasks that these files, folders and modules define, by name."""
     tasks: dict[str, LightevalTaskConfig] = {}
     origins: dict[str, Path] = {}
     for file, configs in _tables(locations):
@@ -86,7 +87,7 @@ def _check(config: object, file: Path) -> None:
 
 
 def _locate(dataset: str, file: Path) -> str:
-    """Paths are relative to the task's file. Anything else is a Hub id."""
+    """Makes a dataset's path absolute, from the task's file. Anything else is a Hub id."""
     path = absolute(Text.at(dataset, str(file), file.parent))
     is_path = is_data_file(dataset) or dataset.startswith((".", "~")) or Path(path).exists()
     return path if is_path else dataset
@@ -97,6 +98,7 @@ _INSTALLED = sys.prefix, sys.base_prefix, site.getusersitepackages()
 
 
 def load_python_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
+    """Runs a Python file and returns its TASKS_TABLE, which it must have if `required`."""
     name = f"custom_tasks_{xxhash.xxh32_hexdigest(bytes(file))}"
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec and spec.loader

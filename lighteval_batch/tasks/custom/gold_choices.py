@@ -1,4 +1,4 @@
-"""Which choice a row's gold names. Some golds can be read in two ways until all rows are seen."""
+"""Reads a row's golds and finds the choices that they name."""
 
 import re
 from typing import Any
@@ -32,6 +32,8 @@ _LIST_OR_TEXT = (
 
 
 class GoldReader:
+    """Reads each row's golds. Some can be read in two ways until all rows are seen."""
+
     def __init__(self, templates: list[RowTemplate]) -> None:
         self._templates = templates
         self._is_bare = all(template.is_bare for template in templates)
@@ -59,7 +61,7 @@ class GoldReader:
         return golds
 
     def indexes(self, row: Row, options: Options) -> list[int]:
-        """Among the options that are not empty."""
+        """Returns the golds' indexes among the options that are not empty."""
         if None in options and len(options) - options.count(None) < 2:
             raise InputError("It has fewer than two choices that are not empty. Fill them in.")
         indexes = [self._index(gold, options) for gold in self.values(row, options)]
@@ -74,7 +76,7 @@ class GoldReader:
         return [index - options[:index].count(None) for index in indexes]
 
     def check_rows(self) -> None:
-        """Call it once every row has been read."""
+        """Raises InputError if the golds are still ambiguous, once every row has been read."""
         seen = self._seen
         if "index or text" in seen and not seen.keys() & {"index", "text", "letter"}:
             raise InputError(
@@ -131,7 +133,7 @@ def _text_index(text: str, options: Options) -> int | None:
 
 
 def _letter_index(text: str, options: Options) -> int | None:
-    """Its place in the alphabet, unless another choice is that very letter."""
+    """Returns a letter's place in the alphabet, unless another choice is that very letter."""
     if not (letter := _letter(text)):
         return None
     index, letters = ord(letter) - ord("A"), [_letter(option or "") for option in options]

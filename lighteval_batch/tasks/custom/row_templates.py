@@ -43,7 +43,10 @@ type Path = tuple[Any, ...]  # a name, and the keys that lead into its cell
 
 
 def column(row: Row, name: str) -> Any:
-    """A header may differ from the name in case, or have spaces for its underscores."""
+    """Returns a row's cell by its column's name.
+
+    A header may differ from the name in case, or have spaces for its underscores.
+    """
     if name in row:
         return row[name]
     matches = [header for header in row if _folded(header) == _folded(name)]
@@ -68,7 +71,7 @@ def _folded(header: str) -> str:
 
 
 def _strict(convert: Callable[..., Any]) -> Callable[..., Any]:
-    """Jinja's `int` and `float` give 0 for what is no number, and 0 is a valid gold."""
+    """Makes Jinja's `int` or `float` refuse what is no number, since their 0 is a valid gold."""
 
     def strict(value: Any, default: Any = None, *others: Any, **named: Any) -> Any:
         number = convert(value, default, *others, **named)
@@ -80,7 +83,7 @@ def _strict(convert: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _gap_handlers(tree: nodes.Template) -> Iterator[nodes.Node]:
-    """The parts in which a template may have its own way with an empty cell."""
+    """Yields the parts in which a template may have its own way with an empty cell."""
     for node in tree.find_all(nodes.Node):
         match node:
             case nodes.If() | nodes.CondExpr():
@@ -109,7 +112,7 @@ def _paths(node: nodes.Node) -> set[Path]:
 
 
 def _only_tested(tree: nodes.Template) -> set[Path]:
-    """The cells of which a template asks only whether they are true."""
+    """Returns the cells of which a template asks only whether they are true."""
     tests = [node.test for node in tree.find_all(nodes.If)]
     tests += [node.test for node in tree.find_all(nodes.CondExpr)]
     bare = [test.node if isinstance(test, nodes.Not) else test for test in tests]
@@ -130,7 +133,7 @@ def _checked(function: Callable[..., Any], check: Callable[[Any], Any]) -> Calla
 
 
 class _Unparsed(ListText):
-    """A template that takes it for a list would get its characters."""
+    """A cell spelt like a list, which refuses to give its characters as if they were items."""
 
     def _refuse(self, *_: Any) -> NoReturn:
         raise InputError(f"The cell {self[:60]} is text. Add '| parse_list' to use it as a list.")
@@ -263,6 +266,8 @@ def _expression(source: str) -> Callable[[Row], Any]:
 
 
 class RowTemplate:
+    """A Jinja template over a row's cells, whose result is read as a text, a gold or choices."""
+
     def __init__(self, source: str, *, may_be_literal: bool = False) -> None:
         self._source, self._may_be_literal = source, may_be_literal
         try:
@@ -283,11 +288,11 @@ class RowTemplate:
         return self._evaluate(self._template.render, row)
 
     def value(self, row: Row) -> Any:
-        """A template that is one expression keeps that expression's type."""
+        """Evaluates it on a row. A template that is one expression keeps that type."""
         return self._evaluate(self._expression or self._template.render, row)
 
     def gold(self, row: Row) -> Any:
-        """Text around an empty cell, or a filter on it, would make it pass for a gold."""
+        """Returns the gold. An empty cell is refused, whatever text or filter is around it."""
         if self._is_empty(row):
             raise InputError(NO_GOLD)
         if self._tested or self.filters == {"int"}:
@@ -305,7 +310,7 @@ class RowTemplate:
                 raise InputError(f"Its gold needs a whole number, and the cell is {cell}.")
 
     def question(self, row: Row, choices: list["RowTemplate"]) -> str:
-        """The text, which must ask something beside listing the choices."""
+        """Returns the prompt's text, which must ask something beside listing the choices."""
         text = self.text(row)
         if "[{'role': " in text and "string" not in self.filters:
             raise InputError(
@@ -328,14 +333,14 @@ class RowTemplate:
             )
 
     def choice(self, row: Row) -> str | None:
-        """None if its cells are empty, whatever text stands around them."""
+        """Returns one choice's text, or None if its cells are empty, whatever is around them."""
         if self._is_empty(row):
             return None
         text = self.text(row)
         return text if text.strip() or not self._names else None
 
     def choices(self, row: Row) -> list[str | None]:
-        """Of a template that gives a list of them, or one."""
+        """Returns the choices of a template that gives a list of them, or one."""
         if self._is_empty(row):
             return [None]
         value = self.value(row)

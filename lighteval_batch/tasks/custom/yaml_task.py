@@ -61,7 +61,10 @@ class TemplateTask(_CommonKeys, TemplateKeys):
 
 
 def load_yaml_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
-    """A file holds one task or a list of them. Manifests and model configs may lie beside it."""
+    """Reads a YAML file of one task or a list of them.
+
+    Unless `required`, it may be a manifest or a model config that lies in the same folder.
+    """
     data = load_yaml(file)
     if required and not data:
         raise InputError(f"{file} holds no task.")
@@ -125,6 +128,8 @@ def _to_config(
 
 
 class YamlPrompt:
+    """The prompt function of a YAML task that writes its prompt as a Jinja template."""
+
     def __init__(self, task: YamlTask, *, asks: bool) -> None:
         self.__name__ = task.prompt  # stands for the prompt function in the results
         self._asks = asks  # a corpus may have blank lines

@@ -41,14 +41,14 @@ class DigitsText(str):
 
 
 def table_cell(text: str) -> str:
-    """Marked where a table leaves open what it stands for."""
+    """Marks a table's cell whose text leaves open what it stands for."""
     if len(text) < 3 and text.isdecimal():
         return DigitsText(text)
     return ListText(text) if is_list_text(text) else text
 
 
 def without_loss(guesses: list[Any], texts: list[str]) -> list[Any]:
-    """A table's column in the type that was guessed for it, unless that loses a cell's text."""
+    """Returns a table's column in the type that was guessed for it, unless that loses text."""
     is_text = all(isinstance(guess, str | None) for guess in guesses)
     if is_text or any(re.fullmatch(r"\s*[-+]?0\d+\s*", text) for text in texts):
         return [text or None for text in texts]
@@ -63,7 +63,7 @@ def is_list_text(value: Any) -> bool:
 
 
 def parse_list(value: Any) -> list[Any]:
-    """A list of texts or numbers, as pandas, NumPy or JSON writes it into one cell."""
+    """Reads a list of texts or numbers, as pandas, NumPy or JSON writes it into one cell."""
     if isinstance(value, list):
         return value
     if not is_list_text(value):
@@ -84,6 +84,7 @@ def is_blank(value: Any) -> bool:
 
 
 def filled[T](value: T) -> T:
+    """Returns a cell's value, and refuses a null."""
     if is_null(value):
         raise InputError("A cell that the task uses is null. Fill it in or remove the row.")
     return value
@@ -106,13 +107,14 @@ def printable[T](value: T) -> T:
 
 
 def _is_numbers(value: Any) -> bool:
-    """`[1, 2]` is how anyone writes them."""
+    """Tells whether it is a number or a list of them, which anyone writes as `[1, 2]`."""
     if isinstance(value, list):
         return all(map(_is_numbers, value))
     return isinstance(value, int | float) and not isinstance(value, bool) and not is_null(value)
 
 
 def cell_text(value: Any) -> str:
+    """Returns a cell as people would write it, and refuses what has no such text."""
     if type(value) is str:
         return value
     if isinstance(printable(value), float) and 1e-10 < abs(value) < 1e-4:

@@ -38,7 +38,7 @@ def is_data_file(name: str) -> bool:
 
 
 def read_rows(url: str, sheet: str | None = None) -> Iterator[Row]:
-    """One at a time: as Python's objects, they take many times the memory of their file."""
+    """Yields a file's rows one at a time, since as objects they take many times its size."""
     name = public_url(url)
     try:
         filesystem, path = fsspec.url_to_fs(url)
@@ -53,7 +53,7 @@ def read_rows(url: str, sheet: str | None = None) -> Iterator[Row]:
 
 
 def rows_in(content: bytes, name: str, sheet: str | None = None) -> Iterator[Row]:
-    """The file's name tells its format."""
+    """Yields the rows in a file's content, whose name tells its format."""
     suffix, packing = _suffixes(name)
     try:
         content = _UNPACKERS[packing](content) if packing else content
@@ -76,7 +76,7 @@ def rows_in(content: bytes, name: str, sheet: str | None = None) -> Iterator[Row
 
 
 def _suffixes(url: str) -> tuple[str, str | None]:
-    """Of the format, and of the compression."""
+    """Returns the suffix of a file's format, and that of its compression."""
     path = PurePosixPath(public_url(url).lower())
     if path.suffix in _UNPACKERS:
         return PurePosixPath(path.stem).suffix, path.suffix
@@ -133,7 +133,7 @@ def _jsonl_rows(content: bytes) -> Iterator[Row]:
 
 
 def _json_rows(content: bytes, *, is_jsonl: bool) -> Iterable[Row]:
-    """One value or JSON Lines, by content: each is often saved with the other's extension."""
+    """Reads one JSON value or JSON Lines, by content: each is often saved as the other."""
     start = next((line.strip() for line in _text(content) if line.strip()), "")
     if start.startswith("[") or (start.startswith("{") and start.endswith(tuple("{[,:"))):
         return _document_rows(content)
@@ -170,7 +170,7 @@ def _csv_rows(content: bytes) -> Iterator[Row]:
 
 
 def _header(records: Iterable[Record]) -> Record:
-    """Title rows above it fill only their first cell."""
+    """Finds a table's header, below any title rows, which fill only their first cell."""
     return next(((n, cells) for n, cells in islice(records, 10) if _filled(cells[1:])), (0, []))
 
 
@@ -186,7 +186,7 @@ def _table_rows(records: Iterator[Record], top: int, advice: str) -> Iterator[Ro
 
 
 def _refuse_merged_rows(records: Iterable[Record], delimiter: str, width: int) -> None:
-    """Two stray quotes make one valid cell of the rows between them."""
+    """Raises where two stray quotes have made one valid cell of the rows between them."""
     suspects = []
     for line, cells in records:
         if not (spanning := "".join(cell for cell in cells if "\n" in cell)):
@@ -208,7 +208,7 @@ def _refuse_merged_rows(records: Iterable[Record], delimiter: str, width: int) -
 
 
 def _records(content: bytes, delimiter: str, **dialect: Any) -> Iterator[Record]:
-    """The rows that hold anything, each with the line that it starts on."""
+    """Yields a CSV's rows that hold anything, each with the line that it starts on."""
     reader, line = csv.reader(_text(content), delimiter=delimiter, **dialect), 1
     try:
         for cells in reader:
@@ -227,7 +227,7 @@ def _filled(cells: list[str]) -> int:
 
 
 def _regularity(head: str, delimiter: str) -> int:
-    """How many of the first rows this delimiter cuts into the same number of cells, if most."""
+    """Counts the first rows that a delimiter cuts into equally many cells, if most are."""
     records = csv.reader(io.StringIO(head), delimiter=delimiter)
     widths = [len(cells) for cells in islice(records, 50) if cells]
     regular = max(Counter(width for width in widths if width > 1).values(), default=0)
@@ -255,7 +255,10 @@ _ADVICE = "Save a list of objects, one for each row, as to_json(orient='records'
 
 
 def rows_of_object(top: dict[str, Any], *, is_jsonl: bool) -> list[Row] | None:
-    """None if it is laid out as no table. One line of a JSONL file is more likely one row."""
+    """Returns the rows of a JSON file that is a single object, or None if that is no table.
+
+    One line of a JSONL file is more likely one row.
+    """
     if top.keys() - {"index"} == {"columns", "data"} and _all(top["data"], list):
         return [dict(zip(top["columns"], cells, strict=True)) for cells in top["data"]]
     parts = list(top.values())
@@ -283,7 +286,10 @@ def rows_of_object(top: dict[str, Any], *, is_jsonl: bool) -> list[Row] | None:
 
 
 def _from_mappings(top: dict[str, dict[str, Any]], is_jsonl: bool) -> list[Row] | None:
-    """pandas' layouts by column and by index differ only in which level has the row numbers."""
+    """Reads a mapping of mappings as rows.
+
+    pandas' layouts by column and by index differ only in which level has the row numbers.
+    """
     labels = dict.fromkeys(label for part in top.values() for label in part)
     outer, inner = (all(key.lstrip("-").isdecimal() for key in keys) for keys in (top, labels))
     if inner and not outer:

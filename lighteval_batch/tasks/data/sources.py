@@ -35,7 +35,7 @@ MAX_ARCHIVE_BYTES = 100_000_000  # it is fetched before its layout is known
 
 
 class DataFile:
-    """One table: every split is the whole of it. A subset is a workbook's sheet."""
+    """A dataset that is one table, so every split is all of it. A subset is a workbook's sheet."""
 
     commit = None
     is_users = True
@@ -48,7 +48,9 @@ class DataFile:
 
 
 class Repository:
-    """Parquet files that the card lists are read directly; `datasets` reads all other layouts.
+    """A dataset laid out as on the Hub.
+
+    The files that its card lists are read directly, and `datasets` finds all others.
 
     `datasets` takes a second to import and more for each subset, and MMLU alone has 57.
     """
@@ -78,9 +80,9 @@ class Repository:
         return [nulls | row for row in rows]
 
     def archived(self, subset: str | None) -> dict[str, Iterable[Row]]:
-        """Each split, where the data is a zip of `{split}/{subset}.csv` beside a loading script.
+        """Returns each split's rows, from a zip of `{split}/{subset}.csv` beside a script.
 
-        `datasets` refuses those, and the script is never run.
+        `datasets` refuses such datasets, and the script is never run.
         """
         if not (subset and self._archive):
             return {}
@@ -123,7 +125,7 @@ class Repository:
 
     @property
     def path(self) -> str:
-        """As `datasets` takes it, with `commit` as the revision."""
+        """The dataset's name as `datasets` takes it, with `commit` as the revision."""
         return self._name if self._snapshot else str(self._folder)
 
     @cached_property
@@ -155,7 +157,7 @@ class Repository:
         return self._matching(patterns)
 
     def _matching(self, patterns: list[str]) -> list[Path]:
-        """None where `datasets` might choose other files, or refuse."""
+        """Returns the patterns' files, or none where `datasets` might choose others or refuse."""
         if any("**" in pattern or pattern.startswith(".") for pattern in patterns):
             return []
         if self._snapshot:

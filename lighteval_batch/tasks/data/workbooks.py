@@ -15,7 +15,7 @@ _DIGITS_FORMAT = re.compile(r"(0+)(?:\.(0+))?%?")
 
 
 def sheet_records(content: bytes, name: str | None) -> list[tuple[int, list[str]]]:
-    """The rows that hold anything, each with its number."""
+    """Returns a sheet's rows that hold anything, each with its number."""
     sheet = _choose(_open(content, data_only=True), name)
     for row in _open(content, data_only=False)[sheet.title].iter_rows():
         for formula in (cell for cell in row if cell.data_type == "f"):
@@ -71,7 +71,7 @@ def _text(cell: Any) -> str:
 
 
 def _number_text(value: float, number_format: str) -> str:
-    """With the zeros and percent sign that the sheet shows, but never rounded."""
+    """Writes a number with the zeros and percent sign that the sheet shows, but never rounded."""
     number = Decimal(value if isinstance(value, int) else f"{value:.15g}")  # Excel's precision
     unit = "%" if number_format.endswith("%") else ""
     whole, _, fraction = format(abs(number).scaleb(2 if unit else 0), "f").partition(".")

@@ -11,7 +11,10 @@ from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
 
 def built_in_tasks(names: Collection[str] = ()) -> dict[str, LightevalTaskConfig]:
-    """Given names, only the tasks of the modules that those start with, which is quicker."""
+    """Returns the built-in tasks by name.
+
+    Given names, it imports only the modules that those start with, which is quicker.
+    """
     found = [module.name for module in pkgutil.iter_modules(__path__)]
     wanted = [name for name in found if not names or any(n.startswith(name) for n in names)]
     configs: list[LightevalTaskConfig] = []

@@ -23,7 +23,7 @@ def drop_prompt(row: Row, task_name: str) -> Doc:
 
 
 def _spans(number: str, spans: list[str], date: dict[str, str]) -> tuple[str, ...]:
-    """An answer fills one of the three."""
+    """Returns an answer's spans, from whichever of its three fields is filled."""
     if number != "":
         return (str(number),)
     return tuple(spans) or (f"{date['day']} {date['month']} {date['year']}".strip(),)

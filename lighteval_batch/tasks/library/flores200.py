@@ -36,7 +36,7 @@ MACROLANGUAGES = {"npi": "nep", "swh": "swa"}  # the two that lighteval's prompt
 
 
 def flores_task(source: str, target: str) -> LightevalTaskConfig:
-    """The task `flores200:{source}-{target}`, for codes such as `deu_Latn`."""
+    """Returns the task `flores200:{source}-{target}`, for codes such as `deu_Latn`."""
     codes = [one_of("A FLORES language", side, LANGUAGES)[:3] for side in (source, target)]
     if source == target:
         raise InputError(f"A FLORES task needs two languages, not {source} twice.")

@@ -6,7 +6,7 @@ from lighteval_batch.samples import Doc
 
 
 def reason_then_letter(options: list[str]) -> str:
-    """The instruction of OpenAI's simple-evals, with the letters that these options have."""
+    """Returns the instruction of OpenAI's simple-evals, with these options' letters."""
     return (
         "Answer the following multiple choice question. The last line of your response should be "
         "of the following format: 'Answer: $LETTER' (without quotes) where LETTER is one of "
@@ -34,7 +34,7 @@ def lettered_doc(topic: str, question: str, options: list[str], gold_index: int)
 
 
 def common_sense_doc(question: str, options: list[str], gold_index: int) -> Doc:
-    """Spaced otherwise than `lettered_doc`, which gives other tokens."""
+    """Builds a lettered question, spaced otherwise than by `lettered_doc`, so its tokens differ."""
     instruction = f"{_heading('common sense')}\n"
     query = f"{instruction}Question: {question}\n{listing(options)}\nAnswer: "
     return Doc(query, letters_for(options), gold_index, instruction)

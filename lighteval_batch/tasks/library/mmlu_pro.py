@@ -42,7 +42,7 @@ def mmlu_pro_cot_prompt(row: Row, task_name: str) -> Doc:
 
 
 def _options(row: Row) -> list[str]:
-    """The validation split pads them to ten."""
+    """Returns a row's options, without those that pad the validation split to ten."""
     return [option for option in row["options"] if option != "N/A"]
 
 

@@ -17,7 +17,7 @@ _EXACT_MATCH = SampleLevelMetric(
 
 
 def triviaqa_prompt(row: Row, task_name: str) -> Doc:
-    """The golds are lighteval's, which `em` and the shots use. `qem` adds every alias."""
+    """Builds a sample with lighteval's golds, for `em` and shots, and every alias, for `qem`."""
     aliases = sorted(row["answer"]["aliases"])
     stems = aliases[:1]
     for alias in aliases:

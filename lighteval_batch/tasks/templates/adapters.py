@@ -1,4 +1,4 @@
-"""From a dataset's row to a template's fields."""
+"""Turns a dataset's row into a template's fields, and those into a sample."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -28,6 +28,8 @@ def get_continuation_prompt_function(
     formulation: Formulation = MCF,
     fix_formatting: bool = True,
 ) -> PromptFunction:
+    """Returns a prompt function whose choices are endings of the context."""
+
     def build(fields: Fields) -> Doc:
         literals, context, endings = (
             literals_of(language),
@@ -45,6 +47,8 @@ def get_continuation_prompt_function(
 def get_copa_prompt_function(
     language: LanguageOrLiterals, adapter: Adapter, formulation: Formulation = MCF
 ) -> PromptFunction:
+    """Returns a prompt function whose choices are causes or effects of the context."""
+
     def build(fields: Fields) -> Doc:
         literals = literals_of(language)
         asked = one_of("cause_effect", fields["cause_effect"], ("cause", "effect"))
@@ -63,7 +67,10 @@ def get_translation_prompt_function(
     adapter: Adapter,
     formulation: Formulation = MCF,
 ) -> PromptFunction:
-    """`EN: Hello. DE:`. Without the field `gold_idx`, every target text is right."""
+    """Returns a prompt function that writes `EN: Hello.
+
+    DE:`. Without the field `gold_idx`, every target text is right.
+    """
 
     def build(fields: Fields) -> Doc:
         source, target = literals_of(source_language), literals_of(target_language)
@@ -79,7 +86,7 @@ def get_translation_prompt_function(
 def _fitted(
     context: str, endings: Sequence[str], literals: TranslationLiterals
 ) -> tuple[str, list[str]]:
-    """An ending has a capital only if it starts a sentence."""
+    """Punctuates a context and its endings, which get a capital only if they start a sentence."""
     context = literals.sentence(context)
     recase = capitalize if not context or literals.ends_sentence(context) else decapitalize
     return context, [recase(literals.punctuate(ending)) for ending in endings]

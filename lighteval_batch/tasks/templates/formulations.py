@@ -90,6 +90,6 @@ PER_LENGTH = LogLikelihoodAccMetric(LogProbTokenNorm()), LogLikelihoodAccMetric(
 
 
 def get_metrics_for_formulation(formulation: Formulation, metrics: list[Metric]) -> list[Metric]:
-    """Single letters have no lengths to even out, so they get plain accuracy."""
+    """Returns the metrics, or plain accuracy for single letters, whose lengths are all equal."""
     lettered = isinstance(formulation, MCFFormulation) and formulation.choice_prefix == "Letters"
     return [ACCURACY] if lettered else metrics

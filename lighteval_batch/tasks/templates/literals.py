@@ -54,11 +54,11 @@ class TranslationLiterals(Config):
         return word
 
     def label(self, key: str) -> str:
-        """Such as `Answer:`."""
+        """Returns a word as a label, such as `Answer:`."""
         return capitalize(self.word(key)) + self.colon
 
     def punctuate(self, text: str) -> str:
-        """An ASCII mark at the text's end becomes this language's."""
+        """Replaces an ASCII mark at the text's end with this language's."""
         text = text.rstrip()
         marks = {"?": self.question_mark, ".": self.full_stop, ",": self.comma, ":": self.colon}
         return text[:-1] + marks.get(text[-1:], text[-1:])
@@ -72,7 +72,7 @@ class TranslationLiterals(Config):
 
 
 class _Literals(UserDict[str, TranslationLiterals]):
-    """By any spelling of a language. One that is not listed has punctuation and no words."""
+    """The literals by any spelling of a language. One that is not listed has no words."""
 
     def __getitem__(self, language: str) -> TranslationLiterals:
         code = language_code(language)
@@ -90,7 +90,10 @@ type LanguageOrLiterals = str | TranslationLiterals
 
 
 def literals_of(language: LanguageOrLiterals) -> TranslationLiterals:
-    """Called for each row, so that words which a user adds later reach the built-in tasks."""
+    """Looks up a language's literals.
+
+    It is called for each row, so that words which a user adds later reach the built-in tasks.
+    """
     return language if isinstance(language, TranslationLiterals) else TRANSLATION_LITERALS[language]
 
 

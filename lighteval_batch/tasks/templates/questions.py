@@ -32,6 +32,8 @@ _YES, _NO = ("true", "yes", "1"), ("false", "no", "0")
 def get_mcq_prompt_function(
     language: LanguageOrLiterals, adapter: Adapter, formulation: Formulation = MCF
 ) -> PromptFunction:
+    """Returns a prompt function for a question with choices."""
+
     def build(fields: Fields) -> Doc:
         choices, gold = fields["choices"], fields["gold_idx"]
         return question_doc(fields, choices, gold, literals_of(language), formulation)
@@ -40,7 +42,7 @@ def get_mcq_prompt_function(
 
 
 def get_qa_prompt_function(language: LanguageOrLiterals, adapter: Adapter) -> PromptFunction:
-    """The field `choices` lists the right answers."""
+    """Returns a prompt function for an open question, whose `choices` are the right answers."""
 
     def build(fields: Fields) -> Doc:
         answers = list(dict.fromkeys(fields["choices"]))
@@ -53,6 +55,8 @@ def get_qa_prompt_function(language: LanguageOrLiterals, adapter: Adapter) -> Pr
 def get_boolq_prompt_function(
     language: LanguageOrLiterals, adapter: Adapter, formulation: Formulation = MCF
 ) -> PromptFunction:
+    """Returns a prompt function for a question that is answered with yes or no."""
+
     def build(fields: Fields) -> Doc:
         literals, answer = literals_of(language), str(fields["answer"]).strip().lower()
         if answer not in _YES + _NO:
@@ -97,7 +101,10 @@ def get_nli_prompt_function(
     relations: Sequence[str],
     formulation: Formulation = MCF,
 ) -> PromptFunction:
-    """The field `gold_idx` is an index into `relations`."""
+    """Returns a prompt function that asks whether a premise implies a hypothesis.
+
+    The field `gold_idx` is an index into `relations`.
+    """
     for relation in relations:
         one_of("A relation", relation, VERDICTS)
     if not 2 <= len(relations) == len(set(relations)):
@@ -112,7 +119,7 @@ def get_nli_prompt_function(
 
 
 def _dialogue(fields: Fields, relations: Sequence[str], literals: TranslationLiterals) -> Doc:
-    """`It rains right?`, then ` Yes, it is wet`."""
+    """Builds the cloze form: `It rains right?`, then ` Yes, it is wet`."""
     tag = literals.word("confirmation_word") + literals.question_mark
     premise = capitalize(fields["premise"].rstrip(CLOSING_MARKS))
     hypothesis = decapitalize(fields["hypothesis"].rstrip(CLOSING_MARKS))

@@ -47,6 +47,8 @@ class TemplateKeys(Config):
 
 
 class TemplatePrompt:
+    """The prompt function of a YAML task that names a `template`."""
+
     def __init__(self, keys: TemplateKeys, instruction: str | None) -> None:
         _check(keys)
         self.__name__ = f"{keys.template}_prompt"
@@ -77,7 +79,7 @@ class TemplatePrompt:
         self._gold.check_rows()
 
     def metrics(self) -> tuple[list[Metric], list[Metric]]:
-        """The default ones, and others that the task may name."""
+        """Returns the template's default metrics, and others that the task may name."""
         language = self._keys.language
         if not self.generates:
             usual: list[Metric] = [formulations.ACCURACY, *formulations.PER_LENGTH]
