@@ -3,7 +3,7 @@
 import logging
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from lighteval_batch.metrics.metric import CorpusLevelComputation
 logger = logging.getLogger(__name__)
 
 BOOTSTRAP_DRAWS = 1000
+_DRAWN_AT_ONCE = 50_000  # indexes, which stay in the processor's cache
 _MEANS = np.mean, statistics.mean, statistics.fmean
 # The corpus's score, given how many times each sample is in it.
 type Scorer = Callable[[np.ndarray], float]
@@ -122,15 +123,29 @@ def _spread(
 ) -> float | None:
     if count < 2 or draws < 2:
         return None
-    generator = np.random.default_rng(0)
-    drawn = (generator.integers(count, size=count) for _ in range(draws))
     try:
-        with np.errstate(all="ignore"):  # an infinite perplexity has no error
-            return float(np.std(list(map(score_of_indexes, drawn)), ddof=1))
+        return bootstrap_spread(lambda batch: map(score_of_indexes, batch), count, draws)
     except Exception as error:
         # A draw may lack what the corpus has, such as its one positive row.
         logger.warning("A score has no standard error: a bootstrap draw raised %s", describe(error))
         return None
+
+
+def bootstrap_spread(
+    scores_of: Callable[[np.ndarray], Iterable[float]], count: int, draws: int
+) -> float:
+    """Returns the standard deviation of a score over draws of `count` samples, with replacement.
+
+    `scores_of` gets several draws at once, each a row of indexes. The draws are always the same.
+    """
+    generator, at_once = np.random.default_rng(0), max(_DRAWN_AT_ONCE // count, 1)
+    scores: list[float] = []
+    with np.errstate(all="ignore"):  # an infinite perplexity has no error
+        for done in range(0, draws, at_once):
+            scores.extend(
+                scores_of(generator.integers(count, size=(min(at_once, draws - done), count)))
+            )
+        return float(np.std(scores, ddof=1))
 
 
 def error_of_average(errors: Sequence[float], weights: Sequence[float]) -> float:

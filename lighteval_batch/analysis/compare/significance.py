@@ -1,25 +1,27 @@
 """Tests of a paired difference. A cluster, which is a sample with all its repeats, is the unit."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 from scipy import special, stats
 
+from lighteval_batch.metrics.statistics import bootstrap_spread
+
 DRAWS = 2000
 POWER = 0.8
-_DRAWN_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True)
 class Difference:
+    """The difference between two runs' scores, with what is needed to test it."""
+
     value: float
-    error: float
-    freedom: float
+    error: float  # the standard error
+    freedom: float  # the degrees of freedom
     clusters: int
     differing: int  # clusters in which the two runs differ at all
     flips: tuple[int, int] | None = None  # down and up, where every cluster is right or wrong
@@ -30,7 +32,7 @@ class Difference:
         return "McNemar" if self.flips else "bootstrap" if self.is_paired else "unpaired"
 
     def p_value(self) -> float:
-        """Two-sided."""
+        """Returns the two-sided p-value."""
         if not self.differing:
             return 1.0
         if self.flips:
@@ -46,7 +48,7 @@ class Difference:
         return centre - width, centre + width
 
     def detectable(self, level: float) -> float | None:
-        """The smallest true difference that a test at this level would find four times in five."""
+        """Returns the smallest true difference that a test at this level finds 4 times in 5."""
         fewest = math.ceil(1 - math.log2(level))
         if self.clusters < fewest or not (self.flips or self.error):
             return None
@@ -65,40 +67,45 @@ class Difference:
 
 
 def of_means(first: np.ndarray, second: np.ndarray) -> Difference:
+    """Compares two scores that are means, given each cluster's value in both runs."""
     changes, count = second - first, len(first)
     value, differing = float(changes.mean()), int(np.count_nonzero(changes))
     if np.isin(first, (0, 1)).all() and np.isin(second, (0, 1)).all():
         flips = int((changes < 0).sum()), int((changes > 0).sum())
         error = float(changes.std(ddof=1)) / math.sqrt(count)
         return Difference(value, error, count - 1, count, differing, flips)
-    return Difference(value, _bootstrap_error(changes, np.mean), count - 1, count, differing)
+    error = _error(lambda draws: changes[draws].mean(axis=1).tolist(), count)
+    return Difference(value, error, count - 1, count, differing)
 
 
 def of_corpus(change: Callable[[np.ndarray], float], count: int, differing: int) -> Difference:
-    """`change` gives the difference in a corpus that holds each cluster so many times."""
+    """Compares two corpus scores.
 
-    def of_draw(drawn: np.ndarray) -> float:
-        return change(np.bincount(drawn.astype(int), minlength=count) * 1.0)
+    `change` gives their difference in a corpus that holds each cluster so many times.
+    """
 
-    error = _bootstrap_error(np.arange(count), of_draw)
+    def of_draws(draws: np.ndarray) -> list[float]:
+        return [change(np.bincount(drawn, minlength=count) * 1.0) for drawn in draws]
+
+    error = _error(of_draws, count)
     return Difference(change(np.ones(count)), error, count - 1, count, differing)
 
 
 def of_scores(value: float, errors: Sequence[float], count: int, differing: int) -> Difference:
-    """From each run's own standard error, which makes no use of the samples that they share."""
+    """Compares two scores by their standard errors, with no use of the samples that they share."""
     return Difference(value, math.hypot(*errors), count - 1, count, differing, is_paired=False)
 
 
 def of_average(families: Sequence[Sequence[tuple[Difference, int]]]) -> Difference:
-    """Each has a weight. Those of a family share their samples, so their errors may not cancel."""
+    """Averages weighted differences. A family shares its samples, so its errors may not cancel."""
     members, weights = zip(*chain(*families), strict=True)
     errors = [
-        (sum(m.error * weight for m, weight in own), min(m.freedom for m, _ in own))
-        for own in families
+        (sum(m.error * weight for m, weight in family), min(m.freedom for m, _ in family))
+        for family in families
     ]
-    error = math.hypot(*(own for own, _ in errors))
+    error = math.hypot(*(part for part, _ in errors))
     # Satterthwaite's degrees of freedom.
-    shares = sum((own / error) ** 4 / freedom for own, freedom in errors) if error else 1
+    shares = sum((part / error) ** 4 / freedom for part, freedom in errors) if error else 1
     return Difference(
         fmean([member.value for member in members], weights),
         error / sum(weights),
@@ -109,21 +116,12 @@ def of_average(families: Sequence[Sequence[tuple[Difference, int]]]) -> Differen
 
 
 def corrected(p_values: Sequence[float]) -> list[float]:
-    """Holm's: the chance of any false finding stays below the level, however tests are related."""
+    """Applies Holm's correction, which bounds false findings however the tests are related."""
     order = np.argsort(p_values)
     scaled = np.array(p_values)[order] * np.arange(len(order), 0, -1)
     return np.minimum(np.maximum.accumulate(scaled), 1)[np.argsort(order)].tolist()
 
 
-def _bootstrap_error(data: np.ndarray, statistic: Callable[..., Any]) -> float:
-    """The draws' spread, and not their tails: those are too noisy at a corrected level."""
-    with np.errstate(all="ignore"):
-        result = stats.bootstrap(
-            (data,),
-            statistic,
-            n_resamples=DRAWS,
-            batch=max(_DRAWN_AT_ONCE // len(data), 1),
-            method="percentile",
-            rng=0,
-        )
-    return float(result.standard_error) * math.sqrt(len(data) / (len(data) - 1))
+def _error(scores_of: Callable[[np.ndarray], Iterable[float]], count: int) -> float:
+    """Returns the bootstrap's spread, unbiased. Its tails are too noisy at a corrected level."""
+    return bootstrap_spread(scores_of, count, DRAWS) * math.sqrt(count / (count - 1))
