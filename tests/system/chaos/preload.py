@@ -9,11 +9,12 @@ import ssl
 import botocore.loaders
 import openai
 
+# Arrow's allocator would start a thread, and a process with threads must not fork.
+# This is set before any module of ours, which may import Arrow.
+os.environ["JE_ARROW_MALLOC_CONF"] = "background_thread:false"
+
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.runs.records import Record
-
-# Arrow's allocator would start a thread, and a process with threads must not fork.
-os.environ["JE_ARROW_MALLOC_CONF"] = "background_thread:false"
 
 _OWN = "cli.commands cli.job_commands cli.cache_commands cli.output driver.loop"
 _OWN += " driver.array_task backends.endpoint.backend backends.endpoint.text_encoding"
