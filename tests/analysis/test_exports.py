@@ -169,6 +169,29 @@ def test_wandb(project):
     assert [(row["checkpoint_step"], row["quiz|5/pass@1"]) for row in rows] == CURVE
 
 
+def test_wandb_gets_no_value_twice(project, monkeypatch):
+    """An offline run cannot be resumed, so one stays open and keeps its summary for a server."""
+    from lighteval_batch.analysis.exports import to_wandb
+
+    run = to_wandb._open_run("nightly", "model")
+    with monkeypatch.context() as patch:
+        patch.setattr(to_wandb, "_open_run", lambda *_: run)
+        patch.setattr(type(run), "finish", lambda _: None)
+        first = write_results(project, "model", 0.5)
+        assert project.cli("export", first, "--to=wandb").code == 0
+        second = write_results(project, "model", 0.25, task="other|0", day=2)
+        changed = write_results(project, "model", 0.75, task="other|0", day=3)
+        for source in second, "out", "out", second, changed, first:
+            assert project.cli("export", source, "--to=wandb").code == 0
+    run.finish()
+    [(_, rows)] = wandb_logs(project)
+    logged = {
+        task: [row[f"{task}/pass@1"] for row in rows if f"{task}/pass@1" in row]
+        for task in ("quiz|5", "other|0")
+    }
+    assert logged == {"quiz|5": [0.5], "other|0": [0.25, 0.75]}
+
+
 @pytest.mark.parametrize("has_git", [True, False])
 def test_no_tracker_needs_git(project, monkeypatch, has_git):
     """MLflow brings GitPython, which fails without Git, and in a clone with an old one."""

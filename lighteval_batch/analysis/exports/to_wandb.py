@@ -12,6 +12,7 @@ from lighteval_batch.results.reading import Results
 
 # W&B's own step can only grow, and checkpoints can finish in any order.
 STEP = "checkpoint_step"
+_HASH_DIGITS = 10  # a summary's size is limited
 
 
 def export(results: Sequence[Results], target: Target, prefix: str) -> None:
@@ -27,7 +28,7 @@ def export(results: Sequence[Results], target: Target, prefix: str) -> None:
 
 
 def _open_run(project: str, name: str) -> wandb.Run:
-    # Only scores are sent, and nothing of this process or machine. The address is not printed.
+    """Opens a curve's run so that it sends nothing of this machine, and prints no address."""
     settings = wandb.Settings(
         silent=True,
         console="off",
@@ -49,6 +50,15 @@ def _open_run(project: str, name: str) -> wandb.Run:
 
 
 def _log(run: wandb.Run, point: Point) -> None:
-    if run.summary.get(marker := f"lighteval_batch/{point.key}") != point.digest:
-        run.log({STEP: point.step} | point.values)
-        run.summary[marker] = point.digest
+    """Logs the values that the checkpoint lacks. The run's summary keeps a hash of each one.
+
+    A folder's export joins a model's runs, so its points overlap those that were sent before.
+    """
+    marker = f"lighteval_batch/logged/{short_hash(point.model_name)}"
+    logged = set(run.summary.get(marker, "").split())
+    hashes = {item[0]: short_hash(item)[:_HASH_DIGITS] for item in point.values.items()}
+    if new := {name: value for name, value in point.values.items() if hashes[name] not in logged}:
+        # Runs that an earlier release wrote have a marker for each whole point.
+        if run.summary.get(f"lighteval_batch/{point.key}") != point.digest:
+            run.log({STEP: point.step} | new)
+        run.summary[marker] = " ".join(sorted(logged.union(hashes.values())))
