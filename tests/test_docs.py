@@ -141,6 +141,18 @@ def test_the_repositorys_files_that_a_page_names_exist(path):
     assert not [name for name in named_files(path) if not [*ROOT.glob(name), *PACKAGE.glob(name)]]
 
 
+def placed_names(page):
+    """List each name that a page gives with its file, as in: `Doc` in `samples.py`."""
+    return re.findall(r"`(\w+)`\s+in\s+`([\w/]+\.py)`", page.read_text())
+
+
+@each_page_with(placed_names)
+def test_a_name_is_defined_in_the_file_that_a_page_gives(path):
+    for name, file in placed_names(path):
+        source = (PACKAGE / file if (PACKAGE / file).exists() else ROOT / file).read_text()
+        assert re.search(rf"(?m)^ *((class|def|type) {name}\b|{name}(:| =))", source), (name, file)
+
+
 # Blocks and examples
 
 
