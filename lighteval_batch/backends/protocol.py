@@ -37,6 +37,8 @@ class Delivery:
 
 
 class Backend(Protocol):
+    """A loaded model, or a server, that answers requests."""
+
     engine: str  # name and version
     device: str
 

@@ -29,7 +29,7 @@ def encoder_for(config: ModelConfig, files: ModelFiles) -> Encoder:
 
 
 def shares_prefixes(config: ModelConfig, files: ModelFiles) -> bool:
-    """Whether the backend reads shared tokens once. What a server does cannot be known."""
+    """Tells whether the backend reads shared tokens once. What a server does cannot be known."""
     if not isinstance(config, TransformersModelConfig):
         return isinstance(config, EngineModelConfig)
     is_remote_code = config.trust_remote_code and hasattr(files.settings, "auto_map")
@@ -37,7 +37,7 @@ def shares_prefixes(config: ModelConfig, files: ModelFiles) -> bool:
 
 
 def check_ready(config: ModelConfig) -> None:
-    """What this machine must have to answer requests."""
+    """Raises unless this machine has the library and the key that the backend needs."""
     if importlib.util.find_spec(_MODULES.get(config.BACKEND, config.BACKEND)) is None:
         raise InputError(
             f"The {config.BACKEND} backend is not installed. {_how_to_install(config.BACKEND)}"
@@ -58,7 +58,10 @@ def _how_to_install(backend: str) -> str:
 
 
 def load_backend(config: ModelConfig, files: ModelFiles, positions: int | None = None) -> Backend:
-    """`positions` is the most that any of its requests takes, where that is known."""
+    """Starts the backend that a model's config names.
+
+    `positions` is the most that any of its requests takes, where that is known.
+    """
     check_ready(config)
     if isinstance(config, EngineModelConfig):
         from lighteval_batch.backends.engines.backend import EngineBackend

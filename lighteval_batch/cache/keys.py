@@ -12,7 +12,7 @@ from lighteval_batch.requests import Decoding, Request, Tokens
 
 
 def short_hash(value: Any) -> str:
-    """Of anything that JSON can hold, whatever the order of its keys."""
+    """Hashes anything that JSON can hold, whatever the order of its keys."""
     return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
@@ -21,7 +21,7 @@ def request_key(request: Request) -> str:
 
 
 def keys_with(request: Request, decodings: Iterable[Decoding]) -> list[str]:
-    """The keys that the request would have with each of these settings."""
+    """Returns the keys that the request would have with each of these settings."""
     digest = _tokens_digest(request)
     return [_finished(digest.copy(), decoding) for decoding in decodings]
 
@@ -42,7 +42,7 @@ def _finished(digest: xxhash.xxh3_128, decoding: Decoding | None) -> str:
 
 
 def request_seed(context: Tokens, seed: int, repeat: int) -> int:
-    """Fits a signed 64-bit integer, as engines need."""
+    """Derives one sample's seed, which fits a signed 64-bit integer, as engines need."""
     return xxhash.xxh3_64_intdigest(_as_bytes(context) + f"{seed},{repeat}".encode()) >> 1
 
 
@@ -52,7 +52,7 @@ def _as_bytes(tokens: Tokens) -> bytes:
 
 @lru_cache(maxsize=1024)
 def _settings(decoding: Decoding) -> bytes:
-    """Defaults are left out, so that a new setting keeps the old keys."""
+    """Serializes settings without their defaults, so that a new setting keeps the old keys."""
     defaults = asdict(Decoding(max_new_tokens=0))
     settings = asdict(replace(decoding, may_think=False))
     changed = {key: value for key, value in settings.items() if value != defaults[key]}

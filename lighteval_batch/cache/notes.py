@@ -16,5 +16,5 @@ def model_note(reply: dict[str, Any]) -> str:
 
 
 def models_in(engines: Iterable[str]) -> list[str]:
-    """The names under which the replies came."""
+    """Returns the models' names under which a server's replies came."""
     return sorted({engine.partition(_MODEL)[2].partition("; ")[0] for engine in engines} - {""})

@@ -44,11 +44,13 @@ _BUFFER_BYTES = 1_000_000
 
 
 class CorruptPartError(Exception):
-    pass
+    """A part cannot be read, or its checksum does not match."""
 
 
 @dataclass(frozen=True)
 class Origin:
+    """The worker, engine and device that gave some answers."""
+
     writer: str
     engine: str
     device: str
@@ -77,8 +79,10 @@ def encode(table: pa.Table) -> bytes:
 
 
 def encode_pieces(tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[bytes]:
-    """Parquet's own checksums leave out page headers and the footer, where one wrong bit can give
-    rows each other's answers. So a digest of it all goes before the footer, where no reader looks.
+    """Yields the bytes of a part with a seal: a digest before the footer, where no reader looks.
+
+    Parquet's own checksums leave out page headers and the footer, where one wrong bit can give rows
+    each other's answers.
     """
     sink, digest = io.BytesIO(), xxhash.xxh3_64()
 
@@ -104,7 +108,7 @@ def _footer_length(end: bytes) -> int:
 
 
 def _check_seal(file: IO[bytes]) -> bool:
-    """Whether it has one: a part that another program or an earlier release wrote has none."""
+    """Checks a part's seal, and returns False if it has none, as an earlier release's has not."""
     size = file.seek(0, os.SEEK_END)
     file.seek(max(size - 8, 0))
     seal_at = size - _footer_length(file.read()) - _DIGEST_BYTES - len(_SEAL)
@@ -154,9 +158,9 @@ def _may_have_expired(file: pq.ParquetFile) -> bool:
 
 
 def earliest(tables: Iterable[pa.Table]) -> pa.Table:
-    """One row a key. Duplicates can differ, so every reader must keep the same one.
+    """Keeps one row for each key. Duplicates can differ, so every reader must keep the same one.
 
-    A row with a flaw, such as a refusal, gives way to one without, however late that came.
+    That is the earliest, but a row with a flaw, such as a refusal, gives way to one without.
     """
     tables = list(tables)
     if len(tables) == 1:

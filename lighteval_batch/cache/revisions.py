@@ -21,12 +21,12 @@ def _served_without_tokens(table: pa.RecordBatch, finish_reason: str) -> pa.Arra
 
 
 def _failure_stored_as_empty(table: pa.RecordBatch) -> pa.Array:
-    """A null reply, a refusal and a billing error all look like an empty answer."""
+    """Finds a server's empty answers, which may be a null reply, a refusal or a billing error."""
     return pc.and_(_served_without_tokens(table, "stop"), pc.equal(table["text"], ""))
 
 
 def _thought_without_a_budget(table: pa.RecordBatch) -> pa.Array:
-    """A hidden thought leaves no text."""
+    """Finds a server's answers that were cut off in a thought. A hidden one leaves no text."""
     thought = pc.match_substring_regex(table["text"], rf"^\s*$|{'|'.join(THINK_TAGS)}")
     return pc.and_(_served_without_tokens(table, "length"), thought)
 
@@ -48,7 +48,7 @@ def has_expired(table: pa.Table | pa.RecordBatch) -> bool:
 
 
 def reviewed(table: pa.RecordBatch) -> pa.RecordBatch:
-    """The rows, with today's revision on each row that no later fix names."""
+    """Returns the rows, with today's revision on each row that no later fix names."""
     revisions = table["revision"]
     for number, made_wrong in enumerate(_FIXES):
         passes = pc.and_(pc.equal(revisions, number), pc.invert(made_wrong(table).fill_null(False)))

@@ -21,7 +21,7 @@ class Standard:
     needs_known_server: bool = False
 
     def keys(self, table: pa.Table) -> pa.ChunkedArray:
-        """Each row's key, or null where the row does not count."""
+        """Returns each row's key, or null where the row does not count."""
         unfit = is_expired(table)
         if not self.with_refusals:
             unfit = pc.or_(unfit, _is_refusal(table))
@@ -34,7 +34,7 @@ class Standard:
 
 
 def flaws(table: pa.Table) -> dict[str, pa.ChunkedArray]:
-    """Columns that sort the rows of one key from the one that most standards accept."""
+    """Returns columns that sort the rows of one key from the one that most standards accept."""
     return {
         "expired": is_expired(table),
         "unknown_server": _is_of_unknown_server(table),

@@ -36,9 +36,9 @@ def model_cache(cache_dir: str, model_name: str, model_hash: str) -> Folder:
 
 
 def tasks_by_key(model_cache: Folder) -> dict[str, str]:
-    """For each answer of a model's merged tasks, a task that holds it. Only keys are fetched.
+    """Maps each answer of a model's merged tasks to a task that holds it.
 
-    It is a hint, read from the tasks' copies with no check.
+    It is a hint: only the keys are fetched, from the tasks' copies, with no check.
     """
 
     def keys_in(name: str) -> list[str]:
@@ -74,12 +74,15 @@ class Stored:
 
 
 class TaskCache:
-    """The parts that it adds have names that start with `tag`, such as one attempt's."""
+    """The stored answers of one model to one task, as a folder of parts.
+
+    The parts that it adds have names that start with `tag`, such as one attempt's. Without a shelf,
+    the tables that it reads hold every answer in full.
+    """
 
     def __init__(
         self, model_cache: Folder, task_name: str, tag: str = "", shelf: Shelf | None = None
     ) -> None:
-        """Without a shelf, the tables that it reads hold every answer in full."""
         self._shelf = shelf or _in_memory()
         self._large: set[str] = set()  # of the parts that were listed
         self._model_cache, self._tag = model_cache, tag
@@ -92,7 +95,10 @@ class TaskCache:
         return not self._parts.files()
 
     def keys(self, *, with_tagged: bool = True, standard: Standard = _PLAIN) -> set[str]:
-        """The keys that are stored now. Each call reads only the parts that are new to it."""
+        """Returns the keys that are stored now.
+
+        Each call reads only the parts that are new to it.
+        """
         skipped = () if with_tagged else (self._tag,)
         for _, table in self._read_unseen(self._seen, skipped, only_keys=True):
             self._keys.update(standard.keys(table).drop_null().to_pylist())
@@ -144,7 +150,10 @@ class TaskCache:
     def _read_unseen(
         self, seen: set[str], skipped: tuple[str, ...] = (), *, only_keys: bool = False
     ) -> Iterator[tuple[str, pa.Table]]:
-        """A part that vanishes was compacted into a newer one, which another listing shows."""
+        """Yields the parts that are not in `seen`, and adds them to it.
+
+        A part that vanishes was compacted into a newer one, which another listing shows.
+        """
         for listing in range(MAX_LISTINGS):
             files = self._parts.files()
             self._large = {name for name, entry in files.items() if entry["size"] > PIECE_BYTES}
@@ -160,7 +169,7 @@ class TaskCache:
     def _read_parts(
         self, names: Sequence[str], *, only_keys: bool = False
     ) -> tuple[dict[str, pa.Table], set[str]]:
-        """The sound ones, and the names of those that are gone."""
+        """Returns the parts that are sound, and the names of those that are gone."""
         vanished = set()
 
         def read(name: str) -> pa.Table | None:

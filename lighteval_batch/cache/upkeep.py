@@ -36,7 +36,7 @@ class Entry:
 
 
 def entries(cache: Folder) -> list[Entry]:
-    """Oldest first. Files that lighteval-batch did not write belong to no entry."""
+    """Lists a cache's models, oldest first. Files of other programs belong to no entry."""
     found = defaultdict(list)
     for path, info in cache.walk().items():
         if match := _FILE.fullmatch(path):
@@ -44,30 +44,33 @@ def entries(cache: Folder) -> list[Entry]:
     listed = []
     for (model, model_hash), files in found.items():
         if tasks := {match["task"] for match, _ in files if match["task"]}:
-            own = [
+            of_tasks = [
                 (match, info) for match, info in files if (match["task"] or match["copy"]) in tasks
             ]
             entry = Entry(
                 model,
                 model_hash,
                 tasks=len(tasks),
-                size=sum(info["size"] for _, info in own),
-                written_at=max(_written_at(info) for _, info in own),
-                part_files=[match[0] for match, _ in own if match["task"]],
-                copies=[match[0] for match, _ in own if match["copy"]],
+                size=sum(info["size"] for _, info in of_tasks),
+                written_at=max(_written_at(info) for _, info in of_tasks),
+                part_files=[match[0] for match, _ in of_tasks if match["task"]],
+                copies=[match[0] for match, _ in of_tasks if match["copy"]],
             )
             listed.append(entry)
     return sorted(listed, key=lambda entry: entry.written_at)
 
 
 def _written_at(info: dict[str, Any]) -> float:
-    """Each kind of storage has its own key. A file of unknown age counts as new."""
+    """Returns when a listed file was written.
+
+    Each kind of storage has its own key. A file of unknown age counts as new.
+    """
     moment = next((info[key] for key in _TIME_KEYS if key in info), time.time())
     return moment.timestamp() if isinstance(moment, datetime) else float(moment)
 
 
 def damaged_parts(cache: Folder, listed: list[Entry]) -> Iterator[tuple[str, str]]:
-    """Each with its fault. A part of a newer format raises, so that nothing deletes it."""
+    """Yields each damaged part with its fault. One of a newer format raises, and so is kept."""
 
     def fault_of(name: str) -> str | None:
         try:
@@ -86,7 +89,7 @@ def damaged_parts(cache: Folder, listed: list[Entry]) -> Iterator[tuple[str, str
 def to_prune(
     listed: list[Entry], *, model: str | None, older_than_days: float | None, max_size: int | None
 ) -> list[Entry]:
-    """Those that meet every given condition. For `max_size`, the oldest until the rest fits."""
+    """Chooses what meets every condition: for `max_size`, the oldest until the rest fits."""
     size, chosen = sum(entry.size for entry in listed), []
     for entry in listed:
         is_named = model is None or entry.model == model or fnmatchcase(entry.model, model)
@@ -99,7 +102,7 @@ def to_prune(
 
 
 def delete(cache: Folder, listed: list[Entry]) -> None:
-    """Only the files that were listed, so that a live run keeps what it has saved since."""
+    """Deletes only the files that were listed, so that a live run keeps what it has saved since."""
     list(damaged_parts(cache, listed))  # refuses a newer format
     for entry in listed:
         cache.delete_all(entry.copies)  # first: without its parts, a copy would not be found again

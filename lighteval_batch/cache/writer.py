@@ -12,7 +12,7 @@ ROLL_UP_PARTS = 16
 
 
 class CacheWriter:
-    """One thread may add while another flushes."""
+    """Holds answers until they are flushed as parts. One thread may add while another flushes."""
 
     def __init__(self, model_cache: Folder, tag: str = "") -> None:
         self._model_cache, self._tag = model_cache, tag
@@ -25,7 +25,10 @@ class CacheWriter:
         self._incoming.put((task_name, key, answer))
 
     def flush(self, origin: parts.Origin) -> None:
-        """Answers that cannot be written are kept for the next flush."""
+        """Writes a part for each task.
+
+        Answers that cannot be written are kept for the next flush.
+        """
         for _ in range(self._incoming.qsize()):
             task_name, key, answer = self._incoming.get()
             self._unsaved[task_name].setdefault(key, answer)
@@ -36,7 +39,7 @@ class CacheWriter:
             self._roll_up(cache, task_name, name, level=0)
 
     def _roll_up(self, cache: TaskCache, task_name: str, name: str, level: int) -> None:
-        """Parts are joined with others of their size, so an answer is rarely rewritten."""
+        """Joins parts with others of their size, so that an answer is rarely rewritten."""
         names = self._own_parts[task_name, level]
         names.append(name)
         if len(names) >= ROLL_UP_PARTS:

@@ -16,7 +16,10 @@ _INSTALLED = sys.prefix, sys.base_prefix
 
 
 def end_quickly() -> None:
-    """Call it before the libraries are imported, so that their exit handlers run first."""
+    """Has the process skip its last search for cycles when it ends.
+
+    Call it before the libraries are imported, so that their exit handlers run first.
+    """
     atexit.unregister(_skip_last_collection)
     atexit.register(_skip_last_collection)
 
@@ -30,15 +33,18 @@ def _skip_last_collection() -> None:
 
 
 def _flush_files() -> None:
-    """A file that a cycle holds will not be closed."""
-    for file in [own for own in gc.get_objects() if type(own) in _BUFFERED_FILES]:
+    """Flushes every open file, since one that a cycle holds will not be closed."""
+    for file in [found for found in gc.get_objects() if type(found) in _BUFFERED_FILES]:
         with contextlib.suppress(OSError, ValueError):
             if file.writable():
                 file.flush()
 
 
 def _keep_users_modules() -> None:
-    """Python clears the globals of a module that is still held, which closes a task's files."""
+    """Keeps a reference to each module that is not installed, such as a task's.
+
+    Python clears the globals of a module that is still held, which closes a task's files.
+    """
     kept: list[object] = [
         module
         for module in list(sys.modules.values())
@@ -49,13 +55,14 @@ def _keep_users_modules() -> None:
 
 
 def _mute_native_code() -> None:
-    """Triton's bindings would list what was not collected as leaks, and have no switch for that.
+    """Sends what native code writes on stderr to nowhere.
 
+    Triton's bindings would list what was not collected as leaks, and have no switch for that.
     Python's own messages still reach the terminal.
     """
     with contextlib.suppress(OSError):  # the command may have been started without stderr
-        own = os.fdopen(os.dup(2), "w", 1, errors="backslashreplace", closefd=False)
+        stderr = os.fdopen(os.dup(2), "w", 1, errors="backslashreplace", closefd=False)
         for name in [name for name in _STDERR_NAMES if getattr(sys, name) is sys.__stderr__]:
-            setattr(sys, name, own)
+            setattr(sys, name, stderr)
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), 2)

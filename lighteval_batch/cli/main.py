@@ -34,7 +34,7 @@ _LIBRARY_SWITCHES = (
 
 
 class _StandardError(logging.Handler):
-    """Looks stderr up for each line, since a progress bar redirects it."""
+    """A log handler that looks stderr up for each line, since a progress bar redirects it."""
 
     @override
     def emit(self, record: logging.LogRecord) -> None:

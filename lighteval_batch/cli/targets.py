@@ -14,12 +14,12 @@ if TYPE_CHECKING:
 
 
 def stdout_reserved() -> AbstractContextManager[object]:
-    """A custom task that prints must not spoil the output."""
+    """Sends prints to stderr, so that a custom task's do not spoil the command's output."""
     return redirect_stdout(sys.stderr)
 
 
 def check_shards(count: int | None) -> None:
-    """For a count that takes the place of the manifest's."""
+    """Holds a count of shards from a flag to the same limit as a manifest's."""
     from lighteval_batch.config.manifest import MAX_SHARDS
 
     if count and count > MAX_SHARDS:
@@ -41,6 +41,7 @@ def target_manifest(options: Namespace) -> "Manifest":
 
 
 def named_run(options: Namespace, *, to_run: bool = True) -> "Launch":
+    """Opens the run that the target names. With `to_run`, it may hold no stored code."""
     from lighteval_batch.config.parsing.text import absolute
     from lighteval_batch.config.policy.secrets import refuse_secret
     from lighteval_batch.config.policy.stored_code import refuse_stored_code
@@ -61,6 +62,7 @@ def named_run(options: Namespace, *, to_run: bool = True) -> "Launch":
 
 
 def latest(options: Namespace, *, to_run: bool = True) -> "Launch | None":
+    """Returns the target's latest launch. With `to_run`, only if it fits the manifest."""
     from lighteval_batch.config.policy.stored_code import refuse_stored_code
 
     if is_run(options.target):
@@ -77,7 +79,7 @@ def latest(options: Namespace, *, to_run: bool = True) -> "Launch | None":
 
 
 def launched(options: Namespace) -> "list[Attempt]":
-    """The latest attempts under the manifest's name, also if it was edited since."""
+    """Returns the latest attempts under the manifest's name, also if it was edited since."""
     if launch := latest(options, to_run=False):
         return launch.attempts
     raise InputError(f"{options.target} has no run in its output_dir yet.")

@@ -14,7 +14,7 @@ from lighteval_batch.errors import InputError
 
 
 def _model_args(options: Namespace) -> Any:
-    """With the flags that lighteval has since turned into model arguments."""
+    """Returns the model's arguments, with the flags that lighteval has since turned into some."""
     flags = {
         "override_chat_template": options.use_chat_template,
         "system_prompt": options.system_prompt,

@@ -19,7 +19,10 @@ from lighteval_batch.errors import InputError
 
 
 class ParallelismManager(Enum):
-    """Only SLURM and KUBERNETES change anything: the model's config chooses the backend."""
+    """lighteval's choice of a launcher.
+
+    Only SLURM and KUBERNETES change anything: the model's config chooses the backend.
+    """
 
     ACCELERATE = auto()
     VLLM = auto()
@@ -37,6 +40,8 @@ _KINDS = {ParallelismManager.SLURM: "slurm", ParallelismManager.KUBERNETES: "kub
 
 @dataclass
 class PipelineParameters(IgnoredByPipeline):
+    """The settings of a `Pipeline` that belong to neither its model nor its outputs."""
+
     launcher_type: ParallelismManager = ParallelismManager.NONE
     _: KW_ONLY
     custom_tasks_directory: Any = None  # a file, a folder, a module or a module's name
@@ -96,7 +101,7 @@ class PipelineParameters(IgnoredByPipeline):
 
 
 def _module_location(module: ModuleType, *, is_local: bool) -> str:
-    """Here it is used as it stands. A job has only its file."""
+    """Names a module of tasks: as it stands for a local run, and by its file for a cluster."""
     if is_local:
         sys.modules[module.__name__] = module
         return IMPORTED + module.__name__

@@ -17,6 +17,8 @@ from lighteval_batch.results.score_table import print_scores
 
 
 class Pipeline:
+    """Evaluates one model on some tasks from Python, as lighteval's class of this name does."""
+
     def __init__(
         self,
         tasks: str | list[Any],
@@ -48,7 +50,7 @@ class Pipeline:
             )
 
     def evaluate(self) -> None:
-        """Results and details are saved at once, so that a later error cannot lose them."""
+        """Runs the tasks and saves the results at once, so that no later error loses them."""
         with self._loaded.offered() if self._loaded else contextlib.nullcontext({}) as model_args:
             outcome = driver.run(self._manifest(model_args), tracker=self.evaluation_tracker)
         for error in outcome.errors:

@@ -44,7 +44,7 @@ class ChatFormat:
         self.is_used = has_template and config.override_chat_template is not False
 
     def render(self, conversations: list[Turns], *, continued: bool = False) -> list[str]:
-        if any(own[0]["role"] == "system" for own in conversations) and not self._has_system_role:
+        if any(chat[0]["role"] == "system" for chat in conversations) and not self._has_system_role:
             conversations = list(map(_without_system_turn, conversations))
         return self._apply(
             conversations, add_generation_prompt=not continued, continue_final_message=continued
@@ -52,7 +52,7 @@ class ChatFormat:
 
     @cached_property
     def thoughts(self) -> Thoughts | None:
-        """None for a model that does not think."""
+        """How the model marks its thoughts, or None if it does not think."""
         if (tags := self._config.reasoning_tags) != THINK_TAGS:
             return Thoughts(tags, tags[1])
         if not self.is_used:
@@ -72,7 +72,7 @@ class ChatFormat:
         return lead if lead.strip() else ""
 
     def at_answer(self, prompt: str) -> str:
-        """A chat prompt, continued to where the answer stands, past an empty thought."""
+        """Continues a chat prompt to where the answer stands, past an empty thought."""
         if not self.thoughts or prompt.rstrip().endswith(self.thoughts.tags[1]):
             return prompt
         opening = self.thoughts.tags[0]
@@ -81,11 +81,11 @@ class ChatFormat:
         if not self.lead and self._is_told_to_think:
             return prompt + opening + self.thoughts.ending
         is_whole = opening in self.lead or not self.lead.strip().startswith(self.thoughts.tags[1])
-        return prompt + self.lead * is_whole
+        return prompt + self.lead if is_whole else prompt
 
     @cached_property
     def _is_told_to_think(self) -> bool:
-        """By a variable, by a system prompt that names the tag, or unless a variable says no."""
+        """Whether a variable or a system prompt turns thinking on, or only a variable ends it."""
         assert self.thoughts
         opening, closing = self.thoughts.tags
         if self._config.chat_template_kwargs.get("enable_thinking") is True:
@@ -98,11 +98,11 @@ class ChatFormat:
 
     @cached_property
     def _has_system_role(self) -> bool:
-        """A template without one refuses the turn, or leaves it out."""
+        """Whether the template shows a system turn. One without the role refuses or drops it."""
         return _SYSTEM in self._sample([{"role": "system", "content": _SYSTEM}, *_ASKED])
 
     def _rendered_thoughts(self) -> Iterator[Thoughts]:
-        """From a turn with a thought, in each way that templates expect one."""
+        """Finds the markers by rendering a thought, in each way that templates expect one."""
         fields = dict.fromkeys(["reasoning_content", "reasoning", "thinking"], _THOUGHT)
         blocks = [{"type": "thinking", "thinking": _THOUGHT}, {"type": "text", "text": _ANSWER}]
         parts = [{"type": "thoughts", "text": _THOUGHT}, {"type": "response", "text": _ANSWER}]
@@ -126,7 +126,7 @@ class ChatFormat:
                 yield Thoughts((self._opening(before, ending), ending.strip()), ending)
 
     def _opening(self, before: str, ending: str) -> str:
-        """The end of what comes before a thought, without the start that every turn has."""
+        """Returns the end of what comes before a thought, without the start of every turn."""
         earlier = [*_ASKED, {"role": "assistant", "content": _ANSWER}, *_ASKED]
         past, prompt = (
             text.partition(_QUESTION)[2]
@@ -142,7 +142,10 @@ class ChatFormat:
         return next((opening for opening in longer if opening not in ending), longer[0])
 
     def _instructed_thoughts(self) -> Thoughts | None:
-        """If the template asks for a marker before the answer, a prompt's end opens a thought."""
+        """Finds the markers in the template's instructions to the model.
+
+        If the template asks for a marker before the answer, a prompt's end opens a thought.
+        """
         prompt = self._sample(_ASKED, add_generation_prompt=True)
         instructions, _, start = prompt.partition(_QUESTION)
         if not (start.strip() and (marker := _FINAL.search(instructions))):
@@ -152,7 +155,7 @@ class ChatFormat:
         return Thoughts((opening, marker[0]), f"{marker[0]}\n", after[0] if after else "")
 
     def _named_thoughts(self) -> Thoughts | None:
-        """Where the template writes no thoughts, it or the tokenizer still names their tags."""
+        """Finds the tags that the template or the tokenizer names, where it writes no thoughts."""
         tokens = (token.content for token in self._tokenizer.added_tokens_decoder.values())
         named = " ".join([str(self._tokenizer.chat_template), *tokens])
         if THINK_TAGS[0] in named:
@@ -161,7 +164,7 @@ class ChatFormat:
         return next((Thoughts(tags, tags[1]) for tags in pairs if tags and tags[0] in named), None)
 
     def _sample(self, turns: list[Any], **options: bool) -> str:
-        """Empty if the template refuses these turns."""
+        """Renders a sample chat, or gives an empty text if the template refuses it."""
         with contextlib.suppress(Exception):
             return self._apply(turns, **options)
         return ""
@@ -171,7 +174,7 @@ class ChatFormat:
 
     @cached_property
     def _needs_blocks(self) -> bool:
-        """Templates for images may leave out, or refuse, content that is not a list of blocks."""
+        """Whether content must be a list of blocks, as templates for images may want."""
 
         def shows_question(turns: list[Any]) -> bool:
             with contextlib.suppress(Exception):
@@ -186,7 +189,7 @@ class ChatFormat:
 
     @cached_property
     def _template(self) -> str:
-        """With the date written in, since transformers passes no function to a template."""
+        """The template with the date written in, since transformers passes it no function."""
         chosen = map(self._config.chat_template_kwargs.get, ["chat_template", "tools"])
         template = self._tokenizer.get_chat_template(*chosen)
         return _TODAY.sub(
@@ -199,7 +202,7 @@ def _pair_of(closing: str) -> Tags | None:
 
 
 def _in_blocks(item: Any) -> Any:
-    """A turn, a chat or several chats, with each text as a block."""
+    """Returns a turn, a chat or several chats, with each text as a block."""
     if isinstance(item, list):
         return list(map(_in_blocks, item))
     text = item["content"]

@@ -43,6 +43,8 @@ def _matching(names: dict[str, int], *patterns: str) -> list[str]:
 
 
 class Checkpoint(ABC):
+    """The files of a model or a tokenizer, wherever they are kept."""
+
     sizes: dict[str, int]  # of the files at its top level
     commit: str | None = None
 
@@ -60,12 +62,12 @@ class Checkpoint(ABC):
         return (self._fetch([name]) / name).open("rb")
 
     def sha(self, *, weights: bool) -> str:
-        """Changes with any file that can change an answer."""
+        """Returns a hash that changes with any file that can change an answer."""
         patterns = (*_SETTINGS, *_WEIGHTS, _ADAPTERS) if weights else _SETTINGS
         return self._identify(_matching(self.sizes, *patterns))
 
     def settings_digests(self) -> dict[str, str]:
-        """By content, so that they are equal for two checkpoints that differ only in weights."""
+        """Hashes each file of settings by content, so that other weights do not change them."""
         names = _matching(self.sizes, *_SETTINGS)
         folder = self._fetch(names) if names else Path()
         return {name: _content_digest(folder / name) for name in names}
@@ -82,6 +84,8 @@ class Checkpoint(ABC):
 
 
 class HubCheckpoint(Checkpoint):
+    """A checkpoint in one commit of a repository on the Hub."""
+
     def __init__(self, repo_id: str, revision: str, subfolder: str | None) -> None:
         self._prefix = f"{subfolder.strip('/')}/" if subfolder else ""
         self._snapshot = Snapshot.open(repo_id, "model", revision, [f"{self._prefix}config.json"])
@@ -105,6 +109,8 @@ class HubCheckpoint(Checkpoint):
 
 
 class LocalCheckpoint(Checkpoint):
+    """A checkpoint in a folder on this machine."""
+
     def __init__(self, path: Path, digests: Folder) -> None:
         self._path, self._digests = path, digests
         self.sizes = {file.name: file.stat().st_size for file in path.iterdir() if file.is_file()}
@@ -121,7 +127,7 @@ class LocalCheckpoint(Checkpoint):
 
 
 def remembered_digest(file: Path, digests: Folder) -> str:
-    """Of a file's content. A large one is read only when it has changed."""
+    """Hashes a file's content. A large one is read only when it has changed."""
     status = file.stat()
     if status.st_size < _REMEMBER_ABOVE_BYTES:
         return _content_digest(file)
@@ -142,7 +148,7 @@ def _content_digest(file: Path) -> str:
 
 
 class RemoteCheckpoint(Checkpoint):
-    """Engines read local files, so these are staged in a temporary folder."""
+    """A checkpoint at an fsspec URL. Engines read local files, so it is staged on disk."""
 
     def __init__(self, url: str) -> None:
         self._folder = Folder(url)
@@ -171,7 +177,7 @@ class RemoteCheckpoint(Checkpoint):
 
 
 class NoCheckpoint(Checkpoint):
-    """Of a model that is behind an endpoint."""
+    """The empty checkpoint of a model that is behind an endpoint."""
 
     sizes = {}
 
@@ -210,7 +216,7 @@ def is_only_adapter(checkpoint: Checkpoint) -> bool:
 
 
 def open_base(adapter: Checkpoint, name: str, cache_dir: str) -> Checkpoint:
-    """The model that the adapter called `name` was trained on."""
+    """Opens the model that the adapter called `name` was trained on."""
     try:
         with adapter.open(ADAPTER_CONFIG) as file:
             settings = json.load(file)
@@ -229,7 +235,10 @@ def open_base(adapter: Checkpoint, name: str, cache_dir: str) -> Checkpoint:
 
 
 def named_files_sha(config: ModelConfig, cache_dir: str) -> str:
-    """Of their content, or empty. A folder counts if it holds a model: others may be written to."""
+    """Hashes the files that a model's settings name, such as a draft model or scales.
+
+    It is empty if there are none. A folder counts if it holds a model: others may be written to.
+    """
     found, digests = {}, digests_in(cache_dir)
     for text in _texts(config.passed_on()):
         if os.path.isfile(text):
@@ -245,7 +254,7 @@ def named_files_sha(config: ModelConfig, cache_dir: str) -> str:
 
 
 def _texts(value: Any) -> Iterator[str]:
-    """At any depth. An engine also takes a mapping as JSON text."""
+    """Yields the strings at any depth. An engine also takes a mapping as JSON text."""
     if isinstance(value, str) and value.startswith("{"):
         with contextlib.suppress(ValueError):
             value = json.loads(value)

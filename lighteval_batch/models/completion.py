@@ -16,7 +16,7 @@ _LONGEST_PAUSE = 64
 
 
 class Detokenizer:
-    """The text of one model's tokens, with its thoughts between the reasoning tags."""
+    """Turns one model's tokens into text, with its thoughts between the reasoning tags."""
 
     def __init__(self, tokenizer: Any, end_tokens: set[int], config: ModelConfig) -> None:
         self._tokenizer, self.tags = tokenizer, config.reasoning_tags
@@ -56,19 +56,22 @@ class Detokenizer:
         return self._tokenizer.encode(text, add_special_tokens=False)
 
     def may_complete(self, token: int, texts: Sequence[str] = ()) -> bool:
-        """Whether a token can end a marker or one of the texts. Few can, so few cost a decoding."""
+        """Tells whether a token can end a marker or one of the texts.
+
+        Few can, so few cost a decoding.
+        """
         written = " " + self._written_alone(token)  # alone, a token may lose its first space
         is_unsure = not self._unsure_endings.isdisjoint(written)
         return is_unsure or any(text[-1:] in written for text in texts)
 
     def closes_thought(self, tokens: list[int]) -> bool:
-        """Whether the last token ends a closing tag."""
+        """Tells whether the last token ends a closing tag."""
         if not self.may_complete(tokens[-1]):
             return False
         return self.tags[1] in self.decode(tokens[-self._longest_marker - 2 :])
 
     def may_start_marker(self, tokens: list[int]) -> bool:
-        """Whether these are only white space, or the start of a marker."""
+        """Tells whether these are only white space, or the start of a marker."""
         text = self._written(tokens).lstrip()
         return any(marker.startswith(text) and marker != text for marker in self._markers)
 
@@ -78,7 +81,7 @@ class Detokenizer:
 
 
 def text_answer(text: str, decoding: Decoding, tags: Tags, *, ended: bool) -> Answer:
-    """`ended` says that the model ended the text, and did not run out of tokens."""
+    """Cuts a text at its first stop string. `ended` says that it did not run out of tokens."""
     stop = first_stop(text, decoding.stop, tags, thinking=decoding.thinking)
     stopped = ended or stop is not None
     return Answer([], text=text[:stop], finish_reason="stop" if stopped else "length")
@@ -91,12 +94,15 @@ class StopRules:
         self.end_tokens, self.text = end_tokens, Detokenizer(tokenizer, end_tokens, config)
 
     def ending(self, decoding: Decoding) -> set[int]:
-        """A stop that is a special token may be hidden from the text, where stops are sought."""
+        """Returns the tokens that end a generation with these settings.
+
+        A stop that is a special token may be hidden from the text, where stops are sought.
+        """
         skipped = self.text.skipped
         return self.end_tokens | {skipped[stop] for stop in decoding.stop if stop in skipped}
 
     def replay(self, tokens: list[int], decoding: Decoding, *, ended: bool) -> Answer:
-        """The answer in a whole generation, which may have run past its end."""
+        """Returns the answer in a whole generation, which may have run past its end."""
         completion = Completion(self, decoding)
         return next(filter(None, map(completion.add, tokens)), None) or completion.end(ended=ended)
 
@@ -110,7 +116,7 @@ class _Budgets:
         self._answer_start: int | None = None
 
     def is_spent(self, tokens: list[int]) -> bool:
-        """Call after each token."""
+        """Tells whether the thought or the answer has used its budget. Call it after each token."""
         reader, decoding = self._reader, self._decoding
         if self._is_thinking:
             if not reader.closes_thought(tokens):
@@ -132,7 +138,7 @@ class _Budgets:
 
 
 class Completion:
-    """One generation, a token at a time."""
+    """Follows one generation, a token at a time, until it ends."""
 
     def __init__(self, rules: StopRules, decoding: Decoding) -> None:
         self._text, self._decoding = rules.text, decoding
@@ -142,7 +148,7 @@ class Completion:
         self.tokens: list[int] = []
 
     def add(self, token: int) -> Answer | None:
-        """The answer, if this token ends the generation. It has no log-probabilities."""
+        """Returns the answer, without log-probabilities, if this token ends the generation."""
         self.tokens.append(token)
         ended = token in self._end_tokens
         if ended or len(self.tokens) >= self._decoding.max_new_tokens:
@@ -165,7 +171,10 @@ class Completion:
         return answer
 
     def _sees_stop(self) -> bool:
-        """Decodes only the tail. A token is at least a byte; the spare ones restore spaces."""
+        """Tells whether the last tokens hold a stop string.
+
+        Decodes only the tail. A token is at least a byte; the spare ones restore spaces.
+        """
         stops = self._decoding.stop
         if not stops or not self._text.may_complete(self.tokens[-1], stops):
             return False

@@ -1,6 +1,7 @@
 """Turns prompts into requests that fit the model's window. Shared by all backends."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +17,8 @@ _TAIL_CHARACTERS = 64  # more than any token has
 
 
 class Encoder(Protocol):
+    """Turns one model's prompts into requests. A method gives an entry for each prompt."""
+
     uses_chat: bool
     adds_first_space: bool
     thought_tags: Tags | None  # None unless the model is known to think
@@ -36,12 +39,14 @@ class Encoder(Protocol):
 
 
 def split_at_whitespace(prompt: str, choices: list[str]) -> tuple[str, list[str]]:
-    """Whitespace that ends a prompt moves to its choices."""
+    """Moves the white space that ends a prompt to the start of its choices."""
     context = prompt.rstrip()
     return context, [prompt[len(context) :] + choice for choice in choices]
 
 
 class PromptEncoder:
+    """The `Encoder` of a model whose tokenizer is known."""
+
     def __init__(self, tokenizer: Any, window: int, config: ModelConfig) -> None:
         self._tokenizer, self._window, self._config = tokenizer, window, config
         self._batches = BatchTokenizer(tokenizer)
@@ -61,7 +66,7 @@ class PromptEncoder:
         return self._window - len(request.context)
 
     def render_chat(self, conversations: list[Turns], *, continued: bool = False) -> list[str]:
-        """`continued`: the model goes on with the last turn, and does not start its own."""
+        """Renders chats. With `continued`, the model goes on with the last turn."""
         try:
             return self._chat.render(conversations, continued=continued)
         except Exception as error:
@@ -70,20 +75,26 @@ class PromptEncoder:
     def scoring(
         self, prompts: list[str], choices: list[list[str]], *, joint: bool = False
     ) -> list[list[Request]]:
-        """Each side is tokenized alone. With `joint`, a choice has its tokens in the whole text."""
+        """Builds the requests that score each prompt's choices.
+
+        Each side is tokenized alone. With `joint`, a choice has its tokens in the whole text.
+        """
         texts, endings = zip(*map(split_at_whitespace, prompts, choices), strict=True)
         tails = [self._tail(prompt, joint) for prompt in prompts]
-        pairs = [[(tail, end) for end in own] for tail, own in zip(tails, endings, strict=True)]
-        encoded = self._continuations({pair for own in pairs for pair in own})
+        pairs = [[(tail, end) for end in ends] for tail, ends in zip(tails, endings, strict=True)]
+        encoded = self._continuations(set(chain(*pairs)))
         requests = []
-        for context, own in zip(self._contexts(texts), pairs, strict=True):
+        for context, choice_pairs in zip(self._contexts(texts), pairs, strict=True):
             if len(context) > 1 and context[-1] == self._eos:
                 context = context[:-1]
-            requests.append(self._fit_choices(context, [encoded[pair] for pair in own]))
+            requests.append(self._fit_choices(context, [encoded[pair] for pair in choice_pairs]))
         return requests
 
     def rolling(self, texts: list[str]) -> list[list[Request]]:
-        """Each token is scored once. The last window reaches back for a full context."""
+        """Cuts each text into windows to score.
+
+        Each token is scored once. The last window reaches back for a full context.
+        """
         requests = []
         for text in self._encode(texts, special=False):
             tokens = np.concatenate([self._start(), text])
@@ -96,7 +107,7 @@ class PromptEncoder:
         return requests
 
     def generation(self, prompts: list[str], wanted: int | None) -> list[tuple[Request, int]]:
-        """Each prompt, and the number of tokens that it leaves room to generate."""
+        """Returns each prompt's request, and how many tokens it leaves room to generate."""
         window, fitted = self._window, []
         for context in self._contexts(prompts):
             # A long generation gives way before it takes more than half the window from a prompt.
@@ -110,7 +121,7 @@ class PromptEncoder:
         return fitted
 
     def _tail(self, prompt: str, joint: bool) -> str:
-        """The end of a prompt that its choices are tokenized after."""
+        """Returns the end of a prompt that its choices are tokenized after."""
         text = prompt.rstrip()
         if joint:
             return self._batches.tail(text)
@@ -119,7 +130,7 @@ class PromptEncoder:
         return text[-_TAIL_CHARACTERS:] if self.adds_first_space and not is_templates else ""
 
     def _continuations(self, pairs: set[tuple[str, str]]) -> dict[tuple[str, str], Tokens]:
-        """The tokens of each ending after its tail, or alone where a token spans the join."""
+        """Tokenizes each ending after its tail, or alone where a token spans the join."""
         texts = list({text for tail, end in pairs for text in (tail, tail + end, end)})
         tokens = dict(zip(texts, self._encode(texts, special=False), strict=True))
         found = {}

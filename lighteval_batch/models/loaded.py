@@ -22,6 +22,8 @@ _WRAPPING_LIBRARIES = {"accelerate", "deepspeed", "peft", "torch", "trl"}
 
 @dataclass(frozen=True)
 class TransformersModel:
+    """A model in memory with its config, which a `Pipeline` can evaluate."""
+
     model: Any
     config: TransformersModelConfig
 
@@ -33,7 +35,7 @@ class TransformersModel:
 
     @contextlib.contextmanager
     def offered(self) -> Iterator[dict[str, Any]]:
-        """Model arguments under which the stages find the weights as they are now."""
+        """Yields model arguments under which the stages find the weights as they are now."""
         model, config = _unwrapped(self.model), self.config
         source = f"memory://{uuid.uuid4().hex}"
         own_tokenizer = {"tokenizer": config.model_name, "tokenizer_revision": config.revision}
@@ -52,6 +54,8 @@ class TransformersModel:
 
 
 class LoadedCheckpoint(Checkpoint):
+    """The checkpoint of a model in memory, identified by its tensors."""
+
     def __init__(self, model: Any, folder: Path) -> None:
         import torch
 
@@ -74,7 +78,7 @@ class LoadedCheckpoint(Checkpoint):
         self.sizes["model.safetensors"] = sum(tensor.nbytes for tensor in model.parameters())
 
     def twin(self) -> Any:
-        """The same tensors in modules of its own, so that the trainer's model is left as it is."""
+        """Copies the modules but not the tensors, so that the trainer's model is left as it is."""
         import torch
 
         model = self._model
@@ -99,7 +103,7 @@ def _is_patched(layer: Any) -> bool:
 
 
 def _unwrapped(model: Any) -> Any:
-    """Without DistributedDataParallel, torch.compile or PEFT around it."""
+    """Returns the model without DistributedDataParallel, torch.compile or PEFT around it."""
     from transformers import PreTrainedModel
 
     inner = (m for m in getattr(model, "modules", tuple)() if isinstance(m, PreTrainedModel))

@@ -34,6 +34,8 @@ _NOT_CAUSAL = re.compile(r"For(MaskedLM|PreTraining|\w+Classification|QuestionAn
 
 @dataclass(frozen=True)
 class Pins:
+    """The hashes that identify a model's files. A worker checks them against the plan's."""
+
     weights_sha: str
     tokenizer_sha: str
     weights_bytes: int
@@ -42,12 +44,14 @@ class Pins:
     serving: Serving = field(default=Serving(), compare=False)
 
     def standard(self, config: ModelConfig) -> Standard:
-        """What a stored answer of this model must meet."""
+        """Returns what a stored answer of this model must meet."""
         has_defaults = bool(self.serving.kind) and not config.has_tokenizer
         return Standard(config.refusals_are_answers, self.serving.window, has_defaults)
 
 
 class ModelFiles:
+    """The checkpoints that a model's config names, and what can be read from them."""
+
     def __init__(self, config: ModelConfig, cache_dir: str) -> None:
         self._config, self._cache_dir = config, cache_dir
         self._is_served = isinstance(config, EndpointModelConfig)
@@ -92,13 +96,13 @@ class ModelFiles:
         return found
 
     def _open_tokenizer_files(self) -> Checkpoint:
-        """An adapter may bring new tokens, or a chat template."""
+        """Finds the tokenizer. An adapter may bring new tokens, or a chat template."""
         if source := self._config.tokenizer:
             return open_checkpoint(source, self._config.tokenizer_revision, None, self._cache_dir)
         return self.named if _VOCABULARIES & self.named.sizes.keys() else self.weights
 
     def needed(self) -> list[tuple[Checkpoint, bool]]:
-        """What a worker reads, and whether it reads the weights of each."""
+        """Returns what a worker reads, and whether it reads the weights of each."""
         adapters = [(self.adapter, True)] if self.adapter else []
         return [(self.weights, True), (self.tokenizer_files, False), *adapters]
 
@@ -120,7 +124,10 @@ class ModelFiles:
         return settings.get("dtype") or settings.get("torch_dtype")
 
     def has_long_rope(self) -> bool:
-        """From the file alone, since a run that is all cached does not import transformers."""
+        """Tells whether the model uses LongRoPE.
+
+        From the file alone, since a run that is all cached does not import transformers.
+        """
         settings = self._json("config.json")
         rope = settings.get("rope_parameters") or settings.get("rope_scaling") or {}
         return "long_factor" in rope
@@ -145,8 +152,11 @@ class ModelFiles:
             is_trusted = self._config.trust_remote_code
             tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=is_trusted)
         # A model that reads images may have its template only where its processor looks.
-        if tokenizer.chat_template is None and (own := folder / "chat_template.json").exists():
-            tokenizer.chat_template = json.loads(own.read_bytes())["chat_template"]
+        if (
+            tokenizer.chat_template is None
+            and (template_file := folder / "chat_template.json").exists()
+        ):
+            tokenizer.chat_template = json.loads(template_file.read_bytes())["chat_template"]
         return tokenizer
 
     @cached_property
@@ -176,7 +186,7 @@ class ModelFiles:
         vars(self).pop("tokenizer", None)
 
     def positions(self) -> int | None:
-        """The window that the model was made for."""
+        """Returns the window that the model was made for."""
         names = ("n_positions", "max_position_embeddings", "n_ctx")
         return next(filter(None, (getattr(self.architecture, name, None) for name in names)), None)
 
@@ -189,10 +199,12 @@ class ModelFiles:
                 f"{self._config.tokenizer} has no config.json to tell the model's window. "
                 "Set max_length in model_args."
             )
-        own = self.positions()
+        positions = self.positions()
         if wanted and wanted > getattr(self.architecture, "n_positions", wanted):
-            raise InputError(f"max_length is {wanted}, but the model has only {own} positions.")
-        return wanted or own or DEFAULT_WINDOW
+            raise InputError(
+                f"max_length is {wanted}, but the model has only {positions} positions."
+            )
+        return wanted or positions or DEFAULT_WINDOW
 
     def end_tokens(self) -> set[int]:
         named = (self._json("generation_config.json") or self._json("config.json")).get(
@@ -240,6 +252,11 @@ def torch_hidden(configs: Iterable[ModelConfig]) -> Iterator[None]:
 
 
 def load_tekken(folder: Path, config: ModelConfig) -> Any:
+    """Reads Mistral's own tokenizer file as a tokenizer like any other.
+
+    With mistral_common installed, transformers would give a class that has no chat template and
+    does not read special tokens in a text.
+    """
     from transformers import AutoTokenizer
     from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
 

@@ -37,6 +37,8 @@ class Serving:
 
 
 class ServedWeights:
+    """The cache's notes of which weights a server has had under one model's name."""
+
     def __init__(self, config: EndpointModelConfig, cache_dir: str) -> None:
         self._config, self._url = config, public_url(config.base_url)
         server = short_hash([config.base_url, config.model_name, config.revision])
@@ -48,11 +50,11 @@ class ServedWeights:
         return self._sha(weights), self._settled(serving)
 
     def serving(self) -> Serving:
-        """For a worker, which has just called `pin`."""
+        """Returns what the server tells of itself, to a worker that has just called `pin`."""
         return self._settled(None if self._config.check_weights else _listing(self._config)[1])
 
     def _settled(self, listed: Serving | None) -> Serving:
-        """A server that cannot be asked is taken to be as it last was."""
+        """Notes what a server listed. One that cannot be asked is taken to be as it last was."""
         noted = Serving()
         with contextlib.suppress(ValueError, TypeError):
             noted = Serving(**json.loads(self._noted("serving")))
@@ -75,7 +77,7 @@ class ServedWeights:
         return short_hash(weights) if weights and self._noted("first") not in ("", weights) else ""
 
     def latest(self) -> str:
-        """What a server that says nothing is taken to have."""
+        """Returns the weights last noted, which a server that says nothing is taken to have."""
         return self._noted("latest") if self._config.check_weights else ""
 
     def _noted(self, name: str) -> str:
@@ -86,7 +88,7 @@ class ServedWeights:
 
 
 def listed_weights(config: EndpointModelConfig) -> str:
-    """Empty where the server does not say, or cannot be asked from this machine."""
+    """Asks for the server's weights. It is empty if that does not say, or cannot be reached."""
     return _listing(config)[0] if config.check_weights else ""
 
 
@@ -102,14 +104,14 @@ def _listing(config: EndpointModelConfig) -> tuple[str, Serving | None]:
         base = cards.get(card.get("parent"), {})
         kind = card["owned_by"] if card.get("owned_by") in _KINDS else ""
         serving = Serving(kind, int(card.get("max_model_len") or base.get("max_model_len") or 0))
-        names = [_weights_of(config, own) for own in (base, card)]
+        names = [_weights_of(config, listed) for listed in (base, card)]
     except (OSError, HTTPException, InputError, ValueError, LookupError, TypeError, AttributeError):
         return "", serving
     return " + ".join(filter(None, names)), serving
 
 
 def _weights_of(config: EndpointModelConfig, card: Card) -> str:
-    """Not `created`, which is the time of the request on most servers."""
+    """Names a card's weights. Its `created` is no use: on most servers it is the time of asking."""
     if card.get("owned_by") == "sglang" and not card.get("parent"):  # its root repeats the id
         info = _get(config, urlsplit(config.base_url).path.removesuffix("/v1") + "/model_info")
         version = info.get("weight_version")
@@ -121,7 +123,10 @@ def _weights_of(config: EndpointModelConfig, card: Card) -> str:
 
 
 def _get(config: EndpointModelConfig, path: str) -> Any:
-    """Without the openai library: a machine that only plans may lack it, and it imports slowly."""
+    """Fetches a JSON document from the server.
+
+    Without the openai library: a machine that only plans may lack it, and it imports slowly.
+    """
     from urllib.request import Request, urlopen
 
     url = urlsplit(config.base_url)._replace(path=path).geturl()

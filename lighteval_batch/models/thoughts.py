@@ -6,7 +6,7 @@ type Tags = tuple[str, str]
 
 
 def answer_spans(text: str, tags: Tags, *, thinking: bool) -> list[tuple[int, int]]:
-    """The stretches outside thoughts. A thought that is never closed runs to the end."""
+    """Returns the stretches outside thoughts. A thought that is never closed runs to the end."""
     opening, closing = tags
     first_close, first_open = text.find(closing), text.find(opening)
     # A closing tag that comes first shows that the prompt had opened a thought.
@@ -34,7 +34,7 @@ def ends_in_thought(text: str, tags: Tags, *, thinking: bool) -> bool:
 
 
 def split_thoughts(text: str, tags: Tags, *, thinking: bool) -> tuple[str, str | None]:
-    """The answer and the thoughts."""
+    """Splits a text into its answer and its thoughts."""
     spans = answer_spans(text, tags, thinking=thinking)
     edges = [0, *(edge for span in spans for edge in span), len(text)]
     thoughts = "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
@@ -43,7 +43,7 @@ def split_thoughts(text: str, tags: Tags, *, thinking: bool) -> tuple[str, str |
 
 
 def first_stop(text: str, stops: Sequence[str], tags: Tags, *, thinking: bool) -> int | None:
-    """Where the earliest stop string starts. Whitespace after a thought stops nothing."""
+    """Returns where the earliest stop string starts. Whitespace after a thought stops nothing."""
     for start, end in answer_spans(text, tags, thinking=thinking):
         if start:
             start = end - len(text[start:end].lstrip())

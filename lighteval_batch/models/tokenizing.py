@@ -26,6 +26,8 @@ _WORD_SPLITS = [
 
 
 class BatchTokenizer:
+    """Tokenizes many texts at once, and their common start only once where that is safe."""
+
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         self._rust: Any = tokenizer.backend_tokenizer if _only_wraps_rust(tokenizer) else None
@@ -44,7 +46,7 @@ class BatchTokenizer:
         return [first, *self._by_rust(texts[1:], special)]
 
     def tail(self, text: str) -> str:
-        """As much of its end as may change the tokens of what follows it."""
+        """Returns as much of a text's end as may change the tokens of what follows it."""
         start = _UP_TO_LAST_WORD_END.match(text) if self.shares_prefixes else None
         return text[start.end() :] if start else text
 
@@ -56,9 +58,9 @@ class BatchTokenizer:
         return [np.concatenate([rest[:start], shared, rest[start:]]) for rest in rests]
 
     def _by_rust(self, texts: Sequence[str], special: bool) -> list[Tokens]:
-        """Without the tokens' offsets, which take a third of the time."""
+        """Tokenizes without the tokens' offsets, which take a third of the time."""
         encoded = self._rust.encode_batch_fast(texts, add_special_tokens=special)
-        return [np.array(own.ids, np.int32) for own in encoded]
+        return [np.array(encoding.ids, np.int32) for encoding in encoded]
 
     def _by_transformers(self, texts: Sequence[str], special: bool) -> list[Tokens]:
         encoded = self._tokenizer(
@@ -68,14 +70,14 @@ class BatchTokenizer:
 
 
 def adds_first_space(tokenizer: Any) -> bool:
-    """Whether it puts a space before a text, as Llama 2's does, and drops it when decoding."""
+    """Tells whether a tokenizer puts a space before a text, and drops it when decoding."""
     tokens = tokenizer.encode("a b", add_special_tokens=False)
     whole, rest = tokenizer.decode(tokens), tokenizer.decode(tokens[1:])
     return whole == "a b" and rest == "b"
 
 
 def _only_wraps_rust(tokenizer: Any) -> bool:
-    """Whether its class leaves texts and ids as the Rust tokenizer takes and gives them."""
+    """Tells whether a tokenizer's class leaves texts and ids as the Rust tokenizer has them."""
     methods = (getattr(type(tokenizer), name, None) for name in _ENCODING_METHODS)
     return hasattr(tokenizer, "backend_tokenizer") and all(
         method and method.__module__.startswith("transformers.tokenization_utils_")
@@ -84,7 +86,7 @@ def _only_wraps_rust(tokenizer: Any) -> bool:
 
 
 def _cuts_after_words(rust: Any) -> bool:
-    """Whether every step cuts between a letter and a space, and treats each side alone."""
+    """Tells whether every step cuts between a letter and a space, and treats each side alone."""
     try:
         normalizers = _steps(rust.normalizer, "normalizers")
         *splits, last = _steps(rust.pre_tokenizer, "pretokenizers")

@@ -50,7 +50,8 @@ def _missing_shards(checkpoint: Checkpoint) -> Iterator[str]:
     if index in weights:  # transformers then reads no index
         return
     if (index := f"{index}.index.json") not in checkpoint.sizes:
-        yield from [f"{index} is missing"] * any(map(_SHARD.fullmatch, weights))
+        if any(map(_SHARD.fullmatch, weights)):
+            yield f"{index} is missing"
         return
     try:
         with checkpoint.open(index) as file:
@@ -68,12 +69,14 @@ def _is_whole_safetensors(file: IO[bytes], size: int) -> bool:
         return False
     try:
         tensors = json.loads(file.read(length))
-        ends = [own["data_offsets"][1] for name, own in tensors.items() if name != "__metadata__"]
+        ends = [
+            tensor["data_offsets"][1] for name, tensor in tensors.items() if name != "__metadata__"
+        ]
         return 8 + length + max(ends, default=0) <= size
     except (ValueError, LookupError, TypeError, AttributeError):
         return False
 
 
 def _is_whole_bin(file: IO[bytes], size: int) -> bool:
-    """A zip file's directory comes last. The pickles of torch before 1.6 have no such mark."""
+    """Tells by a zip file's directory, which comes last. Pickles before torch 1.6 have none."""
     return file.read(1) == b"\x80" or zipfile.is_zipfile(file)

@@ -18,6 +18,8 @@ type Range = tuple[float, float]
 
 @dataclass(frozen=True)
 class Estimate:
+    """What the missing requests of one model would cost."""
+
     model: str
     samples: int
     requests: int
@@ -32,6 +34,8 @@ class Estimate:
 
 
 class _Work:
+    """The tokens of one replica's requests."""
+
     def __init__(self, is_shared: bool) -> None:
         self.scored, self.completed = (TokenCount(is_shared=is_shared) for _ in range(2))
         self.least_generated = self.most_generated = 0
@@ -86,7 +90,7 @@ def _seconds(pricing: Pricing, portions: list[_Work], generated: int) -> float:
 
 
 def _missing_work(attempt: Attempt) -> list[_Work]:
-    """For each replica, since each reads a task's shots for itself."""
+    """Counts the missing requests for each replica, since each reads a task's shots for itself."""
     units, pending = attempt.plan.units, attempt.record.pending_units
     if not pending:
         return []
@@ -96,7 +100,7 @@ def _missing_work(attempt: Attempt) -> list[_Work]:
     work = [_Work(is_shared) for _ in portions]
     known: dict[str, set[str]] = {}
     with contextlib.closing(UnitReader(attempt.run)) as reader:
-        for own, portion in zip(work, portions, strict=True):
+        for replica, portion in zip(work, portions, strict=True):
             for unit in portion:
                 if (task := units[unit].task) not in known:
                     known[task] = TaskCache(attempt.model_cache, task).keys(
@@ -105,5 +109,5 @@ def _missing_work(attempt: Attempt) -> list[_Work]:
                 for item in reader.requests([unit]):
                     if item.key not in known[task]:
                         known[task].add(item.key)
-                        own.add(item.request)
+                        replica.add(item.request)
     return work

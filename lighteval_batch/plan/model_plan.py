@@ -28,14 +28,17 @@ def ensure_plan(
     tasks: list[Task],
     earlier: Sequence[tuple[PinnedModel, Folder]] = (),
 ) -> Folder:
-    """Given other models' plans of these tasks, a sweep's checkpoints tokenize once."""
+    """Writes a model's plan unless it is stored, and returns the folder of its run.
+
+    Given other models' plans of these tasks, a sweep's checkpoints tokenize only once.
+    """
     digests = {task.name: task_digest(task, model.entry.model_args) for task in tasks}
     bounded = [has_users_budget(task, model.entry.model_args) for task in tasks]
     run = runs / short_hash(
         [PLANNER_VERSION, model.entry.name, model.model_hash, [*digests.items()], bounded]
     )
     if not (run.exists(PLAN_FILE) and run.exists(REQUESTS_FILE)):
-        alike = (own for other, own in reversed(earlier) if other.encoding == model.encoding)
+        alike = (folder for other, folder in reversed(earlier) if other.encoding == model.encoding)
         if source := next(alike, None):
             _copy_plan(source, run)
         else:
@@ -94,7 +97,7 @@ def cut_into_units(
 
 
 def _rough_cost(task: Task, builder: TaskRequests) -> int:
-    """From the text alone, so that tasks can be tokenized and written one at a time."""
+    """Guesses a task's cost from its text, so that tasks can be tokenized one at a time."""
     characters = sum(len(doc.query) for doc in task.docs)
     if task.config.few_shots_select in ("random_sampling", "random_sampling_from_train"):
         characters *= 1 + task.entry.shots

@@ -25,6 +25,8 @@ from lighteval_batch.storage.folder import Folder
 
 @dataclass(frozen=True)
 class PinnedModel:
+    """A model entry with nothing left open, and the files that it stands for."""
+
     entry: ModelEntry
     files: ModelFiles
     pins: Pins
@@ -37,7 +39,7 @@ class PinnedModel:
         return short_hash([*identity, self.entry.model_args.answer_settings(), *extras])
 
     def _fixes(self) -> list[str]:
-        """These keep its answers apart from wrong ones that an earlier release stored."""
+        """Names the fixes that keep its answers apart from an earlier release's wrong ones."""
         config = self.entry.model_args
         short = isinstance(config, EngineModelConfig) and longest_short(config, self.files)
         return ["rotary factors by length"] if short and self.files.window() > short else []
@@ -55,7 +57,11 @@ class PinnedModel:
         """All of the model but its weights, which no request depends on."""
         settings = self.entry.model_args.model_dump(exclude={"model_name", "revision"})
         files = self.files.tokenizer_files, self.files.weights
-        return [self.entry.backend, settings, *(own.settings_digests() for own in files)]
+        return [
+            self.entry.backend,
+            settings,
+            *(checkpoint.settings_digests() for checkpoint in files),
+        ]
 
 
 def checkpoints_of(model: ModelEntry) -> list[ModelEntry]:
@@ -63,7 +69,7 @@ def checkpoints_of(model: ModelEntry) -> list[ModelEntry]:
 
 
 def expand_glob(model: ModelEntry) -> list[ModelEntry]:
-    """One entry for each folder that matches, step-2 before step-10."""
+    """Returns one entry for each folder that matches, step-2 before step-10."""
     pattern = model.model_args.model_name.rstrip("/")
     filesystem, path = fsspec.url_to_fs(pattern)
     escaped = re.sub(r"[^*?]+", lambda literal: glob.escape(literal[0]), path)
@@ -82,7 +88,7 @@ def expand_glob(model: ModelEntry) -> list[ModelEntry]:
 
 
 def _before_wildcard(pattern: str) -> str:
-    """The leading folders that hold no wildcard."""
+    """Returns the leading folders that hold no wildcard."""
     return re.sub(r"[^/]*[*?].*", "", pattern, flags=re.DOTALL)
 
 
@@ -108,7 +114,10 @@ def pin_model(model: ModelEntry, manifest: Manifest, *, in_sweep: bool = False) 
 
 
 def _gpu_dtype(config: ModelConfig, files: ModelFiles, manifest: Manifest) -> str:
-    """Without bfloat16, the engine knows which models bear float16. A cluster's GPUs are unseen."""
+    """Returns what the dtype `auto` means on this run's GPUs.
+
+    Without bfloat16, the engine knows which models bear float16. A cluster's GPUs are unseen.
+    """
     is_local_engine = isinstance(config, EngineModelConfig) and manifest.executor.kind == "local"
     dtype = config.gpu_dtype(files.stored_dtype())
     return "auto" if dtype == "bfloat16" and is_local_engine and lacks_bfloat16() else dtype

@@ -44,7 +44,7 @@ class _Match(NamedTuple):
 def reuse_answers(
     attempt: Attempt, model: PinnedModel, tasks: list[Task], missing: Missing, reader: UnitReader
 ) -> dict[str, set[str]]:
-    """Returns the keys that each task has gained."""
+    """Stores other answers of the model for missing requests, and returns each task's new keys."""
     budgets = _noted_budgets(attempt, model)
     owners, config = tasks_by_key(model.cache), model.entry.model_args
     matches: defaultdict[str, list[_Match]] = defaultdict(list)
@@ -54,7 +54,7 @@ def reuse_answers(
                 matches[owners.get(match.stored_key, task.name)].append(match)
         if not owners:
             continue
-        keys = {key for own in missing[task.name].values() for key in own}
+        keys = {key for in_unit in missing[task.name].values() for key in in_unit}
         found = [_Match(task.name, key, key) for key in keys & owners.keys()]
         settings = attempt.plan.tasks[task.name].generation
         # Of sampled answers, those that ended early would be no fair sample.
@@ -63,22 +63,24 @@ def reuse_answers(
             others = _with_other_budgets(
                 task.name, missing[task.name], reader, own_budgets, not config.has_tokenizer
             )
-            found += (own for own in others if own.stored_key in owners)
+            found += (match for match in others if match.stored_key in owners)
         for match in found:
             matches[owners[match.stored_key]].append(match)
     gained: defaultdict[str, set[str]] = defaultdict(set)
-    for owner, own in matches.items():
-        _copy(model, owner, own, gained)
+    for owner, found in matches.items():
+        _copy(model, owner, found, gained)
     return gained
 
 
 def _noted_budgets(attempt: Attempt, model: PinnedModel) -> set[int]:
-    """The token budgets that the model was ever asked with. This plan's are noted for later."""
+    """Returns the token budgets that the model was ever asked with, and notes this plan's."""
     notes = Folder(model.cache_dir) / f".budgets/{model.model_hash}"
     noted = {int(name) for name in notes.files() if name.isdecimal()}
     settings = [task.generation or {} for task in attempt.plan.tasks.values()]
-    own = {own.get(name) for own in settings for name in ("max_new_tokens", "max_thinking_tokens")}
-    in_parallel(notes.touch, map(str, own - noted - {None}))
+    budgets = {
+        task.get(name) for task in settings for name in ("max_new_tokens", "max_thinking_tokens")
+    }
+    in_parallel(notes.touch, map(str, budgets - noted - {None}))
     return noted
 
 
@@ -95,7 +97,10 @@ def _generations(
 def _with_plain_budget(
     task: str, missing: dict[int, list[str]], reader: UnitReader
 ) -> Iterator[_Match]:
-    """Under the same budget as a task's own, a server was first asked the very same."""
+    """Matches a budget that a task's entry sets with the same budget as a task's own.
+
+    Under the same budget as a task's own, a server was first asked the very same.
+    """
     for key, request, decoding in _generations(missing, reader):
         [plain] = keys_with(request, [replace(decoding, max_answer_tokens=0)])
         yield _Match(task, key, plain, is_bounded=True)
@@ -114,14 +119,16 @@ def _with_other_budgets(
 
 
 def _variants(decoding: Decoding, budgets: set[int], is_served: bool) -> dict[Decoding, int]:
-    """The same settings with each other budget, and the most tokens that their answer may have."""
+    """Maps the settings under each other budget to the most tokens that their answer may have."""
     total, answer = decoding.max_new_tokens, decoding.max_answer_tokens
     thought = decoding.max_thinking_tokens
     most = min(filter(None, [total, answer, thought]), default=0)
     plain = replace(decoding, max_answer_tokens=0, max_thinking_tokens=0)
     variants = {replace(plain, max_new_tokens=budget): most for budget in budgets if budget}
     if is_served:  # a budget that a task's entry sets has a key of its own
-        variants |= {replace(own, max_answer_tokens=own.max_new_tokens): most for own in variants}
+        variants |= {
+            replace(variant, max_answer_tokens=variant.max_new_tokens): most for variant in variants
+        }
     for less in (budget for budget in budgets if answer and 0 < budget < thought):
         within = min(answer + less, total)
         variants[replace(decoding, max_new_tokens=within, max_thinking_tokens=less)] = total
@@ -140,10 +147,10 @@ def _copy(
         "is_roomy": pc.match_substring(stored["engine"], ROOMY),
     }
     rows: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for match, place, own in zip(
+    for match, place, row in zip(
         matches, places.to_pylist(), pa.table(facts).take(places).to_pylist(), strict=True
     ):
-        if place is not None and match.key not in gained[match.task] and _serves(match, **own):
+        if place is not None and match.key not in gained[match.task] and _serves(match, **row):
             rows[match.task][match.key] = place
             gained[match.task].add(match.key)
     for task, own_rows in rows.items():
@@ -152,7 +159,10 @@ def _copy(
 
 
 def _serves(match: _Match, finish: str | None, tokens: int, is_roomy: bool) -> bool:
-    """Under another budget, an answer must have ended by itself, and within this one."""
+    """Tells whether a stored answer is right for the missing request.
+
+    Under another budget, an answer must have ended by itself, and within this one.
+    """
     if not match.stored_budget:
         return not (match.is_bounded and is_roomy)
     # A server tells no tokens.
@@ -161,10 +171,11 @@ def _serves(match: _Match, finish: str | None, tokens: int, is_roomy: bool) -> b
 
 
 def lenders_of(plan: Plan, reader: UnitReader) -> dict[str, list[str]]:
-    """For each task that has no request of its own, the tasks that ask them.
+    """Maps each task that has no request of its own to the tasks that ask them.
 
-    A request is the largest task's, or of equals the first one's. The cache has no say in that,
-    so a run that resumes goes on with the task that it began.
+    It is not asked: merge copies their answers. A request is the largest task's, or of equals the
+    first one's. The cache has no say in that, so a run that resumes goes on with the task that it
+    began.
     """
     by_task = {name: units for name, units in units_by_task(plan).items() if units}
     if len(by_task) < 2:
@@ -175,7 +186,7 @@ def lenders_of(plan: Plan, reader: UnitReader) -> dict[str, list[str]]:
     ends = np.cumsum([sizes[name] for name in names])
     owners = ends.searchsorted(pc.index_in(keys, keys).to_numpy(), "right")
     return {
-        names[place]: [names[owner] for owner in np.unique(own)]
-        for place, own in enumerate(np.split(owners, ends[:-1]))
-        if place not in own
+        names[place]: [names[owner] for owner in np.unique(task_owners)]
+        for place, task_owners in enumerate(np.split(owners, ends[:-1]))
+        if place not in task_owners
     }

@@ -30,6 +30,8 @@ _ONLY_WHEN_SAMPLING = ("top_k", "top_p", "min_p", "seed")
 
 
 class TaskRequests:
+    """Turns one task's samples into requests, and warns of those that do not fit the window."""
+
     def __init__(self, task: Task, encoder: Encoder, config: ModelConfig) -> None:
         self._task, self._encoder = task, encoder
         self._style = task.style(config, uses_chat=encoder.uses_chat)
@@ -40,8 +42,10 @@ class TaskRequests:
             self.generation = self._decodings.settings
 
     def blocks(self) -> Iterator[list[PlannedRequest]]:
-        """Each holds all requests of some consecutive samples."""
-        methods = [*self._task.methods, *[UNCONDITIONED] * self._task.needs_unconditioned]
+        """Yields the requests in blocks, each with all those of some consecutive samples."""
+        methods: list[str] = [*self._task.methods]
+        if self._task.needs_unconditioned:
+            methods.append(UNCONDITIONED)
         block: list[PlannedRequest] = []
         size = 0
         for start in range(0, len(self._task.docs), SAMPLES_AT_ONCE):
@@ -65,8 +69,12 @@ class TaskRequests:
             return
         texts = self._texts(prompts, method)
         built = zip(texts, self._requests(texts, prompts, method), strict=True)
-        for index, (doc, own) in enumerate(zip(self._task.docs[samples], asked, strict=True)):
-            requests = ((text, r) for text, several in islice(built, len(own)) for r in several)
+        for index, (doc, doc_prompts) in enumerate(
+            zip(self._task.docs[samples], asked, strict=True)
+        ):
+            requests = (
+                (text, r) for text, several in islice(built, len(doc_prompts)) for r in several
+            )
             for order, (text, request) in enumerate(requests):
                 labels = start + index, doc.id, str(method), order, None if order else text
                 yield PlannedRequest(request_key(request), *labels, request)
@@ -115,7 +123,7 @@ class TaskRequests:
         self._cut += len({item.sample for item in planned if item.request.truncated})
         if wanted := self.generation and self.generation["max_new_tokens"]:
             firsts = (item.request.decoding for item in planned if not item.order)
-            self._short += sum(own.max_new_tokens < wanted for own in firsts if own)
+            self._short += sum(decoding.max_new_tokens < wanted for decoding in firsts if decoding)
 
     def _warn_of_window(self) -> None:
         name = self._task.name
@@ -127,7 +135,7 @@ class TaskRequests:
 
 
 def has_users_budget(task: Task, config: ModelConfig) -> bool:
-    """Whether the manifest sets `max_new_tokens`, which then bounds thought and answer together."""
+    """Tells whether the manifest sets `max_new_tokens`, which bounds thought and answer as one."""
     return bool(task.entry.max_new_tokens or config.generation_parameters.max_new_tokens)
 
 
@@ -144,7 +152,10 @@ class Decodings:
         self._decoding = cache(self._new_decoding)
 
     def of(self, prompt: str, request: Request, budget: int) -> Decoding:
-        """`budget` is the task's, as far as the window leaves room for it."""
+        """Returns the settings of one prompt.
+
+        `budget` is the task's, as far as the window leaves room for it.
+        """
         tags, text = self._encoder.thought_tags, prompt.rstrip()
         is_open = text.endswith((tags or self._config.reasoning_tags)[0])
         thinks = is_open or bool(tags and not text.endswith(tags[1]))

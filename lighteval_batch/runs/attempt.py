@@ -35,6 +35,8 @@ ROUNDS_FILE = "judging"  # the run id of each of an attempt's rounds, one on a l
 
 
 class Attempt:
+    """One try at answering a run's plan: its settings, its claims and its workers' statuses."""
+
     def __init__(self, run: Folder, date: str) -> None:
         self.run, self.date = run, date
         self.folder = run / f"attempts/{date}"
@@ -44,7 +46,7 @@ class Attempt:
 
     @classmethod
     def at(cls, url: str) -> Self:
-        """From an attempt's URL, or a run's, which stands for its latest attempt."""
+        """Opens an attempt by its URL, or by a run's, which stands for its latest attempt."""
         folder = Folder(url)
         if folder.exists(ATTEMPT_FILE):
             run_url, _, date = folder.url.rsplit("/", 2)
@@ -60,7 +62,7 @@ class Attempt:
 
     @property
     def tag(self) -> str:
-        """Starts the names of the parts that its workers write."""
+        """The start of the names of the parts that its workers write."""
         return short_hash([self.run_id, self.date])[:12]
 
     @cached_property
@@ -75,10 +77,10 @@ class Attempt:
     def manifest(self) -> Manifest:
         return relocated(self.record.manifest, self.run)
 
-    def hold_to(self, own: Manifest) -> None:
-        """Lets the stored settings run nothing, here or in a new job, that `own` does not."""
-        refuse_more_code(self.manifest, own)
-        self.manifest = self.manifest.model_copy(update={"executor": own.executor})
+    def hold_to(self, trusted: Manifest) -> None:
+        """Lets the stored settings run nothing, here or in a new job, that `trusted` does not."""
+        refuse_more_code(self.manifest, trusted)
+        self.manifest = self.manifest.model_copy(update={"executor": trusted.executor})
 
     @property
     def standard(self) -> Standard:
@@ -98,18 +100,18 @@ class Attempt:
 
     @property
     def shards(self) -> int:
-        """No more than there is work for."""
+        """The number of shards to start, which is no more than there is work for."""
         replicas = self.model.model_args.dp_size
         return min(self.manifest.shards, -(-len(self.record.pending_units) // replicas))
 
     def work_is_over(self) -> bool:
-        """Every unit has been worked on. Whether all were answered is for merge to say."""
+        """Tells whether every unit was worked on. Whether all were answered is for merge to say."""
         claims = Claims(self.claims, owner="")
         claims.look()
         return all(claims.is_done(str(unit)) for unit in self.record.pending_units)
 
     def results_date(self) -> str:
-        """Its own, until a merge finds that the scores have changed."""
+        """Returns the date of its results: its own, until a merge finds that the scores changed."""
         date, superseded = self.date, set(self._merges.files())
         while date in superseded:
             superseded.remove(date)
@@ -117,13 +119,15 @@ class Attempt:
         return date
 
     def supersede(self, date: str) -> str:
-        """The date of the results that follow those of `date`. Mergers at once get the same."""
+        """Returns the date of the results after those of `date`, the same for all mergers."""
         earliest = datetime.strptime(date, DATE_FORMAT).replace(tzinfo=UTC) + timedelta(
             seconds=1e-3
         )
-        own = max(datetime.now(UTC), earliest).strftime(DATE_FORMAT)
-        if not self._merges.create(date, own.encode()) and not self._merges.read(date):
-            self._merges.write(date, own.encode())  # on a disk without links, a kill left it empty
+        proposed = max(datetime.now(UTC), earliest).strftime(DATE_FORMAT)
+        if not self._merges.create(date, proposed.encode()) and not self._merges.read(date):
+            self._merges.write(
+                date, proposed.encode()
+            )  # on a disk without links, a kill left it empty
         return self._merges.read(date).decode()
 
     @property
@@ -146,7 +150,7 @@ class Attempt:
         return list(filter(None, self.status_files()))
 
     def status_files(self) -> list[WorkerStatus | None]:
-        """None for one that cannot be read: no answer or score rests on them."""
+        """Reads each worker's status. An unreadable one is None, since no score rests on it."""
 
         def read(name: str) -> WorkerStatus | None:
             with contextlib.suppress(OSError, EvaluationError):
@@ -198,7 +202,7 @@ def pointer_to(launch: Launch, manifest: Manifest) -> Pointer:
 
 
 def pointer_name(manifest: Manifest, launch_id: str = "") -> str:
-    """Of the manifest's latest attempt, or of one launch's."""
+    """Names the file that points to the manifest's latest attempts, or to one launch's."""
     suffix = launch_id and f".{short_hash([launch_id, _fingerprint(manifest)])}"
     return f"{safe_name(manifest.name)}{suffix}.json"
 
@@ -225,12 +229,15 @@ def _fingerprint(manifest: Manifest) -> str:
 
 
 def output_dir_of(run: Folder) -> str:
-    """A run that is in no `runs` folder holds its own outputs."""
+    """Returns the folder around a run's `runs` folder, or the run's own if it is in none."""
     return re.sub(r"/runs/[^/]+$", "", run.url)
 
 
 def relocated(manifest: Manifest, run: Folder) -> Manifest:
-    """What was in output_dir moves with it. Exports to files outside it are left out."""
+    """Returns the manifest of a run that was copied or moved, so that it writes where it now is.
+
+    What was in output_dir moves with it. Exports to files outside it are left out.
+    """
     old, new = Folder(manifest.output_dir), Folder(output_dir_of(run))
     if old.url == new.url or _identity(old) == _identity(new):
         return manifest
@@ -240,9 +247,9 @@ def relocated(manifest: Manifest, run: Folder) -> Manifest:
         return new.url + place.removeprefix(old.url) if is_inside else None
 
     exports = [
-        str(Target(kind, own))
+        str(Target(kind, new_place))
         for kind, place in map(Target.parse, manifest.exports)
-        if (own := place if kind in SERVICES else moved(place)) is not None
+        if (new_place := place if kind in SERVICES else moved(place)) is not None
     ]
     cache_dir = moved(manifest.cache_dir or "")
     if not (cache_dir and Folder(cache_dir).folders()):
@@ -252,5 +259,5 @@ def relocated(manifest: Manifest, run: Folder) -> Manifest:
 
 
 def _identity(folder: Folder) -> tuple[object, str]:
-    """The same for every spelling of it."""
+    """Returns a value that is the same for every spelling of a folder."""
     return folder.fs.protocol, os.path.realpath(folder.path) if folder.is_local else folder.path

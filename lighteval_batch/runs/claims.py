@@ -24,7 +24,10 @@ _DONE, _FAILED, _FREE, _SEEN = _MARKERS = ".done", ".failed", ".free", ".seen"
 
 
 class Claims:
-    """One thread may look and take while another refreshes and finishes."""
+    """One worker's view of an attempt's claims, with those that it holds.
+
+    One thread may look and take while another refreshes and finishes.
+    """
 
     def __init__(
         self, folder: Folder, owner: str, clock: Callable[[], float] = time.monotonic
@@ -41,7 +44,10 @@ class Claims:
 
     @through_outage
     def look(self) -> None:
-        """Staleness is judged on this process's clock alone: other machines' may differ."""
+        """Lists the claims again, and notes which have changed.
+
+        Staleness is judged on this process's clock alone: other machines' may differ.
+        """
         listing, version_of = self._folder.versions()
         gone = self._files - listing
         self._done -= {file.removesuffix(_FAILED) for file in gone if file.endswith(_FAILED)}
@@ -75,14 +81,14 @@ class Claims:
         return self._latest(name) in self._seen_alive and not self.is_free(name)
 
     def was_taken_over(self, name: str) -> bool:
-        """Then an earlier holder may have saved some of its answers."""
+        """Tells whether a unit had an earlier holder, which may have saved some of its answers."""
         return self._claim_counts[name] > 1
 
     def holds(self, name: str) -> bool:
         return name in self._held
 
     def take(self, names: Sequence[str]) -> list[str]:
-        """Returns those that no other worker got first."""
+        """Claims these units, and returns those that no other worker got first."""
         free = list(filter(self.is_free, names))
         if free and self._owner + _SEEN not in self._files:
             through_outage(self._mark)([self._owner + _SEEN])
@@ -95,14 +101,14 @@ class Claims:
         in_parallel(self._rewrite, [name for name, (_, at) in held if at <= due or name == STANDBY])
 
     def finish(self, names: Sequence[str], *, failed: bool = False) -> None:
-        """Call once the units' answers are saved."""
+        """Marks units as done or failed. Call it once their answers are saved."""
         self._mark([name + (_FAILED if failed else _DONE) for name in names])
         self._done.update(names)
         for name in names:
             self._held.pop(name, None)
 
     def reopen_failed(self) -> None:
-        """A worker that starts gives units with failed requests another try."""
+        """Gives units with failed requests another try. A worker does this as it starts."""
         failed = [file.removesuffix(_FAILED) for file in self._files if file.endswith(_FAILED)]
         self._mark([self._latest(name) + _FREE for name in failed])
         self._folder.delete_all(name + _FAILED for name in failed)
@@ -158,7 +164,7 @@ def _claim_file(name: str, takeovers: int) -> str:
 
 
 def close_claims(folder: Folder) -> None:
-    """The attempt is complete: every unit counts as done, and the claims are dropped."""
+    """Drops the claims of a complete attempt, after which every unit counts as done."""
     if names := folder.versions()[0] - {_CLOSED}:
         folder.touch(_CLOSED)
         folder.delete_all(names)

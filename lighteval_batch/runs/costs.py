@@ -72,6 +72,8 @@ def generation_cost(max_new_tokens: int | None) -> int:
 
 
 class Meter:
+    """Counts a worker's seconds and tokens into its status."""
+
     def __init__(self, status: WorkerStatus) -> None:
         self._status = status
         self.tokens = TokenCount()
@@ -79,7 +81,7 @@ class Meter:
 
     @contextlib.contextmanager
     def engine(self, *, is_busy: bool) -> Iterator[None]:
-        """These nest: a wait for storage interrupts the engine's work."""
+        """Times the engine as busy or idle. These nest: a wait for storage interrupts its work."""
         was_busy = self._busy_since is not None
         self._count(is_busy)
         try:
@@ -104,7 +106,7 @@ class Meter:
 
 
 class Timing(BaseModel):
-    """Of one attempt, over all its replicas."""
+    """The seconds and tokens of one attempt, over all its replicas."""
 
     devices: list[str]
     load_seconds: float  # of one replica
@@ -114,25 +116,30 @@ class Timing(BaseModel):
 
 
 class Rates(Record):
+    """The timings of earlier attempts, kept with the cache for models of one size and set-up."""
+
     attempts: dict[str, Timing] = {}  # by date
 
     @classmethod
     def of(cls, attempt: Attempt) -> Self:
-        """Only advice rests on them, so a lost or damaged file means that there are none."""
+        """Reads the rates for an attempt's model.
+
+        A lost or damaged file means that there are none.
+        """
         try:
             return cls.read(*_place(attempt))
         except (OSError, EvaluationError):
             return cls()
 
     def pricing(self) -> "Pricing":
-        """On the devices of the last attempt: a faster GPU outdates the rest."""
+        """Prices by the timings on the last attempt's devices: a faster GPU outdates the rest."""
         timings = [self.attempts[date] for date in sorted(self.attempts)]
         return Pricing([timing for timing in timings if timing.devices == timings[-1].devices])
 
 
 @dataclass(frozen=True)
 class Pricing:
-    """Seconds of one replica."""
+    """Turns tokens into the seconds of one replica, by the timings of earlier attempts."""
 
     timings: list[Timing]
 
@@ -141,11 +148,14 @@ class Pricing:
         return fmean(timing.load_seconds for timing in self.timings)
 
     def covers(self, generated_tokens: int) -> bool:
-        """Reading prompts says nothing of how fast a model generates."""
+        """Tells whether the timings can price so many generated tokens.
+
+        Reading prompts says nothing of how fast a model generates.
+        """
         return any(timing.generated_tokens or not generated_tokens for timing in self.timings)
 
     def seconds(self, prompt_tokens: int, generated_tokens: int) -> float:
-        """At the rate of the attempts that generated, or did not, where there are any."""
+        """Prices tokens by the attempts that likewise generated, or did not, if there are any."""
         alike = [t for t in self.timings if bool(t.generated_tokens) == bool(generated_tokens)]
         timings = alike or self.timings
         known = sum(_cost(t.prompt_tokens, t.generated_tokens) for t in timings)
@@ -153,7 +163,10 @@ class Pricing:
 
 
 def record_rate(attempt: Attempt, workers: list[WorkerStatus]) -> None:
-    """Of two mergers at once, one's timing may be lost, which costs nothing."""
+    """Adds an attempt's timing to its model's rates.
+
+    Of two mergers at once, one's timing may be lost, which costs nothing.
+    """
     if not (workers := [worker for worker in workers if worker.prompt_tokens]):
         return
     timing = Timing(
@@ -173,7 +186,7 @@ def _cost(prompt_tokens: int, generated_tokens: int) -> int:
 
 
 def _place(attempt: Attempt) -> tuple[Folder, str]:
-    """By the size of the weights, so that a new checkpoint has the rates of the last one."""
+    """Locates the rates by the size of the weights, so that a new checkpoint has the last one's."""
     config = attempt.model.model_args
     model = attempt.record.pins.weights_bytes or attempt.record.model_hash
     setup = config.BACKEND, config.dtype, config.device, config.gpus_per_replica

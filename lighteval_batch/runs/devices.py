@@ -20,7 +20,7 @@ def has_gpus() -> bool:
 
 
 def visible_gpus() -> list[str]:
-    """Entries for CUDA_VISIBLE_DEVICES. They are names, not always numbers."""
+    """Returns entries for CUDA_VISIBLE_DEVICES. They are names, not always numbers."""
     is_amd = _is_told_of_amd()
     if is_amd and _HIP in os.environ:
         return _named_in(_HIP)
@@ -30,7 +30,7 @@ def visible_gpus() -> list[str]:
 
 
 def showing_only(gpus: list[str]) -> dict[str, str]:
-    """The variables that leave a process these of the visible GPUs."""
+    """Returns the environment variables that show a process only these of the visible GPUs."""
     return dict.fromkeys([_CUDA, _HIP] if _is_told_of_amd() else [_CUDA], ",".join(gpus))
 
 
@@ -40,7 +40,7 @@ def installed_gpus() -> list[str]:
 
 
 def lacks_bfloat16() -> bool:
-    """Whether any visible GPU is known to."""
+    """Tells whether any visible GPU is known to lack bfloat16."""
     capabilities = _ask_nvidia("compute_cap", f"--id={','.join(visible_gpus())}")
     majors = (capability.partition(".")[0] for capability in capabilities)
     return any(major.isdigit() and int(major) < _FIRST_WITH_BFLOAT16 for major in majors)
@@ -53,7 +53,7 @@ def usable_cores() -> int:
 
 
 def _is_told_of_amd() -> bool:
-    """Slurm may set every maker's variable."""
+    """Tells whether AMD's variables apply here. Slurm may set those of every maker."""
     return (_HIP in os.environ or _ROCR in os.environ) and not _nvidia_gpus()
 
 
@@ -80,7 +80,7 @@ def _ask_nvidia(field: str, *options: str) -> list[str]:
 
 
 def _amd_gpus() -> list[str]:
-    """The driver also lists a laptop's graphics, so they count only where torch can use them."""
+    """Lists AMD's GPUs, if torch can use them: the driver also lists a laptop's graphics."""
     count = sum(map(_is_usable_amd_gpu, AMD_NODES.glob("*/properties")))
     return _numbers(count) if count and _torch_has_rocm() else []
 

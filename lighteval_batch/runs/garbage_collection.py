@@ -9,7 +9,10 @@ ALLOCATIONS_BETWEEN_SEARCHES = 600_000  # the imports alone leave over 200,000 o
 
 @contextlib.contextmanager
 def collecting_rarely() -> Iterator[None]:
-    """Not never, since a user's prompt function or metric may leave cycles behind."""
+    """Has Python search for reference cycles less often.
+
+    Not never, since a user's prompt function or metric may leave cycles behind.
+    """
     thresholds = gc.get_threshold()
     gc.set_threshold(ALLOCATIONS_BETWEEN_SEARCHES)
     try:

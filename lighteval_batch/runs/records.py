@@ -19,6 +19,8 @@ from lighteval_batch.tasks.task import Task
 
 
 class Record(BaseModel):
+    """A JSON file with a format version."""
+
     model_config = ConfigDict(defer_build=True, protected_namespaces=())
 
     format_version: int = FORMAT_VERSION
@@ -38,7 +40,7 @@ class Record(BaseModel):
 
 
 class Unit(BaseModel):
-    """A row group of the plan's requests."""
+    """The requests that a worker claims at once: one row group of the plan's Parquet file."""
 
     task: str
     cost: int  # about the tokens to compute
@@ -47,6 +49,8 @@ class Unit(BaseModel):
 
 
 class TaskRecord(BaseModel):
+    """What a plan records of one task."""
+
     digest: str
     generation: dict[str, Any] | None  # the effective settings, if the task generates
 
@@ -68,6 +72,8 @@ class Plan(Record):
 
 
 class AttemptRecord(Record):
+    """All that workers and merge need to know of an attempt, beside its plan."""
+
     start_time: float
     manifest: Manifest  # one model, single tasks, every revision pinned
     pins: Pins
@@ -84,7 +90,7 @@ class AttemptRecord(Record):
 
     @property
     def digest(self) -> str:
-        """Of its manifest as stored, so that it holds across releases that have other keys."""
+        """The hash of its manifest as stored, which holds across releases that have other keys."""
         return self._digest
 
     @model_validator(mode="wrap")
@@ -125,6 +131,8 @@ class Pointer(Record):
 
 
 class WorkerStatus(Record):
+    """A worker's report of its progress, which it rewrites whenever it saves."""
+
     shard: int
     replica: int
     state: Literal["running", "done", "stopped", "failed"] = "running"

@@ -7,7 +7,7 @@ GRACE_SECONDS = 1  # for storage that fails only for a moment
 
 
 class Stop:
-    """A signal's handler sets it, so it takes no lock."""
+    """A request to stop. It takes no lock, since a signal's handler makes it."""
 
     def __init__(self) -> None:
         self._due_at = math.inf

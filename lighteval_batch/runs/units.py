@@ -42,6 +42,8 @@ _DECODING_FIELDS = [field.name for field in fields(Decoding)]
 
 @dataclass(slots=True)
 class PlannedRequest:
+    """A request with its cache key, and the place of its answer in a sample."""
+
     key: str
     sample: int  # its place among the task's samples
     row_id: str
@@ -52,14 +54,18 @@ class PlannedRequest:
 
 
 def finish_importing_arrow() -> None:
-    """Arrow imports pandas on first use. A SIGTERM in the middle of that can be swallowed, or leave
-    the next thread hanging, so it happens here, in a thread that signals do not interrupt.
+    """Has Arrow import pandas now, in a thread that signals do not interrupt.
+
+    It does so on first use. A SIGTERM in the middle of that can be swallowed, or leave the next
+    thread hanging.
     """
     with ThreadPoolExecutor(1) as pool:
         pool.submit(lambda: pa.array([0]).to_numpy()).result()
 
 
 class UnitWriter:
+    """Writes a plan's requests, a unit at a time."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._writer = parquet_writer(file, _SCHEMA)
         self.units: list[Unit] = []
@@ -80,6 +86,8 @@ class UnitWriter:
 
 
 class UnitReader:
+    """Reads the requests of chosen units, or one column of them."""
+
     def __init__(self, run: Folder) -> None:
         self._url = run.url_of(REQUESTS_FILE)
         with self._damage_named():
@@ -93,36 +101,38 @@ class UnitReader:
         return self._read(units, [name])[name]
 
     def split(self, units: Sequence[int], column: pa.ChunkedArray) -> dict[int, pa.ChunkedArray]:
-        """A value for each request of these units, by unit."""
+        """Splits by unit a column that has a value for each request of these units."""
         sizes = [self._file.metadata.row_group(unit).num_rows for unit in units]
         bounds = pairwise(accumulate(sizes, initial=0))
         return {unit: column[start:end] for unit, (start, end) in zip(units, bounds, strict=True)}
 
     def blocks(self, units: Sequence[int]) -> list[Sequence[int]]:
-        """A task's units in the shortest runs that hold all requests of consecutive samples."""
+        """Cuts a task's units into the shortest runs with all requests of consecutive samples."""
         if len(units) < 2:
             return [units] if units else []
         samples = [
-            own.to_numpy() for own in self.split(units, self.column(units, "sample")).values()
+            in_unit.to_numpy()
+            for in_unit in self.split(units, self.column(units, "sample")).values()
         ]
-        last_so_far = np.maximum.accumulate([own.max() for own in samples])
-        first_to_come = np.minimum.accumulate([own.min() for own in samples][::-1])[::-1]
+        last_so_far = np.maximum.accumulate([in_unit.max() for in_unit in samples])
+        first_to_come = np.minimum.accumulate([in_unit.min() for in_unit in samples][::-1])[::-1]
         cuts = np.flatnonzero(last_so_far[:-1] < first_to_come[1:]) + 1
         return [units[start:end] for start, end in pairwise([0, *cuts.tolist(), len(units)])]
 
     def missing(self, units: Sequence[int], stored: set[str]) -> dict[int, list[str]]:
-        """The keys that are not stored, for each unit that has any."""
+        """Returns the keys that are not stored, for each unit that has any."""
         keys = self.split(units, self.column(units, "key"))
         absent = {
-            u: [key for key in own.to_pylist() if key not in stored] for u, own in keys.items()
+            u: [key for key in unit_keys.to_pylist() if key not in stored]
+            for u, unit_keys in keys.items()
         }
-        return {unit: own for unit, own in absent.items() if own}
+        return {unit: unit_keys for unit, unit_keys in absent.items() if unit_keys}
 
     def requests(self, units: Sequence[int]) -> list[PlannedRequest]:
         return to_requests(self._read(units, _SCHEMA.names))
 
     def shelved(self, units: Sequence[int]) -> tuple[pa.Table, Shelf]:
-        """Their rows, however large those are."""
+        """Reads these units' rows, of which the large ones go on a shelf and not in memory."""
         shelf = Shelf(["prompt", "context", "continuations"])
         with self._damage_named():
             table = shelf.table(read_pieces(self._file, _SCHEMA.names, units), _SCHEMA)
@@ -147,7 +157,7 @@ class UnitReader:
 
 
 def deal_units(units: Sequence[Unit], pending: Sequence[int], workers: int) -> list[list[int]]:
-    """Runs of neighbouring units, which share prefixes, of about equal cost."""
+    """Gives each worker a portion of about equal cost: neighbouring units, which share prefixes."""
     total, dealt = sum(units[unit].cost for unit in pending), 0
     portions: list[list[int]] = [[] for _ in range(workers)]
     for unit in pending:
@@ -157,10 +167,10 @@ def deal_units(units: Sequence[Unit], pending: Sequence[int], workers: int) -> l
 
 
 def _longest_first(units: Sequence[Unit], portion: list[int]) -> list[int]:
-    """Tasks with the longest requests go first, so that the run ends on short ones."""
+    """Puts the tasks with the longest requests first, so that the run ends on short ones."""
     tasks = [list(group) for _, group in groupby(portion, key=lambda unit: units[unit].task)]
-    tasks.sort(key=lambda own: -max(units[unit].cost / units[unit].requests for unit in own))
-    return [unit for own in tasks for unit in own]
+    tasks.sort(key=lambda task: -max(units[unit].cost / units[unit].requests for unit in task))
+    return [unit for task in tasks for unit in task]
 
 
 def _positions(request: Request) -> int:

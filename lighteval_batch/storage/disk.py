@@ -44,7 +44,7 @@ def writing(target: Path) -> Iterator[IO[bytes]]:
 
 
 def create(target: Path, content: bytes) -> None:
-    """Through a link, so that no kill or full disk leaves the name taken but empty."""
+    """Creates a file by a link, so that no kill or full disk leaves its name taken but empty."""
     with _temporary_beside(target) as temporary:
         temporary.write_bytes(content)
         try:

@@ -31,7 +31,7 @@ def check_format(version: int, url: str) -> None:
 
 
 def safe_name(name: str) -> str:
-    """One path component. Names that had to change stay distinct through a hash suffix."""
+    """Makes one path component of a name. Those that had to change stay distinct by a hash."""
     safe = re.sub(r"[/\\\x00-\x1f]|::|^\.", "_", name)
     if safe == name and len(name.encode()) <= MAX_NAME_BYTES:
         return name
@@ -40,15 +40,13 @@ def safe_name(name: str) -> str:
 
 
 def safe_path(name: str) -> str:
-    """A model's name as a relative path that cannot leave its folder."""
+    """Returns a model's name as a relative path that cannot leave its folder."""
     parts = [part for part in name.replace("://", "/").split("/") if part not in ("", ".")]
     return "/".join(map(safe_name, parts)) or "model"
 
 
-def in_parallel[Item, Reply](
-    request: Callable[[Item], Reply], items: Iterable[Item]
-) -> list[Reply]:
-    """Requests to storage mostly wait, so many take about as long as one."""
+def in_parallel[T, Reply](request: Callable[[T], Reply], items: Iterable[T]) -> list[Reply]:
+    """Maps in threads. Requests to storage mostly wait, so many take about as long as one."""
     if len(items := list(items)) < 2:
         return list(map(request, items))
     with ThreadPoolExecutor(16) as pool:
@@ -57,7 +55,7 @@ def in_parallel[Item, Reply](
 
 @contextlib.contextmanager
 def _failing_as_os_error() -> Iterator[None]:
-    """Each kind of storage has its own classes for a lost connection. Callers know only one."""
+    """Raises every failure as OSError: each kind of storage has classes of its own for them."""
     try:
         yield
     except OSError:
@@ -67,6 +65,8 @@ def _failing_as_os_error() -> Iterator[None]:
 
 
 class Folder:
+    """A folder at a path or an fsspec URL. It need not exist yet."""
+
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/") or url
         try:
@@ -82,12 +82,12 @@ class Folder:
         return f"{self.url}/{name}"
 
     def files(self) -> dict[str, dict[str, Any]]:
-        """The files directly inside, by name, but for hidden ones and unfinished writes."""
+        """Returns the files directly inside, by name, but for hidden ones and unfinished writes."""
         return self._entries("file")
 
     @_failing_as_os_error()
     def versions(self) -> tuple[set[str], Callable[[str], str]]:
-        """The files' names, and what changes when one is rewritten. A disk is asked for each."""
+        """Returns the files' names, and a function for the version of each."""
         if not self.is_local:
             files = self.files()
             return set(files), lambda name: file_version(files[name])
@@ -96,7 +96,7 @@ class Folder:
 
     @_failing_as_os_error()
     def walk(self) -> dict[str, dict[str, Any]]:
-        """The files at any depth, by their paths from here."""
+        """Returns the files at any depth, by their paths from here."""
         found = self.fs.find(self.path, detail=True)
         return {path.removeprefix(self.path).lstrip("/"): entry for path, entry in found.items()}
 
@@ -121,7 +121,7 @@ class Folder:
 
     @contextlib.contextmanager
     def reading(self, name: str) -> Iterator[IO[bytes]]:
-        """For a file that may not fit in memory. It stays readable if it is deleted meanwhile."""
+        """Opens a file that may not fit in memory. It stays readable if it is deleted meanwhile."""
         if self.is_local:
             with open(self._path(name), "rb") as file:
                 yield file
@@ -138,14 +138,17 @@ class Folder:
 
     @_failing_as_os_error()
     def touch(self, name: str) -> None:
-        """An empty file, which cannot be seen half written."""
+        """Writes an empty file, which cannot be seen half written."""
         if self.is_local:
             os.makedirs(self.path, exist_ok=True)
         self.fs.pipe_file(self._path(name), b"")
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[IO[bytes]]:
-        """Readers see the old file or the whole new one, also if this process dies."""
+        """Opens a file that takes its name only once it is whole.
+
+        Readers see the old file or the whole new one, also if this process dies.
+        """
         if self.is_local:
             with disk.writing(Path(self._path(name))) as file:
                 yield file
@@ -157,7 +160,7 @@ class Folder:
                 self.fs.put_file(spool.name, self._path(name))
 
     def check_writable(self) -> None:
-        """Find out now, and not after hours of computing."""
+        """Raises if nothing can be written here, to find that out before hours of computing."""
         probe = f".{uuid.uuid4().hex}"
         try:
             self.write(probe, b"probe")
@@ -222,7 +225,7 @@ def folder_and_name(url: str) -> tuple[Folder, str]:
 
 
 def file_version(entry: dict[str, Any]) -> str:
-    """Changes when a listed file is rewritten. Each kind of storage has its own keys for that."""
+    """Returns what changes when a listed file is rewritten, which differs between storages."""
     if etag := entry.get("ETag") or entry.get("etag") or entry.get("blob_id"):
         return str(etag)
     rarer = [entry[key] for key in ("modify", "modificationTime") if key in entry]  # FTP, WebHDFS

@@ -63,7 +63,7 @@ class Snapshot:
         self.open(self.repo_id, self.kind, self.commit, patterns)
 
     def file_sizes(self) -> dict[str, int]:
-        """Every file of the commit, fetched or not."""
+        """Returns the size of every file of the commit, fetched or not."""
         from huggingface_hub import errors, get_cached_repo_tree
 
         try:
@@ -76,7 +76,7 @@ class Snapshot:
 
 
 def _outage(error: BaseException | None) -> str | None:
-    """What went wrong, if it may pass. The library reports most of these as a missing file."""
+    """Says what went wrong, if it may pass. The library reports most of these as a missing file."""
     if error is None:
         return None
     status = getattr(getattr(error, "response", None), "status_code", 0)

@@ -16,11 +16,11 @@ _VALUE_BYTES = 4
 type Sizes = NDArray[np.int64]
 
 
-def batched_by_size[Item](
-    items: Iterable[Item], size_of: Callable[[Item], int], limit: int, most_items: int
-) -> Iterator[list[Item]]:
-    """A batch ends with the item that fills it."""
-    batch: list[Item] = []
+def batched_by_size[T](
+    items: Iterable[T], size_of: Callable[[T], int], limit: int, most_items: int
+) -> Iterator[list[T]]:
+    """Groups items into batches, each of which ends with the item that fills it."""
+    batch: list[T] = []
     size = 0
     for item in items:
         batch.append(item)
@@ -43,7 +43,7 @@ def spans(sizes: Sizes, most_rows: int) -> Iterator[slice]:
 
 
 def row_sizes(batch: pa.RecordBatch) -> Sizes:
-    """The bytes of each row. Its columns are texts, or lists of numbers at any depth."""
+    """Returns the bytes of each row, whose columns are texts, or lists of numbers at any depth."""
     return sum(map(_cell_sizes, batch.columns), np.zeros(len(batch), np.int64))
 
 
@@ -57,7 +57,10 @@ def _cell_sizes(column: pa.Array) -> Sizes:
 
 
 def parquet_writer(file: IO[bytes], schema: pa.Schema) -> pq.ParquetWriter:
-    """Beside zstd, dictionaries only take time, and rows are never looked up by statistics."""
+    """Opens a Parquet file for writing, with checksums.
+
+    Beside zstd, dictionaries only take time, and rows are never looked up by statistics.
+    """
     return pq.ParquetWriter(
         file,
         schema,
@@ -71,7 +74,7 @@ def parquet_writer(file: IO[bytes], schema: pa.Schema) -> pq.ParquetWriter:
 def read_pieces(
     file: pq.ParquetFile, columns: Sequence[str], groups: Iterable[int] | None = None
 ) -> Iterator[pa.RecordBatch]:
-    """Small row groups are read together, and a large one bit by bit."""
+    """Reads a file in pieces of bounded size: small row groups together, a large one bit by bit."""
     metadata, prefixes = file.metadata, tuple(f"{name}." for name in columns)
     paths = (f"{metadata.schema.column(leaf).path}." for leaf in range(metadata.num_columns))
     leaves = [leaf for leaf, path in enumerate(paths) if path.startswith(prefixes)]
@@ -79,13 +82,14 @@ def read_pieces(
     def size_of(group: int) -> int:
         chunks = map(metadata.row_group(group).column, leaves)
         return sum(
-            max(own.total_uncompressed_size, own.num_values * _VALUE_BYTES) for own in chunks
+            max(chunk.total_uncompressed_size, chunk.num_values * _VALUE_BYTES) for chunk in chunks
         )
 
-    sizes = {own: size_of(own) for own in groups or range(metadata.num_row_groups)}
+    sizes = {group: size_of(group) for group in groups or range(metadata.num_row_groups)}
     for together in batched_by_size(sizes, sizes.__getitem__, PIECE_BYTES, len(sizes)):
         fitting = [
-            PIECE_BYTES * metadata.row_group(own).num_rows // (sizes[own] + 1) for own in together
+            PIECE_BYTES * metadata.row_group(group).num_rows // (sizes[group] + 1)
+            for group in together
         ]
         rows = max(min(PIECE_ROWS, *fitting), 1)
         yield from file.iter_batches(rows, together, columns, use_threads=False)

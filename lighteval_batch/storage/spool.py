@@ -27,7 +27,7 @@ class Spool:
         weakref.finalize(self, self._file.close)
 
     def keep(self, batch: pa.RecordBatch) -> Callable[[], pa.RecordBatch]:
-        """Returns what reads it back."""
+        """Stores a batch, and returns the function that reads it back."""
         content, schema = batch.serialize(), batch.schema
         packed, size = pa.compress(content, "lz4"), content.size
         with self._lock:
@@ -61,7 +61,7 @@ class Shelf:
         return pa.concat_tables(tables or [schema.empty_table()], promote_options="default")
 
     def sizes(self, table: pa.Table) -> Sizes:
-        """Of each row's heavy columns. The rows of a small table count as equal."""
+        """Returns the bytes of each row's heavy columns. A small table's rows count as equal."""
         if (
             _PLACE not in table.column_names
             and (size := table.get_total_buffer_size()) < _SMALL_BYTES
@@ -96,9 +96,9 @@ class Shelf:
     def _filled(self, table: pa.Table) -> pa.Table:
         if _PLACE not in table.column_names:
             return table
-        [own] = table.select(self._heavy).combine_chunks().to_batches()
+        [heavy] = table.select(self._heavy).combine_chunks().to_batches()
         rows = [
-            own[row : row + 1] if place is None else self._rows[place]()
+            heavy[row : row + 1] if place is None else self._rows[place]()
             for row, place in enumerate(table[_PLACE].to_pylist())
         ]
         return self._with_heavy(table.drop_columns(_PLACE), pa.concat_batches(rows).columns)

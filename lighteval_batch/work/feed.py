@@ -21,6 +21,8 @@ CLOSE_SECONDS = 5
 
 @dataclass(slots=True)
 class OpenUnit:
+    """A unit that this worker has claimed, and how many of its requests are unanswered."""
+
     index: int
     task: str
     request_cost: float
@@ -36,7 +38,10 @@ class Claimed(NamedTuple):
 
 
 class Feed:
-    """It reads ahead what the engine answers in a moment. More would keep work from the others."""
+    """Claims units and gives out their missing requests.
+
+    It reads ahead what the engine answers in a moment. More would keep work from the others.
+    """
 
     def __init__(self, attempt: Attempt, schedule: Schedule, claims: Claims, saver: Saver) -> None:
         self._attempt, self._schedule, self._claims, self._saver = attempt, schedule, claims, saver
@@ -53,7 +58,7 @@ class Feed:
         self.is_dry = False  # until it is cleared, nothing more is claimed
 
     def has_next(self) -> bool:
-        """Waits for storage if it must."""
+        """Tells whether there is another request, and waits for storage if it must."""
         if self._ahead and (self._ahead.done() or not self._ready):
             self._queue(self._ahead.result())
             self._ahead = None
@@ -77,7 +82,7 @@ class Feed:
         self._burst_cost = 0
 
     def failed(self, unit: OpenUnit, key: str) -> None:
-        """It is asked again if its unit is reopened."""
+        """Forgets a failed request, so that it is asked again if its unit is reopened."""
         self._asked[unit.task].discard(key)
 
     def close(self) -> None:
@@ -108,8 +113,8 @@ class Feed:
         items: list[Claimed] = []
         for index in indexes:
             unit = self._attempt.plan.units[index]
-            own = islice(planned, unit.requests)
-            missing = [item for item in own if self._reserve(unit.task, item.key)]
+            in_unit = islice(planned, unit.requests)
+            missing = [item for item in in_unit if self._reserve(unit.task, item.key)]
             open_unit = OpenUnit(index, unit.task, (unit.cost + 1) / unit.requests, len(missing))
             items += [Claimed(open_unit, item) for item in missing]
             if not missing:
@@ -132,7 +137,7 @@ class Feed:
         in_parallel(read, unread | begun)
 
     def _reserve(self, task: str, key: str) -> bool:
-        """False if it is stored, or this worker has already asked for it."""
+        """Notes a request as asked. Returns False if it is stored, or was asked already."""
         if key in self._stored[task] or key in self._asked[task]:
             return False
         self._asked[task].add(key)

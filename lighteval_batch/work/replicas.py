@@ -77,7 +77,7 @@ def worker_environment(attempt: Attempt, slot: int, workers: int) -> dict[str, s
 
 
 def end_with_parent() -> None:
-    """A worker whose parent was killed saves its answers and gives its GPUs back."""
+    """Has a worker save its answers and give its GPUs back once its parent is gone."""
     parent = os.environ.pop(_PARENT_VARIABLE, None)
 
     def watch() -> None:
@@ -114,9 +114,9 @@ def _supervise(attempt: Attempt, running: dict[tuple[int, int], subprocess.Popen
 
 
 def _worked_to_the_end(attempt: Attempt, worker: tuple[int, int]) -> bool:
-    """Such a worker fails only to report its failed requests."""
-    own = [status for status in attempt.statuses() if (status.shard, status.replica) == worker]
-    return bool(own) and max(own, key=lambda status: status.started_at).state == "done"
+    """Tells whether a worker finished, and so failed only to report its failed requests."""
+    statuses = [status for status in attempt.statuses() if (status.shard, status.replica) == worker]
+    return bool(statuses) and max(statuses, key=lambda status: status.started_at).state == "done"
 
 
 def _stop(processes: list[subprocess.Popen[bytes]]) -> None:

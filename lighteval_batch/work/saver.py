@@ -21,6 +21,8 @@ REMOTE_SECONDS = 10
 
 
 class Saver:
+    """Saves a worker's answers, claims and status every few seconds, in a thread of its own."""
+
     def __init__(self, attempt: Attempt, claims: Claims, status: WorkerStatus) -> None:
         self._attempt, self._claims, self._status = attempt, claims, status
         self.name = f"{status.shard}-{status.replica}-{uuid.uuid4().hex[:8]}"

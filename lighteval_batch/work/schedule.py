@@ -15,12 +15,16 @@ SLOW = 0.6
 
 
 class _Sighting(NamedTuple):
+    """The cost that was still free at one moment, and what this worker had claimed by then."""
+
     at: float
     free_cost: int
     own_cost: int
 
 
 class Pace:
+    """Keeps a slow worker from starting a unit that would end after all the others' work."""
+
     def __init__(self, news_seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
         self._news_seconds, self._clock = news_seconds, clock
         self._sightings: list[_Sighting] = []
@@ -37,7 +41,7 @@ class Pace:
         self._unit_seconds = max(self._unit_seconds, seconds)
 
     def wants_news(self) -> bool:
-        """After each unit, and more rarely while it keeps up."""
+        """Tells whether to look at the claims: after each unit, or less often if it keeps up."""
         seconds = max(self._unit_seconds, self._news_seconds) * (4 if self._keeps_up else 1)
         return self._clock() - self._sightings[-1].at >= seconds
 
@@ -51,16 +55,19 @@ class Pace:
             self._rest_from = math.inf  # what comes free from now on is a dead worker's
             return
         then = sightings[0]
-        by_all, own = then.free_cost - free_cost, self._own_cost - then.own_cost
-        if not (own and self._unit_seconds):
+        by_all, by_itself = then.free_cost - free_cost, self._own_cost - then.own_cost
+        if not (by_itself and self._unit_seconds):
             return
-        self._keeps_up, self._rest_from = own * workers >= SLOW * by_all, math.inf
+        self._keeps_up, self._rest_from = by_itself * workers >= SLOW * by_all, math.inf
         if not self._keeps_up:
             none_left_at = now + free_cost / by_all * (now - then.at)
             self._rest_from = none_left_at - self._unit_seconds
 
     def is_resting(self) -> bool:
-        """Only once and for a time, since the others may die, or only have had easier units."""
+        """Tells whether the worker is to leave the remaining units to faster ones.
+
+        Only once and for a time, since the others may die, or only have had easier units.
+        """
         now = self._clock()
         if self._rest_until is None and now >= self._rest_from:
             self._rest_until = now + 2 * self._unit_seconds
@@ -68,6 +75,8 @@ class Pace:
 
 
 class Schedule:
+    """Chooses and claims one worker's next units."""
+
     def __init__(
         self,
         units: Sequence[Unit],
@@ -77,12 +86,12 @@ class Schedule:
         pace: Pace,
     ) -> None:
         self._units, self._portions, self._claims, self._pace = units, portions, claims, pace
-        self._own = deque(portions[worker] if worker < len(portions) else [])
+        self._portion = deque(portions[worker] if worker < len(portions) else [])
         self._free_units()
 
     def claim(self, cost: float) -> list[int]:
-        """Units of about this cost, and one at least. None if this worker is to take no more."""
-        if self._own and len(self._portions) > 1 and self._pace.wants_news():
+        """Claims units of about this cost, at least one. None means that it is to take no more."""
+        if self._portion and len(self._portions) > 1 and self._pace.wants_news():
             self._look()
         has_collided = False
         while not self._pace.is_resting():
@@ -97,12 +106,15 @@ class Schedule:
                 self._pace.claimed(sum(self._units[unit].cost for unit in taken))
                 return taken
             has_collided = True
-            if self._own:  # thieves are at work on this portion
+            if self._portion:  # thieves are at work on its portion
                 self._look()
         return []
 
     def wait_for_work(self, poll_seconds: float) -> bool:
-        """One idle worker stays in case a busy one dies. The others give their GPUs back."""
+        """Waits until a unit is free and returns True, or returns False if the worker is to end.
+
+        One idle worker stays in case a busy one dies. The others give their GPUs back.
+        """
         claims = self._claims
         while not (is_left := any(self._look())) or self._pace.is_resting():
             if all(claims.is_done(str(unit)) for portion in self._portions for unit in portion):
@@ -114,8 +126,8 @@ class Schedule:
         return True
 
     def _candidates(self, has_collided: bool) -> Iterator[int]:
-        while self._own:
-            if self._claims.is_free(str(unit := self._own.popleft())):
+        while self._portion:
+            if self._claims.is_free(str(unit := self._portion.popleft())):
                 yield unit
         left = self._look()
         while left := [portion for portion in left if portion]:

@@ -41,6 +41,8 @@ def work(attempt: Attempt, shard: int, replica: int, shards: int) -> None:
 
 
 class _Worker:
+    """One replica's loop, which passes requests to a backend and its answers to a saver."""
+
     def __init__(self, attempt: Attempt, shard: int, replica: int, shards: int) -> None:
         self._attempt = attempt
         units, replicas = attempt.plan.units, attempt.model.model_args.dp_size

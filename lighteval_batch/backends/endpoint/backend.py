@@ -29,6 +29,8 @@ HARMLESS = "Hello"
 
 
 class RefusalCheck:
+    """Tells a refused prompt from a server that refuses everything, as for a setting or a bill."""
+
     def __init__(
         self, ask: Callable[[Request], Awaitable[Answer]], config: EndpointModelConfig
     ) -> None:
@@ -51,14 +53,17 @@ class RefusalCheck:
             raise RequestFailedError(f"{refusal}. {advice}") from None
 
     async def _blame_prompt(self, request: Request, refusal: RefusalError) -> None:
-        """Only a probe sent after the refusal counts: credit can run out at any moment."""
+        """Raises unless the server accepts a harmless prompt.
+
+        Only a probe sent after the refusal counts: credit can run out at any moment.
+        """
         self._refusals += 1
-        own, probe = self._refusals, self._harmless(request)
+        number, probe = self._refusals, self._harmless(request)
         kind = request_key(
             replace(probe, decoding=probe.decoding and replace(probe.decoding, seed=0))
         )
         async with self._probing:
-            if self._cleared.get(kind, 0) >= own:
+            if self._cleared.get(kind, 0) >= number:
                 return
             covered = self._refusals
             try:
@@ -72,7 +77,7 @@ class RefusalCheck:
             self._cleared[kind] = covered
 
     def _harmless(self, request: Request) -> Request:
-        """With the same settings and, in a chat, the same roles."""
+        """Returns a harmless request with the same settings and, in a chat, the same roles."""
         if self._config.api == "chat":
             turns = [turn | {"content": HARMLESS} for turn in json.loads(as_text(request.context))]
             return Request(as_tokens(json.dumps(turns)), decoding=request.decoding)
@@ -84,6 +89,8 @@ class RefusalCheck:
 
 
 class EndpointBackend:
+    """The backend for a server with OpenAI's API."""
+
     def __init__(self, config: EndpointModelConfig, files: ModelFiles) -> None:
         self._config, self.device = config, public_url(config.base_url)
         self._weights = files.served.latest()  # the worker has just asked
@@ -111,7 +118,7 @@ class EndpointBackend:
             raise errors.exceptions[0] from None
 
     def close(self) -> None:
-        """Connections last as long as `answer`."""
+        """Does nothing, since connections last only as long as `answer`."""
 
     async def _answer_all(self, deliveries: Iterator[Delivery]) -> None:
         server = Server(self._config)

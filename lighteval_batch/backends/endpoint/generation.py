@@ -48,6 +48,8 @@ _SHOW_THEIR_PROMPTS = "vllm", "sglang"
 
 
 class Generator:
+    """Turns a prompt and its settings into a call to the server, and the reply into an answer."""
+
     def __init__(
         self, server: Server, config: EndpointModelConfig, rules: StopRules | None, serving: Serving
     ) -> None:
@@ -57,7 +59,10 @@ class Generator:
         self._thoughts = OpenThoughts(server, config, serving.kind, self._greeting)
 
     async def generate(self, context: Tokens, decoding: Decoding) -> Answer:
-        """A model's tokenizer tells whether it thinks. Without one, only its reply does."""
+        """Asks for a generation, and again with more room if a thought turns out to be cut off.
+
+        A model's tokenizer tells whether it thinks. Without one, only its reply does.
+        """
         generate = partial(self._budgets.fitted, partial(self._generate, context))
         answer = await generate(decoding)
         is_cut = answer.finish_reason == "length" and not answer.engine.endswith(FITTED)
@@ -71,7 +76,7 @@ class Generator:
         return answer
 
     def _has_thought(self, text: str) -> bool:
-        """Whether a reply shows a thought. In a chat, no text or the start of a tag does too."""
+        """Tells whether a reply shows a thought. In a chat, no text or the start of a tag does."""
         is_start = self._config.api == "chat" and self._tags[0].startswith(text.strip())
         return is_start or holds_tag(text, self._tags)
 
@@ -113,7 +118,7 @@ class Generator:
         return await self._ask("/chat/completions", body, decoding)
 
     def _chat_text(self, reply: Reply) -> tuple[str, bool]:
-        """With any thought between the tags, and whether the model ended it."""
+        """Returns a reply's text, any thought between the tags, and whether the model ended it."""
         choice = reply["choices"][0]
         message = choice["message"]
         content = message.get("content")
@@ -165,7 +170,10 @@ class Generator:
         return reply
 
     def _settings(self, decoding: Decoding) -> dict[str, Any]:
-        """One's own server is told every setting. A provider may refuse even an idle one."""
+        """Returns the sampling settings for the body of a call.
+
+        One's own server is told every setting. A provider may refuse even an idle one.
+        """
         is_own = self._rules or self._serving.kind
         least = min(decoding.min_new_tokens, decoding.max_new_tokens or decoding.min_new_tokens)
         values = {key: getattr(decoding, key, least) for key in _OPTIONAL}
@@ -178,8 +186,8 @@ class Generator:
 
 
 def _is_silent(choice: dict[str, Any]) -> bool:
-    """Whether a stream stopped with nothing in it, which may be a lost answer or an empty one."""
-    message = {key: own for key, own in (choice.get("message") or {}).items() if key != "role"}
+    """Tells whether a stream stopped with nothing in it, as a lost or an empty answer does."""
+    message = {key: value for key, value in (choice.get("message") or {}).items() if key != "role"}
     parts = (
         *message.values(),
         *map(choice.get, ["text", "token_ids", "matched_stop", "stop_reason"]),
@@ -188,7 +196,7 @@ def _is_silent(choice: dict[str, Any]) -> bool:
 
 
 def _text_of(content: str | list[dict[str, Any]] | None, kind: str) -> str | None:
-    """Of the blocks of one kind, if there are any. A plain string is one block of text."""
+    """Joins the text of the blocks of one kind, if there are any. A string is one block of text."""
     if isinstance(content, str):
         return content if kind == "text" else None
     blocks = [block for block in content or [] if block["type"] == kind]
@@ -197,7 +205,7 @@ def _text_of(content: str | list[dict[str, Any]] | None, kind: str) -> str | Non
 
 
 def _check_is_empty_answer(choice: dict[str, Any]) -> None:
-    """A null is a lost answer, unless the reply shows that the model wrote nothing to see.
+    """Raises for a null text, unless the reply shows that the model wrote nothing to see.
 
     Hidden thoughts can use up the budget. SGLang sends null for "", and names what ended it.
     """
@@ -215,6 +223,8 @@ def _ended(choice: dict[str, Any], text: str | None) -> bool:
 
 
 class Budgets:
+    """Fits a token budget to a server that refuses it. A refused request costs nothing."""
+
     def __init__(self) -> None:
         self._limit: int | None = None  # that the server has named for any prompt
         self._has_warned = False
@@ -240,7 +250,7 @@ class Budgets:
         return answer
 
     def _smaller(self, budget: int, said: str) -> int:
-        """What the server's reason leaves room for, at worst half. 0 if nothing would help."""
+        """Returns the budget that a refusal leaves room for, at worst half, or 0 if none helps."""
         if budget <= SMALLEST or not _ABOUT_LENGTH.search(said):
             return 0
         limit, prompt = _number(_LIMIT, said), _number(_PROMPT, said)
@@ -258,7 +268,12 @@ def _number(pattern: re.Pattern[str], text: str) -> int:
 
 
 class OpenThoughts:
-    """Asks once, when the first reply needs it. `greet` gives the model's reply to `GREETING`."""
+    """Finds out whether a server's chat template opens a thought.
+
+    Without a reasoning parser such a thought comes with no opening tag, so one that is cut off has
+    no tag at all, and looks like an answer. It asks once, when the first reply needs it. `greet`
+    gives the model's reply to `GREETING`.
+    """
 
     def __init__(
         self,
@@ -288,7 +303,7 @@ class OpenThoughts:
         return False
 
     async def _prompt(self) -> str:
-        """As the server renders it, which costs nothing."""
+        """Returns a prompt as the server renders it, which costs nothing."""
         url = urlsplit(self._server.url)
         root = url._replace(path=url.path.removesuffix("/v1")).geturl()
         body: dict[str, Any] = {"messages": GREETING}

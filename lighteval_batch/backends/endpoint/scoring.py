@@ -15,7 +15,7 @@ from lighteval_batch.requests import Answer, Request, Tokens, common_prefix
 
 @dataclass(frozen=True)
 class _Echo:
-    """An item for each token of a prompt."""
+    """What a server echoes of a prompt, with an entry for each token."""
 
     tokens: list[str]
     logprobs: list[float | None]
@@ -43,7 +43,9 @@ async def score(server: Server, request: Request, *, as_tokens: bool) -> Answer:
             raise RequestFailedError("The server gave no log-probability for a choice's token.")
         best = [max((top or {}).values(), default=np.inf) for top in whole.alternatives[start:]]
         answer.logprobs.append(logprobs)
-        answer.greedy.append(all(own >= top for own, top in zip(logprobs, best, strict=True)))
+        answer.greedy.append(
+            all(logprob >= top for logprob, top in zip(logprobs, best, strict=True))
+        )
     return answer
 
 

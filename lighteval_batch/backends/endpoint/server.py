@@ -36,7 +36,7 @@ _JOINED = "content", "reasoning_content", "reasoning", "refusal", "tool_calls"
 
 
 class RequestFailedError(Exception):
-    pass
+    """One request has no answer, and the others go on."""
 
 
 class RefusalError(RequestFailedError):
@@ -74,7 +74,7 @@ def _error_in(reply: Any) -> object:
 
 @contextlib.contextmanager
 def _openai_variables_hidden() -> Iterator[None]:
-    """The client would send the keys and headers in them to any host."""
+    """Hides the OPENAI_ variables, whose keys and headers the client would send to any host."""
     hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OPENAI_")}
     try:
         yield
@@ -83,6 +83,8 @@ def _openai_variables_hidden() -> Iterator[None]:
 
 
 class Server:
+    """Sends calls to one server, tries them again, and explains their errors."""
+
     def __init__(self, config: EndpointModelConfig) -> None:
         self._config, self._key = config, config.api_key()
         self.url = public_url(config.base_url)
@@ -107,7 +109,7 @@ class Server:
         self._streaming = {"stream": True, "stream_options": {"include_usage": True}}
 
     async def streamed(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        """The same reply as `post` gives. What a server refuses of streaming is left out."""
+        """Streams the same reply as `post` gives. What a server refuses of that is left out."""
         fields = self._streaming
         while True:
             try:
@@ -143,7 +145,7 @@ class Server:
         await self._client.close()
 
     async def _send(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        """Not the client's typed methods, which take longer over a request than a fast server."""
+        """Posts once. The client's typed methods would take longer than a fast server does."""
         if body.get("stream"):
             reply = await self._read_stream(path, body)
         else:
@@ -205,7 +207,7 @@ class Server:
 
 
 def _advice(cause: str, body: dict[str, Any]) -> str:
-    """About the first setting of the request that the server's reason names."""
+    """Advises on the first setting of the request that the server's reason names."""
     settings = body.keys() - {"model", "messages", "prompt", "echo", "logprobs", "stream"}
     words = re.findall(r"\w+", cause.lower().replace("random_seed", "seed"))
     field = next((word for word in words if word in settings), None)
@@ -217,7 +219,10 @@ def _advice(cause: str, body: dict[str, Any]) -> str:
 
 
 class StreamedReply:
-    """Not the openai library's accumulator, which builds models for each chunk, and only chats."""
+    """Puts the chunks of a stream together as the reply that the server would have sent whole.
+
+    The openai library's accumulator builds models for each chunk, and knows only chats.
+    """
 
     def __init__(self) -> None:
         self._reply: dict[str, Any] = {}
@@ -245,9 +250,11 @@ class StreamedReply:
 
 
 def _joined(pieces: list[Any]) -> str | list[Any]:
-    """Content may change between text and lists of blocks within one stream."""
+    """Joins a field's pieces, which may change between text and lists of blocks in one stream."""
     if all(isinstance(piece, str) for piece in pieces):
         # A server may cut a surrogate pair in two.
         return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-    lists = ([{"type": "text", "text": own}] if isinstance(own, str) else own for own in pieces)
-    return [item for own in lists for item in own]
+    lists = (
+        [{"type": "text", "text": piece}] if isinstance(piece, str) else piece for piece in pieces
+    )
+    return [item for items in lists for item in items]

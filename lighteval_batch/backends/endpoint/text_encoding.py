@@ -20,6 +20,8 @@ def as_tokens(text: str) -> Tokens:
 
 
 class TextEncoder:
+    """The `Encoder` of a server whose tokenizer is unknown."""
+
     def __init__(self, config: EndpointModelConfig) -> None:
         self.uses_chat = config.api == "chat"
         self.adds_first_space = False
@@ -29,7 +31,7 @@ class TextEncoder:
         return prompt
 
     def room_after(self, request: Request) -> int | None:
-        """The server's window is unknown."""
+        """Returns None, since the server's window is unknown."""
         return None
 
     def render_chat(self, conversations: list[Turns], *, continued: bool = False) -> list[str]:

@@ -34,6 +34,8 @@ MAX_SET_ASIDE = 4096
 
 
 class EngineBackend:
+    """The backend for vLLM and SGLang, which run in a process of their own."""
+
     def __init__(self, setup: Setup, config: EngineModelConfig, files: ModelFiles) -> None:
         self._setup, self._config = setup, config
         self._files = files  # files that were staged from a URL last as long as this
@@ -95,7 +97,10 @@ class EngineBackend:
         self._owners = PrefixOwners()
 
     def _has_room(self) -> bool:
-        """More would only keep work from other replicas, and push prefixes out of the cache."""
+        """Tells whether the engine is to get another call.
+
+        More would only keep work from other replicas, and push prefixes out of the cache.
+        """
         return self._open < 2 or (
             self._open < self._max_open
             and self._backlog_tokens < min(MAX_BACKLOG_TOKENS, self._cache_tokens // 4)
@@ -154,7 +159,10 @@ def _expected_tokens(call: Call) -> int:
 
 
 def setup_of(config: EngineModelConfig, files: ModelFiles, positions: int | None) -> Setup:
-    """vLLM refuses to start unless its cache holds a whole window, so that is kept small."""
+    """Returns what an engine's process needs to start.
+
+    vLLM refuses to start unless its cache holds a whole window, so that is kept small.
+    """
     return Setup(
         backend=config.BACKEND,
         weights=os.fspath(files.weights.local_folder(weights=True)),

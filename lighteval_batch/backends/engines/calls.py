@@ -23,6 +23,8 @@ MIN_TOKENS_TO_WAIT_FOR = 4
 
 @dataclass(eq=False)
 class Call:
+    """One sequence that is sent to the engine, for all or part of a request."""
+
     delivery: Delivery
     tokens: Tokens
     new_tokens: int = field(default=0, init=False)  # that no earlier call puts in the cache
@@ -31,24 +33,27 @@ class Call:
 
     @property
     def reusable(self) -> int:
-        """Logits are not cached, so the context's last token is always computed."""
+        """How many tokens the cache may give.
+
+        Logits are not cached, so never the context's last.
+        """
         return len(self.delivery.request.context) - 1
 
     def message(self) -> dict[str, Any]:
         raise NotImplementedError
 
     def record(self, reply: dict[str, Any]) -> bool:
-        """Returns whether the call is over."""
+        """Takes in a reply of the engine, and returns whether the call is over."""
         raise NotImplementedError
 
     def rest(self) -> "Call | None":
-        """What is left to do of a call that is over."""
+        """Returns what is left to do of a call that is over."""
         return None
 
 
 @dataclass(eq=False)
 class ScoreCall(Call):
-    """The choices that differ only in their last token."""
+    """A call that scores the choices that differ only in their last token."""
 
     choices: list[int]
     answer: Answer  # shared by the request's calls
@@ -76,6 +81,8 @@ class ScoreCall(Call):
 
 @dataclass(eq=False)
 class GenerateCall(Call):
+    """A call that generates, until the shared stop rules end it."""
+
     decoding: Decoding
     completion: Completion
     longest_input: int  # past so many tokens, another call goes on
@@ -120,7 +127,10 @@ class GenerateCall(Call):
 
 
 def calls_of(delivery: Delivery, rules: StopRules, longest_short: int = sys.maxsize) -> list[Call]:
-    """A generation that outgrows `longest_short` tokens ends its call there."""
+    """Returns the calls that answer a request.
+
+    A generation that outgrows `longest_short` tokens ends its call there.
+    """
     request = delivery.request
     if decoding := request.decoding:
         longest = longest_short if len(request.context) <= longest_short else sys.maxsize
@@ -145,12 +155,20 @@ def calls_of(delivery: Delivery, rules: StopRules, longest_short: int = sys.maxs
 
 
 class PrefixOwners:
+    """Finds the call that puts a new call's prefix in the engine's cache.
+
+    Calls that an engine starts together each compute what they share, so a call waits for that one.
+    """
+
     def __init__(self) -> None:
         # Along the latest call's tokens: where each stretch starts, and who computes it.
         self._path: list[tuple[int, Call]] = []
 
     def leader_of(self, call: Call) -> Call | None:
-        """Calls come in an order in which neighbours share the most. Sets `new_tokens`."""
+        """Returns the call that this one is to wait for, if any.
+
+        Calls come in an order in which neighbours share the most. Sets `new_tokens`.
+        """
         shared = 0
         if self._path:
             shared = shared_length(self._path[-1][1].tokens, call.tokens[: call.reusable])

@@ -24,14 +24,14 @@ def check_fit(config: EngineModelConfig, files: ModelFiles) -> None:
         _check_heads(config, files)
     if is_stretched(config):
         return
-    if config.max_length and config.max_length > (own := _reach(files)):
+    if config.max_length and config.max_length > (most := _reach(files)):
         raise InputError(
-            f"max_length is {config.max_length}, but {config.model_name} has only {own} positions."
+            f"max_length is {config.max_length}, but {config.model_name} has only {most} positions."
         )
 
 
 def is_stretched(config: EngineModelConfig) -> bool:
-    """Whether the user tells the engine how to encode positions."""
+    """Tells whether the user tells the engine how to encode positions."""
     overrides = str([config.engine_arguments.get(key) for key in _CONFIG_OVERRIDES])
     return "rope" in overrides or "position" in overrides
 
@@ -41,16 +41,16 @@ def _rope(files: ModelFiles) -> dict[str, Any]:
 
 
 def _reach(files: ModelFiles) -> int:
-    """Other kinds of scaling are already counted in the config's positions."""
-    own, rope = files.positions() or sys.maxsize, _rope(files)
+    """Returns the model's positions with linear, dynamic or YaRN scaling. Others are counted in."""
+    positions, rope = files.positions() or sys.maxsize, _rope(files)
     if rope.get("rope_type") not in ("linear", "dynamic", "yarn"):
-        return own
-    unscaled = rope.get("original_max_position_embeddings") or own
-    return max(own, int(unscaled * (rope.get("factor") or 1)))
+        return positions
+    unscaled = rope.get("original_max_position_embeddings") or positions
+    return max(positions, int(unscaled * (rope.get("factor") or 1)))
 
 
 def _check_heads(config: EngineModelConfig, files: ModelFiles) -> None:
-    """Key and value heads are either divided among the GPUs or copied evenly."""
+    """Raises unless the key and value heads can be divided among the GPUs, or copied evenly."""
     if not (heads := getattr(files.architecture, "num_attention_heads", None)):
         return
     shared = getattr(files.architecture, "num_key_value_heads", None) or heads
@@ -64,14 +64,14 @@ def _check_heads(config: EngineModelConfig, files: ModelFiles) -> None:
 
 
 def longest_short(config: EngineModelConfig, files: ModelFiles) -> int | None:
-    """The most tokens that are read with the short factors. None if there is no such choice."""
+    """Returns the most tokens that are read with the short factors, or None without LongRoPE."""
     if is_stretched(config) or not files.has_long_rope():
         return None
     return files.architecture.rope_parameters[_ORIGINAL]
 
 
 def only_factors(files: ModelFiles, kind: Literal["short", "long"]) -> dict[str, Any]:
-    """The changes to a model's config that give every position one set of factors."""
+    """Returns the changes to a model's config that give every position one set of factors."""
     rope, positions = files.architecture.rope_parameters, files.architecture.max_position_embeddings
     stretch = max(rope.get("factor") or positions / rope[_ORIGINAL], 1)
     usual_scale = math.sqrt(1 + math.log(stretch) / math.log(rope[_ORIGINAL]))

@@ -19,6 +19,8 @@ SHUTDOWN_SECONDS = 5
 
 
 class Host:
+    """Starts the engine, passes it the worker's calls, and writes back its replies."""
+
     def __init__(self, calls: int, replies: int) -> None:
         self._calls, self._replies = os.fdopen(calls, "rb"), os.fdopen(replies, "w")
         self._engine: Engine | None = None

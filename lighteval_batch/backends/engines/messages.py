@@ -7,6 +7,8 @@ from typing import Any, Protocol, TypedDict
 
 @dataclass(frozen=True)
 class Setup:
+    """The first message: all that the engine is started with."""
+
     backend: str
     weights: str
     tokenizer: str
@@ -24,13 +26,15 @@ class Setup:
 
 
 class Ready(TypedDict):
+    """The engine's first reply, once it has started."""
+
     engine: str
     device: str
     cache_tokens: int
 
 
 class Scores(TypedDict):
-    """Of the prompt's tokens from a start on, and of each candidate for the token after them."""
+    """The log-probabilities of a prompt's last tokens, and of each candidate for the next."""
 
     logprobs: list[float]
     greedy: bool
@@ -40,6 +44,8 @@ class Scores(TypedDict):
 
 
 class NewTokens(TypedDict):
+    """What a generation has gained since its last reply."""
+
     tokens: list[int]
     logprobs: list[float]
     finish: str | None
@@ -51,18 +57,23 @@ class RefusedError(Exception):
 
 
 class Engine(Protocol):
+    """What the host needs of vLLM or SGLang."""
+
     loop: Any
     ready: Ready
 
     async def score(
         self, name: str, tokens: list[int], start: int, candidates: list[int]
     ) -> Scores:
-        """Reads as much of `tokens[: start - 1]` from the prefix cache as is there."""
+        """Scores the tokens from `start` on, and each candidate after them.
+
+        Reads as much of `tokens[: start - 1]` from the prefix cache as is there.
+        """
 
     def generate(
         self, name: str, tokens: list[int], decoding: dict[str, Any]
     ) -> AsyncIterator[NewTokens]:
-        """Knows no stop strings: the worker aborts it."""
+        """Streams a generation. It knows no stop strings: the worker aborts it."""
 
     async def abort(self, name: str) -> None: ...
 

@@ -29,10 +29,12 @@ _ERROR_LINE = re.compile(r"[\w.]*(?:Error|Exception): .*|.*died unexpectedly.*|.
 
 
 class EngineError(EvaluationError):
-    pass
+    """The engine has died or hung."""
 
 
 class EngineProcess:
+    """The worker's handle on its engine's process."""
+
     def __init__(self, setup: Setup) -> None:
         self._name = setup.backend
         (calls_out, calls_in), (replies_out, replies_in) = os.pipe(), os.pipe()

@@ -47,8 +47,8 @@ def engine_arguments(setup: Setup) -> dict[str, Any]:
     if setup.adapter:
         fixed |= {"enable_lora": True, "lora_paths": {_ADAPTER: setup.adapter}}
     if setup.config_changes:
-        own = setup.arguments.get("json_model_override_args") or {}
-        changes = (json.loads(own) if isinstance(own, str) else own) | setup.config_changes
+        given = setup.arguments.get("json_model_override_args") or {}
+        changes = (json.loads(given) if isinstance(given, str) else given) | setup.config_changes
         fixed["json_model_override_args"] = json.dumps(changes)
     return {"chunked_prefill_size": STEP_TOKENS} | setup.arguments | fixed
 
@@ -59,6 +59,8 @@ def _free_port() -> int:
 
 
 class SglangEngine:
+    """The `Engine` that SGLang runs."""
+
     def __init__(self, setup: Setup) -> None:
         self._llm = Engine(**engine_arguments(setup))
         # SGLang would take float16 by itself, and its answers would be stored as bfloat16's.

@@ -9,12 +9,12 @@ NAMES = "repetition_penalty", "frequency_penalty", "presence_penalty"
 
 
 class Penalties(CustomLogitProcessor):
-    """Runs in SGLang's scheduler. It applies all three, since the one for repetition is first."""
+    """Applies all three penalties in SGLang's scheduler, since the one for repetition is first."""
 
     def __call__(self, logits: torch.Tensor, custom_param_list: Any = None) -> torch.Tensor:
-        for row, own in zip(logits, custom_param_list, strict=True):
-            repetition, frequency, presence = (own[name] for name in NAMES)
-            request = own["__req__"]
+        for row, settings in zip(logits, custom_param_list, strict=True):
+            repetition, frequency, presence = (settings[name] for name in NAMES)
+            request = settings["__req__"]
             seen = row.new_tensor(
                 [*request.origin_input_ids, *request.output_ids], dtype=torch.long
             )

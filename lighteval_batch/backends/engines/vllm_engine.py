@@ -65,6 +65,8 @@ def engine_arguments(setup: Setup) -> dict[str, Any]:
 
 
 class VllmEngine:
+    """The `Engine` that vLLM runs."""
+
     def __init__(self, setup: Setup) -> None:
         if current_platform.is_cpu() != (setup.device == "cpu"):
             raise InputError(
