@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.table import Row
-from lighteval_batch.analysis.compare import significance as paired
+from lighteval_batch.analysis.compare import significance
 from lighteval_batch.analysis.compare.comparison import Change, averages, with_corrected_p
 from lighteval_batch.results.groups import weights_in_groups
 from lighteval_batch.results.schema import TaskConfig
@@ -14,7 +14,7 @@ from lighteval_batch.results.schema import TaskConfig
 SECTION = "Gate (simulated)"
 TASKS, CONFIDENCE = 57, 0.95
 # Gives one task's difference, where the true one is as given.
-Simulation = Callable[[np.random.Generator, int, float], paired.Difference]
+Simulation = Callable[[np.random.Generator, int, float], significance.Difference]
 
 
 def _chances(draws: np.random.Generator, samples: int, gain: float) -> list[np.ndarray]:
@@ -23,19 +23,27 @@ def _chances(draws: np.random.Generator, samples: int, gain: float) -> list[np.n
     return [chances, chances + gain]
 
 
-def right_or_wrong(draws: np.random.Generator, samples: int, gain: float) -> paired.Difference:
-    return paired.of_means(*(draws.binomial(1, p) * 1.0 for p in _chances(draws, samples, gain)))
+def right_or_wrong(
+    draws: np.random.Generator, samples: int, gain: float
+) -> significance.Difference:
+    return significance.of_means(
+        *(draws.binomial(1, p) * 1.0 for p in _chances(draws, samples, gain))
+    )
 
 
-def repeats(draws: np.random.Generator, samples: int, gain: float) -> paired.Difference:
-    return paired.of_means(*(draws.binomial(4, p) / 4 for p in _chances(draws, samples, gain)))
+def repeats(draws: np.random.Generator, samples: int, gain: float) -> significance.Difference:
+    return significance.of_means(
+        *(draws.binomial(4, p) / 4 for p in _chances(draws, samples, gain))
+    )
 
 
-def corpus(draws: np.random.Generator, samples: int, gain: float) -> paired.Difference:
+def corpus(draws: np.random.Generator, samples: int, gain: float) -> significance.Difference:
     """Bits for each byte, over texts of skewed lengths."""
     lengths = draws.lognormal(5, 1, samples)
     extra_bits = lengths * draws.normal(gain, 0.2, samples)
-    return paired.of_corpus(lambda times: times @ extra_bits / (times @ lengths), samples, samples)
+    return significance.of_corpus(
+        lambda times: times @ extra_bits / (times @ lengths), samples, samples
+    )
 
 
 def false_alarms(simulation: Simulation, runs: int) -> float:

@@ -9,6 +9,7 @@ RESULTS_FILE = re.compile(r"results_(\d{4}-\d\d-\d\dT[\d.-]+)\.json")
 
 
 def results_path(outputs: Outputs, model_name: str, date: str) -> str:
+    """Returns the path of a results file, by `results_path_template` if that is set."""
     folder = f"results/{safe_path(model_name)}"
     if template := outputs.results_path_template:
         org, _, model = safe_path(model_name).rpartition("/")

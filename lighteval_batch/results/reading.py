@@ -179,10 +179,11 @@ class Results:
     def sample_keys(self, task: str) -> Iterator[Key]:
         """Yields each row's key. Few-shot seeds count as repeats, as lighteval records none."""
         repeats: Counter[Sample] = Counter()
-        for row in self.rows(task, ["doc.id", "doc.query"]):
-            sample = row.doc.id, digest(row.doc.query)
-            yield sample, repeats[sample]
-            repeats[sample] += 1
+        for piece in self.details_pieces(task, ["doc.id", "doc.query"]):
+            for doc in piece["doc"].to_pylist():  # a whole Detail would be slower
+                sample = str(doc.get("id")), digest(doc.get("query"))
+                yield sample, repeats[sample]
+                repeats[sample] += 1
 
     @contextlib.contextmanager
     def _details_file(

@@ -10,6 +10,7 @@ _to_json = partial(pydantic_core.to_json, inf_nan_mode="null", bytes_mode="base6
 
 
 def strict_json(value: Any, indent: int | None = None) -> bytes:
+    """Returns any value as UTF-8 JSON. What has no JSON type becomes its text."""
     try:
         return _to_json(value, indent=indent, fallback=_plain)
     except pydantic_core.PydanticSerializationError:
@@ -17,7 +18,7 @@ def strict_json(value: Any, indent: int | None = None) -> bytes:
 
 
 def escaped(value: Any) -> Any:
-    """Half a surrogate pair is no UTF-8. A metric that decodes a model's JSON can give one."""
+    """Escapes halves of surrogate pairs, which are no UTF-8. Decoding a model's JSON gives some."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
     if isinstance(value, dict):

@@ -5,12 +5,14 @@ import pytest
 from scipy import stats
 
 from benchmarks import gate
-from lighteval_batch.analysis.compare import significance as paired
+from lighteval_batch.analysis.compare import significance
 
 
 def flipped(down, up, total):
     first = np.array([1.0] * down + [0.0] * (total - down))
-    return paired.of_means(first, np.array([0.0] * down + [1.0] * up + [0.0] * (total - down - up)))
+    return significance.of_means(
+        first, np.array([0.0] * down + [1.0] * up + [0.0] * (total - down - up))
+    )
 
 
 @pytest.mark.parametrize(("down", "up"), [(10, 2), (0, 6), (4, 4), (1, 0)])
@@ -29,7 +31,7 @@ def test_no_flips_still_leave_an_interval():
 def test_the_bootstrap_of_means_agrees_with_a_paired_t_test():
     first, noise = np.random.default_rng(0).normal(size=(2, 80))
     difference, expected = (
-        paired.of_means(first, first + noise + 0.3),
+        significance.of_means(first, first + noise + 0.3),
         stats.ttest_1samp(noise, -0.3),
     )
     assert difference.p_value() == pytest.approx(expected.pvalue, rel=0.35)
@@ -38,18 +40,20 @@ def test_the_bootstrap_of_means_agrees_with_a_paired_t_test():
 
 
 def test_three_samples_that_move_alike_prove_nothing():
-    difference = paired.of_means(np.array([0.5, 0.25, 0.75]), np.array([0.25, 0, 0.5]))
+    difference = significance.of_means(np.array([0.5, 0.25, 0.75]), np.array([0.25, 0, 0.5]))
     assert difference.p_value() == 0.25 and difference.detectable(0.05) is None
 
 
 def test_the_errors_of_tasks_with_the_same_samples_do_not_cancel():
     task = flipped(10, 2, 100)
-    assert paired.of_average([[(task, 1), (task, 1)]]).error == pytest.approx(task.error)
-    assert paired.of_average([[(task, 1)], [(task, 1)]]).error == pytest.approx(task.error / 2**0.5)
+    assert significance.of_average([[(task, 1), (task, 1)]]).error == pytest.approx(task.error)
+    assert significance.of_average([[(task, 1)], [(task, 1)]]).error == pytest.approx(
+        task.error / 2**0.5
+    )
 
 
 def test_holms_correction():
-    assert paired.corrected([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
+    assert significance.corrected([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
 
 
 def test_without_a_true_difference_the_gate_rarely_fires_over_57_tasks():
@@ -58,7 +62,7 @@ def test_without_a_true_difference_the_gate_rarely_fires_over_57_tasks():
 
 @pytest.mark.parametrize("simulation", [gate.right_or_wrong, gate.repeats, gate.corpus])
 def test_intervals_cover_at_their_rate(simulation, monkeypatch):
-    monkeypatch.setattr(paired, "DRAWS", 100)
+    monkeypatch.setattr(significance, "DRAWS", 100)
     assert 0.91 <= gate.coverage(simulation, runs=300) <= 0.98
 
 

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from lighteval_batch.analysis.compare import significance as paired
+from lighteval_batch.analysis.compare import significance
 from lighteval_batch.analysis.compare.pairing import Pairs, Samples, pair
 from lighteval_batch.analysis.compare.rescoring import corpus_scorer, is_mean
 from lighteval_batch.analysis.compare.significance import Difference
@@ -19,7 +19,7 @@ from lighteval_batch.results.reading import Results, Score
 
 @dataclass(frozen=True)
 class Change:
-    """Of one score. Where samples are left out, the two scores are those of the rest."""
+    """How one score changed. Where samples are left out, the two scores are those of the rest."""
 
     task: str
     metric: str
@@ -34,11 +34,14 @@ class Change:
     is_partial: bool = False  # samples are left out, which an untested score still holds
 
     def gain(self, difference: float) -> float:
+        """Returns a difference with the sign that makes an improvement positive."""
         return difference if self.higher_is_better else -difference
 
 
 @dataclass
 class Comparison:
+    """The changes of all scores between two runs, and the rules that judge them."""
+
     baseline: Results
     candidate: Results
     rules: ComparisonRules
@@ -56,7 +59,7 @@ class Comparison:
         return "better" if gain > 0 else "tolerated" if self._tolerates(gain) else "worse"
 
     def may_hide_drop(self, change: Change) -> bool:
-        """Whether a score that has no test has dropped, or may have on the paired samples."""
+        """Tells whether a score with no test has dropped, or may have on the paired samples."""
         if change.difference or change.baseline is None or change.candidate is None:
             return False
         gain = change.gain(change.candidate - change.baseline)
@@ -67,23 +70,25 @@ class Comparison:
 
 
 def compare(baseline: Results, candidate: Results, rules: ComparisonRules) -> Comparison:
+    """Pairs two runs' samples and tests each score. Raises InputError if they do not pair."""
     comparison = Comparison(baseline, candidate, rules)
     scores = _common_scores(baseline, candidate, rules)
     differences = [
         f"Only the {role} has {some(only)}"
-        for role, own, other in (("baseline", baseline, candidate), ("other", candidate, baseline))
-        if (only := [task for task in own.tasks if task not in other.tasks])
+        for role, one, other in (("baseline", baseline, candidate), ("other", candidate, baseline))
+        if (only := [task for task in one.tasks if task not in other.tasks])
     ]
     changes = []
     for task in (task for task in baseline.tasks if task in candidate.tasks):
         samples = Samples(baseline, task), Samples(candidate, task)
         pairs = pair(*samples)
-        own = pairs.differences + _other_differences(baseline, candidate, task, rules)
-        differences += [f"{task}: {difference}" for difference in own]
+        of_task = pairs.differences + _other_differences(baseline, candidate, task, rules)
+        differences += [f"{task}: {difference}" for difference in of_task]
         if pairs.count and (rules.common_samples or not differences):
             changes += [_change(both, samples, pairs) for both in scores[task]]
     listed = "".join(f"\n  {difference}." for difference in differences[:10])
-    listed += f"\n  And {len(differences) - 10} more." * (len(differences) > 10)
+    if len(differences) > 10:
+        listed += f"\n  And {len(differences) - 10} more."
     if not changes and (rules.common_samples or not differences):
         raise InputError(f"The runs have no samples and metrics in common.{listed}")
     if differences and not rules.common_samples:
@@ -98,7 +103,7 @@ def compare(baseline: Results, candidate: Results, rules: ComparisonRules) -> Co
 
 
 def averages(changes: list[Change], weights: Weights) -> list[Change]:
-    """Each group's, then that of all tasks, as in the results file."""
+    """Returns the change of each group, and then that of all tasks, as in the results file."""
     groups: defaultdict[tuple[str, str, bool], list[tuple[Change, int]]] = defaultdict(list)
     for change in (change for change in changes if change.difference):
         for group, weight in weights(change.task, change.metric).items():
@@ -108,7 +113,10 @@ def averages(changes: list[Change], weights: Weights) -> list[Change]:
 
 
 def with_corrected_p(changes: list[Change]) -> list[Change]:
-    p_values = iter(paired.corrected([c.difference.p_value() for c in changes if c.difference]))
+    """Corrects the changes' p-values for the number of tests."""
+    p_values = iter(
+        significance.corrected([c.difference.p_value() for c in changes if c.difference])
+    )
     return [replace(c, corrected_p=next(p_values)) if c.difference else c for c in changes]
 
 
@@ -129,13 +137,14 @@ def _average(
         fmean([member.baseline or 0 for member in members], weights),
         fmean([member.candidate or 0 for member in members], weights),
         (sum(worse for worse, _ in moved), sum(better for _, better in moved)) if moved else None,
-        paired.of_average(list(families.values())),
+        significance.of_average(list(families.values())),
     )
 
 
 def _common_scores(
     baseline: Results, candidate: Results, rules: ComparisonRules
 ) -> defaultdict[str, list[tuple[Score, Score]]]:
+    """Returns each task's scores that both runs have and the rules select."""
     theirs = {(score.task, score.metric): score for score in candidate.scores}
     common = [
         (s, theirs[s.task, s.metric]) for s in baseline.scores if (s.task, s.metric) in theirs
@@ -155,6 +164,7 @@ def _common_scores(
 def _other_differences(
     baseline: Results, candidate: Results, task: str, rules: ComparisonRules
 ) -> list[str]:
+    """Says what differs in a task besides its samples: its version and its metrics."""
     versions = [results.tasks[task].version for results in (baseline, candidate)]
     found = []
     if versions[0] != versions[1]:
@@ -170,12 +180,13 @@ def _other_differences(
 
 
 def _change(scores: tuple[Score, Score], samples: tuple[Samples, Samples], pairs: Pairs) -> Change:
+    """Tests one score in the best way that its details allow, or says why none does."""
     first, second = scores
     change = Change(
         first.task, first.metric, first.higher_is_better, pairs.count, first.value, second.value
     )
-    change = replace(change, is_partial=any(len(own.rows) > len(pairs.clusters) for own in samples))
-    old, new = (own.values(first.metric) for own in samples)
+    change = replace(change, is_partial=any(len(run.rows) > len(pairs.clusters) for run in samples))
+    old, new = (run.values(first.metric) for run in samples)
     if first.value is None or second.value is None:
         return replace(change, why_untested="a score is undefined")
     if old is None or new is None:
@@ -190,21 +201,25 @@ def _change(scores: tuple[Score, Score], samples: tuple[Samples, Samples], pairs
     differing = len(set(pairs.clusters[unlike]))
     if not (before and after):
         errors = [score.stderr for score in scores if score.stderr is not None]
-        has_errors = len(errors) == 2 and all(own.has_true_errors for own in samples)
+        has_errors = len(errors) == 2 and all(run.has_true_errors for run in samples)
         value = second.value - first.value
         # With no sample changed, a score that moves was made by another function.
         if change.is_partial or not has_errors or (value and not differing):
             return replace(change, why_untested="no known rule gives its score from the details")
-        return replace(change, difference=paired.of_scores(value, errors, pairs.count, differing))
+        return replace(
+            change, difference=significance.of_scores(value, errors, pairs.count, differing)
+        )
 
     def both(times: np.ndarray) -> list[float]:
-        own = times[pairs.clusters]
+        weights = times[pairs.clusters]
         return [
-            scorer(np.bincount(rows, own, len(values)))
+            scorer(np.bincount(rows, weights, len(values)))
             for scorer, rows, values in zip((before, after), pairs.rows, (old, new), strict=True)
         ]
 
-    difference = paired.of_corpus(lambda t: float(np.diff(both(t))[0]), pairs.count, differing)
+    difference = significance.of_corpus(
+        lambda t: float(np.diff(both(t))[0]), pairs.count, differing
+    )
     if not math.isfinite(difference.error):
         return replace(change, why_untested="some draws of its samples have no score")
     baseline, candidate = both(np.ones(pairs.count))
@@ -222,5 +237,5 @@ def _of_means(change: Change, old: np.ndarray, new: np.ndarray, pairs: Pairs) ->
         baseline=float(before.mean()),
         candidate=float(after.mean()),
         moved=(down, up) if change.higher_is_better else (up, down),
-        difference=paired.of_means(before, after),
+        difference=significance.of_means(before, after),
     )

@@ -14,7 +14,7 @@ _ROLES = "baseline", "candidate"
 
 
 def summary_of(comparison: Comparison, objections: list[str] | None) -> Summary:
-    """`objections` is None where no gate was asked for."""
+    """Returns a comparison as JSON values. `objections` is None if no gate was asked for."""
     rules, tests = comparison.rules, sum(bool(change.difference) for change in comparison.changes)
     healths = [
         {(score.task, score.metric): score.health for score in results.scores}
@@ -47,7 +47,7 @@ def _identity(results: Results) -> dict[str, Any]:
 
 
 def _entry(comparison: Comparison, change: Change, tests: int) -> dict[str, Any]:
-    own, confidence = change.difference, comparison.rules.confidence
+    tested, confidence = change.difference, comparison.rules.confidence
     worse, better = change.moved or (None, None)
     return {
         "task": change.task,
@@ -56,31 +56,33 @@ def _entry(comparison: Comparison, change: Change, tests: int) -> dict[str, Any]
         "samples": change.samples,
         "baseline": change.baseline,
         "candidate": change.candidate,
-        "difference": own and own.value,
-        "interval": own and own.interval(confidence),
-        "test": own and own.test,
-        "p_value": own and own.p_value(),
+        "difference": tested and tested.value,
+        "interval": tested and tested.interval(confidence),
+        "test": tested and tested.test,
+        "p_value": tested and tested.p_value(),
         "corrected_p_value": change.corrected_p,
         "worse_samples": worse,
         "better_samples": better,
-        "detectable_difference": own and own.detectable((1 - confidence) / tests),
+        "detectable_difference": tested and tested.detectable((1 - confidence) / tests),
         "verdict": comparison.verdict(change),
     }
 
 
 def _health(change: Change, healths: list[dict[tuple[str, str], Health]]) -> dict[str, Any]:
-    both = (own.get((change.task, change.metric), Health()) for own in healths)
-    return {f"{role}_health": vars(own) for role, own in zip(_ROLES, both, strict=True)}
+    both = (side.get((change.task, change.metric), Health()) for side in healths)
+    return {f"{role}_health": vars(side) for role, side in zip(_ROLES, both, strict=True)}
 
 
 def opening(summary: Summary) -> Iterator[str]:
+    """Yields the lines above the table, which name the two models."""
     for role in _ROLES:
-        own = summary[role]
-        weights, model = (own[key] or "not recorded" for key in ("model_sha", "model_hash"))
-        yield f"{role.title()}: {own['model_name']}, weights {weights}, model hash {model}"
+        side = summary[role]
+        weights, model = (side[key] or "not recorded" for key in ("model_sha", "model_hash"))
+        yield f"{role.title()}: {side['model_name']}, weights {weights}, model hash {model}"
 
 
 def closing(summary: Summary) -> Iterator[str]:
+    """Yields the lines below the table: the notes, and the gate's verdict."""
     yield from (f"Note: {note}." for note in summary["notes"])
     if gate := summary["gate"]:
         yield "The gate passed." if gate["passed"] else "The gate failed."
@@ -88,6 +90,7 @@ def closing(summary: Summary) -> Iterator[str]:
 
 
 def cells(summary: Summary) -> list[dict[str, str]]:
+    """Returns the table's rows, each as its texts by column."""
     rows = [
         {
             "Task": entry["task"],
@@ -114,7 +117,7 @@ def cells(summary: Summary) -> list[dict[str, str]]:
         told = [str(Health(**entry[f"{role}_health"])) for entry in summary["changes"]]
         if any(told):
             rows = [
-                row | {f"{role.title()} health": own} for row, own in zip(rows, told, strict=True)
+                row | {f"{role.title()} health": text} for row, text in zip(rows, told, strict=True)
             ]
     return rows
 
@@ -124,12 +127,12 @@ def markdown(summary: Summary) -> str:
     lines = [list(rows[0]), *(map(_as_markdown, row.values()) for row in rows)]
     table = [f"| {' | '.join(line)} |" for line in lines]
     table.insert(1, "|---" * len(rows[0]) + "|")
-    before, after = (map(_as_markdown, own(summary)) for own in (opening, closing))
+    before, after = (map(_as_markdown, part(summary)) for part in (opening, closing))
     return "\n\n".join([*before, "\n".join(table), *after])
 
 
 def junit(summary: Summary) -> str:
-    """A test for each score, and one for the gate."""
+    """Returns JUnit XML with a test for each score, and one for the gate."""
     suite = ElementTree.Element("testsuite", name=summary["candidate"]["model_name"])
     for row in cells(summary):
         case = ElementTree.SubElement(suite, "testcase", classname=row["Task"], name=row["Metric"])

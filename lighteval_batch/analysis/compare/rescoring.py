@@ -16,11 +16,12 @@ type Rule = Callable[[list[Any]], Scorer]
 
 
 def is_mean(values: list[Any], score: float) -> bool:
+    """Tells whether the score is the mean of the samples' values."""
     return _are_numbers(values) and _agrees(fmean(values), score)
 
 
 def corpus_scorer(samples: Samples, metric: str, values: list[Any], score: float) -> Scorer | None:
-    """No code of a task is loaded, so a rule counts only if it gives the stored score."""
+    """Finds the known rule that gives the stored score, since no code of a task is loaded."""
     repeats = np.array([repeat for _, repeat in samples.rows])
     # Few-shot seeds are scored apart. A question that a corpus merely holds twice is no seed.
     sizes = np.bincount(repeats)
@@ -50,14 +51,15 @@ def _of_numbers(function: Callable[[np.ndarray], Any]) -> Rule:
 
 
 def _of_pooled_lists(values: list[Any]) -> Scorer:
-    """Such as the verdicts on each of a prompt's instructions."""
-    sums, lengths = np.array([(sum(own), len(own)) for own in values], float).T
+    """Averages all rows' items together, such as the verdicts on a prompt's instructions."""
+    sums, lengths = np.array([(sum(row), len(row)) for row in values], float).T
     return lambda times: float(times @ sums / (times @ lengths))
 
 
 def _averaged(rule: Rule, values: list[Any], runs: list[np.ndarray]) -> Scorer:
+    """Applies a rule to each few-shot seed's rows, and averages the scores."""
     scorers = [(rule([values[row] for row in rows]), rows) for rows in runs]
-    return lambda times: fmean(own(times[rows]) for own, rows in scorers if times[rows].any())
+    return lambda times: fmean(of(times[rows]) for of, rows in scorers if times[rows].any())
 
 
 def _are_numbers(values: list[Any]) -> bool:

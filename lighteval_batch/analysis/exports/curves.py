@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lighteval_batch.cache.keys import short_hash
-from lighteval_batch.results.reading import Results, sweep_name
+from lighteval_batch.results.reading import Results, Score, sweep_name
 
 _HEALTH = "/health/"
 
 
 @dataclass(frozen=True)
 class Point:
+    """One checkpoint's scores and counts of faults, at its step of a curve."""
+
     model_name: str
     step: int
     values: dict[str, float]  # by `task/metric`
@@ -19,22 +21,28 @@ class Point:
 
     @property
     def key(self) -> str:
-        """Says what was measured. The same checkpoint on other tasks is another point."""
+        """A hash of what was measured. The same checkpoint on other tasks is another point."""
         return short_hash(
             [self.model_name, sorted(key for key in self.values if _HEALTH not in key)]
         )
 
     @property
     def digest(self) -> str:
-        """Of the scores alone, since each rerun of a sweep scores old checkpoints again."""
+        """A hash of the values alone, since each rerun of a sweep scores old checkpoints again."""
         return short_hash(sorted(self.values.items()))
 
 
+def _name_of(score: Score) -> str:
+    name = f"{score.task}/{score.metric}"
+    return f"{name}_unsound" if score.health.unsound else name
+
+
 def curves(all_results: Sequence[Results]) -> dict[str, list[Point]]:
+    """Returns the points of each sweep by its name, in the order of their steps."""
     by_name = defaultdict(list)
     for results in sorted(all_results, key=lambda results: (results.step or 0, results.date)):
         values = {
-            f"{score.task}/{score.metric}{'_unsound' * bool(score.health.unsound)}{suffix}": number
+            _name_of(score) + suffix: number
             for score in results.scores
             for suffix, number in [("", score.value), ("_stderr", score.stderr)]
             if number is not None

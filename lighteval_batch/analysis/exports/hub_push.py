@@ -27,6 +27,7 @@ _PUSHED = re.compile(r"(?:[^/]+/details_(?P<task>.+)|results)_(?P<date>\d{4}-[\d
 
 
 def repository_of(outputs: Outputs, model_name: str) -> str:
+    """Returns the id of a model's dataset: lighteval's, changed if the Hub would refuse it."""
     name = "details_" + model_name.strip("/").replace("/", "__")
     valid = re.sub(r"[^A-Za-z0-9_.-]|[.-](?=[.-]|$)", "_", name)
     suffix = "" if outputs.public else "_private"
@@ -36,7 +37,7 @@ def repository_of(outputs: Outputs, model_name: str) -> str:
 
 
 def push(outputs: Outputs, model_name: str, date: str) -> str:
-    """Reads only saved files, so it can be repeated. Returns the repository's id."""
+    """Pushes a run's saved files, so it can be repeated. Returns the repository's id."""
     repository = repository_of(outputs, model_name)
     try:
         with tempfile.TemporaryDirectory() as stage:
@@ -76,9 +77,9 @@ def _commit(repository: str, model_name: str, date: str, stage: Path, *, public:
     hub.create_repo(repository, repo_type="dataset", private=not public, exist_ok=True)
     if not public and not hub.dataset_info(repository).private:
         raise EvaluationError("It exists and is public. Make it private, or set public: true.")
-    own = [path.relative_to(stage).as_posix() for path in stage.rglob("*") if path.is_file()]
-    files = [*hub.list_repo_files(repository, repo_type="dataset"), *own]
-    operations = [CommitOperationAdd(name, stage / name) for name in sorted(own)]
+    staged = [path.relative_to(stage).as_posix() for path in stage.rglob("*") if path.is_file()]
+    files = [*hub.list_repo_files(repository, repo_type="dataset"), *staged]
+    operations = [CommitOperationAdd(name, stage / name) for name in sorted(staged)]
     operations.append(
         CommitOperationAdd("README.md", _card(repository, model_name, files).encode())
     )
@@ -86,7 +87,10 @@ def _commit(repository: str, model_name: str, date: str, stage: Path, *, public:
 
 
 def _card(repository: str, model_name: str, files: Iterable[str]) -> str:
-    """Only the latest run of each task is a split: a config's splits must have the same columns."""
+    """Writes the dataset's card, in which each task's latest run is its only split.
+
+    The splits of one config would need the same columns.
+    """
     pushed = sorted(filter(None, map(_PUSHED.fullmatch, files)), key=lambda match: match["date"])
     latest = {match["task"] or "results": match[0] for match in pushed}
     configs: dict[str, dict[str, Any]] = {}

@@ -34,7 +34,7 @@ _FORMULA = r"^([\t\r\n]|[\s\p{Z}]*[-=+@\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}])"
 
 
 def export(results: Sequence[Results], target: Target, prefix: str) -> None:
-    table = pa.Table.from_pylist([row for own in results for row in _rows(own)], SCHEMA)
+    table = pa.Table.from_pylist([row for model in results for row in _rows(model)], SCHEMA)
     folder, name = folder_and_name(target.place)
     with folder.writing(name) as file:
         if target.kind == "csv":
@@ -59,7 +59,7 @@ def _rows(results: Results) -> Iterator[dict[str, Any]]:
 
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A spreadsheet runs a formula even in quotes, but not after an apostrophe."""
+    """Puts an apostrophe before text that a spreadsheet would run as a formula, even in quotes."""
     if column.type != pa.string():
         return column
     return pc.replace_substring_regex(column, _FORMULA, r"'\1")

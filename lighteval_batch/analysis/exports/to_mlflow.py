@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import cache, partial
+from operator import attrgetter
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Run
@@ -48,26 +49,28 @@ def _experiment_id(client: MlflowClient, name: str) -> str:
 
 
 def _run_of(client: MlflowClient, experiment_id: str, name: str) -> Run:
+    """Returns the curve's run, and creates it if there is none."""
     curve = short_hash(name)  # which needs no quoting in a filter
     search = partial(client.search_runs, [experiment_id], f"tags.`{_CURVE_TAG}` = '{curve}'")
     if found := search():
         return found[-1]
-    own = client.create_run(experiment_id, tags={_CURVE_TAG: curve}, run_name=name)
-    oldest = [own, *search()][-1]  # another job may have made one too
-    if oldest.info.run_id != own.info.run_id:
-        client.delete_run(own.info.run_id)
+    made = client.create_run(experiment_id, tags={_CURVE_TAG: curve}, run_name=name)
+    oldest = [made, *search()][-1]  # another job may have made one too
+    if oldest.info.run_id != made.info.run_id:
+        client.delete_run(made.info.run_id)
     return oldest
 
 
 def _logged(client: MlflowClient, run: Run, key: str) -> dict[int, float]:
-    """A metric's latest value at each step."""
+    """Returns a metric's latest value at each step."""
     history = client.get_metric_history(run.info.run_id, key) if key in run.data.metrics else []
-    return {own.step: own.value for own in sorted(history, key=lambda own: own.timestamp)}
+    return {entry.step: entry.value for entry in sorted(history, key=attrgetter("timestamp"))}
 
 
 def _log(
     client: MlflowClient, run: Run, point: Point, logged: Callable[[str], dict[int, float]]
 ) -> None:
+    """Logs the values of a point that the run does not hold yet."""
     if run.data.tags.get(tag := f"lighteval_batch.point.{point.key}") == point.digest:
         return
     values = {_key(name): value for name, value in point.values.items()}
@@ -91,5 +94,5 @@ def _milliseconds(date: str) -> int:
 
 
 def _key(name: str) -> str:
-    """In the characters that MLflow allows."""
+    """Spells a name in the characters that MLflow allows."""
     return re.sub(r"[^/\w.\- :]", "_", name.replace("|", ":").replace("@", "_at_"))

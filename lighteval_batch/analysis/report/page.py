@@ -22,6 +22,8 @@ _SCRIPTS = "dom.js", "curves.js", "sample_card.js", "samples.js", "main.js"
 
 @dataclass(frozen=True)
 class Page:
+    """A finished report, with what it holds."""
+
     html: bytes
     labels: list[str]
     tasks: list[PackedTask]
@@ -29,6 +31,7 @@ class Page:
 
 
 def render(runs: list[Results], samples_bytes: int = SAMPLES_BYTES) -> Page:
+    """Makes the report of these models, with at most `samples_bytes` of packed samples."""
     models = dict(zip(_labels(runs), runs, strict=True))
     rows, lanes = score_rows(runs), timeline(_each_run(models))
     detailed = {
@@ -60,7 +63,7 @@ def render(runs: list[Results], samples_bytes: int = SAMPLES_BYTES) -> Page:
 
 
 def _labels(runs: list[Results]) -> list[str]:
-    """Without the folder that all names share. Equal names get their dates, or else numbers."""
+    """Labels the models without the folder that they share. Equal names get dates or numbers."""
     names = [run.model_name.rstrip("/") for run in runs]
     shared = common_prefix(names).rfind("/") + 1 if len(set(names)) > 1 else 0
     counts = Counter(names)
@@ -80,7 +83,7 @@ def _when(run: Results) -> str:
 
 
 def _each_run(models: dict[str, Results]) -> dict[str, Results]:
-    """Where a model's scores come from several, each is labelled with its tasks."""
+    """Returns every file by label. Where a model has several, the label names their tasks."""
     runs = {}
     for label, model in models.items():
         for file in model.files:
@@ -112,7 +115,7 @@ def _csp_hash(text: str) -> str:
 
 
 def _score(value: float, like: float | None = None) -> str:
-    """An error has the digits of its score."""
+    """Formats a number for the page. An error has the digits of the score that it is `like`."""
     size = abs(value if like is None else like)
     if size >= 1e6:
         return f"{value:.3g}"

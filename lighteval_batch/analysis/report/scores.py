@@ -11,6 +11,8 @@ from lighteval_batch.results.reading import Results, Score, sweep_name
 
 @dataclass(frozen=True)
 class Cell:
+    """One model's score in the table."""
+
     value: float
     stderr: float | None
     health: Health
@@ -20,6 +22,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class ScoreRow:
+    """One metric of a task or an average, for all models."""
+
     task: str
     metric: str
     higher_is_better: bool
@@ -28,24 +32,24 @@ class ScoreRow:
 
 
 def score_rows(runs: list[Results]) -> list[ScoreRow]:
-    """`all`, then groups, then tasks."""
+    """Returns the table's rows: `all`, then the groups, then the tasks."""
     scores: defaultdict[tuple[str, str], dict[int, Score]] = defaultdict(dict)
     for index, run in enumerate(runs):
         for score in run.scores:
             scores[score.task, score.metric][index] = score
     tasks = {task for run in runs for task in run.tasks}
     rows = []
-    for (task, metric), own in scores.items():
-        is_higher = next(iter(own.values())).higher_is_better
-        is_fair = len({_samples_of(runs[index], task) for index in own}) == 1
-        cells = _cells(own, is_higher, is_fair)
+    for (task, metric), by_run in scores.items():
+        is_higher = next(iter(by_run.values())).higher_is_better
+        is_fair = len({_samples_of(runs[index], task) for index in by_run}) == 1
+        cells = _cells(by_run, is_higher, is_fair)
         ordered = [cells.get(index) for index in range(len(runs))]
         rows.append(ScoreRow(task, metric, is_higher, task not in tasks, ordered))
     return sorted(rows, key=lambda row: (row.task != "all", not row.is_group, row.task))
 
 
 def _samples_of(run: Results, row: str) -> frozenset[tuple[str, str | None]]:
-    """Scores over other tasks or samples have no best among them."""
+    """Identifies the samples behind a row. Scores over different ones have no best among them."""
     return frozenset(
         (task, hashes.hash_examples if (hashes := run.content.summary(task).hashes) else None)
         for task, config in run.tasks.items()
@@ -54,6 +58,7 @@ def _samples_of(run: Results, row: str) -> frozenset[tuple[str, str | None]]:
 
 
 def unlike_tasks(runs: list[Results]) -> list[str]:
+    """Returns the tasks on which the models were scored with different samples."""
     tasks = sorted({task for run in runs for task in run.tasks})
     return [
         task for task in tasks if len({_samples_of(run, task) for run in runs} - {frozenset()}) > 1
@@ -85,7 +90,7 @@ def _cells(scores: dict[int, Score], higher_is_better: bool, is_fair: bool) -> d
 
 
 def curves(runs: list[Results], rows: list[ScoreRow]) -> list[dict[str, Any]]:
-    """For each row that has a sweep of two steps or more: its points of step, value and error."""
+    """Returns a chart for each row with a sweep of two steps or more: step, value and error."""
     sweeps = defaultdict(list)
     for index, run in enumerate(runs):
         if run.step is not None:
