@@ -20,6 +20,7 @@ from lighteval_batch.metrics.text.normalizers import (
     helm_normalizer,
     math_normalizer,
 )
+from lighteval_batch.results.schema import TaskConfig
 from lighteval_batch.results.strict_json import strict_json
 
 
@@ -36,7 +37,8 @@ def aggregate(values_by_task):
             logger.log(task, {"em": value})
     config = SimpleNamespace(metrics=[Metrics.exact_match])
     tasks = {name: SimpleNamespace(name=name, config=config, seeds=1) for name in values_by_task}
-    return logger.aggregate(SimpleNamespace(tasks=tasks, tasks_configs={n: {} for n in tasks}))
+    configs = dict.fromkeys(tasks, TaskConfig(metrics=[]))
+    return logger.aggregate(SimpleNamespace(tasks=tasks, tasks_configs=configs))
 
 
 @pytest.mark.parametrize(
