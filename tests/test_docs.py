@@ -31,7 +31,9 @@ PACKAGE = ROOT / "lighteval_batch"
 CHART = ROOT / "charts/lighteval-batch"
 FOLDERS = "docs", "examples", "charts", "tests"
 PAGES = sorted([*ROOT.glob("*.md"), *(p for f in FOLDERS for p in (ROOT / f).rglob("*.md"))])
-EXAMPLES = sorted(p for p in (ROOT / "examples").rglob("*.y*ml") if "runs" not in p.parts)
+EXAMPLES = sorted(
+    p for p in (ROOT / "examples").rglob("*.y*ml") if "runs" not in p.relative_to(ROOT).parts
+)
 LEAST_MANIFEST = {"models": [{"model_args": "model_name=gpt2"}], "tasks": ["gsm8k|0"]}
 PLACEHOLDER = re.compile(r"[A-Z]+…?|…")
 OF_ANOTHER_PACKAGE = re.compile(r"\b(lighteval|lm_eval)/")
