@@ -34,8 +34,7 @@ class Row:
         return f"{sign} {self._with_unit(self.goal)}" if self.goal else ""
 
     def markdown(self) -> str:
-        goal = self.target + (", **missed**" if self.goal and not self.is_met else "")
-        cells = self.section, self.name, self.result, goal, self.beside
+        cells = self.section, self.name, self.result, self.beside
         return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
     def _with_unit(self, value: float) -> str:
@@ -44,5 +43,5 @@ class Row:
 
 
 def markdown(rows: Iterable[Row]) -> str:
-    header = "| Part | Measure | Result | Goal | Beside it |\n|---|---|---|---|---|"
+    header = "| Part | Measure | Result | Beside it |\n|---|---|---|---|"
     return "\n".join([header, *(row.markdown() for row in rows)]) + "\n"

@@ -117,7 +117,7 @@ def test_every_length_across_the_kernels_tiles(dtype, tolerance):
 def flash_by_definition(query, keys, values, query_starts, key_starts, *rest, **settings):
     """A stand-in for torch's flash kernel, which runs on a GPU only."""
     (most_queries, most_keys, _, is_causal, _), counts = rest, settings["seqused_k"]
-    assert most_queries == query_starts.diff().max() and most_keys >= counts.max()
+    assert most_queries >= query_starts.diff().max() and most_keys >= counts.max()
     group, outputs, totals = query.shape[1] // keys.shape[1], [], []
     for n, (first, count) in enumerate(zip(key_starts, counts, strict=False)):
         new = query[query_starts[n] : query_starts[n + 1]]

@@ -81,5 +81,5 @@ def tiny_model_of(model_type):
         for name, weight in model.named_parameters():
             if name.endswith("bias") and not weight.any():  # zeros would hide what padding leaks
                 weight.normal_(std=0.1)
-        model(torch.tensor([[2, 3, 4]]))
+        model(torch.arange(2, VOCABULARY, 2)[None])
     return model

@@ -21,7 +21,8 @@ class FlashSpans:
         self._arrays = [
             OnDevices(array.astype(np.int32)) for array in (query_starts, key_starts, key_counts)
         ]
-        self._longest = int(query_counts.max()), max(int(key_counts.max()), 1)
+        # Told of single queries, the kernel would regroup the heads, and its totals with them.
+        self._longest = max(int(query_counts.max()), 2), max(int(key_counts.max()), 1)
 
     def attend(
         self, query: Tensor, keys: Tensor, values: Tensor, *, is_causal: bool, **settings: Any
@@ -81,7 +82,7 @@ def suits_flash(query: Tensor) -> bool:
     return torch.backends.cuda.can_use_flash_attention(call)
 
 
-# torch's public `varlen_attn` takes key counts only from 2.12 on.
+# torch's public `varlen_attn` takes no key counts in 2.11.
 _flash_kernel = torch.ops.aten._flash_attention_forward
 
 
