@@ -2,8 +2,6 @@
 
 import logging
 from argparse import Namespace
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lighteval_batch.cli.flags import Commands, add_command
@@ -85,6 +83,8 @@ def prune(options: Namespace) -> int:
 
 
 def _cache(options: Namespace) -> "Folder":
+    from pathlib import Path
+
     from lighteval_batch.config.manifest import DEFAULT_CACHE_DIR, load_manifest
     from lighteval_batch.config.parsing.text import absolute, is_url
     from lighteval_batch.storage.folder import Folder
@@ -118,6 +118,7 @@ def _readable(size: int) -> str:
 
 
 def _show(listed: "list[Entry]", *, as_json: bool) -> None:
+    from datetime import UTC, datetime
 
     rows = [
         {

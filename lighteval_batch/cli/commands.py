@@ -1,6 +1,5 @@
 """The commands of the stages. Each reads the manifest before it imports the stages."""
 
-import json
 import logging
 import os
 import shlex
@@ -162,7 +161,7 @@ def push(options: Namespace) -> int:
     pushed = [
         hub_push.push(outputs, attempt.model.name, attempt.results_date()) for attempt in attempts
     ]
-    print(json.dumps(pushed) if options.json else "\n".join(pushed))
+    print(output.json_text(pushed) if options.json else "\n".join(pushed))
     return 0
 
 
@@ -176,7 +175,7 @@ def render(options: Namespace) -> int:
             "The local executor submits nothing. Set executor.kind to slurm or kubernetes."
         )
     check_placement(manifest)
-    print(json.dumps(cluster.render()) if options.json else cluster.render())
+    print(output.json_text(cluster.render()) if options.json else cluster.render())
     return 0
 
 
@@ -186,12 +185,12 @@ def prefetch(options: Namespace) -> int:
 
     with stdout_reserved():
         fetched = prefetch.prefetch(manifest)
-    print(json.dumps(fetched) if options.json else "\n".join(fetched))
+    print(output.json_text(fetched) if options.json else "\n".join(fetched))
     return 0
 
 
 def schema(options: Namespace) -> int:
     from lighteval_batch.config.manifest import Manifest
 
-    print(json.dumps(Manifest.model_json_schema(), indent=2, ensure_ascii=False))
+    print(output.json_text(Manifest.model_json_schema(), indent=2, ensure_ascii=False))
     return 0

@@ -1,6 +1,5 @@
 """The commands about a cluster's jobs."""
 
-import json
 import logging
 from argparse import Namespace
 from functools import partial
@@ -56,7 +55,7 @@ def cancel(options: Namespace) -> int:
     attempts = jobs.cancel(manifest, launched(options) if is_run(options.target) else None)
     logger.info("Cancelled. Saved answers are kept: the same run command resumes.")
     if options.json:
-        print(json.dumps([attempt.run.url for attempt in attempts]))
+        print(output.json_text([attempt.run.url for attempt in attempts]))
     return 0
 
 

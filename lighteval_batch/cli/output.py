@@ -1,10 +1,8 @@
 """What the commands print on stdout: tables, or one JSON value."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -16,8 +14,14 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
+def json_text(value: object, **options: Any) -> str:
+    import json  # not for --help
+
+    return json.dumps(value, **options)
+
+
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    print(json_text(value, indent=2))
 
 
 def print_rows(rows: Sequence[Mapping[str, object]]) -> None:
@@ -93,6 +97,8 @@ def show_progress(rows: "list[Status]", *, as_json: bool) -> None:
 
 
 def _progress_cells(row: "Status") -> dict[str, object]:
+    from datetime import timedelta
+
     return {
         "Model": row.model,
         "Job": row.job,

@@ -1,6 +1,5 @@
 """The commands that read results: `compare`, `report` and `export`."""
 
-import json
 import logging
 from argparse import Namespace
 
@@ -8,6 +7,7 @@ from lighteval_batch.cli.flags import (
     Commands,
     add_command,
 )
+from lighteval_batch.cli.output import json_text
 from lighteval_batch.cli.targets import stdout_reserved
 from lighteval_batch.errors import GateError, InputError, describe
 
@@ -106,7 +106,7 @@ def write_report(options: Namespace) -> int:
         "samples_left_out": sum(task.total - task.kept for task in page.tasks),
         "notes": page.notes,
     }
-    print(json.dumps(summary, indent=2) if options.json else f"Report: {url}")
+    print(json_text(summary, indent=2) if options.json else f"Report: {url}")
     return 0
 
 

@@ -1,9 +1,9 @@
 """What a command's MANIFEST argument stands for: a manifest, or a run."""
 
+import os
 import sys
 from argparse import Namespace
 from contextlib import AbstractContextManager, redirect_stdout
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lighteval_batch.errors import InputError
@@ -29,10 +29,12 @@ def check_shards(count: int | None) -> None:
 def is_run(target: str) -> bool:
     from lighteval_batch.config.parsing.text import is_url
 
-    return is_url(target) or Path(target).is_dir()
+    return is_url(target) or os.path.isdir(target or os.curdir)
 
 
 def target_manifest(options: Namespace) -> "Manifest":
+    from pathlib import Path
+
     from lighteval_batch.config.manifest import load_manifest
 
     if is_run(options.target):

@@ -1,10 +1,9 @@
 """`tasks list` and `tasks show`."""
 
-import json
 from argparse import Namespace
 
 from lighteval_batch.cli.flags import Commands, add_command
-from lighteval_batch.cli.output import print_json, print_rows
+from lighteval_batch.cli.output import json_text, print_json, print_rows
 from lighteval_batch.cli.targets import stdout_reserved
 
 
@@ -57,11 +56,11 @@ def show_tasks(options: Namespace) -> int:
         prompt = row["prompt"]
         print("==> {task}, row {row} <==".format_map(row))
         print(
-            prompt if isinstance(prompt, str) else json.dumps(prompt, ensure_ascii=False, indent=2)
+            prompt if isinstance(prompt, str) else json_text(prompt, ensure_ascii=False, indent=2)
         )
         for key in ("choices", "golds"):
             if row[key]:
-                print(f"--> {key}: {json.dumps(row[key], ensure_ascii=False)}")
+                print(f"--> {key}: {json_text(row[key], ensure_ascii=False)}")
     return 0
 
 
