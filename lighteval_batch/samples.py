@@ -36,6 +36,8 @@ class Notes:
 
     def __or__(self, later: "Notes") -> "Notes":
         """Adds a later metric's notes. An answer that times out in both is counted once."""
+        if self is NO_NOTES:
+            return later
         predictions, golds = later.extracted_predictions, later.extracted_golds
         return Notes(
             self.extracted_predictions if predictions is None else predictions,
