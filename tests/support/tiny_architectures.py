@@ -11,7 +11,7 @@ from tests.support.tiny_models import BOS, EOS, VOCABULARY
 CAUSAL_TYPES = sorted(transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
 _MOST_PARAMETERS = 30_000_000
 _SIZES = {
-    VOCABULARY: "vocab_size vocab_size_per_layer_input",
+    VOCABULARY: "vocab_size vocab_size_per_layer_input unpadded_vocab_size",
     512: "max_position_embeddings n_positions max_target_positions",
     64: """hidden_size d_model n_embd emb_dim embed_dim word_embed_proj_dim intermediate_size
         ffn_dim decoder_ffn_dim encoder_ffn_dim dim_ff dff ffn_hidden_size intermediate_size_mlp
