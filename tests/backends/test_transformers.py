@@ -1,5 +1,7 @@
 """The transformers backend against one plain forward pass for each request and token."""
 
+import weakref
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from unittest import mock
@@ -33,7 +35,14 @@ from tests.support.plain_answers import (
     plain_logprobs,
     tokens,
 )
-from tests.support.tiny_models import ARCHITECTURES, EOS, VOCABULARY, byte_tokenizer, random_model
+from tests.support.tiny_models import (
+    ARCHITECTURES,
+    EOS,
+    VOCABULARY,
+    byte_tokenizer,
+    random_model,
+    random_wrapper,
+)
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SMALL = Limits(
@@ -381,3 +390,66 @@ def test_a_gpus_number_in_max_memory_reaches_transformers_as_a_number(tiny_model
     with mock.patch.object(AutoModelForCausalLM, "from_pretrained", wraps=load) as loading:
         load_backend(config, ModelFiles(config, str(tmp_path)))
     assert loading.call_args.kwargs["max_memory"] == limits
+
+
+@pytest.mark.parametrize("special", [50256, -1])
+def test_special_tokens_outside_the_vocabulary_keep_the_fast_path(special):
+    model = model_on_device("gpt2", bos_token_id=special)
+    rules = StopRules(byte_tokenizer(), {EOS, 50256}, TransformersModelConfig(model_name="tiny"))
+    backend = TransformersBackend(model, rules, SMALL)
+    assert type(backend.runner) is TreeRunner
+    [answer] = answers_of(backend, [Request(tokens([5]), decoding=Decoding(3, 3))])
+    assert len(answer.tokens) == 3
+
+
+@pytest.mark.parametrize("failing_pass", [1, 2, 4])
+def test_running_out_of_memory_in_the_trial_never_picks_a_slower_path(failing_pass):
+    model = model_on_device()
+    sizes = failing_when(model, lambda _: len(sizes) == failing_pass)
+    with suppress(torch.OutOfMemoryError):
+        assert type(TransformersBackend(model, RULES, SMALL).runner) is TreeRunner
+
+
+def test_a_tower_keeps_its_own_kind_of_attention(monkeypatch):
+    model = random_wrapper("mistral3")
+    model.set_attn_implementation({"vision_config": "eager"})
+    monkeypatch.setattr(type(model.model.vision_tower), "_supports_sdpa", False)
+    assert type(TransformersBackend(model, RULES, SMALL).runner) is TreeRunner
+    assert model.config.vision_config._attn_implementation == "eager"
+    assert model.config.text_config._attn_implementation == "sdpa"
+
+
+def test_a_chain_of_forks_keeps_few_copies_of_the_cache():
+    model, caches, most = model_on_device("lfm2"), weakref.WeakSet(), []
+
+    def count(_, __, output):
+        caches.add(output.past_key_values)
+        most.append(len(caches))
+
+    model.chosen_path = partial(ForkRunner, pads_left=False)
+    text = tokens(range(2, 42))
+    requests = [Request(text[:n], [text[n : n + 1]]) for n in range(1, 40)]
+    expected = [plain_answer(model, request) for request in requests]
+    model.register_forward_hook(count)
+    assert_same(answers(model, requests), expected)
+    assert max(most) <= 3
+
+
+def test_large_scores_do_not_overflow_half_precision_after_a_shared_prefix():
+    model = watched_model("qwen2").half()
+    for layer in model.model.layers:  # as in Qwen2.5, whose first layer has such biases
+        layer.self_attn.q_proj.bias.data[:] = layer.self_attn.k_proj.bias.data[:] = 100
+    requests = [Request(tokens([5, 6, 7, n]), decoding=Decoding(3, 3)) for n in (8, 9)]
+    assert [type(answer) for answer in answers(model, requests, replace(SMALL, rows=8))] == [
+        Answer
+    ] * 2
+
+
+def test_the_rounding_of_large_logits_fails_no_trial():
+    model = model_on_device("phi").bfloat16()
+    model.lm_head.bias.data[:] = -500
+    # As another order of sums does, the size of a pass tips the rounding.
+    model.lm_head.register_forward_hook(
+        lambda _, i, o: o + 2 * (torch.arange(VOCABULARY, device=DEVICE) % 2) * (len(o) > 1)
+    )
+    assert type(TransformersBackend(model, RULES, SMALL).runner) is TreeRunner

@@ -44,7 +44,7 @@ class _Scoring:
         return self.softcap is None and suits_flash(query)
 
     def after_sinks(self, output: Tensor, totals: Tensor) -> Tensor:
-        """`totals` is the log-sum-exp of each query's scores."""
+        """The output less the sinks' share. `totals` is the log-sum-exp of each query's scores."""
         if self.sinks is None:
             return output
         share = (totals - self.sinks.view(*totals.shape[-3:])).sigmoid()
@@ -130,7 +130,7 @@ class RowAttention:
         return np.diff(firsts, append=spans.shape[1]), spans[0, firsts], spans[1, firsts]
 
     def _flash_spans(self, query: Tensor, window: int | None) -> list[FlashSpans]:
-        """Those of the rows, and those of the prefixes if there are any."""
+        """The kernel's call for the rows, and its call for the prefixes if there are any."""
         if (kind := (window, query.shape)) not in self._spans:
             _, heads, queries, _ = query.shape
             ends = self.positions - self._prefix_lengths + 1
@@ -152,11 +152,11 @@ class RowAttention:
                 distance = self.positions[start:stop, None] - np.arange(length)
                 hidden = torch.from_numpy(distance >= window).to(query.device)
                 mask = hidden.repeat_interleave(query.shape[2], dim=0) * _LEAST_SCORE
-            own_keys, own_values = (
+            seen_keys, seen_values = (
                 part[None, first : first + length].transpose(1, 2) for part in (keys, values)
             )
             results.append(
-                _attend_with_totals(query[None, start:stop], own_keys, own_values, mask, scoring)
+                _attend_with_totals(query[None, start:stop], seen_keys, seen_values, mask, scoring)
             )
         outputs, totals = zip(*results, strict=True)
         return torch.cat(outputs, 1)[0], torch.cat(totals, 1)[0]
@@ -185,10 +185,10 @@ class _PaddedRows(_Masked):
         # Within a group, rows with fewer tokens repeat their last, so that one call serves it.
         widths = np.concatenate([[group.width] * len(group.rows) for group in self._groups])
         rows, columns = np.nonzero(np.arange(widths.max()) < widths[:, None])
-        offsets, is_own = np.minimum(columns, counts[rows] - 1), columns < counts[rows]
+        offsets, is_real = np.minimum(columns, counts[rows] - 1), columns < counts[rows]
         tokens = first_tokens[rows] + offsets
         self._positions, self._tokens = OnDevices(cursors[rows] + offsets), OnDevices(tokens)
-        self._unpadded = OnDevices(np.flatnonzero(is_own)[np.argsort(tokens[is_own])])
+        self._unpadded = OnDevices(np.flatnonzero(is_real)[np.argsort(tokens[is_real])])
 
     def attend(
         self, query: Tensor, rows: Tensor, scoring: _Scoring, *, with_totals: bool
@@ -198,9 +198,9 @@ class _PaddedRows(_Masked):
         padded = self._by_group(query.index_select(0, self._tokens.to(query.device)))
         results = []
         masks = self.masks(query, scoring.window)
-        for group, own, mask in zip(self._groups, padded, masks, strict=True):
+        for group, queries, mask in zip(self._groups, padded, masks, strict=True):
             seen = slice(group.rows.start, group.rows.stop), slice(None), slice(mask.shape[-1])
-            inputs = own, keys[seen], values[seen], mask
+            inputs = queries, keys[seen], values[seen], mask
             results.append(
                 _attend_with_totals(*inputs, scoring)
                 if with_totals
@@ -218,9 +218,9 @@ class _PaddedRows(_Masked):
 
     def _visible(self, query: Tensor, window: int | None) -> list[Tensor]:
         masks, positions = [], self._by_group(self._positions.to(query.device))
-        for group, own in zip(self._groups, positions, strict=True):
+        for group, query_positions in zip(self._groups, positions, strict=True):
             span = group.length + -group.length % _MASK_ALIGNMENT
-            distance = own[:, None, :, None] - torch.arange(span, device=query.device)
+            distance = query_positions[:, None, :, None] - torch.arange(span, device=query.device)
             masks.append((distance >= 0) & (distance < window) if window else distance >= 0)
         return masks
 
@@ -278,7 +278,7 @@ def _aligned(block: Block) -> Indexes:
 
 
 def _attend(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: _Scoring) -> Tensor:
-    """The queries that share a key head count as more tokens of that head.
+    """Masked attention, in which the queries that share a key head count as more of its tokens.
 
     Broadcasting the keys over them instead gives wrong values in CUDA's kernel at some lengths.
     """
@@ -298,7 +298,10 @@ def _attend_with_totals(
     scoring: _Scoring,
 ) -> tuple[Tensor, Tensor]:
     """Like `_attend`, with the log-sum-exp of each query's scores, which torch keeps to itself."""
-    scores = torch.matmul(query.transpose(1, 2).flatten(2, 3), keys.mT).float().mul_(scoring.scale)
+    # Unscaled products can pass float16's range. Only models with a cap or sinks expect them in it.
+    dtype = torch.float32 if scoring.softcap is None and scoring.sinks is None else query.dtype
+    folded = query.transpose(1, 2).flatten(2, 3)
+    scores = torch.matmul(folded.to(dtype), keys.to(dtype).mT).float().mul_(scoring.scale)
     if softcap := scoring.softcap:
         scores = torch.tanh(scores / softcap) * softcap
     if mask is not None:
@@ -333,22 +336,28 @@ def _attention_function(
     grouped = query[0].transpose(0, 1).unflatten(1, (key.shape[1], -1))
     entries = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1)
     sizes, outputs = [len(part.positions) for part in step_parts], []
-    for part, queries, own in zip(
+    for part, queries, new_entries in zip(
         step_parts, grouped.split(sizes), entries.split(sizes), strict=True
     ):
-        outputs += part.attend(layer, queries, own, scoring)
+        outputs += part.attend(layer, queries, new_entries, scoring)
     output = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
     return output[..., :value_size].flatten(1, 2)[None].contiguous(), None
 
 
 @contextmanager
 def attention_replaced(model: Any, name: str) -> Iterator[None]:
-    own = model.config.get_text_config()._attn_implementation
-    model.set_attn_implementation(name)
+    """Run the model with this attention function. Afterwards each of its parts has its old one."""
+    config = model.config
+    parts = {"": config} | {key: getattr(config, key, None) for key in config.sub_configs}
+    default = config.get_text_config()._attn_implementation
+    before = {
+        key: getattr(part, "_attn_implementation", None) or default for key, part in parts.items()
+    }
     try:
+        model.set_attn_implementation(name)
         yield
     finally:
-        model.set_attn_implementation(own)
+        model.set_attn_implementation(before)
 
 
 AttentionInterface.register(NAME, _attention_function)

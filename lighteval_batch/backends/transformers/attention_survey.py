@@ -14,6 +14,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, DynamicCach
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from lighteval_batch.backends.transformers.attention import attention_replaced
+from lighteval_batch.backends.transformers.runner import is_out_of_memory
 
 _NAME = "lighteval_batch_survey"
 # Of the tensors that an attention function may be given, those that ours applies or need not.
@@ -22,6 +23,8 @@ _KNOWN_TENSORS = {"position_ids", "cache_position", "s_aux"}
 
 @dataclass
 class Survey:
+    """What one forward pass showed of a model's attention layers."""
+
     layers: int = 0
     token_bytes: int = 0  # of one token's keys and values, in all layers
     caps_scores: bool = False
@@ -42,7 +45,9 @@ def survey_attention(model: Any) -> Survey | None:
         with attention_replaced(model, _NAME):
             ids = torch.arange(2, 5, device=model.device)[None]
             model(input_ids=ids, use_cache=False, survey=survey)
-    except Exception:  # ours below, or the model's own when it finds a mask that is no tensor
+    except Exception as error:  # ours below, or the model's when it finds a mask that is no tensor
+        if is_out_of_memory(error):
+            raise
         return None
     is_plain = kinds <= {DynamicLayer, DynamicSlidingWindowLayer}
     return survey if is_plain and survey.layers >= config.num_hidden_layers else None

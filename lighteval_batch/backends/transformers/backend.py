@@ -64,6 +64,6 @@ class TransformersBackend:
 @contextmanager
 def _inference(model: Any) -> Iterator[None]:
     # A caller's autocast would put answers of another dtype in the cache.
-    own_dtype = torch.autocast(model.device.type, enabled=False)
-    with torch.inference_mode(), own_dtype, sdpa_kernel(_KERNELS), fast_products(model):
+    no_autocast = torch.autocast(model.device.type, enabled=False)
+    with torch.inference_mode(), no_autocast, sdpa_kernel(_KERNELS), fast_products(model):
         yield

@@ -54,7 +54,7 @@ class _State:
     def tensors(self, kind: str) -> list[Tensor]:
         layers = (layer for cache in self.cache.values() for layer in getattr(cache, "layers", ()))
         found = (getattr(layer, kind, None) for layer in layers)
-        return [own for own in tree_leaves(list(found)) if own is not None and own.numel()]
+        return [leaf for leaf in tree_leaves(list(found)) if leaf is not None and leaf.numel()]
 
     def read(self, tokens: np.ndarray, wanted: Indexes) -> Tensor:
         """Go on with these tokens. The logits are those at the wanted places of all rows."""
@@ -117,14 +117,20 @@ class ForkRunner(Runner):
         return True
 
     def _answer(self, fork: Fork, state: _State) -> None:
-        self._read(state, fork.tokens[None, state.length :])
-        for longer in fork.forks:
-            self._answer(longer, state.forked([0]))
-        for batch in batches(fork.stems, self._limits.rows, self._limits.cached_tokens):
-            if isinstance(batch[0].branches[0], Choice):
-                self._score(batch, state)
-            else:
-                self._generate(batch, state)
+        """Answer all that begins with this prefix, from a state that has read a part of it."""
+        while True:
+            self._read(state, fork.tokens[None, state.length :])
+            for batch in batches(fork.stems, self._limits.rows, self._limits.cached_tokens):
+                if isinstance(batch[0].branches[0], Choice):
+                    self._score(batch, state)
+                else:
+                    self._generate(batch, state)
+            if not fork.forks:
+                return
+            # The largest takes the state itself, so few copies live at once however deep forks go.
+            *smaller, fork = sorted(fork.forks, key=lambda longer: longer.size)
+            for longer in smaller:
+                self._answer(longer, state.forked([0]))
 
     def _read(self, state: _State, tokens: np.ndarray) -> None:
         width = max(self._limits.step_tokens // len(tokens), 1)
@@ -176,8 +182,8 @@ class ForkRunner(Runner):
                 unread[branch] = branch.inputs[lengths[row] :].tolist()[::-1]
         state.keep(rows)
         while unread:
-            tokens = np.array([[own.pop()] for own in unread.values()])
-            ready = {g: row for row, (g, own) in enumerate(unread.items()) if not own}
+            tokens = np.array([[rest.pop()] for rest in unread.values()])
+            ready = {g: row for row, (g, rest) in enumerate(unread.items()) if not rest}
             logits = state.read(tokens, np.array(list(ready.values())) if ready else _NO_LOGITS)
             advance(logits, {generation: [] for generation in ready})
             for generation in ready:
@@ -185,4 +191,4 @@ class ForkRunner(Runner):
             running = [row for row, generation in enumerate(unread) if not generation.done]
             if 0 < len(running) < len(unread):
                 state.keep(running)
-            unread = {generation: own for generation, own in unread.items() if not generation.done}
+            unread = {g: rest for g, rest in unread.items() if not g.done}

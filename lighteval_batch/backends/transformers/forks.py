@@ -21,6 +21,7 @@ class Fork:
     """A prefix that is read once, with the stems and the longer prefixes that go on from it."""
 
     tokens: Tokens
+    size: int = 0  # how many stems begin with it
     stems: list[Stem] = field(default_factory=list)
     forks: list["Fork"] = field(default_factory=list)
 
@@ -37,7 +38,7 @@ def plan_forks(branches: Sequence[Branch], least_spared_tokens: int) -> Fork:
         fork, group = pending.pop()
         common = group[0].tokens[: shared_length(group[0].tokens, group[-1].tokens)]
         if (len(group) - 1) * (len(common) - len(fork.tokens)) >= least_spared_tokens:
-            fork.forks.append(Fork(common))
+            fork.forks.append(Fork(common, len(group)))
             fork = fork.forks[-1]
         if len(group) == 1:
             fork.stems += group
@@ -59,10 +60,10 @@ def batches(stems: list[Stem], most_rows: int, most_tokens: int) -> Iterator[lis
             if count > max(len(rows), 1) and (
                 count > most_rows or count * max(longest, size) > most_tokens
             ):
-                yield [Stem(own.tokens, branches) for own, branches in batch.items()]
+                yield [Stem(whole.tokens, branches) for whole, branches in batch.items()]
                 batch, rows, longest = {}, set(), 0
             batch.setdefault(stem, []).append(branch)
             rows.add(row)
             longest = max(longest, size)
     if batch:
-        yield [Stem(own.tokens, branches) for own, branches in batch.items()]
+        yield [Stem(whole.tokens, branches) for whole, branches in batch.items()]

@@ -46,9 +46,9 @@ def load_model(config: TransformersModelConfig, files: ModelFiles) -> Any:
 def _loader(config: TransformersModelConfig, settings: Any) -> Any:
     """Most models that also read images or sound have no class for text alone."""
     kind = type(settings)
-    own_classes = getattr(settings, "auto_map", {}) if config.trust_remote_code else {}
+    remote_classes = getattr(settings, "auto_map", {}) if config.trust_remote_code else {}
     is_causal = (
-        "AutoModelForCausalLM" in own_classes or kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        "AutoModelForCausalLM" in remote_classes or kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     )
     if not is_causal and kind in transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING:
         return transformers.AutoModelForMultimodalLM
@@ -64,8 +64,8 @@ def _adapted(model: Any, folder: Path) -> Any:
     name = next(name for name, layer in model.named_modules() if layer is embeddings)
     saved = peft.load_peft_weights(os.fspath(folder), device="cpu")
     for ending in "weight", "base_layer.weight", "token_adapter.base_layer.weight":
-        if (own := saved.get(f"base_model.model.{name}.{ending}")) is not None:
-            model.resize_token_embeddings(len(own), mean_resizing=False)
+        if (weight := saved.get(f"base_model.model.{name}.{ending}")) is not None:
+            model.resize_token_embeddings(len(weight), mean_resizing=False)
     try:
         adapted = peft.PeftModel.from_pretrained(
             model, folder, torch_device="cpu", strict_adapter_check="error"

@@ -41,7 +41,7 @@ def output_at(model: Any, positions: Indexes, **inputs: Any) -> Any:
 
 @contextmanager
 def computed_only_at(module: nn.Module, positions: Indexes) -> Iterator[None]:
-    """For a module that treats each token alone. Its output is zero at all other positions."""
+    """Run a module that treats each token alone only at these positions. Elsewhere it gives 0."""
     index = OnDevices(positions if len(positions) else np.zeros(1, np.int64))  # experts need one
     shapes = []
 
@@ -50,8 +50,8 @@ def computed_only_at(module: nn.Module, positions: Indexes) -> Iterator[None]:
         return arguments[0].index_select(1, index.to(arguments[0].device))
 
     def spread(_: object, __: object, output: Any) -> Any:
-        own, *others = output if isinstance(output, tuple) else (output,)
-        whole = own.new_zeros(shapes.pop()).index_copy_(1, index.to(own.device), own)
+        computed, *others = output if isinstance(output, tuple) else (output,)
+        whole = computed.new_zeros(shapes.pop()).index_copy_(1, index.to(computed.device), computed)
         return (whole, *others) if others else whole
 
     with module.register_forward_pre_hook(select), module.register_forward_hook(spread):
@@ -86,7 +86,7 @@ def score_in_rows(
                 choice.delivery.padding = max(choice.delivery.padding, width + start - len(inputs))
         wanted = np.unique(np.concatenate(list(places.values())))
         logits = forward([sharing[0] for sharing in batch], tokens, wanted)
-        score_choices(logits, [(c, np.searchsorted(wanted, own)) for c, own in places.items()])
+        score_choices(logits, [(c, np.searchsorted(wanted, at)) for c, at in places.items()])
 
 
 def score_choices(logits: Tensor, wanted: Sequence[tuple[Choice, Indexes]]) -> None:

@@ -22,7 +22,7 @@ from lighteval_batch.backends.transformers.fork_runner import (
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.logits import as_tensor
 from lighteval_batch.backends.transformers.plain_runner import PlainRunner
-from lighteval_batch.backends.transformers.runner import Runner
+from lighteval_batch.backends.transformers.runner import Runner, is_out_of_memory
 from lighteval_batch.backends.transformers.tree_runner import TreeRunner
 from lighteval_batch.errors import describe
 from lighteval_batch.models.completion import StopRules
@@ -49,6 +49,7 @@ def choose_path(model: Any, rules: StopRules) -> Path:
         for path in _candidates(model):
             if _holds(_passes_trial, path, model, rules):
                 return path
+    logger.warning("%s passed no trial of batches, so it runs slowly.", type(model).__name__)
     return _one_row_at_a_time
 
 
@@ -71,6 +72,8 @@ def _holds(check: Callable[..., bool], *arguments: Any) -> bool:
     try:
         return check(*arguments)
     except Exception as failure:  # a model refuses what it cannot do in a way of its own
+        if is_out_of_memory(failure):  # which says nothing about the path
+            raise
         logger.debug("%s fails: %s", check.__name__, describe(failure))
         return False
 
@@ -86,21 +89,25 @@ def _passes_trial(path: Path, model: Any, rules: StopRules) -> bool:
             request.continuations or [np.array(answer.tokens)], answer.logprobs, strict=True
         )
     ]
-    error = _mean_error(model, cases)
+    error, logit_size = _mean_error(model, cases)
     logger.debug("%s is off by %.2g in its trial.", path, error)
     is_coarse = (
         model.dtype.itemsize < 4
         or getattr(model, "is_quantized", False)
         or (model.device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32")
     )
-    return error < (_HALF_PRECISION_ERROR if is_coarse else _FULL_PRECISION_ERROR)
+    # GPT-2's logits lie near -100, where bfloat16 has only a number every 0.5.
+    rounding = logit_size * torch.finfo(model.dtype).eps
+    return error < max(_HALF_PRECISION_ERROR if is_coarse else _FULL_PRECISION_ERROR, rounding)
 
 
 def _trial_requests(model: Any, rules: StopRules) -> list[Request]:
     """Choices and generations that part ways at several depths."""
     start = getattr(model.config.get_text_config(), "bos_token_id", None)
     words = ([] if start is None else [start]) + rules.text.encode(_TRIAL_TEXT)
-    text = np.resize(np.array(words, np.int32), 16)
+    # A config may name a start token that the model lacks, such as GPT-2's default.
+    vocabulary = range(model.config.get_text_config().vocab_size)
+    text = np.resize(np.array([word for word in words if word in vocabulary] or [0], np.int32), 16)
     first, second = text[:9], np.concatenate([text[:6], text[10:15]])
     decoding = Decoding(2, min_new_tokens=2)
     return [
@@ -115,18 +122,24 @@ def _trial_requests(model: Any, rules: StopRules) -> list[Request]:
     ]
 
 
-def _mean_error(model: Any, cases: list[tuple[np.ndarray, np.ndarray, list[float]]]) -> float:
-    """Not the largest, since in half precision rounding can send a token to another expert."""
+def _mean_error(
+    model: Any, cases: list[tuple[np.ndarray, np.ndarray, list[float]]]
+) -> tuple[float, float]:
+    """The mean distance from whole passes' log-probabilities, and the mean size of their logits.
+
+    Not the largest, since in half precision rounding can send a token to another expert.
+    """
     rows = [np.concatenate([context, targets]) for context, targets, _ in cases]
     width = max(map(len, rows))
     ids = as_tensor(np.stack([np.pad(row, (0, width - len(row)), "edge") for row in rows]), model)
-    logprobs = model(input_ids=ids[:, :-1], use_cache=False).logits.float().log_softmax(-1)
+    logits = model(input_ids=ids[:, :-1], use_cache=False).logits.float()
+    logprobs = logits.log_softmax(-1)
     whole = logprobs.gather(2, ids[:, 1:, None].to(logprobs.device))[..., 0].cpu().numpy()
     errors = [
         np.abs(row[len(context) - 1 :][: len(given)] - given).mean()
         for row, (context, _, given) in zip(whole, cases, strict=True)
     ]
-    return float(np.mean(errors))
+    return float(np.mean(errors)), logits.amax(-1).abs().mean().item()
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The loop that both paths share: take requests as there is room, and survive running out of it."""
+"""The loop that all paths share: take requests as there is room, and survive running out of it."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -56,7 +56,7 @@ class Runner(ABC):
                     return
                 continue
             except RuntimeError as error:
-                if not _is_out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
             # Outside the handler, whose traceback holds on to the step's tensors.
             self._shrink()
@@ -75,5 +75,5 @@ class Runner(ABC):
             queue.drop_finished()
 
 
-def _is_out_of_memory(error: RuntimeError) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)

@@ -41,7 +41,9 @@ def _pick(scores: Tensor, steps: list[Step]) -> Tensor:
         decoding = generation.decoding
         _penalize(scores, row, generation)
         if step < decoding.min_new_tokens:
-            scores[row, sorted(generation.rules.end_tokens)] = -torch.inf
+            # A config may name an end token that the model lacks.
+            ends = [token for token in generation.rules.end_tokens if 0 <= token < scores.shape[1]]
+            scores[row, ends] = -torch.inf
         if decoding.temperature:
             filters = decoding.temperature, decoding.top_k, decoding.top_p, decoding.min_p
             sampled[filters].append(row)
@@ -105,5 +107,5 @@ def _mixed(bits: Tensor) -> Tensor:
 
 
 def _shifted(bits: Tensor, count: int) -> Tensor:
-    """To the right, without the sign."""
+    """Shift to the right as if the numbers had no sign."""
     return (bits >> count) & (2 ** (64 - count) - 1)

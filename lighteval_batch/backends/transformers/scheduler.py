@@ -52,7 +52,7 @@ class RowTokens:
 
     @property
     def positions(self) -> Indexes:
-        """Of each token."""
+        """The position of each new token in its sequence."""
         firsts = self.counts.cumsum() - self.counts
         return np.repeat(self.cursors - firsts, self.counts) + np.arange(self.counts.sum())
 
@@ -110,7 +110,7 @@ class Scheduler:
         )
 
     def finish(self, step: Step) -> MemoryChanges:
-        """Call once the step's branches have their new tokens."""
+        """Reassign rows and prefixes, once the step's branches have their new tokens."""
         changes, used_rows = MemoryChanges(), len(self.running)
         starting = {g: placement.slots for g, placement in step.starting.items() if not g.done}
         self._queue.drop_finished(also=starting)
@@ -153,7 +153,7 @@ class Scheduler:
         return placed
 
     def _choose_prefix(self, generation: Generation, position: int, known: list[Prefix]) -> Prefix:
-        """The longest known one, unless a new one spares the next requests enough copies."""
+        """The longest known prefix, unless a new one spares the next requests enough copies."""
         context = generation.delivery.request.context
         key = context.tobytes()
         matches = (prefix for prefix in known if key.startswith(prefix.key))
