@@ -453,3 +453,12 @@ def test_the_rounding_of_large_logits_fails_no_trial():
         lambda _, i, o: o + 2 * (torch.arange(VOCABULARY, device=DEVICE) % 2) * (len(o) > 1)
     )
     assert type(TransformersBackend(model, RULES, SMALL).runner) is TreeRunner
+
+
+def test_short_answers_to_unequal_prompts_take_few_passes_without_padding():
+    model = watched_model("bloom")
+    requests = [Request(tokens([n] * n), decoding=Decoding(4)) for n in (20, 21, 120, 220)]
+    expected = [plain_answer(model, request) for request in requests]
+    passes = failing_when(model, lambda _: False)
+    assert_same(answers(model, requests, LARGE), expected)
+    assert len(passes) <= 3 * (1 + 4) + 1

@@ -17,7 +17,13 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from lighteval_batch.backends.transformers.branches import Choice, Generation
-from lighteval_batch.backends.transformers.forks import Fork, Stem, batches, plan_forks
+from lighteval_batch.backends.transformers.forks import (
+    Fork,
+    Stem,
+    batches,
+    plan_forks,
+    split_at_gaps,
+)
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.logits import as_tensor, output_at, score_in_rows
 from lighteval_batch.backends.transformers.prefix_tree import Indexes
@@ -171,6 +177,10 @@ class ForkRunner(Runner):
             # Recurrent layers heed the mask only in a first pass, and one of several tokens.
             state.read(padded[:, :extra_passes], _NO_LOGITS)
             self._read(state, padded[:, extra_passes:])
+        elif len(groups := split_at_gaps(stems)) > 1:
+            for group in groups:
+                self._generate(group, prefix)
+            return
         else:
             state, lengths[:] = self._read_in_step(stems, prefix), lengths[0]
         rows, unread = [], {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from lighteval_batch.backends.transformers.branches import Branch
 from lighteval_batch.requests import Tokens, shared_length
@@ -67,3 +67,18 @@ def batches(stems: list[Stem], most_rows: int, most_tokens: int) -> Iterator[lis
             longest = max(longest, size)
     if batch:
         yield [Stem(whole.tokens, branches) for whole, branches in batch.items()]
+
+
+def split_at_gaps(stems: list[Stem]) -> list[list[Stem]]:
+    """Split generations' stems, which are sorted by length, where that saves forward passes.
+
+    A stem that is longer than the one before takes a pass for each token more. In a batch of
+    its own it takes one for its prompt, and one for each token that it generates.
+    """
+    groups = [stems[:1]]
+    for shorter, stem in pairwise(stems):
+        passes_alone = 1 + max(branch.final_length - branch.cursor for branch in stem.branches)
+        if len(stem.tokens) - len(shorter.tokens) > passes_alone:
+            groups.append([])
+        groups[-1].append(stem)
+    return groups
