@@ -12,7 +12,8 @@ from lighteval_batch.config.policy.secrets import refuse_secret
 from lighteval_batch.errors import InputError
 
 TABLES = "csv", "parquet"
-SERVICES = "mlflow", "wandb"
+# Each with the variable that holds its server's address.
+SERVICES = {"mlflow": "MLFLOW_TRACKING_URI", "wandb": "WANDB_BASE_URL"}
 
 
 class Target(NamedTuple):
@@ -30,7 +31,7 @@ class Target(NamedTuple):
             if is_url(text):
                 message = (
                     f"After '{kind}:' comes a name. The server's address comes from "
-                    f"{'MLFLOW_TRACKING_URI' if kind == 'mlflow' else 'WANDB_BASE_URL'}."
+                    f"{SERVICES[kind]}."
                 )
                 raise InputError(located(text, message))
             return cls(kind, place)
