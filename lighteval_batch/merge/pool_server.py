@@ -12,6 +12,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from collections.abc import Hashable
 from concurrent.futures import Future
@@ -42,6 +43,7 @@ class Function(Protocol):
     def __call__(self, item: Any, /) -> Any: ...
 
 
+_LATEST_MESSAGE_SECONDS = 1
 _loaded: dict[Hashable, Function] = {}
 _refused: dict[Hashable, str] = {}
 _sending = threading.Lock()
@@ -92,6 +94,7 @@ def serve() -> None:
         notes, other_end = context.Pipe(duplex=False)
         limits, tickets = _Limits(notes), count()
         workers = pebble.ProcessPool(usable_cores(), 0, _load, [functions, other_end], context)
+        _read_messages_before_deaths(workers)
         try:
             workers.schedule(_refusals).add_done_callback(partial(_send, pool, 0))
             while True:
@@ -107,6 +110,25 @@ def serve() -> None:
         finally:
             workers.stop()
             workers.join()
+
+
+def _read_messages_before_deaths(workers: Any) -> None:
+    """Makes pebble wait to hear which call a dead worker had taken.
+
+    Another thread reads that. If the death is seen first, the pool breaks or the call hangs.
+    """
+    manager = workers._pool_manager
+    handle_death = manager.handle_worker_expiration
+
+    def wait_and_handle(death: tuple[int, int]) -> None:
+        deadline = time.monotonic() + _LATEST_MESSAGE_SECONDS
+        while time.monotonic() < deadline and not any(
+            task.worker_id == death[0] for task in list(manager.task_manager.tasks.values())
+        ):
+            time.sleep(0.01)
+        handle_death(death)
+
+    manager.handle_worker_expiration = wait_and_handle
 
 
 def _send(pool: Connection, number: int, call: Future[bytes]) -> None:

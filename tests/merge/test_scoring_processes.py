@@ -1,16 +1,20 @@
 """The processes that score samples under a time limit: how they start, what they get, their end."""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 
+import pebble
 import psutil
 import pytest
 
 from lighteval_batch import Doc, Metrics, ModelResponse, SamplingMethod, ifeval_metrics
+from lighteval_batch.merge import pool_server
 from lighteval_batch.merge.scoring import Sample, score, scoring_pool
 from tests.conftest import COMMAND
 from tests.merge.test_scoring import TASK, run_own
@@ -204,3 +208,20 @@ def test_sigterm_to_every_process_leaves_no_file_and_no_warning(project, name):
             told = parent.stderr.read()
         assert any(sockets) and not any(map(os.path.exists, sockets)) and not os.listdir(folder)
     assert "Warning" not in told and "Traceback" not in told
+
+
+def test_a_worker_that_dies_before_its_message_is_read_costs_only_its_call(monkeypatch):
+    start = pebble.pool.process.TaskManager.task_start
+
+    def start_late(*arguments):
+        time.sleep(0.5)
+        start(*arguments)
+
+    monkeypatch.setattr(pebble.pool.process.TaskManager, "task_start", start_late)
+    workers = pebble.ProcessPool(1, context=multiprocessing.get_context("spawn"))
+    pool_server._read_messages_before_deaths(workers)
+    try:
+        assert isinstance(workers.schedule(os._exit, [7]).exception(60), pebble.ProcessExpired)
+    finally:
+        workers.stop()
+        workers.join()
