@@ -6,7 +6,7 @@ import torch
 from lighteval_batch.backends.transformers.backend import TransformersBackend
 from lighteval_batch.backends.transformers.fork_runner import ForkRunner
 from lighteval_batch.backends.transformers.plain_runner import PlainRunner
-from lighteval_batch.backends.transformers.tree_runner import TreeRunner
+from lighteval_batch.backends.transformers.tree.runner import TreeRunner
 from lighteval_batch.requests import Decoding, Request
 from tests.backends.test_transformers import DEVICE, LARGE, RULES, SMALL
 from tests.support.plain_answers import (

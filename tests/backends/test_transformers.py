@@ -15,14 +15,15 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoModelForCausalLM
 
 from lighteval_batch.backends.selection import load_backend
-from lighteval_batch.backends.transformers import attention, gpu_tuning
+from lighteval_batch.backends.transformers import gpu_tuning
 from lighteval_batch.backends.transformers.backend import TransformersBackend
 from lighteval_batch.backends.transformers.fork_runner import ForkRunner
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.plain_runner import PlainRunner
-from lighteval_batch.backends.transformers.prefix_tree import PrefixTree
-from lighteval_batch.backends.transformers.row_groups import row_groups
-from lighteval_batch.backends.transformers.tree_runner import TreeRunner
+from lighteval_batch.backends.transformers.tree import attention
+from lighteval_batch.backends.transformers.tree.prefix_tree import PrefixTree
+from lighteval_batch.backends.transformers.tree.row_groups import row_groups
+from lighteval_batch.backends.transformers.tree.runner import TreeRunner
 from lighteval_batch.config.models import TransformersModelConfig
 from lighteval_batch.models.completion import StopRules
 from lighteval_batch.models.model_files import ModelFiles

@@ -26,9 +26,9 @@ from lighteval_batch.backends.transformers.forks import (
 )
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.logits import as_tensor, output_at, score_in_rows
-from lighteval_batch.backends.transformers.prefix_tree import Indexes
 from lighteval_batch.backends.transformers.runner import Runner
 from lighteval_batch.backends.transformers.sampling import advance
+from lighteval_batch.backends.transformers.tree.prefix_tree import Indexes
 
 # So many batches' worth of branches are searched for shared prefixes at once.
 _BATCHES_AT_ONCE = {Choice: 16, Generation: 2}

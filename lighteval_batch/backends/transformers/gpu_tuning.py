@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lighteval_batch.backends.transformers.memory import OnDevices
-from lighteval_batch.backends.transformers.prefix_tree import Block, Indexes
+from lighteval_batch.backends.transformers.tree.memory import OnDevices
+from lighteval_batch.backends.transformers.tree.prefix_tree import Block, Indexes
 
 
 class FlashSpans:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from lighteval_batch.backends.transformers.branches import Choice
-from lighteval_batch.backends.transformers.memory import OnDevices
-from lighteval_batch.backends.transformers.prefix_tree import Indexes
+from lighteval_batch.backends.transformers.tree.memory import OnDevices
+from lighteval_batch.backends.transformers.tree.prefix_tree import Indexes
 
 # Logits are summed so many rows at a time, or a second copy of them all would be the peak.
 _CPU_ROWS, _GPU_ROWS = 32, 1024

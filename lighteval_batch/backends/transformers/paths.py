@@ -12,7 +12,6 @@ import torch
 import transformers
 
 from lighteval_batch.backends.transformers.architectures import depends_on_length, is_recurrent
-from lighteval_batch.backends.transformers.attention_survey import survey_attention
 from lighteval_batch.backends.transformers.branches import branches_of
 from lighteval_batch.backends.transformers.fork_runner import (
     ForkRunner,
@@ -23,7 +22,8 @@ from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.logits import as_tensor
 from lighteval_batch.backends.transformers.plain_runner import PlainRunner
 from lighteval_batch.backends.transformers.runner import Runner, is_out_of_memory
-from lighteval_batch.backends.transformers.tree_runner import TreeRunner
+from lighteval_batch.backends.transformers.tree.runner import TreeRunner
+from lighteval_batch.backends.transformers.tree.survey import survey_attention
 from lighteval_batch.errors import describe
 from lighteval_batch.models.completion import StopRules
 from lighteval_batch.requests import Decoding, Request

@@ -12,9 +12,9 @@ from lighteval_batch.backends.transformers.architectures import depends_on_lengt
 from lighteval_batch.backends.transformers.branches import Branch, Choice, Generation
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.logits import as_tensor, output_at, score_in_rows
-from lighteval_batch.backends.transformers.prefix_tree import Indexes
 from lighteval_batch.backends.transformers.runner import Runner
 from lighteval_batch.backends.transformers.sampling import advance
+from lighteval_batch.backends.transformers.tree.prefix_tree import Indexes
 
 # A batch of generations may hold this many steps' worth of prompt tokens.
 GENERATION_BATCH_FACTOR = 8

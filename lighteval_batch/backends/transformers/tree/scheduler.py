@@ -12,8 +12,8 @@ import numpy as np
 
 from lighteval_batch.backends.transformers.branches import Branch, Choice, Generation
 from lighteval_batch.backends.transformers.limits import Limits
-from lighteval_batch.backends.transformers.prefix_tree import Indexes, Placement, PrefixTree
 from lighteval_batch.backends.transformers.runner import Queue
+from lighteval_batch.backends.transformers.tree.prefix_tree import Indexes, Placement, PrefixTree
 from lighteval_batch.requests import shared_length
 
 ROW_LENGTH_STEP = 128

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lighteval_batch.backends.transformers.prefix_tree import Indexes
-from lighteval_batch.backends.transformers.scheduler import MemoryChanges, padded_length
+from lighteval_batch.backends.transformers.tree.prefix_tree import Indexes
+from lighteval_batch.backends.transformers.tree.scheduler import MemoryChanges, padded_length
 
 
 class OnDevices:

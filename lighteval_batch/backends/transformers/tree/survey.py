@@ -13,8 +13,8 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from lighteval_batch.backends.transformers.attention import attention_replaced
 from lighteval_batch.backends.transformers.runner import is_out_of_memory
+from lighteval_batch.backends.transformers.tree.attention import attention_replaced
 
 _NAME = "lighteval_batch_survey"
 # Of the tensors that an attention function may be given, those that ours applies or need not.

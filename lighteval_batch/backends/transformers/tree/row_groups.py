@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lighteval_batch.backends.transformers.prefix_tree import Indexes
+from lighteval_batch.backends.transformers.tree.prefix_tree import Indexes
 
 
 @dataclass(frozen=True)

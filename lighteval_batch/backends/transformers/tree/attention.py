@@ -17,10 +17,10 @@ from transformers import AttentionInterface
 
 from lighteval_batch.backends.transformers.gpu_tuning import FlashChains, FlashSpans, suits_flash
 from lighteval_batch.backends.transformers.limits import Limits
-from lighteval_batch.backends.transformers.memory import Memory, OnDevices, SlotMemory
-from lighteval_batch.backends.transformers.prefix_tree import Block, Indexes, PrefixTree
-from lighteval_batch.backends.transformers.row_groups import row_groups
-from lighteval_batch.backends.transformers.scheduler import RowTokens
+from lighteval_batch.backends.transformers.tree.memory import Memory, OnDevices, SlotMemory
+from lighteval_batch.backends.transformers.tree.prefix_tree import Block, Indexes, PrefixTree
+from lighteval_batch.backends.transformers.tree.row_groups import row_groups
+from lighteval_batch.backends.transformers.tree.scheduler import RowTokens
 
 NAME = "lighteval_batch_tree"
 # CUDA's kernel copies a mask whose rows are not a multiple of this.

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from lighteval_batch.backends.transformers import attention
-from lighteval_batch.backends.transformers.attention_survey import Survey
 from lighteval_batch.backends.transformers.branches import Branch
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.logits import computed_only_at, output_at, score_choices
-from lighteval_batch.backends.transformers.memory import Memory
-from lighteval_batch.backends.transformers.prefix_tree import Indexes
 from lighteval_batch.backends.transformers.runner import Runner
 from lighteval_batch.backends.transformers.sampling import advance
-from lighteval_batch.backends.transformers.scheduler import Scheduler, Step
+from lighteval_batch.backends.transformers.tree import attention
+from lighteval_batch.backends.transformers.tree.memory import Memory
+from lighteval_batch.backends.transformers.tree.prefix_tree import Indexes
+from lighteval_batch.backends.transformers.tree.scheduler import Scheduler, Step
+from lighteval_batch.backends.transformers.tree.survey import Survey
 
 # Without flash attention each prefix takes calls of its own, which cost a GPU as much as this.
 _LEAST_SPARED_WITHOUT_FLASH = 32_768

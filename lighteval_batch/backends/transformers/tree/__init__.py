@@ -1,0 +1,1 @@
+"""The fastest path: all prompts and generations packed into one pass, with our own attention."""
