@@ -9,7 +9,7 @@ from typing import Any
 
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.extraction.commitments import commitments, readings
-from lighteval_batch.metrics.extraction.final_answer import final_label, undressed
+from lighteval_batch.metrics.extraction.final_answer import by_value, final_label, undressed
 from lighteval_batch.metrics.metric import Metric, SampleLevelComputation, SampleLevelMetric
 from lighteval_batch.requests import Turns
 from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
@@ -100,7 +100,7 @@ def _grade(reply: str) -> float | None:
 
     The word also occurs in explanations, so it counts only where the judge commits to it.
     """
-    text = readings(reply)[0].replace("*", "")
+    text = by_value(readings(reply)[0].replace("*", ""), _VERDICTS)
     verdict = _closing_verdict(text) or _verdict_alone(text)
     verdict = verdict or final_label(reply, _VERDICTS, anywhere=False) or _opening_verdict(reply)
     return None if verdict is None else float(verdict == "CORRECT" and not _DENIAL.search(text))

@@ -109,6 +109,7 @@ _AGAINST = _set("not n't than unlike")  # right before a gold, whatever the ques
 _SCALES = _set("hundred thousand million billion")
 _CONCLUDING = _set("so therefore thus hence")
 _INTERJECTIONS = _set("sure certainly okay ok well of course great good question")
+_COPULAS = _set("is are was were")
 _PLACES = _set("where city town")
 # Words that name nothing: grammar, the frame of an answer, and "is" in other languages.
 _PLAIN = (_ARTICLES | _JOINTS | _CONCLUDING | _INTERJECTIONS) | _set(
@@ -214,6 +215,11 @@ def _is_the_answer(words: list[_Word], start: int, end: int, question: list[str]
         return word.text[:4] not in stems if word.kind == "word" else word.text not in question
 
     new = list(map(is_new, words))
+    if not is_offered and _describes_what_follows(before, new):
+        new[:start] = [False] * start
+    is_in_a_description = before and before[-1].text in ("of", "in") and len(after) == 2
+    if is_in_a_description and after[0].text in _COPULAS and new[-1] and after[1].kind != "word":
+        return False  # as in "The river of Paris is the Seine"
     if kinds := {word.kind for word in span} - {"word"}:
         rivals = [place for place in range(start) if new[place] and words[place].kind in kinds]
         if not all(_is_a_nationality(words, place) for place in rivals):
@@ -225,6 +231,18 @@ def _is_the_answer(words: list[_Word], start: int, end: int, question: list[str]
     if kinds == {"year"} and any(word.text in _MONTHS for word in before[-3:]):
         new[:start] = [False] * start  # the rest of its date
     return not _has_company(words, new, start, end, kinds)
+
+
+def _describes_what_follows(before: list[_Word], new: list[bool]) -> bool:
+    """Tells whether words are a description and its verb, as "the capital of France is" is.
+
+    The names in a description are no answers of their own.
+    """
+    texts = [word.text for word in before]
+    verbs = [place for place, text in enumerate(texts) if text in _COPULAS]
+    if not verbs or not _TITLES.issuperset(texts[verbs[0] + 1 :]):
+        return False
+    return before[0].kind == "word" or not new[0] or "s" in texts  # "France's capital"
 
 
 def _opens_with_no_name(words: list[_Word]) -> bool:

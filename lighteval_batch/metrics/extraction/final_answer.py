@@ -26,7 +26,7 @@ _CLAUSE_END = (
 )
 _LETTER_END = r"(?![A-Za-z0-9]|[_^]\{?\w|[.,]\d|[-'\u2019][A-Za-z])"
 _LEAD_IN = (
-    r"\b(?i:it is|it's|(?:must|should) be|choose|pick|select|go with|so|thus|matches"
+    r"\b(?i:it is|it's|(?:must|should) be|choose|pick|select|prefer|go with|so|thus|matches"
     r"|corresponds to),? "
 )
 # The article and the pronoun, which are no letters of choices.
@@ -38,6 +38,16 @@ _DENIALS = "[Nn]ot", "n't", "t be", " out", "[Uu]nlike", "thing but"
 _NOT_DENIED = "".join(rf"(?<!{denial} )(?<!{denial} \()" for denial in _DENIALS)
 _NOT_REJECTED = r"(?!\)? is (?:incorrect|wrong|false|out|not)\b)"
 _BRACKETED = re.compile(r"^[^.]{0,80} \((?:option )?\w\)\.?$")  # as in "12 metres (B)."
+_INSTEAD = "rather than|instead of|as opposed to"
+# What follows a label that is a key or ends a question, as in `"correct": false`.
+_VALUE = (
+    r"""["']? ?[:=?]\s*["']?(?i:(?P<yes>yes|true|1)|no|false|0|not (?:quite|really)|part(?:ial)?ly)"""
+    r"""(?:["']?(?= *(?:[.!;](?!\d)|[}\n]|,\s*["']|$))|(?P<goes_on>(?<!\d)(?=,| [-(\u2013\u2014])))"""
+)
+# What stands before such a label if it is about more than one detail, unlike in "Year correct: no".
+_OF_THE_WHOLE = re.compile(
+    r"(?i)(?:^|[^\w ]|answer|response|statement|argument|\b(?:is|it|this|that|overall)|ly)[ _]*\Z"
+)
 _UNDECIDED = "A or B, or none of them"
 
 
@@ -54,13 +64,15 @@ class _LabelPatterns:
     praised: re.Pattern[str]
     opening: re.Pattern[str]
     anywhere: re.Pattern[str]
+    passed_over: re.Pattern[str]
+    valued: re.Pattern[str]
 
 
 @lru_cache
 def _label_patterns(labels: tuple[str, ...]) -> _LabelPatterns:
     names = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
     if are_words := all(len(label) > 1 and label[0].isalpha() for label in labels):
-        label = stated = rf"((?i:{names}))(?={_CLAUSE_END}| (?:it|s?he|they|there|the) )"
+        label = stated = rf"((?i:{names}))(?!\":)(?={_CLAUSE_END}| (?:it|s?he|they|there|the) )"
     else:
         label = rf"(?!{_ENGLISH})({names}){_LETTER_END}"
         # A small letter counts where it can be no word.
@@ -82,13 +94,22 @@ def _label_patterns(labels: tuple[str, ...]) -> _LabelPatterns:
         shouted=re.compile(rf"{free}(?<=[A-Z]{{2}})"),
         alone=re.compile(
             rf"(?:^|[.!?] |\n|{_LEAD_IN}){_OPENERS}{stated}{_CLOSERS}"
-            rf"(?:[.!]?|, {_REASON}[^.\n]*\.)$"
+            rf"(?:[.!]?|,? {_REASON}[^.\n]*\.)$"
         ),
         praised=re.compile(rf"{free}{_CLOSERS} is (?:the )?(?:correct|right|best|answer)\b"),
         opening=re.compile(
             rf"^{_OPENERS}(?:{label}{_NOT_REJECTED}(?:\)|{_CLAUSE_END}))", re.MULTILINE
         ),
         anywhere=re.compile(free),
+        passed_over=re.compile(
+            rf",? (?:over|{_INSTEAD}|(?<=prefer \w )to) {_OPENERS}{label}{_CLOSERS}"
+            rf"(?:(?:, \w)*,? (?:or|and) {_OPENERS}{label}{_CLOSERS}(?={_CLAUSE_END}))?"
+        ),
+        valued=re.compile(
+            rf"(?<![A-Za-z/])(?<! or )(?:is)?((?i:{names}))(?:ness)?\)?{_VALUE}"
+            if are_words
+            else rf"(?<!\w)({names})\)?{_VALUE}"
+        ),
     )
 
 
@@ -118,12 +139,36 @@ def _labels_read(reply: str, labels: tuple[str, ...]) -> list[tuple[str | None, 
     read: list[tuple[str | None, str | None]] = []
     for text in readings(reply):
         bold = set(patterns.bold.findall(text))
+        text = patterns.passed_over.sub("", by_value(_plain(text), labels))
         # In the middle of a sentence, a capital A is no article.
-        text = _plain(text).replace("answer is A ", "answer is (A) ")
+        text = text.replace("answer is A ", "answer is (A) ")
         stated = _committed_label(text, patterns) or _uncommitted_label(text, bold, patterns)
         mentions = [] if stated else patterns.anywhere.findall(text)
         read.append((stated, mentions[-1] if mentions else None))
     return read
+
+
+def by_value(text: str, labels: tuple[str, ...]) -> str:
+    """Replaces each word that has a value, as in "Correct: no", with the verdict that it means.
+
+    The first two labels are opposites.
+    """
+
+    def verdict(found: re.Match[str]) -> str:
+        place = labels.index(_as_listed(found[1], labels))
+        is_a_label = found[0].rstrip("\"'").lower().endswith(labels)  # as in "not True: False"
+        if is_a_label or (place and found["goes_on"] is not None):  # "Incorrect: no, it is 4"
+            return found[0]
+        is_of_whole = _OF_THE_WHOLE.search(text[max(found.start() - 20, 0) : found.start()])
+        if not is_of_whole or (place > 1 and not found["yes"]):
+            return ""
+        meant = labels[place if found["yes"] else 1 - place]
+        # Capitals outrank what an explanation says.
+        is_firm = found[1].isupper() or text[found.end(1)] in "\"'"
+        return f"\nVerdict: {meant if is_firm else meant.lower()}\n"
+
+    are_opposites = len(labels) > 1 and len(labels[0]) > 1 and labels[0] != "yes"
+    return _label_patterns(labels).valued.sub(verdict, text) if are_opposites else text
 
 
 def labels_in(text: str, labels: tuple[str, ...]) -> set[str]:
@@ -165,6 +210,10 @@ def _committed_label(text: str, patterns: _LabelPatterns) -> str | None:
 def _uncommitted_label(text: str, bold: set[str], patterns: _LabelPatterns) -> str | None:
     if found := patterns.alone.findall(text[-LONGEST_ANSWER:]) or patterns.praised.findall(text):
         return found[-1]
+    # One alone, as "B: No", is an option with its text.
+    valued = {found[1]: found["yes"] for found in patterns.valued.finditer(text)}
+    if len(valued) > 1 and len(affirmed := list(filter(valued.get, valued))) == 1:
+        return affirmed[0]
     if len(bold) == 1:
         return bold.pop()
     # A reply that goes through the choices opens with one too.
@@ -278,7 +327,7 @@ _SPELT_OUT: list[tuple[re.Pattern[str], Any]] = [
         lambda found: f"{found[1]} {number_in(found[2])}",
     ),
     (re.compile(r" (?<=\d )(?:\((?:in )?|in )base[ -](\d+)\)?(?=[.*]*(?:\n|$))"), r"_{\1}"),
-    (re.compile(r"(?<=[\d*]),? (?:and )?not \$?\d[\d,]*(?:\.\d+)?"), ""),
+    (re.compile(rf"(?<=[\d*]),? (?:(?:and )?not|{_INSTEAD}) \$?\d[\d,]*(?:\.\d+)?"), ""),
 ]
 # What follows a conclusion, and adds no answer to it.
 _AFTERWORD = re.compile(
