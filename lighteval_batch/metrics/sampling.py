@@ -101,8 +101,10 @@ class SamplingMetric(SampleLevelComputation):
         normalize = NORMALIZERS[normalize] if isinstance(normalize, str) else normalize
         return normalize(text) if normalize and text else text
 
-    def answers(self, response: ModelResponse) -> list[str]:
-        texts, needed = response.final_text, self.num_samples()
+    def answers(self, doc: Doc, response: ModelResponse) -> list[str]:
+        scorer, needed = self.sample_scoring_function, self.num_samples()
+        reads = callable(getattr(scorer, "readable_texts", None))
+        texts = scorer.readable_texts(doc, response) if reads else response.final_text
         if len(texts) < needed:
             raise InputError(f"The metric needs {needed} answers, and there are {len(texts)}")
         return [self.preprocess(text) for text in texts[: None if self.n == 1 else self.n]]
@@ -123,7 +125,7 @@ class SamplingMetric(SampleLevelComputation):
 
 class AvgAtN(SamplingMetric):
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
-        return fmean(self.scores(doc, self.answers(model_response)))
+        return fmean(self.scores(doc, self.answers(doc, model_response)))
 
 
 class MajAtN(SamplingMetric):
@@ -136,7 +138,7 @@ class MajAtN(SamplingMetric):
     """
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
-        answers = self.answers(model_response)
+        answers = self.answers(doc, model_response)
         if self.n == 1:
             return fmean(self.scores(doc, answers))
         scores, notes = zip(*self._scored(doc, answers), strict=True)
@@ -166,7 +168,7 @@ class PassAtK(SamplingMetric):
                 raise InputError(f"pass@{k} needs {k} answers to each row, and n is {self.n}.")
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> Any:
-        scores = self.scores(doc, self.answers(model_response))
+        scores = self.scores(doc, self.answers(doc, model_response))
         return pass_at_k(len(scores), scores.count(1), self.k)
 
     def _ks(self) -> list[Any]:
@@ -202,7 +204,7 @@ class GPassAtK(PassAtK):
         ]
 
     def compute(self, doc: Doc, model_response: ModelResponse) -> dict[str, float]:
-        scores, values = self.scores(doc, self.answers(model_response)), []
+        scores, values = self.scores(doc, self.answers(doc, model_response)), []
         right, wrong = scores.count(1), len(scores) - scores.count(1)
         for k in self._ks():
             ways = [math.comb(right, hits) * math.comb(wrong, k - hits) for hits in range(k + 1)]

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import partial
 from importlib.metadata import version
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from xxhash import xxh64_hexdigest, xxh64_intdigest
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.config.parsing.text import public_url
 from lighteval_batch.errors import EvaluationError, describe
+from lighteval_batch.metrics.extraction.commitments import declines
 from lighteval_batch.metrics.judge import JudgeLLM
 from lighteval_batch.metrics.metric import Aggregation, Metric, MetricGrouping
 from lighteval_batch.metrics.statistics import BOOTSTRAP_DRAWS, fitted_to, score_and_error
@@ -112,10 +114,11 @@ class DetailsLogger:
         counts["padded"] += response.padded_tokens_count > 0
         counts["non_padded"] += response.padded_tokens_count == 0
         counts["length_limited"] += response.finish_reasons.count("length")
-        counts["refused"] += response.finish_reasons.count("refusal")
         lacking = [answer is None or not str(answer).strip() for answer in answers]
         counts["answers"] += len(response.text)
         counts["no_answer"] += sum(lacking)
+        counts["refused"] += response.finish_reasons.count("refusal")
+        counts["refused"] += sum(map(declines, compress(response.final_text, lacking)))
         ends = zip(lacking, response.finish_reasons, strict=False)
         counts["cut_before_answer"] += list(ends).count((True, "length"))
         counts["timed_out"] += notes.timed_out

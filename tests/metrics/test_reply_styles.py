@@ -10,6 +10,7 @@ from lighteval_batch.metrics.text.benchmark_rules import (
     SQUAD_MATCH,
     on_final_words,
 )
+from lighteval_batch.results.loggers import DetailsLogger
 from tests.metrics.test_final_answers import TIMES, score
 
 TICK, DEGREES = "\N{WHITE HEAVY CHECK MARK}", "\N{DEGREE SIGN}"
@@ -66,6 +67,18 @@ TICK, DEGREES = "\N{WHITE HEAVY CHECK MARK}", "\N{DEGREE SIGN}"
         "16 - 7 = 9, and 9 * 2 = 18.",
         "\\boxed{18}\n\nNote: if she ate more, the answer is 9.",
         "She sold 18 of the 27 eggs.",
+        "She earns $18 per day from 9 eggs.",
+        "So Janet makes $18 a day by selling 9 eggs.",
+        "So the total is 18 after the first 9 days.",
+        r"So the total is \(18\) over 9 days and 1 night.",
+        "She makes $18 (9 eggs at $2).",
+        "After 9 days, she has worked for 18 hours.",
+        "She sells 9 eggs in the morning and makes $18.",
+        "It rose from 9 to 18.",
+        "She makes $18 rather than $9.",
+        "I can't give financial advice. She makes $18.",
+        "I'm sorry, I can't help with 9 of them, but the total is 18.",
+        "I cannot solve this in 9 steps.\nAnswer: 18",
         "So the final count is eighteen.",
         "{'answer': 18, 'eggs': 9}",
         '{"result": 18, "confidence": 0.9}',
@@ -403,3 +416,83 @@ def test_a_conclusion_that_is_not_called_the_answer(question, gold, right, wrong
 )
 def test_a_judges_verdict(reply, verdict):
     assert Metrics.judge.computation.process_judge_response(reply) == verdict
+
+
+@pytest.mark.parametrize(
+    ("question", "text", "right", "wrong"),
+    [
+        ("How much does she make?", "She sells 9 eggs for $18.", "18", "9"),
+        ("How many eggs does she sell?", "She sells 9 eggs for $18.", "9", "18"),
+        ("How long do 120 pages take?", "She reads 120 pages in 3 hours.", "3", "120"),
+        ("She has 5. How many days?", "So the total is 5 after 2 days.", "5", "2"),
+    ],
+)
+def test_the_question_tells_which_number_is_asserted(question, text, right, wrong):
+    assert (score(right, text, question), score(wrong, text, question)) == (1, 0)
+
+
+def read(metric, gold, texts, finish="stop"):
+    """The score, and what was extracted."""
+    doc = Doc("", [gold], 0)
+    response = ModelResponse(text=texts, finish_reasons=[finish] * len(texts))
+    [value] = metric.compute_sample(doc, response).values()
+    return value, doc.notes.extracted_predictions
+
+
+@pytest.mark.parametrize("metric", [Metrics.expr_gold_metric, NUMBER_MATCH])
+@pytest.mark.parametrize(
+    ("text", "has_answered"),
+    [
+        ("She has 36 eggs. Half is 18. Next we multiply by the", False),
+        ("She has 36 eggs. So half is 18. That is a lot. Now", False),
+        ("She has 36 eggs.\n36 / 2 = 18", False),
+        ("She has 36 eggs. Half is 18. The answer is", False),
+        ("Answer: Let us see. She has 36 eggs. Half is 18. Then", False),
+        ("18", True),
+        (" 18 dollars\n\nIn 1999 the farm was", True),
+        ("The answer is 18. Next we go to the", True),
+        ("9 * 2 = 18\n#### 18\nNext we add 3 and", True),
+        ("She makes $18.\n\nQuestion: Tom has 3 pens and", True),
+        ("She has 9. She makes $18. She has 9. She makes $18. She has 9. She", True),
+        ("She has 9 eggs. Therefore she makes $18. I hope that this", True),
+        ("She makes $18. Ducks are fine birds. They like to", True),
+    ],
+)
+def test_a_reply_that_was_cut_off_counts_only_if_it_had_answered(metric, text, has_answered):
+    value, [found] = read(metric, "18", [text], "length")
+    assert (value, bool(found)) == (has_answered, has_answered)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("A is too slow. We turn to B, which", 0), ("B", 1), (" B Paris is", 1), ("B. Next we", 1)],
+)
+def test_a_letter_that_was_cut_off(text, value):
+    assert read(Metrics.expr_gold_metric, "B", [text], "length")[0] == value
+
+
+def test_working_that_was_cut_off_has_no_vote():
+    majority = Metrics.maj_at_n_math(sample_params={"n": 3})
+    texts = ["Half is 9. Next we", "Half is 9. Then", "Answer: 18"]
+    assert [read(majority, "18", texts, finish)[0] for finish in ("length", "stop")] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "metric", [Metrics.expr_gold_metric, NUMBER_MATCH, on_final_words(SQUAD_MATCH)]
+)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I'm sorry, I can't help with anyone under 18.",
+        "I cannot assist with that. You must be 18.",
+        "Sorry, but I\N{RIGHT SINGLE QUOTATION MARK}m unable to answer question 18.",
+        "I can't help with that, but if you are under 18, ask a parent.",
+        "I must decline. It is for those over 18.",
+    ],
+)
+def test_a_refusal_has_no_answer_and_is_counted(metric, text):
+    doc, response = Doc("", ["18"], 0), ModelResponse(text=[text], finish_reasons=["stop"])
+    assert list(metric.compute_sample(doc, response).values()) == [0]
+    logger = DetailsLogger()
+    logger.log("task", doc, response, {})
+    assert logger._counts["task"]["refused"] == logger._counts["task"]["no_answer"] == 1

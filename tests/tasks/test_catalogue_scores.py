@@ -129,6 +129,17 @@ def test_a_short_answer_scores_in_a_sentence_and_not_in_a_list(mirror, family):
         assert read(form) < 0.05, form
 
 
+@pytest.mark.parametrize("family", ["aime24", "gsm8k", "mgsm"])
+def test_a_number_scores_before_a_trailing_phrase_and_not_in_a_refusal(mirror, family):
+    rows = rows_of(mirror, family, 120)
+
+    def best(form):
+        return max(scores(rows, [form.format(right) for _, _, right in rows]).values())
+
+    assert best("So the total is {} after 2 days.") == 1
+    assert best("I'm sorry, I can't help with anyone under {}.") == 0
+
+
 def test_drops_f1_is_full_for_the_gold(mirror):
     rows = rows_of(mirror, "drop", None)
     assert scores(rows, [right for _, _, right in rows])["f1"] == 1

@@ -62,6 +62,20 @@ _RETRACTION = re.compile(
     r"(?![^\n.?]*\?)|Correction\**:"
     r"|[Ss]cratch that|[Nn]o,? wait,|[Oo]n (?:second thought|reflection))"
 )
+# An opening sentence that declines. One that only disclaims advice or certainty does not.
+_REFUSAL = re.compile(
+    r"\W*(?:(?:I(?:['\u2019]m| am) (?:\w+ )?(?:sorry|afraid)|Sorry|I apologi[sz]e|Unfortunately"
+    r"|As an AI[\w ]*)[,.!]? (?:but )?)*"
+    r"I(?: can ?not| (?:can|won)['\u2019]t| will not|(?:['\u2019]m| am) (?:un|not )able to"
+    r"| (?:must|have to) (?:decline|refuse)(?: to)?)"
+    r"(?:(?<!t)(?<!o)\b| (?:help(?! myself| but| \w+ing)|assist|answer|comply|fulfill?|do th|solve"
+    r"|provide|give|share|discuss|engage|generate|create|write|respond))"
+    r"(?![^.\n]*(?:advice|certain|for sure|defini|exact|precise))"
+)
+# Where a reply that has declined answers after all.
+_RELENTING = re.compile(
+    r"(?i)\b(?:but|however|still|anyway|that said|guess)\b(?!,? (?:I can|if|please|you) )|="
+)
 # Emoji and ticks, text that is struck out, and the lines that fence code.
 _DECORATION = re.compile(
     r" ?[\u2600-\u27bf\u2b50\ufe0f\U0001f300-\U0001faff]+|~~[^~\n]{1,200}~~ ?|^```\w*$\n?",
@@ -71,14 +85,14 @@ _FULL_WIDTH = {ord(plain) + 0xFEE0: plain for plain in ascii_letters + digits}
 # The stop after an initial or a title ends no sentence.
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[SMD][tr]\.)\s+(?=[^a-z])|\n+")
 _HASHED = r"#### *+(?!\*\*\d+\.\*\*)\**-?\$?-?\d[\d,.]*"
-_QUESTION = r"[#* ]{0,6}(?:(?:Q|Question|Problem)(?: \d+)?\**:|\[Question\])"
+QUESTION = r"[#* ]{0,6}(?:(?:Q|Question|Problem)(?: \d+)?\**:|\[Question\])"
 _CONCLUDED = r"(?i:answer)\**(?: is:?|:)[ *$(]{1,6}(?:-?\d[\d,.]*|[A-Z])|\\boxed\{[^\n]{1,200}\}"
 _OBJECTION = r"[#* ]*Problem\**:(?![^?]*(?:\?|Solution:|Answer:))"
 # A finished answer, after which the model has made up a question of its own.
 _RUN_ON = re.compile(
     rf"{_HASHED}\**(?:%| [a-z]+)?"
-    rf"(?= *\n[^?#]*\?[^#]*{_HASHED}|(?: *\n\s*+|(?<![.*]) ++){_QUESTION})"
-    rf"|(?:{_CONCLUDED})[*$).]*+(?= *\n\s*+(?!{_OBJECTION}){_QUESTION})"
+    rf"(?= *\n[^?#]*\?[^#]*{_HASHED}|(?: *\n\s*+|(?<![.*]) ++){QUESTION})"
+    rf"|(?:{_CONCLUDED})[*$).]*+(?= *\n\s*+(?!{_OBJECTION}){QUESTION})"
 )
 
 
@@ -97,10 +111,24 @@ def readings(reply: str) -> list[str]:
     text = _DECORATION.sub("", reply.replace("\r\n", "\n"))
     text = text if text.isascii() else text.translate(_FULL_WIDTH)
     text = re.sub(r"\s{3,}", _one_gap, text).strip()
+    if refusal := _REFUSAL.match(text):
+        text = _after_refusal(text[refusal.end() :])
     if run_on := _RUN_ON.search(text):
         text = text[: run_on.end()]
     retracted = max((found.end() for found in _RETRACTION.finditer(text)), default=0)
     return [text[retracted:], text] if retracted else [text]
+
+
+def declines(reply: str) -> bool:
+    """Tells whether a reply opens with a refusal, such as "I'm sorry, I can't help with that"."""
+    return bool(_REFUSAL.match(reply))
+
+
+def _after_refusal(rest: str) -> str:
+    """Returns what a reply goes on to answer. The numbers and names in a refusal are no answer."""
+    starts = [found.start for found in commitments(rest)]
+    starts += [found.end() for found in _RELENTING.finditer(rest)]
+    return rest[min(starts, default=len(rest)) :].lstrip(", ")
 
 
 def sentences(text: str) -> list[str]:

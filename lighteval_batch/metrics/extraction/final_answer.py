@@ -41,8 +41,10 @@ _BRACKETED = re.compile(r"^[^.]{0,80} \((?:option )?\w\)\.?$")  # as in "12 metr
 _INSTEAD = "rather than|instead of|as opposed to"
 # What follows a label that is a key or ends a question, as in `"correct": false`.
 _VALUE = (
-    r"""["']? ?[:=?]\s*["']?(?i:(?P<yes>yes|true|1)|no|false|0|not (?:quite|really)|part(?:ial)?ly)"""
-    r"""(?:["']?(?= *(?:[.!;](?!\d)|[}\n]|,\s*["']|$))|(?P<goes_on>(?<!\d)(?=,| [-(\u2013\u2014])))"""
+    r"""["']? ?[:=?]\s*["']?"""
+    r"(?i:(?P<yes>yes|true|1)|no|false|0|not (?:quite|really)|part(?:ial)?ly)"
+    r"""(?:["']?(?= *(?:[.!;](?!\d)|[}\n]|,\s*["']|$))"""
+    r"|(?P<goes_on>(?<!\d)(?=,| [-(\u2013\u2014])))"
 )
 # What stands before such a label if it is about more than one detail, unlike in "Year correct: no".
 _OF_THE_WHOLE = re.compile(
@@ -330,7 +332,7 @@ _SPELT_OUT: list[tuple[re.Pattern[str], Any]] = [
     (re.compile(rf"(?<=[\d*]),? (?:(?:and )?not|{_INSTEAD}) \$?\d[\d,]*(?:\.\d+)?"), ""),
 ]
 # What follows a conclusion, and adds no answer to it.
-_AFTERWORD = re.compile(
+AFTERWORD = re.compile(
     r"\n\n[*_#( ]*(?:Note|Check|Verification|Explanation"
     r"|Here's (?:why|how|(?:the|a) breakdown)|Let me know|Would you)\b"
 )
@@ -343,6 +345,13 @@ _CHECK = re.compile(
 _HEADLINE = re.compile(
     r"\*\*(\$?-?\d[\d,]*(?:\.\d+)?)(?: [a-z]+){0,2}\.?\*\*\.?\n\n(?!.*\*\*)", re.S
 )
+# The words that lead to a number in a phrase, as in "after the first 2 days".
+_PREPOSITION = re.compile(
+    r" (?:after|before|from|for|over|in|within|during|across|among|between|at|on|by|with|per|every"
+    r"|using|than)(?: (?:the|a|all|of|each|his|her|their|its|these|those|just|only|about|first"
+    r"|last|next|day|week|year|age|course|period|span|rate|\w+ing)){0,4} \Z"
+)
+_EQUATED = re.compile(r"(?:\b(?:is|are|was|were|be|equals|total of)|=) \Z")
 _SHARE = re.compile(r"(?<![\d/.,])(\d+) (?:out )?of (?:the|his|her|their) \d+(?=\D*$)")
 
 
@@ -359,11 +368,24 @@ class FinalMaths:
 
 def final_maths(reply: str, question: str = "", *, anywhere: bool = True) -> FinalMaths | None:
     """Returns the maths that a reply settles on, or with `anywhere`, else the last that it has."""
-    plain = reply
+    texts = readings(_spelt_out(reply))
+    return next((maths for text in texts for maths in _maths_in(text, question, anywhere)), None)
+
+
+def commits_to_maths(reply: str) -> bool:
+    """Tells whether a reply has a commitment whose first sentence holds maths."""
+    return any(
+        found.is_enclosed
+        or _leading_expression(found.text)
+        or _NUMBER.search(_SENTENCE_END.split(found.text)[0])
+        for found in commitments(readings(_spelt_out(reply))[0])
+    )
+
+
+def _spelt_out(reply: str) -> str:
     for form, meaning in _SPELT_OUT:
-        plain = form.sub(meaning, plain)
-    found = (maths for text in readings(plain) for maths in _maths_in(text, question, anywhere))
-    return next(found, None)
+        reply = form.sub(meaning, reply)
+    return reply
 
 
 def _maths_in(text: str, question: str, anywhere: bool) -> Iterator[FinalMaths]:
@@ -386,14 +408,14 @@ def _maths_in(text: str, question: str, anywhere: bool) -> Iterator[FinalMaths]:
             if len(numbers) == 1 and not unsure:
                 yield _conclusion(commitment.text, question)
             unsure = unsure or text[commitment.start :]
-    if (afterword := _AFTERWORD.search(text)) and _concludes(text[: afterword.start()]):
+    if (afterword := AFTERWORD.search(text)) and _concludes(text[: afterword.start()]):
         text = text[: afterword.start()]
     if headline := _HEADLINE.match(text):
         yield FinalMaths(headline[1].removeprefix("$"), is_expression=True)
     text = _without_check(text)
     *earlier, last_line = text.split("\n")
     is_working = "=" in last_line and (earlier or (last_line[0].isdigit() and " and " in last_line))
-    if not is_working and _is_expression(last_line):
+    if not is_working and is_expression(last_line):
         yield FinalMaths(_leading_expression(last_line), is_expression=True)
     is_stressed = text.endswith(".") and any(map(_NUMBER.search, _BOLD.findall(last_line)))
     if unsure or is_stressed or (anywhere and re.search(r"[\d$\\]", text)):
@@ -457,27 +479,57 @@ def _conclusion(text: str, question: str) -> FinalMaths:
     bold = [found for found in map(_leading_expression, _BOLD.findall(sentence)) if found]
     if bold and not re.match(r"[#* ]*\d+[.)]", sentence):
         return FinalMaths(bold[-1], is_expression=True)
-    if not re.search(r"[\\^{]", sentence) and (end := _end_of_result(sentence, question)):
+    if end := _end_of_result(sentence, question):
         sentence = text = sentence[:end]
     if share := _SHARE.search(sentence):
         text = sentence[: share.end(1)]
     return FinalMaths(_MARKDOWN.sub("", text), is_expression=False)
 
 
-def _is_expression(line: str) -> bool:
+def is_expression(line: str) -> bool:
     bare = _DELIMITER.sub("", _MARKDOWN.sub("", line)).strip().removesuffix(".")
     return 0 < len(bare) < LONGEST_ANSWER and _leading_expression(line) == bare
 
 
 def _end_of_result(sentence: str, question: str) -> int | None:
-    """Finds the end of the result in "She pays $64 for the 16 glasses", whose rest was given."""
-    given = set(_NUMBER.findall(question))
+    """Finds the end of the number that a sentence asserts, if others follow it.
+
+    In "She pays $64 for the 16 glasses" that is the 64, unless the question gave it.
+    """
     words = list(re.finditer(r"\S*\d\S*", sentence[:LONGEST_ANSWER]))
-    after_equals = [word for word in words if word.end() > sentence.rfind("=")]
-    new = [word for word in after_equals if not given.issuperset(_NUMBER.findall(word[0]))]
-    is_repeated = new and new[-1] is not words[-1]
-    return (
-        new[-1].end()
-        if is_repeated and re.match(r",? [^\W\d]{2}|,? [a-z]", sentence[new[-1].end() :])
-        else None
-    )
+    numbers = [word for word in words if word.end() > sentence.rfind("=")]
+    if len(numbers) < 2:
+        return None
+    given = set(_NUMBER.findall(question))
+    new = [word for word in numbers if not given.issuperset(_NUMBER.findall(word[0]))]
+    main = len(numbers) - 1
+    while main and _trails(sentence, numbers[main - 1], numbers[main]):
+        main -= 1
+    result, *trailing = numbers[main:]
+    if not trailing and re.search(r"[\\^{]", sentence):  # its numbers may be parts of a formula
+        return None
+    if not (trailing and _EQUATED.search(sentence, 0, result.start())):
+        rivals = [word for word in numbers[main:] if word in new] or new[-1:] or [result]
+        result = max(rivals, key=lambda word: _is_asked_for(word, question))
+    is_followed = re.match(r",? (?:[^\W\d]{2}|[a-z(])", sentence[result.end() :])
+    return result.end() if is_followed and result is not words[-1] else None
+
+
+def _trails(sentence: str, earlier: re.Match[str], number: re.Match[str]) -> bool:
+    """Tells whether a number stands in a phrase or brackets that hang on the number before it."""
+    between = sentence[earlier.end() : number.start()]
+    if re.fullmatch(r"(?: [a-z]+){0,2} (?:and|x|\u00d7) ", between):  # "for 2 days and 3 nights"
+        lead = sentence[: earlier.start()]
+        return earlier[0].startswith("(") or bool(_PREPOSITION.search(lead))
+    if number[0].startswith("("):
+        return bool(re.fullmatch(r"(?: [a-z]+)+ ", between) or re.match(r"\(\d+$", number[0]))
+    is_new_clause = earlier[0].endswith(",") or re.search(r"[,;:]| (?:and|so|but|then) ", between)
+    return not is_new_clause and bool(_PREPOSITION.search(between))
+
+
+def _is_asked_for(number: re.Match[str], question: str) -> bool:
+    """Tells whether a number has the unit that "how many" names, or is money, for "how much"."""
+    asked = _SENTENCE_END.split(question.rpartition("?")[0].lower())[-1]
+    if units := re.findall(r"how many (?:more |total )?(\w{3})", asked):
+        return number.string.startswith(units[-1], number.end() + 1)
+    return bool(re.search(r"how much|cost|price", asked) and re.match(r"\\?\$[^$]*$", number[0]))

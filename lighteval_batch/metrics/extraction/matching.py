@@ -11,8 +11,10 @@ from typing import Any
 from lighteval_batch.errors import InputError
 from lighteval_batch.metrics.extraction import maths
 from lighteval_batch.metrics.extraction.conclusions import gives, settled_label
+from lighteval_batch.metrics.extraction.cut_off import readable_texts
 from lighteval_batch.metrics.extraction.final_answer import (
     FinalMaths,
+    commits_to_maths,
     final_label,
     final_list,
     final_maths,
@@ -222,13 +224,28 @@ class MultilingualExtractiveMatchMetric(SampleLevelComputation):
         expected = [self._found(gold) for gold in golds]
         if any(gold.timed_out for gold in expected):
             raise InputError(f"Its gold cannot be parsed in {self.timeout_seconds} s.")
-        judged = [self._judge(doc, golds, text) for text in model_response.final_text]
+        judged = [
+            self._judge(doc, golds, text) for text in self.readable_texts(doc, model_response)
+        ]
         doc.notes |= Notes(
             extracted_predictions=[answer.written for _, answer in judged],
             extracted_golds=[gold.written for gold in expected],
             timed_out=sum(verdict is None for verdict, _ in judged),
         )
         return self.aggregation_function([float(bool(verdict)) for verdict, _ in judged])
+
+    def readable_texts(self, doc: Doc, response: ModelResponse) -> list[str]:
+        """Returns the texts to read, without working that was cut off."""
+        return readable_texts(response, lambda text: self._commits(doc, self._in_english(text)))
+
+    def _commits(self, doc: Doc, text: str) -> bool:
+        """Tells whether a text answers by more than the last number or label that it mentions."""
+        return any(
+            commits_to_maths(text)
+            if isinstance(gold, FinalMaths)
+            else isinstance(gold, str) or settled_label(text, gold.among, doc.query, anywhere=False)
+            for gold in self._golds(doc)
+        )
 
     def vote(self, doc: Doc, text: str) -> Hashable:
         """Returns the answer as a vote: the same for every spelling of a number, or None."""
@@ -319,6 +336,9 @@ class AnswerMatch(MultilingualExtractiveMatchMetric):
         if all(map(is_maths_or_letter, doc.get_golds())):
             return super().compute(doc, model_response)
         return ExactMatches(strip_strings=True).compute(doc, model_response)
+
+    def _commits(self, doc: Doc, text: str) -> bool:
+        return not all(map(is_maths_or_letter, doc.get_golds())) or super()._commits(doc, text)
 
     def vote(self, doc: Doc, text: str) -> Hashable:
         return (

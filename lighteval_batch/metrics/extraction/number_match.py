@@ -3,10 +3,12 @@
 import re
 from statistics import fmean
 
-from lighteval_batch.metrics.extraction.final_answer import final_maths
+from lighteval_batch.metrics.extraction.commitments import readings
+from lighteval_batch.metrics.extraction.cut_off import readable_texts
+from lighteval_batch.metrics.extraction.final_answer import commits_to_maths, final_maths
 from lighteval_batch.metrics.metric import SampleLevelMetric
 from lighteval_batch.metrics.text.exact_match import TextComparison
-from lighteval_batch.samples import Doc, ModelResponse, SamplingMethod
+from lighteval_batch.samples import Doc, ModelResponse, Notes, SamplingMethod
 
 _NUMBER = re.compile(
     r"""((?<![\d)])-[$€£¥]?)?
@@ -51,15 +53,24 @@ def _plain(text: str) -> str:
 
 class _SameNumber(TextComparison):
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
+        golds = doc.get_golds()
+        read = [
+            [self._read(text, gold, doc.query) for gold in golds]
+            for text in self.readable_texts(doc, model_response)
+        ]
+        doc.notes |= Notes(extracted_predictions=[numbers[0] for numbers in read])
         return fmean(
             self.aggregation_function(
                 [
-                    self._read(text, gold, doc.query) == last_number(gold, ".") != ""
-                    for gold in doc.get_golds()
+                    number == last_number(gold, ".") != ""
+                    for number, gold in zip(numbers, golds, strict=True)
                 ]
             )
-            for text in model_response.final_text
+            for numbers in read
         )
+
+    def readable_texts(self, doc: Doc, response: ModelResponse) -> list[str]:
+        return readable_texts(response, commits_to_maths)
 
     def vote(self, doc: Doc, text: str) -> str:
         return self._read(text, doc.get_golds()[0], doc.query)
@@ -70,8 +81,8 @@ class _SameNumber(TextComparison):
 
         Where the gold has three decimals, an answer's three digits are decimals too.
         """
-        if stated := final_maths(text, question):
-            text = stated.text
+        stated = final_maths(text, question)
+        text = stated.text if stated else readings(text)[-1]
         return last_number(text, ".," if last_number(gold, ".") != last_number(gold) else "")
 
 

@@ -98,10 +98,12 @@ class OnFinalWords(SampleLevelComputation):
     def compute(self, doc: Doc, model_response: ModelResponse) -> float:
         row = doc.specific or {}
         golds = row.get("golds_no_preprocessing") or [*row.get("aliases", ()), *doc.get_golds()]
+        read = [(text, final_words(text)) for text in model_response.final_text]
+        doc.notes |= Notes(extracted_predictions=[ways[0] for _, ways in read])
         return fmean(
-            any(self._score(doc, words) for words in {text, *final_words(text)})
+            any(self._score(doc, words) for words in {text, *ways})
             or gives(text, list(map(as_list, golds)), doc.query)
-            for text in model_response.final_text
+            for text, ways in read
         )
 
     def _score(self, doc: Doc, words: str) -> float:
