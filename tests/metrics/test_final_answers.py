@@ -153,7 +153,17 @@ def test_a_judges_verdict(reply, verdict):
 
 
 @pytest.mark.parametrize(
-    "piece", ["\\boxed{", "\\boxed{1}, ", "answer: ", "The answer is $", "**", "#### 1\n", "(A) "]
+    "piece",
+    [
+        "\\boxed{",
+        "\\boxed{1}, ",
+        "answer: ",
+        "The answer is $",
+        "**",
+        "#### 1\n",
+        "(A) ",
+        "As an AI ",
+    ],
 )
 def test_a_reply_that_repeats_itself_is_read_without_a_time_out(piece):
     for gold in "7", "B", "Paris":

@@ -65,7 +65,7 @@ _RETRACTION = re.compile(
 # An opening sentence that declines. One that only disclaims advice or certainty does not.
 _REFUSAL = re.compile(
     r"\W*(?:(?:I(?:['\u2019]m| am) (?:\w+ )?(?:sorry|afraid)|Sorry|I apologi[sz]e|Unfortunately"
-    r"|As an AI[\w ]*)[,.!]? (?:but )?)*"
+    r"|As an AI[\w ]{0,30})[,.!]? (?:but )?){0,3}"
     r"I(?: can ?not| (?:can|won)['\u2019]t| will not|(?:['\u2019]m| am) (?:un|not )able to"
     r"| (?:must|have to) (?:decline|refuse)(?: to)?)"
     r"(?:(?<!t)(?<!o)\b| (?:help(?! myself| but| \w+ing)|assist|answer|comply|fulfill?|do th|solve"
