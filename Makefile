@@ -109,9 +109,9 @@ test-engine-%: $(ENGINES)/%/installed
 	$(<D)/bin/pytest -m $(firstword $(subst -, ,$*)) $(ARGS) \
 		tests/backends/test_conformance.py tests/system/test_engine_runs.py tests/system/test_reference.py
 
-# It installs nothing: the Python is .venv's or the machine's, with whatever `make gpu-kit` left.
+# It installs nothing: the Python is .venv's or else the machine's with whatever `make gpu-kit` left.
 test-gpu: GPU_PYTHON = $(or $(PYTHON),$(wildcard $(BIN)/python),python3)
-test-gpu: export PYTHONPATH := $(GPU_KIT)
+test-gpu: export PYTHONPATH = $(if $(filter $(BIN)/python,$(GPU_PYTHON)),,$(GPU_KIT))
 test-gpu: export HF_HUB_OFFLINE := 1
 test-gpu:
 	@$(GPU_PYTHON) -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch sees no GPU.")'
@@ -125,7 +125,7 @@ gpu-kit: KIT_INSTALL = $(BIN)/uv pip install --quiet --target $(GPU_KIT) --pytho
 gpu-kit: | .venv/created
 	$(KIT_INSTALL) dill more-itertools pebble platformdirs pydantic tenacity
 	$(KIT_INSTALL) --no-deps lm-eval==0.4.13
-	rm -r $(GPU_KIT)/lm_eval/tasks
+	rm -rf $(GPU_KIT)/lm_eval/tasks
 
 images: $(addprefix image-,$(IMAGES))
 
