@@ -17,7 +17,8 @@ from tests.support import metric_values
 
 pytestmark = pytest.mark.parity
 PEERS = Path(os.environ.get("PEERS", ".peers")).absolute()
-MODULES = "builtin normalizers choices classification translation rouge f1"
+MODULES = """builtin choices corpus.classification corpus.translation
+    text.f1 text.normalizers text.rouge"""
 OURS = ["lighteval_batch.samples", *(f"lighteval_batch.metrics.{m}" for m in MODULES.split())]
 
 
