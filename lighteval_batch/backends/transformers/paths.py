@@ -26,7 +26,7 @@ from lighteval_batch.backends.transformers.tree.runner import TreeRunner
 from lighteval_batch.backends.transformers.tree.survey import survey_attention
 from lighteval_batch.errors import describe
 from lighteval_batch.models.completion import StopRules
-from lighteval_batch.requests import Decoding, Request
+from lighteval_batch.requests import Decoding, Request, Tokens
 
 logger = logging.getLogger(__name__)
 
@@ -80,8 +80,12 @@ def _holds(check: Callable[..., bool], *arguments: Any) -> bool:
 
 def _passes_trial(path: Path, model: Any, rules: StopRules) -> bool:
     answers: dict[Request, Any] = {}
-    requests = _trial_requests(model, rules)
-    path(model, _TRIAL_LIMITS).run(branches_of(r, answers.__setitem__, rules) for r in requests)
+    runner, text = path(model, _TRIAL_LIMITS), _trial_tokens(model, rules)
+    # To the model, every step of the tree is alike. The rest of a trial tests only a GPU's
+    # kernels, and would cost a CPU a second.
+    is_short = isinstance(runner, TreeRunner) and model.device.type == "cpu"
+    requests = [Request(text[:2], [text[2:5], text[6:9]])] if is_short else _trial_requests(text)
+    runner.run(branches_of(r, answers.__setitem__, rules) for r in requests)
     cases = [
         (request.context, targets, logprobs)
         for request, answer in answers.items()
@@ -101,13 +105,16 @@ def _passes_trial(path: Path, model: Any, rules: StopRules) -> bool:
     return error < max(_HALF_PRECISION_ERROR if is_coarse else _FULL_PRECISION_ERROR, rounding)
 
 
-def _trial_requests(model: Any, rules: StopRules) -> list[Request]:
-    """Choices and generations that part ways at several depths."""
+def _trial_tokens(model: Any, rules: StopRules) -> Tokens:
     start = getattr(model.config.get_text_config(), "bos_token_id", None)
     words = ([] if start is None else [start]) + rules.text.encode(_TRIAL_TEXT)
     # A config may name a start token that the model lacks, such as GPT-2's default.
     vocabulary = range(model.config.get_text_config().vocab_size)
-    text = np.resize(np.array([word for word in words if word in vocabulary] or [0], np.int32), 16)
+    return np.resize(np.array([word for word in words if word in vocabulary] or [0], np.int32), 16)
+
+
+def _trial_requests(text: Tokens) -> list[Request]:
+    """Choices and generations that part ways at several depths."""
     first, second = text[:9], np.concatenate([text[:6], text[10:15]])
     decoding = Decoding(2, min_new_tokens=2)
     return [
