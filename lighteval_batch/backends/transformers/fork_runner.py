@@ -1,7 +1,7 @@
 """The path for models that the tree cannot serve: a prefix is read once, and its cache copied.
 
 It needs nothing but the model's own forward pass and cache, so recurrent layers work too. Their
-state would take in any padding after a prefix, so a batch goes on from a prefix in step.
+state would take in any padding after a prefix, so all rows of a batch read equally many tokens.
 """
 
 import copy

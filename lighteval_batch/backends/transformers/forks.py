@@ -1,4 +1,4 @@
-"""Where a model's own cache is worth copying: the prefixes that many prompts share. No tensors."""
+"""Finds the shared prefixes at which a model's own cache is worth copying. It has no tensors."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from lighteval_batch.requests import Tokens, shared_length
 
 @dataclass(eq=False)
 class Stem:
-    """The tokens before the first whose logits are wanted, and the branches that grow from them."""
+    """A prompt without its last token, and the choices or generations that go on from it."""
 
     tokens: Tokens
     branches: list[Branch]

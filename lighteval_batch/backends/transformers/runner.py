@@ -45,8 +45,8 @@ class Runner(ABC):
     def _step(self) -> bool:
         """Returns false when nothing is left. Unfinished work stays in the queue or is running."""
 
-    def _restart(self, limits: Limits) -> None:  # noqa: B027
-        """Free all memory, put what is running back in the queue, and go on with these limits."""
+    def _restart(self) -> None:  # noqa: B027
+        """Free all memory, and put what is running back in the queue. The limits have changed."""
 
     def run(self, source: Iterator[Sequence[Branch]]) -> None:
         self._queue.source = source
@@ -64,7 +64,7 @@ class Runner(ABC):
     def _shrink(self) -> None:
         was_smallest, queue = self._limits.is_smallest, self._queue
         self._limits = self._full_limits if was_smallest else self._limits.halved()
-        self._restart(self._limits)
+        self._restart()
         queue.drop_finished()
         torch.cuda.empty_cache()
         if not was_smallest:

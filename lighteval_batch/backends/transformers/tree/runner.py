@@ -32,15 +32,19 @@ class TreeRunner(Runner):
         # No later layer reads its output, so only the scored positions need it.
         mlps = [m for name, m in model.get_decoder().named_modules() if name.endswith(".mlp")]
         self._last_mlp = mlps[-1] if len(mlps) == survey.layers else torch.nn.Identity()
-        self._scheduler, self._memory = Scheduler(self._queue, limits, self._token_bytes), Memory()
+        self._start_empty()
 
     def run(self, source: Iterator[Sequence[Branch]]) -> None:
         with attention.attention_replaced(self._model, attention.NAME):
             super().run(source)
 
-    def _restart(self, limits: Limits) -> None:
+    def _start_empty(self) -> None:
+        self._scheduler = Scheduler(self._queue, self._limits, self._token_bytes)
+        self._memory = Memory()
+
+    def _restart(self) -> None:
         self._queue.put_back(self._scheduler.running)
-        self._scheduler, self._memory = Scheduler(self._queue, limits, self._token_bytes), Memory()
+        self._start_empty()
 
     def _step(self) -> bool:
         if not (step := self._scheduler.next_step()):
