@@ -15,7 +15,8 @@ from torch.profiler import ProfilerActivity
 
 from benchmarks.floor import least_operations, multiply_rate, seconds
 from benchmarks.gpu.baselines import LmEval, transformers_alone
-from benchmarks.gpu.workloads import END, SHAPES, WORKLOADS, random_model, word_tokenizer
+from benchmarks.gpu.workloads import SHAPES, WORKLOADS, word_tokenizer
+from benchmarks.shapes import END, random_model
 from lighteval_batch.backends.transformers.backend import TransformersBackend
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.paths import Path

@@ -4,22 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from benchmarks.shapes import END, Shape
 from lighteval_batch.requests import Decoding, Request, Tokens
-
-END = 0
-
-
-@dataclass(frozen=True)
-class Shape:
-    """A model's architecture and sizes, and the share of each workload that it gets."""
-
-    model_type: str
-    sizes: dict[str, Any]
-    share: float = 1
 
 
 def _llama(width: int, mlp_width: int, layers: int, vocabulary: int = 128_256) -> dict[str, Any]:
@@ -87,15 +76,6 @@ WORKLOADS = {
     "many_samples": Workload(16, 0, question=950, answers=16, answer=256),
     "long_prompts": Workload(24, 0, question=1, choices=1, choice=5000, batch_sizes=(1, 4)),
 }
-
-
-def random_model(shape: Shape, device: str, dtype: torch.dtype) -> Any:
-    config = transformers.AutoConfig.for_model(
-        shape.model_type, **shape.sizes, max_position_embeddings=8192, eos_token_id=END
-    )
-    torch.manual_seed(0)
-    with torch.device(device):
-        return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
 
 
 def word_tokenizer(vocabulary: int) -> Any:
