@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 
-from lighteval_batch.requests import Request
+from lighteval_batch.requests import Request, shared_length
 from lighteval_batch.runs.costs import TokenCount
 
 
@@ -25,10 +27,12 @@ def multiply_rate(device: str, dtype: torch.dtype) -> float:
 
 
 def least_operations(model: Any, requests: list[Request], generated_tokens: int) -> int:
-    """Each distinct token through the weights, the output layer only where it is scored."""
-    read, scored = TokenCount(), 0
+    """Each distinct token through the weights and attention, and the output layer where scored.
+
+    A recurrent layer counts with its weights only.
+    """
+    positions, scored = _distinct_positions(requests, generated_tokens), generated_tokens
     for request in requests:
-        read.add(request)
         if request.continuations:
             (own := TokenCount()).add(request)
             scored += own.total - len(request.context) + 1
@@ -37,6 +41,34 @@ def least_operations(model: Any, requests: list[Request], generated_tokens: int)
     if experts := getattr(model.config, "num_local_experts", None):
         weights = sum(own.numel() for name, own in model.named_parameters() if "experts" in name)
         body -= weights * (experts - model.config.num_experts_per_tok) // experts
-    # A generation's last token is never read.
-    tokens = read.total + generated_tokens - sum(bool(r.decoding) for r in requests)
-    return 2 * (tokens * body + (scored + generated_tokens) * head)
+    attention = _attention_products(model.config.get_text_config(), positions)
+    return 2 * (len(positions) * body + attention + scored * head)
+
+
+def _distinct_positions(requests: list[Request], generated_tokens: int) -> np.ndarray:
+    """The position of each token that must be read. Generations are taken as equally long."""
+    # The last token of a choice or of a generation is never read.
+    prompts = [request.context for request in requests if request.decoding]
+    texts = [np.concatenate([r.context, c[:-1]]) for r in requests for c in r.continuations]
+    ordered = sorted(prompts + texts, key=np.ndarray.tolist)
+    spans = [
+        np.arange(shared_length(previous, text), len(text))
+        for previous, text in pairwise([np.empty(0, np.int32), *ordered])
+    ]
+    for index, prompt in enumerate(prompts):
+        length = (generated_tokens + index) // len(prompts)
+        spans.append(len(prompt) + np.arange(length - 1))
+    return np.concatenate(spans)
+
+
+def _attention_products(config: Any, positions: np.ndarray) -> int:
+    """Each head weighs every key that a token sees, and then adds up as many values."""
+    window = getattr(config, "sliding_window", None)
+    only_kind = "sliding_attention" if window else "full_attention"
+    kinds = getattr(config, "layer_types", None) or [only_kind] * config.num_hidden_layers
+    seen = positions + 1
+    keys = kinds.count("full_attention") * seen.sum()
+    keys += kinds.count("sliding_attention") * seen.clip(max=window).sum()
+    heads = config.num_attention_heads
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return 2 * heads * head_size * int(keys)
