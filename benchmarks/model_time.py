@@ -3,18 +3,20 @@
 import json
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks import peers
 from benchmarks.engines import planned_requests
 from benchmarks.floor import least_operations, multiply_rate
 from benchmarks.measure import OURS, Measurement, measure
+from benchmarks.shapes import SMALL_SHAPES, random_model
 from benchmarks.table import Row
-from benchmarks.workloads import LIGHTEVAL, WORKLOADS, Workload
+from benchmarks.workloads import LIGHTEVAL, SMOLLM, WORKLOADS, Workload
 from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.runs.attempt import latest_attempts
 from lighteval_batch.tasks.loading import load_tasks
@@ -26,7 +28,7 @@ MANIFEST = "bench.yaml"
 def rows(
     datasets_dir: Path, scratch: Path, peers_dir: Path, names: list[str], all_peers: bool
 ) -> Iterator[Row]:
-    for model in {workload.model for workload in WORKLOADS.values()}:
+    for model in {workload.model for workload in WORKLOADS.values()} - SMALL_SHAPES.keys():
         peers.download(model)
     rates = {
         dtype: multiply_rate("cpu", getattr(torch, dtype)) for dtype in ("float32", "bfloat16")
@@ -36,7 +38,7 @@ def rows(
     # Untimed, so that no tool pays for reading its libraries and the weights from disk.
     _measure_tools(WORKLOADS["startup"], datasets_dir, scratch / "warm-up", peers_dir, True)
     for name in names:
-        workload = WORKLOADS[name]
+        workload = _with_saved_model(WORKLOADS[name], scratch)
         # A warm workload shares its folder with the cold one, whose run has filled the caches.
         folder = scratch / ("mmlu" if workload.is_warm else name)
         if workload.is_warm and not folder.exists():
@@ -50,11 +52,18 @@ def rows(
         if not workload.is_warm:
             floor = _operations(workload, folder) / max(rates["float32"], rates[workload.dtype])
             notes.append(f"floor {floor:.1f} s, {floor / ours.seconds:.0%} of ours")
-        if others:
-            ratio = min(result.seconds for result in others.values()) / ours.seconds
-            yield Row(SECTION, label, ratio, "×", workload.goal, beside="; ".join(notes))
-        else:
-            yield Row("No peer", label, ours.seconds, "s", beside="; ".join(notes))
+        ratio = min(result.seconds for result in others.values()) / ours.seconds
+        yield Row(SECTION, label, ratio, "×", workload.goal, beside="; ".join(notes))
+
+
+def _with_saved_model(workload: Workload, scratch: Path) -> Workload:
+    """Saves the workload's model, if it is a random one, where every tool can load it."""
+    if not (shape := SMALL_SHAPES.get(workload.model)):
+        return workload
+    folder = scratch / "models" / workload.model
+    random_model(shape, "cpu", getattr(torch, workload.dtype)).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(SMOLLM).save_pretrained(folder)
+    return replace(workload, model=str(folder))
 
 
 def _measure_tools(
@@ -92,6 +101,8 @@ def _peer_command(tool: str, workload: Workload, folder: Path, peers_dir: Path) 
             peers_dir, model, workload.specs, workload.samples, size, dtype
         )
     peers.write_wikitext_task(peers_dir, folder)
+    if workload.sampling:
+        peers.write_sampled_task(peers_dir, folder, workload.sampling)
     names, rows = workload.lm_eval_tasks, workload.samples
     if not workload.is_bridged:  # left alone it takes the first rows, which may be shorter
         tasks = zip(names, load_tasks(load_manifest(folder / MANIFEST)), strict=True)

@@ -4,8 +4,11 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import snapshot_download
+
+from benchmarks.workloads import Sampling
 
 OFFLINE = {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 
@@ -30,10 +33,33 @@ def link_datasets(datasets_dir: Path, folder: Path) -> None:
 
 def write_wikitext_task(peers: Path, folder: Path) -> None:
     """lm-eval's own as `wiki`, less the splits that the mirror lacks."""
-    [own] = peers.glob("lib/*/site-packages/lm_eval/tasks/wikitext/wikitext.yaml")
-    task = {"include": str(own), "task": "wiki", "training_split": "test"}
+    splits = {"training_split": "test", "validation_split": "test"}
+    _write_task(peers, folder, "wiki", "wikitext", splits)
+
+
+def write_sampled_task(peers: Path, folder: Path, sampling: Sampling) -> None:
+    """lm-eval's GSM8K as `gsm8k_sampled`, with several answers that vote."""
+    generation = {
+        "until": ["Question:"],
+        "do_sample": True,
+        "temperature": sampling.temperature,
+        "top_k": 0,  # or transformers keeps the likeliest 50
+        "max_gen_toks": sampling.max_new_tokens,
+    }
+    steps = [{"function": name} for name in ("regex", "majority_vote", "take_first")]
+    changes = {
+        "repeats": sampling.answers,
+        "generation_kwargs": generation,
+        "filter_list": [{"name": "majority", "filter": steps}],
+    }
+    _write_task(peers, folder, "gsm8k_sampled", "gsm8k", changes)
+
+
+def _write_task(peers: Path, folder: Path, name: str, base: str, changes: dict[str, Any]) -> None:
+    [own] = peers.glob(f"lib/*/site-packages/lm_eval/tasks/{base}/{base}.yaml")
     (folder / "extra").mkdir(exist_ok=True)
-    (folder / "extra/wiki.yaml").write_text(json.dumps(task | {"validation_split": "test"}))
+    task = {"include": str(own), "task": name} | changes
+    (folder / f"extra/{name}.yaml").write_text(json.dumps(task))
 
 
 def lighteval_command(
@@ -75,5 +101,5 @@ def lm_eval_command(
         f"--limit={rows}" if isinstance(rows, int) else f"--samples={json.dumps(rows)}",
         f"--batch_size={batch_size}",
         "--output_path=lm-eval-out",
-        *["--include_path=extra"] * ("wiki" in tasks),
+        *["--include_path=extra"] * any(task in ("wiki", "gsm8k_sampled") for task in tasks),
     ]

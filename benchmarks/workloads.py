@@ -1,12 +1,30 @@
 """What is measured, with the faster peer and the batch size that suits each on two cores."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M"
 GPT2 = "openai-community/gpt2"
 SUBJECTS = ("anatomy", "astronomy", "marketing", "philosophy")
 LIGHTEVAL, LM_EVAL = "lighteval", "lm-eval"
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Several answers to each prompt, which vote."""
+
+    answers: int
+    temperature: float
+    max_new_tokens: int
+
+    @property
+    def task_entry(self) -> dict[str, Any]:
+        return {
+            "num_samples": self.answers,
+            "temperature": self.temperature,
+            "max_new_tokens": self.max_new_tokens,
+            "metrics": [f"maj@{self.answers}"],
+        }
 
 
 @dataclass(frozen=True)
@@ -17,10 +35,10 @@ class Workload:
     goal: float
     batch_sizes: dict[str, int]  # of the peers that have the task, the faster first
     lm_eval_tasks: tuple[str, ...] = ()
-    model: str = SMOLLM
+    model: str = SMOLLM  # or the name of a random one, in shapes.py
     dtype: str = "float32"
     is_warm: bool = False
-    entry: dict[str, Any] = field(default_factory=dict)
+    sampling: Sampling | None = None
 
     @property
     def is_bridged(self) -> bool:
@@ -32,9 +50,10 @@ class Workload:
 
     def manifest(self, datasets_dir: object, **model_args: Any) -> dict[str, Any]:
         own = {"model_name": self.model, "dtype": self.dtype, "device": "cpu"}
+        entry = self.sampling.task_entry if self.sampling else {}
         return {
             "models": [{"model_args": own | model_args}],
-            "tasks": [{"task": spec, **self.entry} for spec in self.specs],
+            "tasks": [{"task": spec, **entry} for spec in self.specs],
             "max_samples": self.samples,
             "datasets_dir": str(datasets_dir),
             "cache_dir": "cache",
@@ -54,6 +73,15 @@ FLOAT32 = {
     "arc_easy": Workload(("arc:easy",), 0, 500, 4, {LM_EVAL: 16, LIGHTEVAL: 32}, ("arc_easy",)),
     "hellaswag_cf": Workload(("hellaswag_cf",), 0, 200, 3, {LM_EVAL: 32}, ("hellaswag",)),
     "gsm8k": Workload(("gsm8k",), 5, 32, 3, {LM_EVAL: 16, LIGHTEVAL: 4}, ("gsm8k",)),
+}
+ARCHITECTURES = {
+    "mmlu_mcf_hybrid": replace(FLOAT32["mmlu_mcf"], goal=6, model="qwen3_5_text"),
+    "mmlu_mcf_experts": replace(FLOAT32["mmlu_mcf"], goal=6, model="gpt_oss"),
+}
+SAMPLED = {
+    "gsm8k_sampled": Workload(
+        ("gsm8k",), 5, 2, 8, {LM_EVAL: 16}, ("gsm8k_sampled",), sampling=Sampling(16, 0.7, 128)
+    ),
 }
 # Fewer samples: without instructions for bfloat16, the peers would take hours.
 _FEWER = {
@@ -77,14 +105,6 @@ UNTUNED = {
     "gpt2": Workload(("winogrande",), 0, 200, 2, {LIGHTEVAL: 16}, model=GPT2),
     "chat": Workload(("arc:easy",), 0, 100, 2, {LIGHTEVAL: 16}, model=f"{SMOLLM}-Instruct"),
     "long_prompts": Workload(("wikitext",), 0, 2, 2, {LM_EVAL: 1}, ("wiki",)),
-    "many_samples": Workload(
-        ("gsm8k",),
-        5,
-        1,
-        2,
-        {},
-        entry={"num_samples": 32, "temperature": 0.7, "max_new_tokens": 64, "metrics": ["maj@32"]},
-    ),
 }
 
 
@@ -100,4 +120,4 @@ BRIDGED = {
     "lm_eval/hellaswag": _bridged(("hellaswag",), 0, 200, 32),
     "lm_eval/gsm8k": _bridged(("gsm8k",), 5, 32, 16),
 }
-WORKLOADS = FLOAT32 | STARTS | BRIDGED | BFLOAT16 | UNTUNED
+WORKLOADS = FLOAT32 | ARCHITECTURES | SAMPLED | STARTS | BRIDGED | BFLOAT16 | UNTUNED
