@@ -4,7 +4,7 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
-ALLOCATIONS_BETWEEN_SEARCHES = 600_000  # the imports alone leave over 200,000 objects
+ALLOCATIONS_BETWEEN_SEARCHES = 1_500_000  # importing torch and transformers leaves 900,000 objects
 
 
 @contextlib.contextmanager

@@ -3,6 +3,8 @@
 import gzip
 import subprocess
 
+import pytest
+
 from tests.conftest import COMMAND
 from tests.merge.test_scoring import TASK
 
@@ -37,3 +39,20 @@ def test_a_run_with_a_model_ends_with_no_noise_and_nothing_lost(project):
         assert (project.folder / name).read_text() == "written"
     assert gzip.decompress((project.folder / "packed").read_bytes()) == b"written"
     assert not list(temporary.iterdir())
+
+
+SEARCHES_COUNTED = """
+import atexit, gc, sys
+searches = []
+gc.callbacks.append(lambda phase, info: searches.append(info))
+atexit.register(lambda: print("Searches:", len(searches), file=sys.stderr))
+metrics = [Metrics.exact_match]
+"""
+
+
+@pytest.mark.slow
+def test_a_short_run_never_searches_the_libraries_for_cycles(project):
+    project.write("own.py", TASK.format(SEARCHES_COUNTED))
+    project.manifest |= {"custom_tasks": "own.py", "tasks": ["own"]}
+    finished = subprocess.run([*COMMAND, "run", project.save()], capture_output=True, text=True)
+    assert finished.returncode == 0 and "Searches: 0\n" in finished.stderr
