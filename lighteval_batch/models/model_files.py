@@ -30,6 +30,7 @@ DEFAULT_WINDOW = 2048
 TEKKEN_FILE = "tekken.json"
 _VOCABULARIES = {"tokenizer.json", "tokenizer.model", "vocab.json", TEKKEN_FILE}
 _NOT_CAUSAL = re.compile(r"For(MaskedLM|PreTraining|\w+Classification|QuestionAnswering)$")
+_LAST_TOKENIZER: dict[object, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -134,13 +135,24 @@ class ModelFiles:
 
     @cached_property
     def tokenizer(self) -> Any:
-        tokenizer = self._load(self._read_tokenizer, self.tokenizer_files, "tokenizer")
+        tokenizer = self._load(self._shared_tokenizer, self.tokenizer_files, "tokenizer")
         # Without tokenizer files, transformers makes an empty tokenizer and says nothing.
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
             raise InputError(
                 f"{self._config.tokenizer or self._config.model_name} holds no tokenizer. "
                 "Name one with tokenizer=… in model_args."
             )
+        return tokenizer
+
+    def _shared_tokenizer(self, folder: Path) -> Any:
+        """Reads the tokenizer, unless it is the last one read, as when work follows plan."""
+        from transformers import AutoTokenizer  # another class after `torch_hidden`
+
+        settings = self._config.trust_remote_code, self._config.override_chat_template
+        key = AutoTokenizer, folder, self.tokenizer_files.sha(weights=False), settings
+        if (tokenizer := _LAST_TOKENIZER.get(key)) is None:
+            _LAST_TOKENIZER.clear()
+            tokenizer = _LAST_TOKENIZER[key] = self._read_tokenizer(folder)
         return tokenizer
 
     def _read_tokenizer(self, folder: Path) -> Any:

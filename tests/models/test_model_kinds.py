@@ -169,3 +169,11 @@ def test_a_tekken_file_alone_gives_a_start_token_and_special_tokens(tmp_path, mo
     encoder = encoder_for(*files_of(tmp_path))
     [(chat, _)] = encoder.generation(encoder.render_chat(ASKED), 1)
     assert plain.context.tolist() == [1, 86, 119] and chat.context.tolist() == [1, 3, 86, 119, 4]
+
+
+def test_a_tokenizer_is_read_again_only_when_its_files_have_changed(tmp_path):
+    save_model(tmp_path)
+    first = files_of(tmp_path)[1].tokenizer
+    assert files_of(tmp_path)[1].tokenizer is first
+    (tmp_path / "chat_template.jinja").write_text("Another")
+    assert files_of(tmp_path)[1].tokenizer.chat_template == "Another"
