@@ -1,8 +1,10 @@
 """Whole commands of lighteval-batch, lighteval and lm-eval, and how near the floor ours is."""
 
 import json
+import multiprocessing
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -58,12 +60,19 @@ def rows(
 
 def _with_saved_model(workload: Workload, scratch: Path) -> Workload:
     """Saves the workload's model, if it is a random one, where every tool can load it."""
-    if not (shape := SMALL_SHAPES.get(workload.model)):
+    if workload.model not in SMALL_SHAPES:
         return workload
     folder = scratch / "models" / workload.model
-    random_model(shape, "cpu", getattr(torch, workload.dtype)).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(SMOLLM).save_pretrained(folder)
+    # Elsewhere, since this process's peak of memory would hide a smaller one of the tools.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(_save_random_model, workload, folder).result()
     return replace(workload, model=str(folder))
+
+
+def _save_random_model(workload: Workload, folder: Path) -> None:
+    model = random_model(SMALL_SHAPES[workload.model], "cpu", getattr(torch, workload.dtype))
+    model.save_pretrained(folder)
+    AutoTokenizer.from_pretrained(SMOLLM).save_pretrained(folder)
 
 
 def _measure_tools(

@@ -75,8 +75,11 @@ FLOAT32 = {
     "gsm8k": Workload(("gsm8k",), 5, 32, 3, {LM_EVAL: 16, LIGHTEVAL: 4}, ("gsm8k",)),
 }
 ARCHITECTURES = {
-    "mmlu_mcf_hybrid": replace(FLOAT32["mmlu_mcf"], goal=6, model="qwen3_5_text"),
-    "mmlu_mcf_experts": replace(FLOAT32["mmlu_mcf"], goal=6, model="gpt_oss"),
+    name: Workload(_mmlu("mmlu_mcf:"), 5, 40, 6, {LM_EVAL: batch_size}, _mmlu("mmlu_"), model)
+    for name, model, batch_size in [
+        ("mmlu_mcf_hybrid", "qwen3_5_text", 8),
+        ("mmlu_mcf_experts", "gpt_oss", 1),
+    ]
 }
 SAMPLED = {
     "gsm8k_sampled": Workload(
