@@ -21,7 +21,7 @@ from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.costs import TokenCount
 from lighteval_batch.runs.units import UnitReader
 
-WORKLOADS = {"mmlu_mcf:anatomy|5": 20, "arc:challenge|25": 8}
+WORKLOADS = {"mmlu_mcf:anatomy|5": 20, "arc:challenge|25": 8, "hellaswag_cf|0": 40}
 
 
 def planned_requests(attempt: Attempt) -> list[Request]:
@@ -29,11 +29,14 @@ def planned_requests(attempt: Attempt) -> list[Request]:
         return [item.request for item in reader.requests(range(len(attempt.plan.units)))]
 
 
-def distinct_tokens(requests: list[Request]) -> int:
-    count = TokenCount()
+def counted_tokens(requests: list[Request], count: TokenCount) -> int:
     for request in requests:
         count.add(request)
     return count.total
+
+
+def distinct_tokens(requests: list[Request]) -> int:
+    return counted_tokens(requests, TokenCount())
 
 
 def as_lighteval_asks(requests: list[Request]) -> list[Request]:
@@ -71,14 +74,17 @@ def main() -> None:
             [attempt] = plan(Manifest.parse(settings, task)).attempts
             if not backend:
                 config = attempt.model.model_args
-                backend = EngineBackend.load(config, ModelFiles(config, scratch))
+                files = ModelFiles(config, scratch)
+                backend = EngineBackend.load(config, files)
                 stack.callback(backend.close)
             requests = planned_requests(attempt)
             distinct = distinct_tokens(requests)
+            expected = counted_tokens(requests, TokenCount.of(config, files))
             ours, seconds = measure(backend, requests)
             theirs, their_seconds = measure(backend, as_lighteval_asks(requests))
             print(
-                f"{task}, {samples} samples, {distinct} distinct tokens: {ours} computed "
+                f"{task}, {samples} samples, {distinct} distinct tokens, {expected} by --dry-run: "
+                f"{ours} computed "
                 f"({ours / distinct:.2f}×) in {seconds:.1f} s; as lighteval asks, {theirs} "
                 f"({theirs / ours:.1f}× more) in {their_seconds:.1f} s "
                 f"({their_seconds / seconds:.1f}×)",

@@ -4,6 +4,7 @@ import importlib.util
 import sys
 
 from lighteval_batch.backends.endpoint.text_encoding import TextEncoder
+from lighteval_batch.backends.engines.hybrids import caches_prefixes
 from lighteval_batch.backends.protocol import Backend
 from lighteval_batch.backends.transformers.architectures import depends_on_length
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
@@ -31,7 +32,7 @@ def encoder_for(config: ModelConfig, files: ModelFiles) -> Encoder:
 def shares_prefixes(config: ModelConfig, files: ModelFiles) -> bool:
     """Tells whether the backend reads shared tokens once. What a server does cannot be known."""
     if not isinstance(config, TransformersModelConfig):
-        return isinstance(config, EngineModelConfig)
+        return isinstance(config, EngineModelConfig) and caches_prefixes(config)
     is_remote_code = config.trust_remote_code and hasattr(files.settings, "auto_map")
     return not is_remote_code and not depends_on_length(files.settings)
 

@@ -31,6 +31,8 @@ TEKKEN_FILE = "tekken.json"
 _VOCABULARIES = {"tokenizer.json", "tokenizer.model", "vocab.json", TEKKEN_FILE}
 _NOT_CAUSAL = re.compile(r"For(MaskedLM|PreTraining|\w+Classification|QuestionAnswering)$")
 _LAST_TOKENIZER: dict[object, Any] = {}
+_RECURRENT_LAYERS = {"linear_attention", "conv", "hybrid", "hybrid_sliding"}
+_SIGNS_OF_RECURRENCE = re.compile(r"conv|mamba|linear_att|hybrid")
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,17 @@ class ModelFiles:
         settings = self._json("config.json")
         rope = settings.get("rope_parameters") or settings.get("rope_scaling") or {}
         return "long_factor" in rope
+
+    def has_recurrent_layers(self) -> bool:
+        """Tells whether some layers keep a state in place of each token's keys and values.
+
+        Files name such layers in many ways, so transformers is imported if there is a sign of one.
+        """
+        if not _SIGNS_OF_RECURRENCE.search(str(self._json("config.json"))):
+            return False
+        return not _RECURRENT_LAYERS.isdisjoint(
+            getattr(self.architecture, "layer_types", None) or ()
+        )
 
     @cached_property
     def tokenizer(self) -> Any:

@@ -1,9 +1,9 @@
 """What an attempt would cost, from its plan, the cache and the rates of earlier attempts."""
 
 import contextlib
+from copy import copy
 from dataclasses import dataclass
 
-from lighteval_batch.backends.selection import shares_prefixes
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.models.model_files import ModelFiles, torch_hidden
@@ -36,8 +36,8 @@ class Estimate:
 class _Work:
     """The tokens of one replica's requests."""
 
-    def __init__(self, is_shared: bool) -> None:
-        self.scored, self.completed = (TokenCount(is_shared=is_shared) for _ in range(2))
+    def __init__(self, empty: TokenCount) -> None:
+        self.scored, self.completed = copy(empty), copy(empty)
         self.least_generated = self.most_generated = 0
 
     def add(self, request: Request) -> None:
@@ -96,8 +96,8 @@ def _missing_work(attempt: Attempt) -> list[_Work]:
         return []
     config = attempt.model.model_args
     portions = deal_units(units, pending, attempt.shards * config.dp_size)
-    is_shared = shares_prefixes(config, ModelFiles(config, attempt.cache_dir))
-    work = [_Work(is_shared) for _ in portions]
+    empty = TokenCount.of(config, ModelFiles(config, attempt.cache_dir))
+    work = [_Work(empty) for _ in portions]
     known: dict[str, set[str]] = {}
     with contextlib.closing(UnitReader(attempt.run)) as reader:
         for replica, portion in zip(work, portions, strict=True):

@@ -16,8 +16,13 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
+from lighteval_batch.backends.engines.hybrids import expected_state_step
+from lighteval_batch.backends.selection import shares_prefixes
 from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.config.engine_models import EngineModelConfig
+from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.errors import EvaluationError
+from lighteval_batch.models.model_files import ModelFiles
 from lighteval_batch.requests import Answer, Failure, Request, common_prefix, shared_length
 from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.records import Record, WorkerStatus
@@ -32,13 +37,24 @@ ATTEMPTS_KEPT = 20
 class TokenCount:
     """Counts the prompt tokens that a model computes for requests that it is given in order.
 
-    If the model does not share prefixes, it reads each choice with its whole context.
+    If the model does not share prefixes, it reads each choice with its whole context. With a
+    `state_step`, it reads each choice from the last multiple of that step that is shared.
     """
 
-    def __init__(self, *, is_shared: bool = True) -> None:
-        self.total, self._is_shared = 0, is_shared
+    def __init__(self, *, is_shared: bool = True, state_step: int | None = None) -> None:
+        self.total, self._is_shared, self._state_step = 0, is_shared, state_step
         self.shared = 0  # of the last request's context, with the one before
         self._previous = np.empty(0, np.int32)
+
+    @classmethod
+    def of(cls, config: ModelConfig, files: ModelFiles) -> Self:
+        """Returns a count of what a model's backend computes, or of the most that it may."""
+        if not shares_prefixes(config, files):
+            return cls(is_shared=False)
+        if isinstance(config, EngineModelConfig) and files.has_recurrent_layers():
+            step = expected_state_step(config, files)
+            return cls(is_shared=bool(step), state_step=step)
+        return cls()
 
     def add(self, request: Request) -> int:
         """Counts a request, and returns the tokens that it adds."""
@@ -46,7 +62,12 @@ class TokenCount:
         # A choice's last token is scored and never read.
         endings = sorted({tuple(choice.tolist()[:-1]) for choice in request.continuations}) or [()]
         added = sum(map(len, endings))
-        if self._is_shared:
+        if step := self._state_step:
+            reusable = context[:-1]  # no cache holds logits
+            self.shared = shared_length(self._previous, reusable) // step * step
+            added += len(context) - self.shared
+            added += (len(endings) - 1) * (len(reusable) % step + 1)
+        elif self._is_shared:
             self.shared = shared_length(self._previous, context)
             added += len(context) - self.shared
             added -= sum(len(common_prefix((a, b))) for a, b in pairwise(endings) if a[:1] == b[:1])

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from lighteval_batch.backends.protocol import Backend
-from lighteval_batch.backends.selection import load_backend, shares_prefixes
+from lighteval_batch.backends.selection import load_backend
 from lighteval_batch.errors import EvaluationError, describe
 from lighteval_batch.models.model_files import ModelFiles
 from lighteval_batch.requests import Answer, Failure, Request
@@ -109,7 +109,7 @@ class _Worker:
         start, files = time.monotonic(), self._planned_files()
         config = self._attempt.model.model_args
         self._backend = backend = load_backend(config, files, self._positions_needed())
-        self._meter.tokens = TokenCount(is_shared=shares_prefixes(config, files))
+        self._meter.tokens = TokenCount.of(config, files)
         self._planned_files()  # again: a trainer may have written to them during the load
         self._saver.origin = replace(
             self._saver.origin, engine=backend.engine, device=backend.device

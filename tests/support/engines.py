@@ -8,9 +8,13 @@ import subprocess
 import sys
 import urllib.request
 
+import numpy as np
 import pytest
 
+from lighteval_batch.requests import Decoding, Request
 from tests.support.clusters import wait_until
+from tests.support.plain_answers import tokens
+from tests.support.tiny_models import VOCABULARY
 
 ENGINES = [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("vllm", "sglang")]
 SERVED = pytest.param("endpoint", marks=pytest.mark.vllm)
@@ -21,10 +25,28 @@ _ON_CPU = {
 }
 # The engines' attention needs heads of at least this size.
 WIDE = {"hidden_size": 128, "intermediate_size": 64, "initializer_range": 0.15}
+# The hybrid that needs the fewest kernels, with two sizes that its published configs repeat.
+HYBRID = WIDE | {"architecture": "lfm2", "conv_dim": 128, "block_dim": 128}
 
 
 def cpu_arguments(backend, model):
     return {"model_name": str(model), "device": "cpu", "dtype": "float32"} | _ON_CPU[backend]
+
+
+def branching_requests():
+    """Two sets of shots, each with questions that have choices of several tokens, or generate."""
+    generator = np.random.default_rng(0)
+
+    def text(length):
+        return tokens(generator.integers(2, VOCABULARY, length))
+
+    requests = []
+    for shots in text(203), text(128):
+        for length in 1, 30, 49, 70:
+            context = np.concatenate([shots, text(length)])
+            requests.append(Request(context, [text(size) for size in (1, 3, 9, 20)]))
+            requests += [Request(context, decoding=Decoding(size)) for size in (2, 5)]
+    return requests
 
 
 @contextlib.contextmanager

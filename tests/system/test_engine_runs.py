@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoTokenizer
 
-from benchmarks.engines import distinct_tokens, planned_requests
+from benchmarks.engines import counted_tokens, distinct_tokens, planned_requests
 from lighteval_batch.backends.selection import encoder_for, load_backend
 from lighteval_batch.config.manifest import ModelEntry
 from lighteval_batch.errors import InputError
@@ -21,6 +21,7 @@ from lighteval_batch.models.model_files import ModelFiles
 from lighteval_batch.plan import model_plan
 from lighteval_batch.requests import Decoding, Request
 from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.runs.costs import TokenCount
 from tests.conftest import COMMAND
 from tests.models.test_thoughts import TAGGED, template
 from tests.support.clusters import (
@@ -29,7 +30,7 @@ from tests.support.clusters import (
     saved_keys,
     wait_until,
 )
-from tests.support.engines import ENGINES, WIDE, cpu_arguments
+from tests.support.engines import ENGINES, HYBRID, WIDE, branching_requests, cpu_arguments
 from tests.support.plain_answers import answers_of, assert_same, plain_answer, tokens
 from tests.support.tiny_models import (
     ARCHITECTURES,
@@ -134,6 +135,21 @@ def test_the_prefix_cache_is_hit(project, backend, shared, tmp_path):
     run = f"{project.folder}/outputs/runs/{finished.file['config_general']['job_id']}"
     distinct = distinct_tokens(planned_requests(Attempt.at(run)))
     assert distinct <= computed <= distinct * {"vllm": 1.5, "sglang": 1.15}[backend]
+
+
+def test_a_hybrid_resumes_from_saved_states_as_the_dry_run_counts(backend, tmp_path):
+    """vLLM's blocks are longer than the prompts, as a large recurrent state makes them."""
+    model_args = cpu_arguments(backend, save_model(tmp_path, **HYBRID))
+    model_args |= {"block_size": 512} if backend == "vllm" else {}
+    config = ModelEntry(backend=backend, model_args=model_args).model_args
+    files, requests = ModelFiles(config, str(tmp_path)), branching_requests()
+    with contextlib.closing(load_backend(config, files)) as engine:
+        answers = answers_of(engine, requests)
+    model = random_model(**HYBRID)
+    assert_same(answers, [plain_answer(model, request) for request in requests])
+    computed = engine.prompt_tokens - engine.cached_tokens
+    assert computed == pytest.approx(counted_tokens(requests, TokenCount.of(config, files)), 0.03)
+    assert computed <= distinct_tokens(requests) * {"vllm": 1.5, "sglang": 1.1}[backend]
 
 
 @pytest.mark.parametrize("fault", ["crash", "hang", "worker killed"])

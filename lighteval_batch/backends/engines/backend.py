@@ -2,19 +2,22 @@
 
 import logging
 import os
+import re
 import sys
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
 from typing import Any, Self
 
 import tenacity
 
-from lighteval_batch.backends.engines.calls import Call, PrefixOwners, calls_of
+from lighteval_batch.backends.engines.calls import Call, GenerateCall, PrefixOwners, calls_of
 from lighteval_batch.backends.engines.fit import longest_short, only_factors
+from lighteval_batch.backends.engines.hybrids import caches_prefixes, default_arguments
 from lighteval_batch.backends.engines.messages import Setup
 from lighteval_batch.backends.engines.process import EngineError, EngineProcess
+from lighteval_batch.backends.engines.saved_states import SavedStates, mark_branches
 from lighteval_batch.backends.protocol import Deliver, Delivery
 from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.models.completion import StopRules
@@ -31,6 +34,11 @@ EXPECTED_NEW_TOKENS = 2048
 MIN_WINDOW = 2048
 # So many calls may wait for a LongRoPE model's other factors before the engine is started anew.
 MAX_SET_ASIDE = 4096
+# A hybrid's requests are taken so many at a time, to see where they part before any is sent.
+READ_AHEAD = 64
+# Fewer if they generate so many tokens, which another replica may have time for.
+READ_AHEAD_NEW_TOKENS = 4096
+_UNIT_REFUSED = re.compile(r"prefix.match.unit|Prefix caching every")
 
 
 class EngineBackend:
@@ -41,6 +49,7 @@ class EngineBackend:
         self._files = files  # files that were staged from a URL last as long as this
         self._rules = StopRules(files.tokenizer, files.end_tokens(), config)
         self._longest_short = longest_short(config, files) or sys.maxsize
+        self._saves_states = caches_prefixes(config) and files.has_recurrent_layers()
         self._start_engine(is_for_long=False)
         self._max_open = setup.batch_size + setup.batch_size // 2 + 1
         self._set_aside: list[Call] = []
@@ -58,15 +67,8 @@ class EngineBackend:
     def answer(self, requests: Iterator[Request], deliver: Deliver) -> None:
         due: deque[Call] = deque()
         while True:
-            while due and self._has_room():
+            while self._has_room() and (due := due or self._next_calls(requests, deliver)):
                 self._admit(due.popleft())
-            while (
-                self._has_room()
-                and len(self._set_aside) < MAX_SET_ASIDE
-                and (request := next(requests, None))
-            ):
-                for call in calls_of(Delivery(request, deliver), self._rules, self._longest_short):
-                    self._admit(call)
             if self._open:
                 self._handle(self._process.receive(self._config.stall_timeout, "stall_timeout"))
             elif self._set_aside:
@@ -85,16 +87,41 @@ class EngineBackend:
                 *(self.engine, self.prompt_tokens - self.cached_tokens, self.cached_tokens),
             )
 
+    def _next_calls(self, requests: Iterator[Request], deliver: Deliver) -> deque[Call]:
+        if len(self._set_aside) >= MAX_SET_ASIDE:
+            return deque()
+        calls: list[Call] = []
+        for request in islice(requests, READ_AHEAD if self._saves_states else 1):
+            calls += calls_of(Delivery(request, deliver), self._rules, self._longest_short)
+            if request.decoding and sum(map(_expected_tokens, calls)) >= READ_AHEAD_NEW_TOKENS:
+                break
+        if self._saves_states:
+            mark_branches(calls)
+        return deque(calls)
+
     def _start_engine(self, *, is_for_long: bool) -> None:
         setup = self._setup
         if self._longest_short < sys.maxsize:
             changes = only_factors(self._files, "long" if is_for_long else "short")
             window = setup.window if is_for_long else min(setup.window, self._longest_short + 1)
             setup = replace(setup, window=window, config_changes=changes)
-        self._process, ready = _start(setup, self._config.start_timeout)
+        self._process, ready = self._started(setup)
         self.engine, self.device = ready["engine"], ready["device"]
         self._is_for_long, self._cache_tokens = is_for_long, ready["cache_tokens"]
-        self._owners = PrefixOwners()
+        self._owners: PrefixOwners | SavedStates = PrefixOwners()
+        if self._saves_states:
+            self._owners = SavedStates(ready["state_step"], ready["state_overhang"])
+
+    def _started(self, setup: Setup) -> tuple[EngineProcess, dict[str, Any]]:
+        """Starts the engine, and again with only the user's arguments if it refuses a default."""
+        own, timeout = self._config.engine_arguments, self._config.start_timeout
+        try:
+            return _start(setup, timeout)
+        except EngineError as error:
+            if setup.arguments == own or not _UNIT_REFUSED.search(str(error)):
+                raise
+        logger.warning("vLLM starts anew: for this model it can reuse only whole blocks.")
+        return _start(replace(setup, arguments=own), timeout)
 
     def _has_room(self) -> bool:
         """Tells whether the engine is to get another call.
@@ -111,14 +138,14 @@ class EngineBackend:
         if (len(call.tokens) > self._longest_short) != self._is_for_long:
             self._set_aside.append(call)
             return
-        leader = self._owners.leader_of(call)
-        self._open += 1
-        self._backlog_tokens += call.new_tokens
-        self._expected_tokens += _expected_tokens(call)
-        if leader:
-            leader.followers.append(call)
-        else:
-            self._send(call)
+        for placed, leader in self._owners.place(call):
+            self._open += 1
+            self._backlog_tokens += placed.new_tokens
+            self._expected_tokens += _expected_tokens(placed)
+            if leader and not leader.is_read:
+                leader.followers.append(placed)
+            else:
+                self._send(placed)
 
     def _send(self, call: Call) -> None:
         name = next(self._names)
@@ -154,8 +181,9 @@ class EngineBackend:
 
 
 def _expected_tokens(call: Call) -> int:
-    decoding = call.delivery.request.decoding
-    return min(decoding.max_new_tokens, EXPECTED_NEW_TOKENS) if decoding else 0
+    if not isinstance(call, GenerateCall):
+        return 0
+    return min(call.decoding.max_new_tokens, EXPECTED_NEW_TOKENS)
 
 
 def setup_of(config: EngineModelConfig, files: ModelFiles, positions: int | None) -> Setup:
@@ -177,7 +205,7 @@ def setup_of(config: EngineModelConfig, files: ModelFiles, positions: int | None
         batch_size=config.batch_size or DEFAULT_BATCH_SIZE,
         trust_remote_code=config.trust_remote_code,
         end_tokens=sorted(files.end_tokens()),
-        arguments=config.engine_arguments,
+        arguments=default_arguments(config, files) | config.engine_arguments,
     )
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from itertools import batched
 from typing import Any, override
@@ -20,6 +21,8 @@ _SAMPLING = (
 # Computing fewer tokens twice is cheaper than waiting for them.
 MIN_TOKENS_TO_WAIT_FOR = 4
 
+type Placed = tuple[Call, Call | None]  # a call, and the one whose tokens it needs in the cache
+
 
 @dataclass(eq=False)
 class Call:
@@ -30,6 +33,7 @@ class Call:
     new_tokens: int = field(default=0, init=False)  # that no earlier call puts in the cache
     is_read: bool = field(default=False, init=False)  # its tokens are in the cache
     followers: list["Call"] = field(default_factory=list, init=False)
+    branches: list[int] = field(default_factory=list, init=False)  # where later calls leave it
 
     @property
     def reusable(self) -> int:
@@ -164,8 +168,8 @@ class PrefixOwners:
         # Along the latest call's tokens: where each stretch starts, and who computes it.
         self._path: list[tuple[int, Call]] = []
 
-    def leader_of(self, call: Call) -> Call | None:
-        """Returns the call that this one is to wait for, if any.
+    def place(self, call: Call) -> Iterator[Placed]:
+        """Yields the call, with the one that it is to wait for, if any.
 
         Calls come in an order in which neighbours share the most. Sets `new_tokens`.
         """
@@ -180,4 +184,4 @@ class PrefixOwners:
         leader = next(worth_it, None)
         self._path.append((shared, call))
         call.new_tokens = len(call.tokens) - shared
-        return None if leader is None or leader.is_read else leader
+        yield call, leader

@@ -31,6 +31,10 @@ class Ready(TypedDict):
     engine: str
     device: str
     cache_tokens: int
+    # A recurrent state is saved at a multiple of the step, so many tokens or more before the end
+    # of a prompt.
+    state_step: int
+    state_overhang: int
 
 
 class Scores(TypedDict):

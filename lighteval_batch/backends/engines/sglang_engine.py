@@ -15,6 +15,7 @@ import torch
 from sglang import Engine
 from sglang.srt.server_args import ServerArgs
 
+from lighteval_batch.backends.engines.hybrids import sglang_chunk_step
 from lighteval_batch.backends.engines.messages import NewTokens, Ready, RefusedError, Scores, Setup
 from lighteval_batch.backends.engines.sglang_penalties import NAMES, Penalties
 from lighteval_batch.errors import InputError
@@ -62,6 +63,9 @@ class SglangEngine:
     """The `Engine` that SGLang runs."""
 
     def __init__(self, setup: Setup) -> None:
+        # Or a convolution's state would be rounded to bfloat16, whatever the model's dtype.
+        if setup.dtype != "auto":
+            os.environ.setdefault("SGLANG_MAMBA_CONV_DTYPE", setup.dtype)
         self._llm = Engine(**engine_arguments(setup))
         # SGLang would take float16 by itself, and its answers would be stored as bfloat16's.
         is_bfloat16_on_gpu = (setup.device, setup.dtype) == ("cuda", "bfloat16")
@@ -70,10 +74,15 @@ class SglangEngine:
         self.loop = self._llm.loop
         self._adapter = setup.adapter and _ADAPTER
         self._end_tokens = setup.end_tokens
+        info = self._llm.get_server_info()
+        architecture = self._llm.tokenizer_manager.model_config.hf_text_config
+        is_chunked = info["mamba_radix_cache_strategy"].startswith("extra_buffer")
         self.ready = Ready(
             engine=f"sglang {version('sglang')}",
             device="cpu" if setup.device == "cpu" else torch.cuda.get_device_name(),
-            cache_tokens=self._llm.get_server_info()["max_total_num_tokens"],
+            cache_tokens=info["max_total_num_tokens"],
+            state_step=sglang_chunk_step(architecture, info["page_size"]) if is_chunked else 1,
+            state_overhang=0,
         )
 
     async def score(

@@ -81,7 +81,9 @@ class VllmEngine:
         self.ready = Ready(
             engine=f"vllm {version('vllm')}",
             device="cpu" if setup.device == "cpu" else torch.cuda.get_device_name(),
-            cache_tokens=cache.num_gpu_blocks * cache.block_size,
+            cache_tokens=cache.kv_cache_size_tokens or cache.num_gpu_blocks * cache.block_size,
+            state_step=cache.prefix_match_unit or cache.block_size,
+            state_overhang=1,
         )
 
     async def score(

@@ -102,7 +102,34 @@ def _(module):
         importlib.machinery.ModuleSpec("sgl_kernel", None, is_package=True)
     )
     stub.__getattr__ = missing
-    sys.modules["sgl_kernel"] = stub
+    sys.modules["sgl_kernel"] = sys.modules["sgl_kernel.mamba"] = stub
+
+
+@after_import("sglang.srt.layers.attention.mamba.causal_conv1d")
+def _(module):
+    import torch
+
+    ops = torch.ops.sgl_kernel
+    ops.fused_sigmoid_gating_delta_rule_update_cpu = ops.fused_gdn_gating_cpu = None  # never called
+
+    def scan(x, weight, bias, *, conv_states, query_start_loc, cache_indices, **options):
+        assert options["activation"] is None, "only LFM2's convolution"
+        out, starts = torch.empty_like(x), query_start_loc.tolist()
+        for row, slot in enumerate(cache_indices.tolist()):
+            span, state = slice(*starts[row : row + 2]), conv_states[slot]
+            before = state if options["has_initial_state"][row] else torch.zeros_like(state)
+            seen = torch.cat([before.to(x.dtype), x[:, span]], 1)
+            out[:, span] = torch.nn.functional.conv1d(seen, weight[:, None], bias, groups=len(x))
+            state.copy_(seen[:, -state.shape[1] :])
+        return out
+
+    def step(x, states, weight, *, bias, activation, conv_state_indices, **_):
+        rows = torch.arange(len(x) + 1)
+        where = {"query_start_loc": rows, "cache_indices": conv_state_indices}
+        options = {"activation": activation, "has_initial_state": [True] * len(x)}
+        return scan(x.T, weight, bias, conv_states=states, **where, **options).T
+
+    module._causal_conv1d_fn_triton, module._causal_conv1d_update_triton = scan, step
 
 
 @after_import("sglang.kernels.ops.sampling.murmur_hash")

@@ -134,6 +134,14 @@ def apply_logit_bias_cpu(
 
 
 @kernel
+def causal_conv1d_update_cpu_vec(x, states, weight, bias, activation, slots, starts, _):
+    assert activation is None and starts is None, "only LFM2's convolution"
+    seen = torch.cat([states[slots], x[..., None]], -1)
+    states[slots] = seen[..., 1:]
+    return (seen * weight).sum(-1) + (0 if bias is None else bias)
+
+
+@kernel
 def cpu_attn_get_scheduler_metadata(**_):
     return None
 
