@@ -22,6 +22,7 @@ from benchmarks.workloads import LIGHTEVAL, SMOLLM, WORKLOADS, Workload
 from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.runs.attempt import latest_attempts
 from lighteval_batch.tasks.loading import load_tasks
+from lighteval_batch.tasks.prompts import plain_prompt
 
 SECTION = "Speed-up"
 MANIFEST = "bench.yaml"
@@ -110,9 +111,12 @@ def _peer_command(tool: str, workload: Workload, folder: Path, peers_dir: Path) 
             peers_dir, model, workload.specs, workload.samples, size, dtype
         )
     peers.write_wikitext_task(peers_dir, folder)
-    if workload.sampling:
-        peers.write_sampled_task(peers_dir, folder, workload.sampling)
     names, rows = workload.lm_eval_tasks, workload.samples
+    if workload.sampling:  # of so few prompts, lm-eval's own shots would be much longer or shorter
+        [task] = load_tasks(load_manifest(folder / MANIFEST))
+        golds = {plain_prompt(doc, None): doc.get_golds()[0] for doc in task.docs}
+        peers.write_sampled_task(peers_dir, folder, golds, workload.sampling)
+        return peers.lm_eval_command(peers_dir, model, names, rows, 0, size, dtype)
     if not workload.is_bridged:  # left alone it takes the first rows, which may be shorter
         tasks = zip(names, load_tasks(load_manifest(folder / MANIFEST)), strict=True)
         rows = {name: sorted(int(doc.id) for doc in task.docs) for name, task in tasks}

@@ -37,8 +37,12 @@ def write_wikitext_task(peers: Path, folder: Path) -> None:
     _write_task(peers, folder, "wiki", "wikitext", splits)
 
 
-def write_sampled_task(peers: Path, folder: Path, sampling: Sampling) -> None:
-    """lm-eval's GSM8K as `gsm8k_sampled`, with several answers that vote."""
+def write_sampled_task(
+    peers: Path, folder: Path, golds: dict[str, str], sampling: Sampling
+) -> None:
+    """lm-eval's GSM8K as `gsm8k_sampled`, with answers that vote, on the prompts of `golds`."""
+    rows = [{"question": prompt, "answer": gold} for prompt, gold in golds.items()]
+    (folder / "prompts.json").write_text(json.dumps(rows))
     generation = {
         "until": ["Question:"],
         "do_sample": True,
@@ -48,6 +52,11 @@ def write_sampled_task(peers: Path, folder: Path, sampling: Sampling) -> None:
     }
     steps = [{"function": name} for name in ("regex", "majority_vote", "take_first")]
     changes = {
+        "dataset_path": "json",
+        "dataset_name": None,
+        "dataset_kwargs": {"data_files": "prompts.json"},
+        "test_split": "train",
+        "doc_to_text": "question",
         "repeats": sampling.answers,
         "generation_kwargs": generation,
         "filter_list": [{"name": "majority", "filter": steps}],
