@@ -298,21 +298,40 @@ def _attend_with_totals(
     scoring: _Scoring,
 ) -> tuple[Tensor, Tensor]:
     """Like `_attend`, with the log-sum-exp of each query's scores, which torch keeps to itself."""
+    folded = query.transpose(1, 2).flatten(2, 3)
+    kernel = _cpu_kernel if query.is_cpu and scoring.softcap is None else _step_by_step
+    output, totals = (
+        part.unflatten(2, (query.shape[1], -1)).transpose(1, 2)
+        for part in kernel(folded, keys, values, mask, scoring)
+    )
+    return output, totals
+
+
+def _cpu_kernel(
+    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scoring: _Scoring
+) -> tuple[Tensor, Tensor]:
+    """What torch's attention calls on a CPU. Not every CPU is fast in half precision."""
+    output, totals = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+        *(part.float() for part in (query, keys, values)),
+        attn_mask=None if mask is None else mask.float(),
+        scale=scoring.scale,
+    )
+    return output.to(query.dtype), totals[..., None]
+
+
+def _step_by_step(
+    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scoring: _Scoring
+) -> tuple[Tensor, Tensor]:
     # Unscaled products can pass float16's range. Only models with a cap or sinks expect them in it.
     dtype = torch.float32 if scoring.softcap is None and scoring.sinks is None else query.dtype
-    folded = query.transpose(1, 2).flatten(2, 3)
-    scores = torch.matmul(folded.to(dtype), keys.to(dtype).mT).float().mul_(scoring.scale)
+    scores = torch.matmul(query.to(dtype), keys.to(dtype).mT).float().mul_(scoring.scale)
     if softcap := scoring.softcap:
         scores = torch.tanh(scores / softcap) * softcap
     if mask is not None:
         scores += mask
     weights = scores.softmax(-1)
-    output = torch.matmul(weights.to(values.dtype), values)
     totals = scores.amax(-1, keepdim=True) - weights.amax(-1, keepdim=True).log()
-    output, totals = (
-        x.unflatten(2, (query.shape[1], -1)).transpose(1, 2) for x in (output, totals)
-    )
-    return output, totals
+    return torch.matmul(weights.to(values.dtype), values), totals
 
 
 def _attention_function(
