@@ -18,6 +18,7 @@ _PRODUCTS = {
     nn.functional.scaled_dot_product_attention,
     torch.addmm,
     torch.matmul,
+    Tensor.matmul,
 }
 
 

@@ -33,6 +33,7 @@ from lighteval_batch.backends.transformers.tree.prefix_tree import Indexes
 # So many batches' worth of branches are searched for shared prefixes at once.
 _BATCHES_AT_ONCE = {Choice: 16, Generation: 2}
 _RECURRENT_STATES = "conv_states", "recurrent_states"
+_RECURRENT_CHUNK = 64  # recurrent layers pad fewer tokens than this
 _NO_LOGITS = np.zeros(1, np.int64)  # an output layer needs one position
 
 
@@ -139,7 +140,9 @@ class ForkRunner(Runner):
                 self._answer(longer, state.forked([0]))
 
     def _read(self, state: _State, tokens: np.ndarray) -> None:
-        width = max(self._limits.step_tokens // len(tokens), 1)
+        step_tokens = self._limits.step_tokens
+        # Once memory has run out a few times, small steps matter more than whole chunks.
+        width = max(step_tokens // len(tokens), min(_RECURRENT_CHUNK, step_tokens // 16), 1)
         for start in range(0, tokens.shape[1], width):
             state.read(tokens[:, start : start + width], _NO_LOGITS)
 
