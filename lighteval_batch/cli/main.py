@@ -7,9 +7,12 @@ import logging
 import os
 import signal
 import sys
+import threading
+import traceback
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
-from typing import override
+from functools import partial
+from typing import Any, override
 
 from lighteval_batch.cli import (
     cache_commands,
@@ -26,6 +29,7 @@ from lighteval_batch.runs.stopping import STOP
 logger = logging.getLogger("lighteval_batch")
 
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR2  # the last is Slurm's warning
+_RESEND_SECONDS = 0.1
 _ONLY_PRINTING = "logs", "render", "schema", "tasks"
 _LIBRARY_SWITCHES = (
     "HF_DATASETS_DISABLE_PROGRESS_BARS",
@@ -49,7 +53,23 @@ def _stop(signal_number: int, frame: object) -> None:
     for stop_signal in _STOP_SIGNALS:
         signal.signal(stop_signal, signal.SIG_IGN)
     STOP.request()
+    sys.unraisablehook = partial(_resend_if_swallowed, signal_number, sys.unraisablehook)
     raise KeyboardInterrupt if signal_number == signal.SIGINT else SystemExit(128 + signal_number)
+
+
+def _resend_if_swallowed(signal_number: int, report: Callable[[Any], object], lost: Any) -> None:
+    """Repeats a signal that came during a finalizer, whose exceptions Python only reports."""
+    frames = traceback.walk_tb(lost.exc_traceback)
+    if not any(frame.f_code is _stop.__code__ for frame, _ in frames):
+        report(lost)
+        return
+    signal.signal(signal_number, _stop)
+    timer = threading.Timer(
+        _RESEND_SECONDS, signal.pthread_kill, (threading.get_ident(), signal_number)
+    )
+    timer.daemon = True
+    with contextlib.suppress(RuntimeError):  # Python is ending already
+        timer.start()
 
 
 def build_parser() -> ArgumentParser:
