@@ -15,7 +15,7 @@ import xxhash
 from fsspec.implementations.local import LocalFileSystem
 
 from lighteval_batch.errors import InputError, describe
-from lighteval_batch.storage import disk
+from lighteval_batch.storage import disk, s3
 
 FORMAT_VERSION = 1
 # Leaves room for a prefix, a date and an extension within the usual limit of 255 bytes.
@@ -53,6 +53,13 @@ def in_parallel[T, Reply](request: Callable[[T], Reply], items: Iterable[T]) -> 
         return list(pool.map(request, items))
 
 
+def together[A, B](here: Callable[[], A], beside: Callable[[], B]) -> tuple[A, B]:
+    """Makes two independent calls at once. Only the first is in this thread, and can be stopped."""
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(beside)
+        return here(), other.result()
+
+
 @contextlib.contextmanager
 def _failing_as_os_error() -> Iterator[None]:
     """Raises every failure as OSError: each kind of storage has classes of its own for them."""
@@ -74,6 +81,7 @@ class Folder:
         except (ImportError, ValueError) as error:
             raise InputError(f"Cannot open {url}: {error}") from error
         self.is_local = isinstance(self.fs, LocalFileSystem)
+        self._is_in_bucket = s3.is_s3(self.fs) and bool(self.path)
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(self.url_of(name))
@@ -113,7 +121,8 @@ class Folder:
 
     @_failing_as_os_error()
     def read(self, name: str) -> bytes:
-        return self.fs.cat_file(self._path(name))
+        path = self._path(name)
+        return s3.read(self.fs, path) if self._is_in_bucket else self.fs.cat_file(path)
 
     @_failing_as_os_error()
     def open(self, name: str) -> IO[bytes]:
@@ -201,7 +210,10 @@ class Folder:
     @_failing_as_os_error()
     def _entries(self, kind: str) -> dict[str, dict[str, Any]]:
         try:
-            listing = self.fs.ls(self.path, detail=True)
+            if self._is_in_bucket:
+                listing = s3.entries(self.fs, self.path)
+            else:
+                listing = self.fs.ls(self.path, detail=True)
         except (FileNotFoundError, NotADirectoryError):
             return {}
         entries = {entry["name"].rstrip("/").rpartition("/")[2]: entry for entry in listing}
