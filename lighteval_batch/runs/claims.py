@@ -80,6 +80,23 @@ class Claims:
     def was_seen_alive(self, name: str) -> bool:
         return self._latest(name) in self._seen_alive and not self.is_free(name)
 
+    def pulse(self, name: str) -> bytes | None:
+        """Reads a claim without a listing. What it returns changes for as long as its holder lives.
+
+        It is None if the claim was given up, or cannot be read.
+        """
+
+        def content(file: str) -> bytes | None:
+            with contextlib.suppress(FileNotFoundError):
+                return self._folder.read(file)
+            return None
+
+        claim = self._latest(name)
+        with contextlib.suppress(OSError):
+            heartbeat, freed = in_parallel(content, [claim, claim + _FREE])
+            return heartbeat if freed is None else None
+        return None
+
     def was_taken_over(self, name: str) -> bool:
         """Tells whether a unit had an earlier holder, which may have saved some of its answers."""
         return self._claim_counts[name] > 1
@@ -99,6 +116,11 @@ class Claims:
         # Idle workers exit once they see the standby's claim change, so that one is always due.
         due, held = self._clock() - STALE_SECONDS / 6, list(self._held.items())
         in_parallel(self._rewrite, [name for name, (_, at) in held if at <= due or name == STANDBY])
+
+    def show_alive(self, name: str) -> None:
+        """Rewrites a claim that it holds ahead of `refresh`, which makes up for a failure."""
+        with contextlib.suppress(OSError):
+            self._rewrite(name)
 
     def finish(self, names: Sequence[str], *, failed: bool = False) -> None:
         """Marks units as done or failed. Call it once their answers are saved."""

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict, deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,11 +13,13 @@ from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.claims import Claims
 from lighteval_batch.runs.outages import through_outage
 from lighteval_batch.runs.units import PlannedRequest, UnitReader
-from lighteval_batch.storage.folder import in_parallel
+from lighteval_batch.storage.folder import in_parallel, together
 from lighteval_batch.work.saver import Saver
 from lighteval_batch.work.schedule import Schedule
 
 CLOSE_SECONDS = 5
+# To steal, a worker lists the claims, and again if another thief was quicker. So it starts earlier.
+LEADS_TO_STEAL = 2
 
 
 @dataclass(slots=True)
@@ -46,7 +49,8 @@ class Feed:
     def __init__(self, attempt: Attempt, schedule: Schedule, claims: Claims, saver: Saver) -> None:
         self._attempt, self._schedule, self._claims, self._saver = attempt, schedule, claims, saver
         self._lead_seconds = saver.interval / 8
-        self._reader = UnitReader(attempt.run)
+        self._leads = 1
+        self._reader: UnitReader | None = None
         self._caches: dict[str, TaskCache] = {}
         self._stored: dict[str, set[str]] = {}  # the keys of each task
         self._asked: defaultdict[str, set[str]] = defaultdict(set)
@@ -64,7 +68,9 @@ class Feed:
             self._ahead = None
         if not (self._ready or self.is_dry):
             # An engine that is filling its batch gets more each time.
-            self._queue(self._fetch(max(self._recent_cost(), self._burst_cost / 4)))
+            cost = max(self._recent_cost(), self._burst_cost / 4)
+            # In the pool too, so that a signal does not wait for reads before answers are saved.
+            self._queue(self._pool.submit(self._fetch, cost).result())
         return bool(self._ready)
 
     def pop(self) -> Claimed:
@@ -72,7 +78,8 @@ class Feed:
         self._ready_cost -= claimed.unit.request_cost
         self._burst_cost += claimed.unit.request_cost
         wanted = self._recent_cost()
-        if self._answered and self._ready_cost < wanted and not (self._ahead or self.is_dry):
+        is_low = self._ready_cost < self._leads * wanted
+        if self._answered and is_low and not (self._ahead or self.is_dry):
             self._ahead = self._pool.submit(self._fetch, wanted)
         return claimed
 
@@ -88,8 +95,12 @@ class Feed:
     def close(self) -> None:
         self.is_dry = True
         # Not for long: reads may be waiting out an outage, and a SIGKILL may be near.
-        wait([self._pool.submit(self._reader.close)], CLOSE_SECONDS)
+        wait([self._pool.submit(self._close_reader)], CLOSE_SECONDS)
         self._pool.shutdown(wait=False)
+
+    def _close_reader(self) -> None:
+        if self._reader:
+            self._reader.close()
 
     def _recent_cost(self) -> float:
         while self._answered and self._answered[0][0] < time.monotonic() - self._lead_seconds:
@@ -102,18 +113,46 @@ class Feed:
         self.is_dry = not items
 
     def _fetch(self, cost: float) -> list[Claimed]:
-        while not self.is_dry and (units := self._schedule.claim(cost)):
-            if items := self._missing_requests(units):
+        while not self.is_dry:
+            # It seldom loses its own units, so it reads them while it claims them.
+            units, read = together(
+                partial(self._schedule.claim, cost),
+                partial(self._read, self._schedule.upcoming(cost)),
+            )
+            if not units:
+                break
+            read |= self._read([unit for unit in units if unit not in read])
+            if items := self._missing_requests({unit: read[unit] for unit in units}):
+                self._leads = LEADS_TO_STEAL if self._schedule.must_steal(cost) else 1
                 return items
         return []
 
-    def _missing_requests(self, indexes: list[int]) -> list[Claimed]:
-        self._read_stored_keys(indexes)
-        planned = iter(through_outage(self._reader.requests)(indexes))
+    def _read(self, indexes: list[int]) -> dict[int, list[PlannedRequest]]:
+        """Returns the units' requests, and notes which keys their tasks had before this attempt."""
+        if not indexes:
+            return {}
+        units = self._attempt.plan.units
+        unread = {units[index].task for index in indexes} - self._stored.keys()
+        requests, _ = together(
+            partial(self._read_requests, indexes),
+            partial(self._read_stored_keys, unread, with_tagged=False),
+        )
+        planned = iter(requests)
+        return {index: list(islice(planned, units[index].requests)) for index in indexes}
+
+    @through_outage
+    def _read_requests(self, indexes: list[int]) -> list[PlannedRequest]:
+        self._reader = self._reader or UnitReader(self._attempt.run)
+        return self._reader.requests(indexes)
+
+    def _missing_requests(self, planned: dict[int, list[PlannedRequest]]) -> list[Claimed]:
+        units = self._attempt.plan.units
+        # The attempt's own parts have nothing for a unit that no one has held before.
+        begun = {units[i].task for i in planned if self._claims.was_taken_over(str(i))}
+        self._read_stored_keys(begun, with_tagged=True)
         items: list[Claimed] = []
-        for index in indexes:
-            unit = self._attempt.plan.units[index]
-            in_unit = islice(planned, unit.requests)
+        for index, in_unit in planned.items():
+            unit = units[index]
             missing = [item for item in in_unit if self._reserve(unit.task, item.key)]
             open_unit = OpenUnit(index, unit.task, (unit.cost + 1) / unit.requests, len(missing))
             items += [Claimed(open_unit, item) for item in missing]
@@ -121,20 +160,17 @@ class Feed:
                 self._saver.unit_answered(index)
         return items
 
-    def _read_stored_keys(self, indexes: list[int]) -> None:
-        attempt, units = self._attempt, self._attempt.plan.units
-        begun = {units[i].task for i in indexes if self._claims.was_taken_over(str(i))}
-        unread = {units[index].task for index in indexes} - self._caches.keys()
+    def _read_stored_keys(self, tasks: set[str], *, with_tagged: bool) -> None:
+        attempt, unread = self._attempt, tasks - self._caches.keys()
         self._caches |= {task: TaskCache(attempt.model_cache, task, attempt.tag) for task in unread}
 
         @through_outage
         def read(task: str) -> None:
-            # The attempt's own parts have nothing for a unit that no one has held before.
             self._stored[task] = self._caches[task].keys(
-                with_tagged=task in begun, standard=attempt.standard
+                with_tagged=with_tagged, standard=attempt.standard
             )
 
-        in_parallel(read, unread | begun)
+        in_parallel(read, tasks)
 
     def _reserve(self, task: str, key: str) -> bool:
         """Notes a request as asked. Returns False if it is stored, or was asked already."""

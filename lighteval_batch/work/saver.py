@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 import uuid
+from functools import partial
 
 from lighteval_batch.cache.parts import Origin
 from lighteval_batch.cache.writer import CacheWriter
@@ -13,6 +14,7 @@ from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.claims import Claims
 from lighteval_batch.runs.outages import MAX_OUTAGE_SECONDS, through_outage
 from lighteval_batch.runs.records import WorkerStatus
+from lighteval_batch.storage.folder import together
 
 logger = logging.getLogger(__name__)
 
@@ -54,14 +56,7 @@ class Saver:
         with self._lock:
             units = list(self._answered_units)
             self.answers.flush(self.origin)
-            for failed in False, True:
-                names = [str(unit) for unit in units if (unit in self.failed_units) == failed]
-                self._claims.finish(names, failed=failed)
-            self.failed_units.difference_update(units)
-            del self._answered_units[: len(units)]
-            self._claims.refresh()
-            self._status.answered, self._status.updated_at = self.answers.saved, time.time()
-            self._status.write(self._attempt.workers, f"{self.name}.json")
+            together(partial(self._save_claims, units), self._save_status)
             self._saved_at, self._error = time.monotonic(), None
 
     def close(self) -> None:
@@ -78,6 +73,18 @@ class Saver:
                     *(lost, self._received, self._attempt.cache_dir, describe(cause)),
                 )
             raise
+
+    def _save_claims(self, units: list[int]) -> None:
+        for failed in False, True:
+            names = [str(unit) for unit in units if (unit in self.failed_units) == failed]
+            self._claims.finish(names, failed=failed)
+        self.failed_units.difference_update(units)
+        del self._answered_units[: len(units)]
+        self._claims.refresh()
+
+    def _save_status(self) -> None:
+        self._status.answered, self._status.updated_at = self.answers.saved, time.time()
+        self._status.write(self._attempt.workers, f"{self.name}.json")
 
     def _is_hopeless(self) -> bool:
         return bool(self._error) and time.monotonic() - self._saved_at > MAX_OUTAGE_SECONDS

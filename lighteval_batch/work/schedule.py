@@ -12,6 +12,16 @@ from lighteval_batch.runs.records import Unit
 
 # Of the average worker's speed. Units' true costs vary too much to tell less from chance.
 SLOW = 0.6
+# Trying for this many units costs less than listing the claims to see which are still free.
+FEW_UNITS = 12
+PAUSES_PER_POLL = 4
+
+
+def _pauses(seconds: float) -> Iterator[None]:
+    """Sleeps for this long in a few steps, and yields after each."""
+    for _ in range(PAUSES_PER_POLL):
+        time.sleep(seconds / PAUSES_PER_POLL)
+        yield
 
 
 class _Sighting(NamedTuple):
@@ -44,6 +54,9 @@ class Pace:
         """Tells whether to look at the claims: after each unit, or less often if it keeps up."""
         seconds = max(self._unit_seconds, self._news_seconds) * (4 if self._keeps_up else 1)
         return self._clock() - self._sightings[-1].at >= seconds
+
+    def has_fresh_news(self) -> bool:
+        return self._clock() - self._sightings[-1].at < self._news_seconds / 2
 
     def saw(self, free_cost: int, workers: int) -> None:
         """Compares its own claims with everyone's, over the last few units."""
@@ -87,7 +100,16 @@ class Schedule:
     ) -> None:
         self._units, self._portions, self._claims, self._pace = units, portions, claims, pace
         self._portion = deque(portions[worker] if worker < len(portions) else [])
-        self._free_units()
+        self._free = self._free_units()  # at the last listing
+
+    def upcoming(self, cost: float) -> list[int]:
+        """Returns its own units that a claim of this cost would ask for, as far as it knows."""
+        return self._up_to(cost, (u for u in self._portion if self._claims.is_free(str(u))))
+
+    def must_steal(self, cost: float) -> bool:
+        """Tells whether a claim of this cost would reach past its own units."""
+        own = self.upcoming(cost)
+        return not own or sum(self._units[unit].cost for unit in own) < cost
 
     def claim(self, cost: float) -> list[int]:
         """Claims units of about this cost, at least one. None means that it is to take no more."""
@@ -95,14 +117,9 @@ class Schedule:
             self._look()
         has_collided = False
         while not self._pace.is_resting():
-            wanted: dict[str, int] = {}  # its own last units may come again, as ones to steal
-            for unit in self._candidates(has_collided):
-                wanted[str(unit)] = self._units[unit].cost
-                if sum(wanted.values()) >= cost:
-                    break
-            if not wanted:
+            if not (wanted := self._up_to(cost, self._candidates(has_collided))):
                 break
-            if taken := list(map(int, self._claims.take(list(wanted)))):
+            if taken := list(map(int, self._claims.take(list(map(str, wanted))))):
                 self._pace.claimed(sum(self._units[unit].cost for unit in taken))
                 return taken
             has_collided = True
@@ -120,16 +137,36 @@ class Schedule:
             if all(claims.is_done(str(unit)) for portion in self._portions for unit in portion):
                 return False
             stays = is_left or claims.holds(STANDBY) or claims.take([STANDBY])
-            if not stays and claims.was_seen_alive(STANDBY):
+            if stays:
+                for _ in _pauses(poll_seconds):
+                    if claims.holds(STANDBY):
+                        claims.show_alive(STANDBY)
+            elif claims.was_seen_alive(STANDBY) or self._standby_stirs_within(poll_seconds):
                 return False
-            time.sleep(poll_seconds)
         return True
+
+    def _standby_stirs_within(self, seconds: float) -> bool:
+        """Watches the standby's claim alone, since a listing grows with the plan."""
+        before = self._claims.pulse(STANDBY)
+        return any(
+            before and self._claims.pulse(STANDBY) not in (None, before) for _ in _pauses(seconds)
+        )
+
+    def _up_to(self, cost: float, candidates: Iterator[int]) -> list[int]:
+        chosen: dict[int, int] = {}  # its own last units may come again, as ones to steal
+        for unit in candidates:
+            chosen[unit] = self._units[unit].cost
+            if sum(chosen.values()) >= cost:
+                break
+        return list(chosen)
 
     def _candidates(self, has_collided: bool) -> Iterator[int]:
         while self._portion:
             if self._claims.is_free(str(unit := self._portion.popleft())):
                 yield unit
-        left = self._look()
+        left = [[u for u in portion if self._claims.is_free(str(u))] for portion in self._free]
+        if sum(map(len, left)) > FEW_UNITS or not self._pace.has_fresh_news():
+            left = [list(portion) for portion in self._look()]
         while left := [portion for portion in left if portion]:
             # The last unit of the worker with the most left, which would reach it latest. Thieves
             # that come at once all choose that one, so the losers scatter.
@@ -141,7 +178,8 @@ class Schedule:
 
     def _look(self) -> list[list[int]]:
         self._claims.look()
-        return self._free_units()
+        self._free = self._free_units()
+        return self._free
 
     def _free_units(self) -> list[list[int]]:
         left = [

@@ -19,6 +19,7 @@ from lighteval_batch.runs.outages import through_outage
 from lighteval_batch.runs.records import WorkerStatus
 from lighteval_batch.runs.stopping import STOP
 from lighteval_batch.runs.units import deal_units, finish_importing_arrow
+from lighteval_batch.storage.folder import together
 from lighteval_batch.work.feed import Claimed, Feed
 from lighteval_batch.work.saver import Saver
 from lighteval_batch.work.schedule import Pace, Schedule
@@ -45,10 +46,11 @@ class _Worker:
 
     def __init__(self, attempt: Attempt, shard: int, replica: int, shards: int) -> None:
         self._attempt = attempt
+        self._claims = claims = claims_of(attempt, shard, replica)
+        read_records = partial(together, lambda: attempt.plan, lambda: attempt.record)
+        together(claims.release_leftovers, read_records)
         units, replicas = attempt.plan.units, attempt.model.model_args.dp_size
         portions = deal_units(units, attempt.record.pending_units, shards * replicas)
-        self._claims = claims = claims_of(attempt, shard, replica)
-        claims.release_leftovers()
         claims.reopen_failed()
         self._status = WorkerStatus(shard=shard, replica=replica)
         self._meter = Meter(self._status)

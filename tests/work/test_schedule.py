@@ -1,5 +1,7 @@
 """Dealing, claims and stealing, on a clock that the test moves."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -77,6 +79,78 @@ def test_a_live_claim_is_left_alone_and_only_one_worker_stands_by(cluster):
     take_all(claims, idle)
     assert not idle.wait_for_work(STALE_SECONDS)
     assert take_all(claims, idle) == []
+
+
+@pytest.fixture
+def listings(monkeypatch):
+    """Grows by one with each listing of the claims."""
+    made, versions = [], Folder.versions
+    monkeypatch.setattr(Folder, "versions", lambda self: made.append(self.url) or versions(self))
+    return made
+
+
+def idle_beside_a_standby(cluster):
+    busy, standby = cluster.worker(0)[0], cluster.worker(1)[0]
+    assert busy.take(["0"]) and standby.take(["standby"])
+    claims, idle = cluster.worker(2)
+    take_all(claims, idle)
+    return standby, claims, idle
+
+
+def test_an_idle_worker_leaves_after_one_listing_if_the_standby_lives(cluster, listings):
+    standby, _, idle = idle_beside_a_standby(cluster)
+    cluster.alive = [standby]
+    listings.clear()
+    assert not idle.wait_for_work(4)
+    assert (cluster.now, len(listings)) == (1, 1)
+
+
+def test_an_idle_worker_outlasts_a_dead_standby(cluster):
+    _, claims, idle = idle_beside_a_standby(cluster)
+    assert idle.wait_for_work(4)
+    assert (cluster.now, take_all(claims, idle)) == (STALE_SECONDS, [0])
+
+
+def test_an_idle_worker_replaces_a_standby_that_stirs_and_then_leaves(cluster):
+    standby, claims, idle = idle_beside_a_standby(cluster)
+
+    def leave():
+        standby.refresh()
+        standby.release()
+
+    cluster.alive = [SimpleNamespace(refresh=leave)]
+    assert idle.wait_for_work(4) and claims.holds("standby")
+
+
+def test_the_standby_shows_that_it_lives_several_times_a_poll(cluster):
+    cluster.worker(0)[1].claim(0)
+    (claims, standby), (watcher, _) = cluster.worker(1), cluster.worker(2)
+    take_all(claims, standby)
+    pulses = set()
+    cluster.alive = [SimpleNamespace(refresh=lambda: pulses.add(watcher.pulse("standby")))]
+    assert standby.wait_for_work(STALE_SECONDS)
+    assert len(pulses) == schedule.PAUSES_PER_POLL
+
+
+@pytest.mark.parametrize(
+    ("units", "seconds_later", "listed"), [(UNITS, 0, 0), (UNITS, 1, 1), (UNITS * 3, 0, 1)]
+)
+def test_a_thief_lists_the_claims_unless_it_has_just_seen_few_free(
+    cluster, listings, units, seconds_later, listed
+):
+    _, thief = cluster.worker(3, units=units)
+    cluster.worker(0, units=units)[1].claim(10 * len(units) - 10)
+    cluster.sleep(seconds_later)
+    listings.clear()
+    assert len(thief.claim(10**9)) == 1
+    assert len(listings) == listed
+
+
+def test_a_worker_knows_its_next_units_and_when_it_must_steal(cluster):
+    _, own = cluster.worker(1)
+    assert (own.upcoming(0), own.upcoming(25)) == ([2], [2, 3])
+    assert [own.must_steal(cost) for cost in (0, 20, 21)] == [False, False, True]
+    assert own.claim(20) == [2, 3] and own.must_steal(0)
 
 
 def test_a_restarted_worker_resumes_at_once(cluster):
