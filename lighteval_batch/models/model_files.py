@@ -31,7 +31,7 @@ TEKKEN_FILE = "tekken.json"
 _VOCABULARIES = {"tokenizer.json", "tokenizer.model", "vocab.json", TEKKEN_FILE}
 _NOT_CAUSAL = re.compile(r"For(MaskedLM|PreTraining|\w+Classification|QuestionAnswering)$")
 _LAST_TOKENIZER: dict[object, Any] = {}
-_RECURRENT_LAYERS = {"linear_attention", "conv", "hybrid", "hybrid_sliding"}
+_RECURRENT_LAYERS = {"linear_attention", "mamba", "conv", "hybrid", "hybrid_sliding"}
 _SIGNS_OF_RECURRENCE = re.compile(r"conv|mamba|linear_att|hybrid")
 
 
@@ -121,9 +121,13 @@ class ModelFiles:
         assert isinstance(self._config, EndpointModelConfig)
         return ServedWeights(self._config, self._cache_dir)
 
-    def stored_dtype(self) -> str | None:
+    def stored_settings(self) -> dict[str, Any]:
+        """Returns config.json as it is written, with the keys of its text part at the top."""
         settings = self._json("config.json")
-        settings = settings.get("text_config", {}) | settings
+        return (settings.get("text_config") or {}) | settings
+
+    def stored_dtype(self) -> str | None:
+        settings = self.stored_settings()
         return settings.get("dtype") or settings.get("torch_dtype")
 
     def has_long_rope(self) -> bool:
@@ -135,16 +139,20 @@ class ModelFiles:
         rope = settings.get("rope_parameters") or settings.get("rope_scaling") or {}
         return "long_factor" in rope
 
-    def has_recurrent_layers(self) -> bool:
-        """Tells whether some layers keep a state in place of each token's keys and values.
+    def layer_kinds(self) -> set[str]:
+        """Returns the model's `layer_types`, which a model with only attention may lack.
 
-        Files name such layers in many ways, so transformers is imported if there is a sign of one.
+        transformers is slow to import, so it is asked only about a hybrid whose file has none.
         """
-        if not _SIGNS_OF_RECURRENCE.search(str(self._json("config.json"))):
-            return False
-        return not _RECURRENT_LAYERS.isdisjoint(
-            getattr(self.architecture, "layer_types", None) or ()
-        )
+        settings = self.stored_settings()
+        kinds = settings.get("layer_types")
+        if not kinds and _SIGNS_OF_RECURRENCE.search(str(settings)):
+            kinds = getattr(self.architecture, "layer_types", None)
+        return set(kinds or ())
+
+    def has_recurrent_layers(self) -> bool:
+        """Tells whether some layers keep a state in place of each token's keys and values."""
+        return bool(self.layer_kinds() & _RECURRENT_LAYERS)
 
     @cached_property
     def tokenizer(self) -> Any:

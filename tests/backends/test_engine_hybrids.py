@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 
 from benchmarks.engines import counted_tokens, distinct_tokens
 from lighteval_batch.backends.engines import backend
+from lighteval_batch.backends.engines.hybrids import expected_state_step
 from lighteval_batch.backends.engines.process import EngineError
 from lighteval_batch.config.manifest import ModelEntry
 from lighteval_batch.models.model_files import ModelFiles
@@ -117,6 +118,20 @@ def test_vllms_match_unit_and_the_count(tmp_path, architecture, model_args, unit
     assert backend.setup_of(config, files, None).arguments.get("prefix_match_unit") == unit
     requests = [Request(tokens([5] * 116), decoding=Decoding(1))] * 2
     assert counted_tokens(requests, TokenCount.of(config, files)) == counted
+
+
+@pytest.mark.parametrize(
+    ("settings", "step"),
+    [
+        ({"text_config": {"layer_types": ["linear_attention", "full_attention"]}}, 64),
+        ({"layer_types": ["mamba", "attention"], "mamba_chunk_size": 256}, 256),
+    ],
+)
+def test_layers_that_a_file_lists_are_read_without_transformers(tmp_path, settings, step):
+    on_sglang, on_vllm = checkpoint(tmp_path, "llama", "sglang"), checkpoint(tmp_path, "llama")
+    (tmp_path / "config.json").write_text(json.dumps(settings))  # which transformers cannot read
+    assert on_sglang[1].has_recurrent_layers()
+    assert (expected_state_step(*on_sglang), expected_state_step(*on_vllm)) == (step, 16)
 
 
 @pytest.mark.parametrize("is_users", [False, True])

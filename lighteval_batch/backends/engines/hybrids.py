@@ -13,7 +13,7 @@ from lighteval_batch.models.model_files import ModelFiles
 # It divides the blocks of all of vLLM's attention kernels.
 MATCH_UNIT = 16
 SGLANG_CHUNK = 64  # unless the model has a size of its own
-_FULL_ATTENTION = {"full_attention", "hybrid"}
+_FULL_ATTENTION = {"full_attention", "attention", "hybrid"}
 _SLIDING_ATTENTION = {"sliding_attention", "chunked_attention", "hybrid_sliding"}
 
 
@@ -25,7 +25,7 @@ def default_arguments(config: EngineModelConfig, files: ModelFiles) -> dict[str,
     """
     if not isinstance(config, VLLMModelConfig) or not files.has_recurrent_layers():
         return {}
-    kinds = set(files.architecture.layer_types)
+    kinds = files.layer_kinds()
     if kinds & _SLIDING_ATTENTION or not kinds & _FULL_ATTENTION:
         return {}
     # With the second, a shared state that was evicted is saved again by the next call to miss it.
@@ -48,10 +48,10 @@ def expected_state_step(config: EngineModelConfig, files: ModelFiles) -> int | N
         return given.get("prefix_match_unit")
     if config.device == "cpu" or given.get("mamba_radix_cache_strategy") == "no_buffer":
         return 1
-    return sglang_chunk_step(files.architecture, given.get("page_size"))
+    return sglang_chunk_step(files.stored_settings(), given.get("page_size"))
 
 
-def sglang_chunk_step(architecture: Any, page_size: int | None) -> int:
+def sglang_chunk_step(settings: dict[str, Any], page_size: int | None) -> int:
     """Returns the step of SGLang's `extra_buffer` strategy, its default for most hybrids."""
-    sizes = (getattr(architecture, name, None) for name in ("mamba_chunk_size", "chunk_size"))
-    return math.lcm(next(filter(None, sizes), SGLANG_CHUNK), page_size or 1)
+    chunk = settings.get("mamba_chunk_size") or settings.get("chunk_size") or SGLANG_CHUNK
+    return math.lcm(chunk, page_size or 1)

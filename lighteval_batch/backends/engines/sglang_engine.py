@@ -75,13 +75,13 @@ class SglangEngine:
         self._adapter = setup.adapter and _ADAPTER
         self._end_tokens = setup.end_tokens
         info = self._llm.get_server_info()
-        architecture = self._llm.tokenizer_manager.model_config.hf_text_config
+        settings = vars(self._llm.tokenizer_manager.model_config.hf_text_config)
         is_chunked = info["mamba_radix_cache_strategy"].startswith("extra_buffer")
         self.ready = Ready(
             engine=f"sglang {version('sglang')}",
             device="cpu" if setup.device == "cpu" else torch.cuda.get_device_name(),
             cache_tokens=info["max_total_num_tokens"],
-            state_step=sglang_chunk_step(architecture, info["page_size"]) if is_chunked else 1,
+            state_step=sglang_chunk_step(settings, info["page_size"]) if is_chunked else 1,
             state_overhang=0,
         )
 
