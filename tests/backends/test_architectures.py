@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
 from lighteval_batch.backends.transformers.backend import TransformersBackend
 from lighteval_batch.backends.transformers.fork_runner import ForkRunner
@@ -62,6 +63,15 @@ def test_every_architecture_equals_its_forward_passes(model_type, record_propert
     choices_only = model_type in NOT_TRULY_CAUSAL
     runner = checked_runner(model, [r for r in REQUESTS if not (choices_only and r.decoding)])
     record_property("runner", type(runner).__name__)
+
+
+@pytest.mark.parametrize("kind", ["chunked_attention", "full_attention"])
+def test_llama_4_scales_queries_by_their_true_positions(kind):
+    config = tiny_model_of("llama4_text").config
+    config.layer_types = [kind] * 3 + ["full_attention"]
+    config.floor_scale, config.attn_scale = 65, 1.0  # beyond the trial, as the real 8,192 is
+    requests = [Request(tokens(range(n, 2 * n)), decoding=Decoding(3)) for n in (30, 70)]
+    checked_runner(AutoModelForCausalLM.from_config(config).to(DEVICE).eval(), requests)
 
 
 def test_a_hybrid_reads_shared_shots_once():

@@ -10,6 +10,15 @@ def depends_on_length(config: Any) -> bool:
     return any(kind.get("rope_type") in ("dynamic", "longrope") for kind in kinds)
 
 
+def ignores_given_positions(config: Any) -> bool:
+    """Tells whether some layers take a token's place in the batch for its position.
+
+    Llama 4 scales its queries so, which only shows after thousands of tokens. Packed or padded
+    prompts would get another scale.
+    """
+    return bool(getattr(config.get_text_config(), "attn_temperature_tuning", False))
+
+
 def is_recurrent(model: Any) -> bool:
     """Padding on the left would pass through its state."""
     return bool(getattr(model, "_is_stateful", False))

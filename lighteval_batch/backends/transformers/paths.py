@@ -11,7 +11,11 @@ import numpy as np
 import torch
 import transformers
 
-from lighteval_batch.backends.transformers.architectures import depends_on_length, is_recurrent
+from lighteval_batch.backends.transformers.architectures import (
+    depends_on_length,
+    ignores_given_positions,
+    is_recurrent,
+)
 from lighteval_batch.backends.transformers.branches import branches_of
 from lighteval_batch.backends.transformers.fork_runner import (
     ForkRunner,
@@ -58,10 +62,11 @@ def _one_row_at_a_time(model: Any, limits: Limits) -> Runner:
 
 
 def _candidates(model: Any) -> Iterator[Path]:
-    if survey := survey_attention(model):
+    may_move_tokens = not ignores_given_positions(model.config)
+    if may_move_tokens and (survey := survey_attention(model)):
         yield partial(TreeRunner, survey=survey)
     if _holds(goes_on_from_states, model):
-        if _holds(ignores_padding, model):
+        if may_move_tokens and _holds(ignores_padding, model):
             yield partial(ForkRunner, pads_left=True)
         yield partial(ForkRunner, pads_left=False)
     logger.info("%s cannot share prefixes, so it reads each prompt whole.", type(model).__name__)
