@@ -81,3 +81,22 @@ def test_a_hybrid_reads_shared_shots_once():
     shots, letters = list(range(2, 202)), [tokens([5]), tokens([6])]
     answers_of(backend, [Request(tokens([*shots, n, n]), letters) for n in range(10, 20)])
     assert sum(read) == 200 + 10 * 2
+
+
+def test_short_choices_are_not_padded_to_a_long_one():
+    model, read = tiny_model_of("qwen3_5_text"), []
+    backend = TransformersBackend(model, RULES, LARGE)
+    model.get_input_embeddings().register_forward_hook(lambda _, i, o: read.append(i[0].numel()))
+    choices = [tokens(range(2, 62)), *(tokens([n, n]) for n in range(3, 6))]
+    answers_of(backend, [Request(tokens([9]), choices)])
+    assert read == [60, 3 * 2]
+
+
+def test_recurrent_layers_pad_no_chunk_and_get_their_size_back():
+    model, sizes = tiny_model_of("granitemoehybrid"), []
+    layer = next(module for module in model.modules() if hasattr(module, "A_log"))
+    layer.chunk_size = 16
+    backend = TransformersBackend(model, RULES, LARGE)
+    layer.register_forward_hook(lambda *_: sizes.append(layer.chunk_size))
+    answers_of(backend, [Request(tokens([9]), [tokens(range(2, 22))])])
+    assert (sizes, layer.chunk_size) == ([10], 16)

@@ -7,7 +7,7 @@ state would take in any padding after a prefix, so all rows of a batch read equa
 import copy
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 from typing import Any, Self
@@ -16,7 +16,8 @@ import numpy as np
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from lighteval_batch.backends.transformers.branches import Choice, Generation
+from lighteval_batch.backends.transformers.branches import Branch, Choice, Generation
+from lighteval_batch.backends.transformers.chunks import chunks_fitted
 from lighteval_batch.backends.transformers.forks import (
     Fork,
     Stem,
@@ -33,7 +34,6 @@ from lighteval_batch.backends.transformers.tree.prefix_tree import Indexes
 # So many batches' worth of branches are searched for shared prefixes at once.
 _BATCHES_AT_ONCE = {Choice: 16, Generation: 2}
 _RECURRENT_STATES = "conv_states", "recurrent_states"
-_RECURRENT_CHUNK = 64  # recurrent layers pad fewer tokens than this
 _NO_LOGITS = np.zeros(1, np.int64)  # an output layer needs one position
 
 
@@ -112,6 +112,10 @@ class ForkRunner(Runner):
         super().__init__(model, limits)
         self._pads_left = pads_left
 
+    def run(self, source: Iterator[Sequence[Branch]]) -> None:
+        with chunks_fitted(self._model):
+            super().run(source)
+
     def _step(self) -> bool:
         if not (first := next(self._queue.branches(), None)):
             return False
@@ -140,9 +144,7 @@ class ForkRunner(Runner):
                 self._answer(longer, state.forked([0]))
 
     def _read(self, state: _State, tokens: np.ndarray) -> None:
-        step_tokens = self._limits.step_tokens
-        # Once memory has run out a few times, small steps matter more than whole chunks.
-        width = max(step_tokens // len(tokens), min(_RECURRENT_CHUNK, step_tokens // 16), 1)
+        width = max(self._limits.step_tokens // len(tokens), 1)
         for start in range(0, tokens.shape[1], width):
             state.read(tokens[:, start : start + width], _NO_LOGITS)
 
@@ -165,7 +167,7 @@ class ForkRunner(Runner):
         def forward(firsts: list[Choice], tokens: np.ndarray, wanted: Indexes) -> Tensor:
             return state.forked([rows[choice] for choice in firsts]).read(tokens, wanted)
 
-        score_in_rows(choices, forward, state.length, self._limits.step_tokens)
+        score_in_rows(choices, forward, state.length, self._limits)
 
     def _generate(self, stems: list[Stem], prefix: _State) -> None:
         """A row with more of its prompt to read takes a token of it while the others generate."""

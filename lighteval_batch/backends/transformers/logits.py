@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lighteval_batch.backends.transformers.branches import Choice
+from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.tree.memory import OnDevices
 from lighteval_batch.backends.transformers.tree.prefix_tree import Indexes
 
@@ -62,7 +63,7 @@ def score_in_rows(
     choices: Sequence[Choice],
     forward: Callable[[list[Choice], np.ndarray, Indexes], Tensor],
     start: int,
-    most_tokens: int,
+    limits: Limits,
 ) -> None:
     """Score choices in batches of rows that are padded on the right, which needs no mask.
 
@@ -75,7 +76,8 @@ def score_in_rows(
     rows = list(by_row.values())
     while rows:
         width = len(rows[0][0].inputs) - start
-        count = max(most_tokens // width, 1)
+        fitting = rows[: max(limits.step_tokens // width, 1)]
+        count = _batch_size([len(sharing[0].inputs) for sharing in fitting], limits.pass_tokens)
         batch, rows, places = rows[:count], rows[count:], {}
         tokens = np.zeros((len(batch), width), np.int64)
         for row, sharing in enumerate(batch):
@@ -87,6 +89,14 @@ def score_in_rows(
         wanted = np.unique(np.concatenate(list(places.values())))
         logits = forward([sharing[0] for sharing in batch], tokens, wanted)
         score_choices(logits, [(c, np.searchsorted(wanted, at)) for c, at in places.items()])
+
+
+def _batch_size(lengths: list[int], pass_tokens: int) -> int:
+    """How many of these ever shorter rows to take: not those whose padding costs another pass."""
+    spared = (lengths[0] - np.array(lengths)) * np.arange(len(lengths), 0, -1)
+    if spared[cut := int(spared.argmax())] <= pass_tokens:
+        return len(lengths)
+    return _batch_size(lengths[:cut], pass_tokens)
 
 
 def score_choices(logits: Tensor, wanted: Sequence[tuple[Choice, Indexes]]) -> None:

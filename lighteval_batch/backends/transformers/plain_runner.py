@@ -67,7 +67,7 @@ class PlainRunner(Runner):
             ids = as_tensor(tokens, self._model)
             return output_at(self._model, wanted, input_ids=ids, use_cache=False).logits
 
-        score_in_rows(choices, forward, 0, self._limits.step_tokens)
+        score_in_rows(choices, forward, 0, self._limits)
 
     def _generate(self, generations: list[Generation]) -> None:
         """`generate` keeps the model's state; the tokens are picked here, as on the fast path."""
