@@ -11,7 +11,7 @@ from itertools import chain
 from typing import Any
 
 import pyarrow as pa
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.results.details import Detail
@@ -56,13 +56,16 @@ class _Held:
     def __init__(self) -> None:
         self.size = 0
         self._texts: dict[str, str] = {}
+        self._split: dict[int, Paragraphs] = {}  # by hash: most runs have the same prompts
 
     def text(self, text: str) -> str:
         self.size += _POINTER_BYTES + (0 if text in self._texts else sys.getsizeof(text))
         return self._texts.setdefault(text, text)
 
     def paragraphs(self, text: str) -> Paragraphs:
-        return tuple(map(self.text, text.split("\n\n")))
+        if (digest := xxh3_128_intdigest(text.encode())) not in self._split:
+            self._split[digest] = tuple(map(self.text, text.split("\n\n")))
+        return self._split[digest]
 
     def question(self, doc: Doc) -> tuple[str, Paragraphs, int]:
         return doc.id, self.paragraphs(doc.query), doc.fewshot_seed
