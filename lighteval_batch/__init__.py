@@ -20,7 +20,8 @@ def _homes() -> dict[str, str]:
 
 def __getattr__(name: str) -> object:
     if name == "__all__":
-        return list(_homes())
+        # Task files use `import *`, and the callback's base class would bring them torch.
+        return [public for public in _homes() if public != "EvaluationCallback"]
     if name not in _homes():
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_homes()[name]), name)

@@ -2,6 +2,7 @@
 
 # isort: skip_file
 
+from lighteval_batch.compat.callback import EvaluationCallback as EvaluationCallback
 from lighteval_batch.compat.parameters import (
     ParallelismManager as ParallelismManager,
     PipelineParameters as PipelineParameters,

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 from lighteval_batch.cache.keys import short_hash
@@ -14,6 +16,7 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.models.loaded import TransformersModel
 from lighteval_batch.results.details import Detail
 from lighteval_batch.results.score_table import print_scores
+from lighteval_batch.tasks.seeding import random_state_kept
 
 
 class Pipeline:
@@ -27,6 +30,8 @@ class Pipeline:
         model_config: ModelConfig | None = None,
         model: Any = None,
         metric_options: dict[str, Any] | None = None,
+        *,
+        name: str | None = None,
     ) -> None:
         if any((metric_options or {}).values()):
             raise InputError("Set num_samples in the task's entry, and not in metric_options.")
@@ -36,7 +41,7 @@ class Pipeline:
             model = TransformersModel(model, model_config)
         if not (model or model_config):
             raise InputError("A Pipeline needs a model_config.")
-        self._tasks, self._loaded = tasks, model
+        self._tasks, self._loaded, self._name = tasks, model, name
         self.model_config = model.config if model else model_config
         self.pipeline_parameters, self.evaluation_tracker = pipeline_parameters, evaluation_tracker
         self._tracked = copy.copy(evaluation_tracker)
@@ -49,13 +54,21 @@ class Pipeline:
                 "A loaded model runs in this process. Save it to use shards or a cluster."
             )
 
-    def evaluate(self) -> None:
-        """Runs the tasks and saves the results at once, so that no later error loses them."""
-        with self._loaded.offered() if self._loaded else contextlib.nullcontext({}) as model_args:
-            outcome = driver.run(self._manifest(model_args), tracker=self.evaluation_tracker)
-        for error in outcome.errors:
-            raise error
-        self._tracked = copy.copy(self.evaluation_tracker)  # another pipeline may use it next
+    def evaluate(self, step: int | None = None) -> None:
+        """Runs the tasks and saves the results at once, so that no later error loses them.
+
+        With a training `step`, it also exports them, as that step's point of the model's curve.
+        """
+        offered = self._loaded.offered() if self._loaded else contextlib.nullcontext({})
+        with generators_kept():
+            with offered as model_args:
+                manifest = self._manifest(model_args, step)
+                outcome = driver.run(manifest, tracker=self.evaluation_tracker)
+            for error in outcome.errors:
+                raise error
+            self._tracked = copy.copy(self.evaluation_tracker)  # another pipeline may use it next
+            if step is not None:
+                self._tracked.export()
 
     def get_results(self) -> dict[str, Any]:
         return self._tracked.generate_final_dict()
@@ -72,13 +85,27 @@ class Pipeline:
     def is_main_process(self) -> bool:
         return True
 
-    def _manifest(self, model_args: dict[str, Any]) -> Manifest:
+    def _manifest(self, model_args: dict[str, Any], step: int | None = None) -> Manifest:
         config = self.model_config
         assert config
         model_args = config.model_dump(exclude_defaults=True) | model_args
         keys = self.pipeline_parameters.manifest_keys(config.BACKEND, model_args, self._tasks)
-        keys["models"][0]["name"] = config.model_name
+        name = self._name or config.model_name
+        keys["models"][0] |= {"name": name, "step": step}
         # The name is how a second evaluation finds the first one's live jobs.
-        keys["name"] = f"pipeline-{short_hash([config.model_name, repr(self._tasks)])}"
+        suffix = "" if step is None else f"-{step}"
+        keys["name"] = f"pipeline-{short_hash([name, repr(self._tasks)])}{suffix}"
         outputs = self.evaluation_tracker.outputs.model_dump()
         return Manifest.parse(keys | outputs, "Pipeline")
+
+
+@contextlib.contextmanager
+def generators_kept() -> Iterator[None]:
+    """Restores the random generators after a block, so that training goes on as without it."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(random_state_kept())
+        if torch := sys.modules.get("torch"):
+            # Only this process's GPU: the others may be other ranks'.
+            gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+            stack.enter_context(torch.random.fork_rng(gpus, device_type="cuda"))
+        yield

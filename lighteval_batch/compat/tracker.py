@@ -51,6 +51,7 @@ class EvaluationTracker(Tracker):
         }
         super().__init__(Outputs.parse(settings, "EvaluationTracker"))
         self.output_dir = self.outputs.output_dir
+        self._exported = ""  # the URL of the results that `export` last sent
 
     def generate_final_dict(self) -> dict[str, Any]:
         """Returns the results with each task spelt `task:shots`."""
@@ -59,7 +60,15 @@ class EvaluationTracker(Tracker):
             for name, section in self.results.items()
         }
 
+    def export(self) -> None:
+        """Sends the results to the targets of `exports`, and spares `save` from doing it again."""
+        self._publish(push_to_hub=False)
+        self._exported = self.file.url
+
     def save(self) -> None:
         """Exports and pushes the results, if that was asked for. The files are already written."""
-        if errors := publish(self.outputs, self.file):
+        self._publish(exports=[] if self._exported == self.file.url else self.outputs.exports)
+
+    def _publish(self, **changed: Any) -> None:
+        if errors := publish(self.outputs.model_copy(update=changed), self.file):
             raise errors[0] if len(errors) == 1 else EvaluationError("\n".join(map(str, errors)))

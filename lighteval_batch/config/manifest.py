@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import (
     BeforeValidator,
     Field,
+    NonNegativeInt,
     PositiveInt,
     SerializeAsAny,
     ValidationInfo,
@@ -24,6 +25,7 @@ from lighteval_batch.config.parsing.model_args import expand_model_args
 from lighteval_batch.config.parsing.overrides import apply_override
 from lighteval_batch.config.parsing.text import Text, absolute, is_url, located, natural_order
 from lighteval_batch.config.parsing.yaml_files import dump_yaml, load_yaml
+from lighteval_batch.config.steps import name_at_step
 from lighteval_batch.config.task_entries import FewShotSeeds, TaskEntry, expand_task_entries
 from lighteval_batch.errors import InputError
 
@@ -52,6 +54,9 @@ class ModelEntry(Config):
     """The model's name in paths and results. Default: `model_name` as typed."""
     revisions: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMany] = []
     """Hub branches, tags or commits. Each is a model of its own, named `name@revision`."""
+    step: Annotated[NonNegativeInt, Field(lt=10**15)] | None = None
+    """Its training step. Entries of one `name` are one curve, and each is named `name@stepN`.
+    Default: the step that its name gives."""
     image: Line | None = None
     """On a cluster, in place of `executor.image`."""
     python: Line | None = None
@@ -78,6 +83,8 @@ class ModelEntry(Config):
             raise ValueError("revisions needs a model on the Hub. For folders, use a glob")
         if self.revisions and self.model_args.revision != "main":
             raise ValueError("Give either revisions or model_args' revision")
+        if self.step is not None and self.is_sweep:
+            raise ValueError("step is one checkpoint's. In a sweep, each name gives its own")
         return self
 
     @property
@@ -85,7 +92,13 @@ class ModelEntry(Config):
         return bool(self.revisions) or self.model_args.is_sweep
 
     def each_revision(self) -> list[Self]:
-        """Returns an entry for each of `revisions`, step2 before step10, or else only itself."""
+        """Returns an entry for each of `revisions`, step2 before step10, or else only itself.
+
+        Each has the name of its results, which holds its revision or its `step`.
+        """
+        if self.step is not None:
+            name = name_at_step(self.name, self.model_args.model_name, self.step)
+            return [self.model_copy(update={"name": name, "step": None})]
         return [
             self.model_copy(
                 update={

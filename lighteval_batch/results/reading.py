@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 from xxhash import xxh3_64_intdigest
 
+from lighteval_batch.config.steps import training_step
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.results.details import COLUMNS, Detail
 from lighteval_batch.results.health import Health, health_of_scores
@@ -23,9 +23,6 @@ from lighteval_batch.results.schema import General, ResultsFile, TaskConfig
 from lighteval_batch.storage.folder import Folder, check_format, folder_and_name
 from lighteval_batch.storage.pieces import read_pieces
 
-_STEP = re.compile(r"(?:step|checkpoint|ckpt|iter(?:ation)?)[-_=]?(\d+)", re.IGNORECASE)
-_EPOCH = re.compile(r"(epoch[-_=]?)(\d+)", re.IGNORECASE)
-_TOKENS = re.compile(r"(?<=tokens)\d+[KMBT]?")  # as in OLMo's `step1000-tokens5B`
 # A sample is its row's id and its question's hash, since splits may repeat an id.
 type Sample = tuple[str, int]
 # What pairs rows across runs: a sample, and which repeat of it the row is.
@@ -227,17 +224,3 @@ def reading(url: str) -> Iterator[None]:
 def _number(value: float | None) -> float | None:
     """Returns None for NaN and infinity, which lighteval writes."""
     return value if value is not None and math.isfinite(value) else None
-
-
-def training_step(model_name: str) -> int | None:
-    """Returns the step that a checkpoint's name gives, or else its epoch."""
-    counts = _STEP.findall(model_name) or [count for _, count in _EPOCH.findall(model_name)]
-    return int(counts[-1]) if counts else None
-
-
-def sweep_name(model_name: str) -> str:
-    """Returns the name that a sweep's checkpoints share, with N for each count that grows."""
-    if steps := list(_STEP.finditer(model_name)):
-        start, end = steps[-1].span(1)
-        model_name = _TOKENS.sub("N", f"{model_name[:start]}N{model_name[end:]}")
-    return _EPOCH.sub(r"\1N", model_name)

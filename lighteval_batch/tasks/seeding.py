@@ -10,9 +10,16 @@ import numpy as np
 @contextlib.contextmanager
 def seeded(python_seed: int = 1234, numpy_seed: int = 1234) -> Iterator[None]:
     """Seeds both generators for a block, and restores them. The defaults are lighteval's."""
+    with random_state_kept():
+        random.seed(python_seed)
+        np.random.seed(numpy_seed)
+        yield
+
+
+@contextlib.contextmanager
+def random_state_kept() -> Iterator[None]:
+    """Restores Python's and NumPy's generators after a block."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    random.seed(python_seed)
-    np.random.seed(numpy_seed)
     try:
         yield
     finally:

@@ -13,8 +13,9 @@ import pytest
 
 from lighteval_batch import EvaluationTracker, Pipeline, PipelineParameters, TransformersModelConfig
 from lighteval_batch.analysis.exports import table
+from lighteval_batch.config.steps import sweep_name, training_step
 from lighteval_batch.errors import EvaluationError
-from lighteval_batch.results.reading import Results, sweep_name, training_step
+from lighteval_batch.results.reading import Results
 from tests.conftest import COMMAND
 from tests.support.mock_server import serving
 from tests.support.report import ODD_METRIC, ODD_TASKS, write_odd_run
@@ -75,11 +76,11 @@ def scalars(folder, tag):
     return [(event.step, event.value) for event in events]
 
 
-def wandb_logs(project):
+def wandb_logs(project, run_id="*"):
     """Each offline run's own record, and its rows."""
     from wandb.proto.wandb_internal_pb2 import Record
 
-    for file in project.files("wandb/offline-run-*/*.wandb"):
+    for file in project.files(f"wandb/offline-run-*/run-{run_id}.wandb"):
         content, at, records = file.read_bytes(), 7, []
         while at < len(content):  # LevelDB's log format, within its first block
             (length,) = struct.unpack_from("<H", content, at + 4)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lighteval_batch.cache.keys import short_hash
-from lighteval_batch.results.reading import Results, Score, sweep_name
+from lighteval_batch.config.steps import sweep_name
+from lighteval_batch.results.reading import Results, Score
 
 _HEALTH = "/health/"
 

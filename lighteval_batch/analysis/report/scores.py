@@ -4,9 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from lighteval_batch.config.steps import sweep_name
 from lighteval_batch.results.groups import groups_of
 from lighteval_batch.results.health import Health
-from lighteval_batch.results.reading import Results, Score, sweep_name
+from lighteval_batch.results.reading import Results, Score
 
 
 @dataclass(frozen=True)
