@@ -18,6 +18,7 @@ from lighteval_batch.cli import (
     cache_commands,
     commands,
     job_commands,
+    outside_commands,
     results_commands,
     task_commands,
 )
@@ -30,7 +31,7 @@ logger = logging.getLogger("lighteval_batch")
 
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR2  # the last is Slurm's warning
 _RESEND_SECONDS = 0.1
-_ONLY_PRINTING = "logs", "render", "schema", "tasks"
+_ONLY_PRINTING = "logs", "prompts", "render", "schema", "tasks"
 _LIBRARY_SWITCHES = (
     "HF_DATASETS_DISABLE_PROGRESS_BARS",
     "HF_HUB_DISABLE_PROGRESS_BARS",
@@ -82,6 +83,7 @@ def build_parser() -> ArgumentParser:
     commands.add_stages(parsers)
     job_commands.add_jobs(parsers)
     commands.add_lighteval_commands(parsers)
+    outside_commands.add_outside_answers(parsers)
     results_commands.add_results(parsers)
     task_commands.add_tasks(parsers)
     cache_commands.add_cache(parsers)

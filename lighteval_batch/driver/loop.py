@@ -1,7 +1,7 @@
 """Takes a manifest through plan, work and merge, and through each round that merge asks for."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,14 +99,19 @@ def merge_in_rounds(attempt: Attempt, tasks: list[Task] | None, tracker: Tracker
     """Merges an attempt, and has its executor answer each round that the merge asks for."""
     merger, rounds = Merger(attempt, tasks, tracker), []
     while isinstance(result := merger.merge(), Round):
-        rounds.append(asked := plan_round(attempt, result))
+        rounds.append(asked := plan_round(attempt.manifest, attempt.date, result))
         attempt.note_rounds(rounds)
-        cluster = open_cluster(asked.manifest)
-        if not is_answered(asked):
-            list(_work(Launch([asked]), cluster))
-        with scheduler_blamed(asked, cluster):
-            merger.receive(asked)
+        answer_round(asked, merger.receive)
     return result
+
+
+def answer_round(asked: Attempt, receive: Callable[[Attempt], None]) -> None:
+    """Has a round's executor answer what the cache lacks, and then hands the round over."""
+    cluster = open_cluster(asked.manifest)
+    if not is_answered(asked):
+        list(_work(Launch([asked]), cluster))
+    with scheduler_blamed(asked, cluster):
+        receive(asked)
 
 
 def _work(launch: Launch, cluster: Cluster | None) -> Iterator[Attempt]:

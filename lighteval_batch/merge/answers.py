@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,16 @@ logger = logging.getLogger(__name__)
 
 ANSWERS_AT_ONCE = 2048
 _MIXED = "The answers of %s come from several models: %s. Change its revision to ask afresh."
+
+
+class AnswerSource(Protocol):
+    """One model's answers to some tasks, from the cache or from a user's files."""
+
+    counts: dict[str, dict[str, int]]  # by task, once its samples are read
+
+    def generation(self, task: Task) -> dict[str, Any] | None: ...
+
+    def samples(self, task: Task) -> Iterator[Sample]: ...
 
 
 class Answers:
@@ -69,13 +80,17 @@ class Answers:
             self.close()
             raise _incomplete(self._attempt, gaps, unfinished)
 
+    def generation(self, task: Task) -> dict[str, Any] | None:
+        """Returns the generation settings that took effect, if the task generates."""
+        return self._attempt.plan.tasks[task.name].generation
+
     def samples(self, task: Task) -> Iterator[Sample]:
         """Returns a task's samples, each built when it is asked for.
 
         The task's `counts` are whole after the last.
         """
         attempt = self._attempt
-        config, generation = attempt.model.model_args, attempt.plan.tasks[task.name].generation
+        config, generation = attempt.model.model_args, self.generation(task)
         cached = attempt.record.cached_requests.get(task.name, 0)
         self.counts[task.name] = {"requests": 0, "cached_requests": cached}
         if config.has_tokenizer:

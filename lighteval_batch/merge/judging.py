@@ -6,7 +6,7 @@ from dataclasses import replace
 from lighteval_batch.config.manifest import ModelEntry
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import IncompleteError
-from lighteval_batch.merge.answers import Answers
+from lighteval_batch.merge.answers import Answers, AnswerSource
 from lighteval_batch.merge.scoring import Sample, blaming
 from lighteval_batch.metrics.judge import JudgeLLM, worth_judging
 from lighteval_batch.metrics.metric import Metric
@@ -19,7 +19,7 @@ from lighteval_batch.tasks.task_config import LightevalTaskConfig
 class Judging:
     """The questions to the judge of one attempt, and then its replies, by task and metric."""
 
-    def __init__(self, judge: ModelEntry | None, tasks: list[Task], answers: Answers) -> None:
+    def __init__(self, judge: ModelEntry | None, tasks: list[Task], answers: AnswerSource) -> None:
         self._judge = judge
         questions = {
             (task.name, metric.names[0]): _judge_task(task, metric, answers.samples(task))

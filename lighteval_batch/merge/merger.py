@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import EvaluationError, InputError
-from lighteval_batch.merge.answers import Answers
+from lighteval_batch.merge.answers import Answers, AnswerSource
 from lighteval_batch.merge.judging import Judging
 from lighteval_batch.merge.responses import joined, size_in_memory
 from lighteval_batch.merge.scoring import Sample, ScoringPool, score, scoring_pool
@@ -85,24 +86,14 @@ class Merger:
         self._judging.receive(asked)
 
     def _score_and_save(self) -> Merged:
-        attempt, answers, tasks = self._attempt, self._answers, self._tasks
-        manifest, record, judging = attempt.manifest, attempt.record, self._judging.attempt
+        attempt, answers = self._attempt, self._answers
+        manifest, record = attempt.manifest, attempt.record
         tracker = self._tracker or Tracker(manifest)
-        tracker.start(manifest.bootstrap_iters)
-        usage = Usage(attempt, judging)
-        with scoring_pool(task.config.metrics for task in tasks) as pool:
-            for task in tasks:
-                samples = self._judging.with_replies(task, answers.samples(task))
-                _score_task(task, samples, tracker, usage, pool)
-                counts = {**answers.counts[task.name], "skipped_rows": task.skipped_rows}
-                tracker.details_logger.log_requests(task.name, **counts)
-                tracker.task_config_logger.log(task, attempt.plan.tasks[task.name].generation)
-                tracker.versions_logger.log(task)
+        usage = Usage(attempt, self._judging.attempt)
+        score_tasks(manifest, self._tasks, answers, self._judging, tracker, usage)
         general = tracker.general_config_logger
         general.log_model_info(attempt.model, record.pins, record.model_hash)
         general.log_engines(answers.engines)
-        if judging:
-            general.log_judge(judging.model, judging.record.pins, judging.record.model_hash)
         general.log_run_info(attempt.run_id, record.start_time, manifest)
         with contextlib.suppress(OSError, EvaluationError):  # only estimates rest on it
             record_rate(attempt, usage.statuses)
@@ -111,6 +102,29 @@ class Merger:
         results_url = _save(attempt, tracker)
         answers.tidy()
         return Merged(attempt.model.name, results_url, tracker.results)
+
+
+def score_tasks(
+    manifest: Manifest,
+    tasks: list[Task],
+    answers: AnswerSource,
+    judging: Judging,
+    tracker: Tracker,
+    usage: Usage | None = None,
+) -> None:
+    """Starts a tracker anew, and logs every sample's scores and each task's settings in it."""
+    tracker.start(manifest.bootstrap_iters)
+    with scoring_pool(task.config.metrics for task in tasks) as pool:
+        for task in tasks:
+            samples = judging.with_replies(task, answers.samples(task))
+            _score_task(task, samples, tracker, usage, pool)
+            counts = {**answers.counts[task.name], "skipped_rows": task.skipped_rows}
+            tracker.details_logger.log_requests(task.name, **counts)
+            tracker.task_config_logger.log(task, answers.generation(task))
+            tracker.versions_logger.log(task)
+    if asked := judging.attempt:
+        record = asked.record
+        tracker.general_config_logger.log_judge(asked.model, record.pins, record.model_hash)
 
 
 def _save(attempt: Attempt, tracker: Tracker) -> str:
@@ -147,7 +161,7 @@ def _score_task(
     task: Task,
     samples: Iterator[Sample],
     tracker: Tracker,
-    usage: Usage,
+    usage: Usage | None,
     pool: ScoringPool | None,
 ) -> None:
     metrics = task.config.metrics
@@ -156,7 +170,8 @@ def _score_task(
     for batch in batched_by_size(samples, size_in_memory, *limits):
         score(batch, metrics, pool)
         for sample in batch:
-            usage.count(task.name, sample.responses)
+            if usage:
+                usage.count(task.name, sample.responses)
             response = joined(list(sample.responses.values()))
             tracker.metrics_logger.log(task.name, sample.scores)
             tracker.details_logger.log(task.name, sample.doc, response, sample.scores)

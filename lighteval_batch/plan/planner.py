@@ -77,20 +77,20 @@ def plan_once(manifest: Manifest, launch_id: str) -> Launch:
 
 
 @collecting_rarely()
-def plan_round(attempt: Attempt, next_round: Round) -> Attempt:
-    """Opens an attempt that answers a round of `attempt`.
+def plan_round(asking: Manifest, date: str, next_round: Round) -> Attempt:
+    """Opens an attempt that answers a round, given the manifest and date of the one that asks.
 
-    The two have one date, so that every process that merges `attempt` finds the same one.
+    The two have one date, so that every process that merges the first finds the same second.
     """
-    manifest, tasks = attempt.manifest.model_copy(update={"judge": None}), next_round.tasks
+    manifest, tasks = asking.model_copy(update={"judge": None}), next_round.tasks
     model = pin_model(next_round.model, manifest)
-    asked = Attempt(ensure_plan(runs_folder(manifest), model, tasks), attempt.date)
+    asked = Attempt(ensure_plan(runs_folder(manifest), model, tasks), date)
     if not asked.folder.exists(ATTEMPT_FILE):
-        moment = datetime.fromtimestamp(attempt.record.start_time, UTC)
+        moment = datetime.strptime(date, DATE_FORMAT).replace(tzinfo=UTC)
         asked.record = _record_of(asked, moment, manifest, model, tasks)
         asked.record.is_judging = True
         _save_attempt(asked)
-    asked.hold_to(attempt.manifest)
+    asked.hold_to(asking)
     return asked
 
 

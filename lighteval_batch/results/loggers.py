@@ -62,6 +62,12 @@ class GeneralConfigLogger:
         section.template_date = TEMPLATE_DATE.date().isoformat()
         section.model_args = model.model_args.model_dump(mode="json")
 
+    def log_outside_answers(self, model_name: str, digest: str) -> None:
+        """Describes a model that is known only by its answers, and so equals no model run here."""
+        section = self.section
+        section.model_name, section.model_hash = model_name, digest
+        section.backend = section.model_sha = "outside"
+
     def log_judge(self, judge: ModelEntry, pins: Pins, model_hash: str) -> None:
         self.section.judge = Judge(
             model_name=judge.name,
