@@ -154,7 +154,7 @@ def test_a_trainer_draws_each_checkpoints_score_in_every_tracker(project, tiny_m
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [{}, {"bf16": True, "gradient_checkpointing": True}])
+@pytest.mark.parametrize("settings", [{}, {"bf16": True, "activation_checkpointing": True}])
 def test_training_ends_with_the_same_weights_and_mode_as_without_it(tiny_model, settings):
     plain = trained(tiny_model, [], "plain", **settings)
     expected = random_states()
