@@ -100,8 +100,11 @@ class ModelResponse:
     argmax_logits_eq_gold: list[bool] = field(default_factory=list)
     truncated_tokens_count: int = 0
     padded_tokens_count: int = 0
+    extracted: list[str] | None = None  # by the task's `extract`; empty where it found nothing
 
     @property
     def final_text(self) -> list[str]:
-        """The generations without their thoughts."""
+        """The generations without their thoughts, or the part of each that the task extracts."""
+        if self.extracted is not None:
+            return self.extracted
         return self.text if self.text_post_processed is None else self.text_post_processed

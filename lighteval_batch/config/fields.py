@@ -48,7 +48,7 @@ class Config(BaseModel):
     def _check_keys(cls, data: Any, info: ValidationInfo) -> Any:
         if not isinstance(data, dict):
             return data
-        valid = set(cls.model_fields)
+        valid = {field.alias or name for name, field in cls.model_fields.items()}
         for field in cls.model_fields.values():
             spellings = getattr(field.validation_alias, "choices", ())
             valid.update(spellings)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import AfterValidator, ConfigDict, Field, PositiveInt, field_validator
 
 from lighteval_batch.config.fields import OneOrMany
 from lighteval_batch.config.generation import TaskSampling
@@ -21,6 +21,9 @@ MetricNames = Annotated[list[str], Field(min_length=1), OneOrMany]
 # The suite and the last flag belong to older specs, and mean nothing now.
 _SPEC = re.compile(r"(?:[^|]+\|(?!\d+(?:\||$)))?([^|]+)(?:\|(\d{1,4})(?:\|[01])?)?", re.ASCII)
 _UNUSABLE = re.compile(r"[\0\ud800-\udfff]")  # in no path and no UTF-8 file
+# What follows a colon may be a subset's name, which its dataset has chosen.
+_NEW_NAME = re.compile(r"\w[\w.+-]*(:[^|\0-\x1f\ud800-\udfff]+)?")
+_RESERVED = re.compile(r"all|suite(:.*)?|.*:(_average|\*)")
 
 
 def normalize_spec(spec: str) -> str:
@@ -34,14 +37,32 @@ def normalize_spec(spec: str) -> str:
     return f"{match[1]}|{int(match[2] or 0)}"
 
 
+def _checked_name(name: str) -> str:
+    if not _NEW_NAME.fullmatch(name):
+        raise ValueError(
+            f"{name!r} is no name for a task. Use letters, digits and '_.+-', as in 'gsm8k_brief'. "
+            "Its shots go in 'task'"
+        )
+    if _RESERVED.fullmatch(name):
+        raise ValueError(f"{name!r} stands for an average or a suite. Choose another name")
+    return name
+
+
 class TaskEntry(TaskSampling):
+    model_config = ConfigDict(serialize_by_alias=True)
+
     task: str
     """`name|shots`. The name of a group, such as `mmlu`, stands for all its tasks.
     `lighteval/name` and `lm_eval/name` are those packages' tasks."""
+    new_name: Annotated[str, AfterValidator(_checked_name)] | None = Field(None, alias="as")
+    """The entry's own name in the results, so that a task can run with several settings. A
+    group's tasks become `name:subset`."""
+    system_prompt: str | None = None
+    """In place of the model's `system_prompt`. An empty text stands for none."""
     few_shots_select: FewShotSelection | None = None
     """How shots are picked. Default: the task's way."""
     metrics: MetricNames | None = None
-    """Metrics in place of the task's."""
+    """Metrics in place of the task's: built-in ones, or those of a `METRICS_TABLE`."""
     max_samples: PositiveInt | None = None
     """In place of the manifest's `max_samples`."""
     num_fewshot_seeds: FewShotSeeds | None = None
@@ -63,6 +84,11 @@ class TaskEntry(TaskSampling):
     @property
     def shots(self) -> int:
         return int(self.task.partition("|")[2] or 0)
+
+    @property
+    def key(self) -> str:
+        """Its `name|shots` in the results and the cache."""
+        return f"{self.new_name}|{self.shots}" if self.new_name else self.task
 
 
 def expand_task_entries(tasks: Any) -> Any:

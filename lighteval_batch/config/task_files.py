@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from lighteval_batch.config.task_entries import IMPORTED
 from lighteval_batch.errors import InputError
 
 _YAML = (".yaml", ".yml")
+_TABLE = re.compile(rb"(TASKS|METRICS)_TABLE")
 _NATIVE_KEYS = {"name", "dataset", "prompt", "models", "model_parameters"}
 _LM_EVAL_KEYS = {
     *("task", "group", "include", "dataset_path", "output_type", "doc_to_text"),
@@ -31,7 +33,7 @@ def task_files(location: Path) -> list[Path]:
         raise InputError(f"custom_tasks: {location} must be a YAML or Python file, or a folder.")
     native = [file for file in files if not _is_lm_evals(file)]
     # Beside lm-eval's YAML lie its functions, and often the script that wrote it.
-    scripts = [f for f in native if f.suffix == ".py" and b"TASKS_TABLE" not in f.read_bytes()]
+    scripts = [f for f in native if f.suffix == ".py" and not _TABLE.search(f.read_bytes())]
     if scripts and is_folder and any(map(_is_lm_evals, _walk(str(location)))):
         return [file for file in native if file not in scripts]
     return native

@@ -15,6 +15,7 @@ from lighteval_batch.models.thoughts import split_thoughts
 from lighteval_batch.requests import Answer, Tokens
 from lighteval_batch.runs.units import PlannedRequest
 from lighteval_batch.samples import ModelResponse, SamplingMethod
+from lighteval_batch.tasks.answer_pattern import AnswerPattern
 from lighteval_batch.tasks.prompts import UNCONDITIONED
 from lighteval_batch.tasks.task import Task
 
@@ -43,6 +44,7 @@ def samples_of(
     """Pairs each of a task's docs with its responses."""
     settings = {name: generation[key] for name, key in _DOC_SETTINGS.items() if generation}
     methods = [method.value for method in task.methods]
+    pattern = task.config.extract and AnswerPattern(task.config.extract)
     for doc, groups in zip(task.docs, _by_method(answered), strict=False):
         responses = {method: build_response(groups[method], config) for method in methods}
         if unconditioned := groups[UNCONDITIONED]:
@@ -50,7 +52,10 @@ def samples_of(
             responses[SamplingMethod.LOGPROBS].unconditioned_logprobs = logprobs
         # A copy: a user's metric may write into `specific`, and the next model has the same docs.
         specific = doc.specific and dict(doc.specific)
-        yield Sample(replace(doc, specific=specific, **settings), responses)
+        sample = Sample(replace(doc, specific=specific, **settings), responses)
+        if pattern and SamplingMethod.GENERATIVE in responses:
+            pattern.read(sample.doc, responses[SamplingMethod.GENERATIVE])
+        yield sample
 
 
 def _by_method(answered: Iterable[Answered]) -> Iterator[defaultdict[str, list[Answered]]]:

@@ -15,7 +15,7 @@ from lighteval_batch.samples import NO_NOTES, Doc, ModelResponse, Notes, as_list
 type Scores = dict[str, Any]
 type Compute = Callable[[Sequence[Doc], Sequence[ModelResponse]], list[Scores]]
 
-_BY_ANSWER = "text text_post_processed output_tokens reasonings finish_reasons logprobs"
+_BY_ANSWER = "text text_post_processed extracted output_tokens reasonings finish_reasons logprobs"
 _READ_ALL = """
     __add__ __contains__ __eq__ __ge__ __gt__ __le__ __lt__ __mul__ __ne__ __repr__ __reversed__
     __rmul__ copy count index pop remove reverse sort

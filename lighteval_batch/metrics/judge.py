@@ -81,6 +81,7 @@ def worth_judging(metric: Metric, response: ModelResponse) -> ModelResponse:
         response,
         text=[response.text[place] for place in kept],
         text_post_processed=[response.final_text[place] for place in kept],
+        extracted=None,
     )
 
 

@@ -148,6 +148,14 @@ def bootstrap_spread(
         return float(np.std(scores, ddof=1))
 
 
-def error_of_average(errors: Sequence[float], weights: Sequence[float]) -> float:
-    """Returns the standard error of a weighted average of independent scores."""
-    return math.hypot(*np.multiply(errors, weights)) / sum(weights)
+def error_of_average(
+    errors: Sequence[float], weights: Sequence[float], origins: Sequence[str]
+) -> float:
+    """Returns the standard error of a weighted average of scores.
+
+    Those of one origin share their rows, so their errors add up. Others are independent.
+    """
+    sums = dict.fromkeys(origins, 0.0)
+    for origin, error, weight in zip(origins, errors, weights, strict=True):
+        sums[origin] += error * weight
+    return math.hypot(*sums.values()) / sum(weights)

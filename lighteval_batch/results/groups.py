@@ -50,16 +50,19 @@ def averages(tasks: dict[str, Scores], configs: dict[str, TaskConfig]) -> dict[s
     found: defaultdict[str, Scores] = defaultdict(dict)
     for group, metric in sorted(members, key=lambda key: key[0] == "all"):
         weight_of = members[group, metric]
-        found[group] |= _average([tasks[name] for name in weight_of], metric, [*weight_of.values()])
+        origins = [configs[name].name or name for name in weight_of]
+        found[group] |= _average(
+            [tasks[name] for name in weight_of], metric, [*weight_of.values()], origins
+        )
     return found
 
 
-def _average(tasks: list[Scores], metric: str, weights: list[int]) -> Scores:
+def _average(tasks: list[Scores], metric: str, weights: list[int], origins: list[str]) -> Scores:
     def values(name: str) -> list[float]:
         return [math.nan if (value := task[name]) is None else value for task in tasks]
 
     average: Scores = {metric: fmean(values(metric), weights)}
     error = f"{metric}_stderr"
     if all(error in task for task in tasks):
-        average[error] = error_of_average(values(error), weights)
+        average[error] = error_of_average(values(error), weights, origins)
     return average

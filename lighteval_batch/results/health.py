@@ -33,7 +33,7 @@ class Health:
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count:,} {_WORDS[name]}" for name, count in self.counts.items())
-        return f"measures {self.unsound}: {counts}" if self.unsound else counts
+        return ": ".join(filter(None, [self.unsound and f"measures {self.unsound}", counts]))
 
     def mark(self, score: str) -> str:
         """Returns a printed score, in brackets if it is unsound."""
@@ -62,4 +62,7 @@ def health_of_scores(file: ResultsFile) -> defaultdict[tuple[str, str], Health]:
                 counts[row, metric].update(faults)
                 if cause := summary.unsound.get(metric):
                     causes[row, metric] = cause
-    return defaultdict(Health, {key: Health(counts[key], causes.get(key)) for key in counts})
+            if cause := summary.unsound.get(metric):  # faults are not counted for each part
+                causes |= {(part, metric): cause for part in configs[task].parts}
+    keys = [*counts, *causes]
+    return defaultdict(Health, {key: Health(counts[key], causes.get(key)) for key in keys})

@@ -158,10 +158,12 @@ def combined(newest_first: list[Results]) -> Results:
         return newest
     scores = {task: source.content.results[task] for task, source in sources.items()}
     configs = {task: source.tasks[task] for task, source in sources.items()}
+    of_parts = {part: sources[task] for task in sources for part in configs[task].parts}
+    parts = {part: source.content.results[part] for part, source in of_parts.items()}
     content = newest.content.model_copy()
-    content.results, content.config_tasks = scores | averages(scores, configs), configs
+    content.results, content.config_tasks = scores | parts | averages(scores, configs), configs
     content.summary_tasks = {task: source.content.summary(task) for task, source in sources.items()}
-    return Combined(newest.url, content, sources | dict(_whole_groups(sources)))
+    return Combined(newest.url, content, sources | of_parts | dict(_whole_groups(sources)))
 
 
 def _whole_groups(sources: dict[str, Results]) -> Iterator[tuple[str, Results]]:

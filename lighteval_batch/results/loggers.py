@@ -214,6 +214,14 @@ class TaskConfigLogger:
         )
         if (groups := task.groups()) is not None:
             self.tasks_configs[task.name].groups = groups
+        rare = {
+            "system_prompt": task.entry.system_prompt,
+            "extract": config.extract,
+            "parts": {key: len(places) // task.seeds for key, places in task.parts.items()} or None,
+        }
+        for name, value in rare.items():
+            if value is not None:
+                setattr(self.tasks_configs[task.name], name, value)
 
 
 def _describe_metric(metric: Metric) -> MetricConfig:
@@ -249,25 +257,36 @@ class MetricsLogger:
     def aggregate(self, scored: TaskConfigLogger) -> dict[str, Scores]:
         """Returns the scores of each task, of each group of tasks, and of all."""
         tasks = {name: self._task_scores(scored.tasks[name]) for name in self.metrics_values}
-        return tasks | averages(tasks, scored.tasks_configs)
+        parts = {
+            key: self._task_scores(task, places)
+            for task in scored.tasks.values()
+            for key, places in task.parts.items()
+        }
+        return tasks | parts | averages(tasks, scored.tasks_configs)
 
-    def _task_scores(self, task: Task) -> Scores:
+    def _task_scores(self, task: Task, part: list[int] | None = None) -> Scores:
+        """Returns the scores of a task, or of the samples at some places in it."""
         scores: Scores = {}
         for metric in task.config.metrics:
             for name, aggregation in metric.get_corpus_aggregations().items():
+                values = self.metrics_values[task.name][name]
+                values = [values[place] for place in part] if part else values
                 try:
-                    scores |= self._scores(task, metric, name, aggregation)
-                except OverflowError:
-                    scores[name] = math.nan
+                    scores |= self._scores(task, metric, name, aggregation, values)
                 except Exception as cause:
+                    # A part may lack what the whole has, such as a second class.
+                    if part or isinstance(cause, OverflowError):
+                        scores[name] = math.nan
+                        continue
                     raise EvaluationError(
                         f"{task.name}: Aggregating the metric {name} raised {describe(cause)}. "
                         "The model's answers are saved."
                     ) from cause
         return scores
 
-    def _scores(self, task: Task, metric: Metric, name: str, aggregation: Aggregation) -> Scores:
-        values = self.metrics_values[task.name][name]
+    def _scores(
+        self, task: Task, metric: Metric, name: str, aggregation: Aggregation, values: list[Any]
+    ) -> Scores:
         aggregation = fitted_to(values, aggregation)
         # A grouping's function may give several scores by name. Those have no errors.
         if isinstance(metric, MetricGrouping) and isinstance(whole := aggregation(values), dict):

@@ -136,6 +136,9 @@ class TaskConfig(Section):
     version: SkipValidation[int | float | str | None] = None
     # Of an lm-eval task: for each group and metric, whether its tasks weigh by their size.
     groups: dict[str, dict[str, bool]] | None = None
+    system_prompt: SkipValidation[str | None] = None  # its entry's, in place of the model's
+    extract: SkipValidation[str | None] = None
+    parts: dict[str, int] = {}  # the keys of its scores by a column, each with its samples
 
 
 class Hashes(Section):

@@ -9,8 +9,10 @@ from lighteval_batch.metrics.judge import JudgeLLM
 from lighteval_batch.metrics.metric import CorpusLevelComputation, Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
 from lighteval_batch.tasks.custom.row_templates import MAX_PROMPT_CHARACTERS, NO_GOLD
-from lighteval_batch.tasks.data.cells import is_blank
+from lighteval_batch.tasks.data.cells import is_blank, labels_of
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
+
+MAX_PARTS = 1000
 
 
 def check_metrics(metrics: Sequence[Metric], *, may_run_code: bool, has_judge: bool) -> None:
@@ -84,6 +86,23 @@ def check_golds_filled(docs: list[Doc], metrics: Sequence[Metric]) -> None:
     if 0 < len(gaps) < len(docs) and SamplingMethod.LOGPROBS in gaps[0].sampling_methods:
         raise InputError(
             f"Row {gaps[0].id} (counted from 0): One of its choices is empty. Leave that one out."
+        )
+
+
+def check_scores_by(docs: list[Doc], column: str) -> None:
+    """Raises InputError unless a column sorts the samples into a readable number of parts."""
+    labels: set[str] = set()
+    for doc in docs:
+        try:
+            labels.update(labels_of((doc.specific or {})[column]))
+        except (KeyError, InputError) as error:
+            raise InputError(
+                f"Row {doc.id} (counted from 0): scores_by needs its {column!r} to be a text, a "
+                "number or a list of them."
+            ) from error
+    if len(labels) > MAX_PARTS:
+        raise InputError(
+            f"scores_by: {column!r} has {len(labels):,} values, past the limit of {MAX_PARTS:,}."
         )
 
 

@@ -9,7 +9,7 @@ from lighteval_batch.config.parsing.text import public_url
 from lighteval_batch.config.task_entries import LIGHTEVAL, LM_EVAL
 from lighteval_batch.samples import SamplingMethod, as_list
 from lighteval_batch.tasks.bridges import require
-from lighteval_batch.tasks.custom.definitions import load_custom_tasks
+from lighteval_batch.tasks.custom.definitions import load_custom
 from lighteval_batch.tasks.library import built_in_tasks
 from lighteval_batch.tasks.loading import load_tasks
 from lighteval_batch.tasks.prompts import Prompt, Style
@@ -32,7 +32,7 @@ def list_tasks(text: str, custom_tasks: Sequence[str]) -> list[dict[str, Any]]:
 
         rows = list(map(_row, listed_tasks().values()))
     else:
-        rows = list(map(_row, (built_in_tasks() | load_custom_tasks(custom_tasks)).values()))
+        rows = list(map(_row, (built_in_tasks() | load_custom(custom_tasks).tasks).values()))
     wanted = text.removeprefix(LM_EVAL).removeprefix(LIGHTEVAL).casefold()
     return sorted((row for row in rows if wanted in row["task"].casefold()), key=itemgetter("task"))
 

@@ -4,7 +4,7 @@ import copy
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, dropwhile
 
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.policy.stored_code import refuse_stored_code
@@ -51,11 +51,13 @@ def load_tasks(manifest: Manifest, *, to_run: bool = True, rehearse: bool = True
                 from lighteval_batch.tasks.bridges.lm_eval_task import load_task
 
                 task = load_task(definition, entry, sources, limit, seeds)
+            if entry.system_prompt and task.methods == [SamplingMethod.PERPLEXITY]:
+                raise InputError("Perplexity takes no system_prompt.")
             for metric in task.config.metrics if rehearse else ():
                 if isinstance(metric, BridgedMetric):
                     metric.rehearse_on(task.docs[0])
         except InputError as error:
-            raise InputError(f"{entry.task}: {error}") from error
+            raise InputError(f"{entry.key}: {error}") from error
         tasks.append(task)
     return tasks
 
@@ -67,13 +69,18 @@ def _load(
     rows = list(_read_docs(config, source, config.evaluation_splits, shots=False))
     in_order = list(filter(None, rows))
     if not in_order:
-        raise InputError("Its dataset has no rows to evaluate.")
+        kept = " that its filter keeps" if config.hf_filter else ""
+        raise InputError(f"Its dataset has no rows to evaluate{kept}.")
     available, draws = list(in_order), random.Random(SAMPLE_ORDER_SEED)
     draws.shuffle(available)
     docs, methods = available[:limit], config.methods
     for doc in docs:
-        doc.task_name, doc.sampling_methods = entry.task, methods
+        doc.task_name, doc.sampling_methods = entry.key, methods
+        if doc.messages and entry.system_prompt is not None:
+            doc.messages = list(dropwhile(lambda turn: turn["role"] == "system", doc.messages))
     checks.check_docs(docs, config.metrics)
+    for column in config.scores_by:
+        checks.check_scores_by(docs, column)
     if source.is_users:
         checks.check_golds_filled(docs, config.metrics)
     revisions = {"revision": source.commit}

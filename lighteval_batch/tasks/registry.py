@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 from lighteval_batch.config.task_entries import LIGHTEVAL, LM_EVAL, TaskEntry
 from lighteval_batch.config.task_files import lm_eval_files
 from lighteval_batch.errors import InputError, suggestion
-from lighteval_batch.metrics.builtin import find_metrics
+from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.metrics.sampling import SamplingMetric
 from lighteval_batch.samples import SamplingMethod
 from lighteval_batch.tasks.bridges import require
-from lighteval_batch.tasks.custom.definitions import load_custom_tasks
+from lighteval_batch.tasks.custom.definitions import load_custom
+from lighteval_batch.tasks.custom.own_metrics import named_metrics
 from lighteval_batch.tasks.library import built_in_tasks
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
@@ -30,7 +31,9 @@ def select_tasks(
     """Returns each task's entry and definition, with groups expanded and settings applied."""
     names = {entry.name.removesuffix(":*") for entry in entries}
     in_lm_eval = sorted(name for name in names if name.startswith(LM_EVAL))
-    known = _known(names.difference(in_lm_eval), custom_tasks)
+    custom = load_custom(custom_tasks)
+    known = _known(names.difference(in_lm_eval), custom.tasks)
+    _check_new_names(entries, known)
     catalogue = lm_eval_catalogue(in_lm_eval[0], custom_tasks) if in_lm_eval else None
     groups = _groups(known)
     selected: dict[str, tuple[TaskEntry, Definition]] = {}
@@ -38,16 +41,45 @@ def select_tasks(
         members: Iterable[tuple[TaskEntry, Definition]] = (
             catalogue.select(entry)
             if catalogue and entry.name.startswith(LM_EVAL)
-            else _members(entry, known, groups)
+            else _members(entry, known, groups, custom.metrics)
         )
-        for single, definition in members:
-            if single.task in selected and selected[single.task][0] != single:
+        for member, definition in members:
+            single = _renamed(member, entry)
+            if single.key in selected and selected[single.key][0] != single:
                 raise InputError(
-                    f"The task {single.task} is listed twice with different settings, "
-                    "and its results have one key. Put one of them in another manifest."
+                    f"The task {single.key} is listed twice with different settings, "
+                    "and its results have one key. Give each a name of its own with 'as'."
                 )
-            selected[single.task] = single, definition
+            selected[single.key] = single, definition
     return list(selected.values())
+
+
+def _check_new_names(entries: Sequence[TaskEntry], known: Known) -> None:
+    """Refuses an `as` under which one task's scores would pass for another's, or join them."""
+    derived = [(entry.new_name, entry) for entry in entries if entry.new_name]
+    names = built_in_tasks() | known if derived else {}
+    taken = {name.partition(":")[0].casefold(): name.partition(":")[0] for name in names}
+    origins: dict[str, str] = {}
+    for name, entry in derived:
+        if other := taken.get(name.partition(":")[0].casefold()):
+            raise InputError(
+                f"{entry.task} cannot run as {name!r}, since {other} is already a task or a "
+                "group. Choose a new name."
+            )
+        if (first := origins.setdefault(name, entry.name)) != entry.name:
+            raise InputError(
+                f"Both {first} and {entry.name} would run as {name!r}. Give each a name of its own."
+            )
+
+
+def _renamed(member: TaskEntry, entry: TaskEntry) -> TaskEntry:
+    """Names a group's task after the group's `as`: `mmlu:anatomy` as `brief:anatomy`."""
+    if not entry.new_name or member.name == entry.name:
+        return member
+    if ":" in entry.new_name:
+        raise InputError(f"{entry.task} is a group, so its 'as' needs a name without ':'.")
+    subset = member.name.removeprefix(entry.name.removesuffix(":*") + ":").removeprefix(LM_EVAL)
+    return member.model_copy(update={"new_name": f"{entry.new_name}:{subset}"})
 
 
 def lm_eval_catalogue(wanted: str, custom_tasks: Sequence[str]) -> "Catalogue":
@@ -57,8 +89,7 @@ def lm_eval_catalogue(wanted: str, custom_tasks: Sequence[str]) -> "Catalogue":
     return Catalogue(lm_eval_files(custom_tasks))
 
 
-def _known(names: set[str], custom_tasks: Sequence[str]) -> Known:
-    known = load_custom_tasks(custom_tasks)
+def _known(names: set[str], known: Known) -> Known:
     if bridged := sorted(name for name in names - known.keys() if name.startswith(LIGHTEVAL)):
         require("lighteval", bridged[0])
         from lighteval_batch.tasks.bridges.lighteval_index import lighteval_tasks
@@ -72,7 +103,7 @@ def _known(names: set[str], custom_tasks: Sequence[str]) -> Known:
 
 
 def _members(
-    entry: TaskEntry, known: Known, groups: dict[str, list[str]]
+    entry: TaskEntry, known: Known, groups: dict[str, list[str]], own: Sequence[Metric]
 ) -> Iterator[tuple[TaskEntry, LightevalTaskConfig]]:
     name = entry.name.removesuffix(":*")
     if name not in known and name not in groups:
@@ -87,7 +118,7 @@ def _members(
     for member in members + (groups[name] if is_head and not entry.group else []):
         group = entry.task if is_head and member == name else entry.group
         single = entry.model_copy(update={"task": f"{member}|{entry.shots}", "group": group})
-        yield single, _configure(known[member], single)
+        yield single, _configure(known[member], single, own)
 
 
 def _groups(known: Known) -> dict[str, list[str]]:
@@ -98,8 +129,10 @@ def _groups(known: Known) -> dict[str, list[str]]:
     return dict(groups)
 
 
-def _configure(config: LightevalTaskConfig, entry: TaskEntry) -> LightevalTaskConfig:
-    named = find_metrics(entry.metrics or (), config.metrics, config.optional_metrics)
+def _configure(
+    config: LightevalTaskConfig, entry: TaskEntry, own: Sequence[Metric]
+) -> LightevalTaskConfig:
+    named = named_metrics(entry.metrics or (), config.metrics, config.optional_metrics, own)
     if config.packages and any(isinstance(metric.computation, SamplingMetric) for metric in named):
         raise InputError(
             f"{entry.task}: pass@k, maj@n and avg@n cannot judge answers by the rule of a task "

@@ -1,5 +1,6 @@
 """A task as one run uses it: its samples, with their shots."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -8,9 +9,11 @@ import xxhash
 
 from lighteval_batch.config.generation import GenerationParameters
 from lighteval_batch.config.models import ModelConfig
+from lighteval_batch.config.parsing.text import natural_order
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
+from lighteval_batch.tasks.data.cells import labels_of
 from lighteval_batch.tasks.prompts import UNCONDITIONED, Prompt, Style, chat_prompt, plain_prompt
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
@@ -32,7 +35,7 @@ class Task:
 
     @property
     def name(self) -> str:
-        return self.entry.task
+        return self.entry.key
 
     @property
     def methods(self) -> list[SamplingMethod]:
@@ -52,8 +55,23 @@ class Task:
         """Returns the averages that it counts in, or None where its name says which those are."""
         return None
 
+    @cached_property
+    def parts(self) -> dict[str, list[int]]:
+        """The places in `docs` of each value of `scores_by`, by that part's key in the results."""
+        name, _, shots = self.name.rpartition("|")
+        parts: dict[str, list[int]] = {}
+        for column in self.config.scores_by:
+            places = defaultdict(list)
+            for place, doc in enumerate(self.docs):
+                for label in labels_of((doc.specific or {})[column]):
+                    places[label].append(place)
+            for label in sorted(places, key=natural_order):
+                parts[f"{name}[{column}={label}]|{shots}"] = places[label]
+        return parts
+
     def style(self, model: ModelConfig, *, uses_chat: bool) -> Style:
-        return Style(model.system_prompt, uses_chat)
+        own = self.entry.system_prompt
+        return Style(model.system_prompt if own is None else own or None, uses_chat)
 
     def prompts(self, samples: slice, method: str, style: Style) -> list[list[Prompt]]:
         """Returns the prompts of each of these samples, for one sampling method."""
@@ -95,6 +113,8 @@ class Task:
     @cached_property
     def _digest(self) -> str:
         digest = xxhash.xxh3_128(repr(self.methods).encode())
+        if self.entry.system_prompt is not None:  # a model's is in the model hash
+            digest.update(repr(self.entry.system_prompt).encode())
         scored, unconditioned = SamplingMethod.LOGPROBS in self.methods, self.needs_unconditioned
         shots = {id(shot): shot for doc in self.docs for shot in doc.fewshot_samples}
         shot_texts = {key: _texts_of_shot(shot) for key, shot in shots.items()}

@@ -38,6 +38,8 @@ class LightevalTaskConfig:
     source: str = ""  # the benchmark's authors and year
     licence: str = ""  # of its data
     optional_metrics: Sequence[Metric] = ()  # scored only if a task entry names them
+    extract: str | None = None  # a regular expression for the part of a reply that is scored
+    scores_by: Sequence[str] = ()  # keys of `Doc.specific`, each value of which gets its scores
     # Refused in a custom task.
     generation_grammar: Any = None
     must_remove_duplicate_docs: bool = False
@@ -54,6 +56,7 @@ class LightevalTaskConfig:
         self.optional_metrics = tuple(as_list(self.optional_metrics))
         self.evaluation_splits = tuple(as_list(self.evaluation_splits))
         self.stop_sequence = tuple(as_list(self.stop_sequence))
+        self.scores_by = tuple(as_list(self.scores_by))
 
     @property
     def methods(self) -> list[SamplingMethod]:

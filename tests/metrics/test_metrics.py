@@ -257,7 +257,8 @@ def test_standard_errors():
     group = {"em": 0.625, "em_stderr": math.hypot(0.25, 0.5) / 2}
     assert results["g:_average|0"] == pytest.approx(group)
     assert results["all"] == {"em": 0.75}
-    assert error_of_average([0.04, 0.03], [1, 1]) == pytest.approx(0.025)
+    assert error_of_average([0.04, 0.03], [1, 1], ["a", "b"]) == pytest.approx(0.025)
+    assert error_of_average([0.04, 0.03], [1, 1], ["a", "a"]) == pytest.approx(0.035)
 
 
 def test_the_bootstrap_error_is_its_spread_and_repeats():

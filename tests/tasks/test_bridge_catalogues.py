@@ -512,6 +512,42 @@ def test_the_stages_run_apart_and_a_worker_imports_neither_package(project, shar
     assert group["baseline"] == pytest.approx(merged.scores[GROUP]["acc"])
 
 
+def test_a_derived_group_renames_its_tasks_and_averages(project):
+    with_quiz(project, **CHOICE)
+    means = {"aggregate_metric_list": [{"metric": "acc"}]}
+    project.write("inner.yaml", json.dumps({"group": "inner", "task": ["quiz"]} | means))
+    project.write("outer.yaml", json.dumps({"group": "outer", "task": ["inner"]} | means))
+    project.manifest["custom_tasks"] += ["inner.yaml", "outer.yaml"]
+    project.manifest["tasks"] += [{"task": "lm_eval/outer", "as": "told", "system_prompt": "Hi. "}]
+    assert project.run().code == 0
+    merged = project.run(command="merge")
+    renamed = {"told:quiz|0", "told:inner:_average|0", "told:_average|0"}
+    assert merged.scores.keys() == {"lm_eval/quiz|0", *renamed, "all"}
+    assert merged.responses("told:quiz|0", "input")[0].startswith("Hi. ")
+    assert merged.responses("lm_eval/quiz|0", "input")[0] == "0 and 0?"
+
+
+def test_a_derived_task_of_lightevals_keeps_its_names_when_pinned():
+    entry = TaskEntry.model_validate({"task": "lighteval/boolq|0", "as": "mine"})
+    selected = [entry for entry, _ in select_tasks([entry], [])]
+    assert [own.key for own in selected] == ["mine|0", "mine:contrastset|0"]
+    assert [entry for entry, _ in select_tasks(selected, [])] == selected
+
+
+def test_a_metric_written_for_lighteval_scores_any_task(project):
+    project.write(
+        "own.py",
+        "from lighteval.metrics.utils.metric_utils import SampleLevelMetric\n"
+        "from lighteval.metrics.metrics_sample import SampleLevelComputation\n"
+        "from lighteval.tasks.requests import SamplingMethod\n"
+        "class Half(SampleLevelComputation):\n"
+        "    def compute(self, doc, model_response, **_): return 0.5\n"
+        "METRICS_TABLE = [SampleLevelMetric('half', True, SamplingMethod.GENERATIVE, Half(), max)]",
+    )
+    project.manifest["custom_tasks"].append("own.py")
+    assert project.run("tasks=[{task: say, metrics: half}]").scores["say|0"]["half"] == 0.5
+
+
 def test_an_edited_prompt_is_planned_again_and_an_edited_metric_is_not(project):
     with_quiz(project)
     assert project.run().computed == 10

@@ -12,7 +12,7 @@ from lighteval_batch.metrics.sampling import PassAtK
 from lighteval_batch.metrics.text import multilingual
 from lighteval_batch.metrics.text.languages import Language, language_code
 from lighteval_batch.samples import Doc, ModelResponse
-from lighteval_batch.tasks.custom.definitions import load_custom_tasks
+from lighteval_batch.tasks.custom.definitions import load_custom
 from lighteval_batch.tasks.library import belebele, built_in_tasks, flores200, xcopa, xnli
 from lighteval_batch.tasks.prompts import plain_prompt
 from lighteval_batch.tasks.registry import select_tasks
@@ -42,7 +42,7 @@ def load(tmp_path):
     def load(**keys):
         task = {"name": "t", "dataset": "r.jsonl", "template": "mcq", "language": "de"}
         (tmp_path / "t.yaml").write_text(json.dumps(task | {"fields": MCQ} | keys))
-        return load_custom_tasks([str(tmp_path / "t.yaml")])["t"]
+        return load_custom([str(tmp_path / "t.yaml")]).tasks["t"]
 
     return load
 

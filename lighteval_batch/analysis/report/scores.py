@@ -54,7 +54,7 @@ def _samples_of(run: Results, row: str) -> frozenset[tuple[str, str | None]]:
     return frozenset(
         (task, hashes.hash_examples if (hashes := run.content.summary(task).hashes) else None)
         for task, config in run.tasks.items()
-        if row in (task, "all", *groups_of(task, config))
+        if row in (task, "all", *groups_of(task, config), *config.parts)
     )
 
 

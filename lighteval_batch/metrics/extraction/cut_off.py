@@ -20,6 +20,8 @@ _GOES_ON = re.compile(r"(?i)=|\b(?:next|then|now|let(?! me know)|step|need|wait|
 
 def readable_texts(response: ModelResponse, commits: Callable[[str], bool]) -> list[str]:
     """Returns a response's texts. One that was cut off and does not commit loses its working."""
+    if response.extracted is not None:  # the task's own pattern has found the answers
+        return response.extracted
     cut = {place for place, reason in enumerate(response.finish_reasons) if reason == "length"}
     return [
         _finished_part(text.strip()) if place in cut and not commits(text) else text

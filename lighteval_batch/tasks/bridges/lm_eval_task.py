@@ -18,7 +18,7 @@ from lm_eval.models.utils import normalize_gen_kwargs
 
 from lighteval_batch.config.generation import GenerationParameters, Sampling, TaskSampling
 from lighteval_batch.config.models import ModelConfig
-from lighteval_batch.config.task_entries import TaskEntry
+from lighteval_batch.config.task_entries import LM_EVAL, TaskEntry
 from lighteval_batch.errors import InputError
 from lighteval_batch.requests import Turns
 from lighteval_batch.samples import Doc, ModelResponse, Notes, SamplingMethod, as_list
@@ -280,7 +280,7 @@ class LmEvalTask(Task):
     @override
     def groups(self) -> Groups:
         return {
-            group: {
+            self._renamed(group): {
                 name: averaged.weight_by_size
                 for averaged in metrics
                 for name, (metric, filter_name) in self.metric.origins.items()
@@ -290,10 +290,18 @@ class LmEvalTask(Task):
             for group, metrics in self.recipe.groups.items()
         }
 
+    def _renamed(self, average: str) -> str:
+        """Returns an average's key under the entry's `as`, which names the outermost group."""
+        if not self.entry.new_name:
+            return average
+        outermost = (self.entry.group or "").partition("|")[0]
+        rest = average.removeprefix(f"{outermost}:").removeprefix(LM_EVAL)
+        return f"{self.entry.new_name.partition(':')[0]}:{rest}"
+
     @override
     def style(self, model: ModelConfig, *, uses_chat: bool = False) -> Style:
         """Returns the model's style, in which a chat template applies only if it is asked for."""
-        return Style(model.system_prompt, model.asks_for_chat)
+        return super().style(model, uses_chat=model.asks_for_chat)
 
     @override
     def prompts(self, samples: slice, method: str, style: Style) -> list[list[Prompt]]:
@@ -331,7 +339,7 @@ def load_task(
     source = _Source(task, rows, count, entry.shots, seeds)
     samples = source.instances(Style())[:count]
     methods = sorted({METHODS[request.request_type] for request in chain(*samples)})
-    docs = [_doc(task, requests, entry.task, methods) for requests in samples]
+    docs = [_doc(task, requests, entry.key, methods) for requests in samples]
     checks.check_lengths(docs)
     metric = LmEvalMetric(task, rows, samples)
     metric.check_functions()

@@ -1,4 +1,4 @@
-"""Loads the definitions of the user's own tasks from YAML and Python files."""
+"""Loads the definitions of the user's own tasks and metrics from YAML and Python files."""
 
 import importlib.util
 import re
@@ -8,7 +8,8 @@ import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from types import ModuleType
+from typing import Any, NamedTuple, get_args
 
 import xxhash
 
@@ -17,17 +18,38 @@ from lighteval_batch.config.task_entries import IMPORTED, FewShotSelection
 from lighteval_batch.config.task_files import task_files
 from lighteval_batch.errors import InputError, describe, is_from_signal, suggestion
 from lighteval_batch.metrics.metric import Metric
+from lighteval_batch.samples import SamplingMethod, as_list
+from lighteval_batch.tasks.answer_pattern import AnswerPattern
 from lighteval_batch.tasks.bridges import found_above, require
+from lighteval_batch.tasks.custom.own_metrics import own_metrics
 from lighteval_batch.tasks.custom.yaml_task import load_yaml_tasks
 from lighteval_batch.tasks.data.files import is_data_file
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
 
 
-def load_custom_tasks(locations: Sequence[str]) -> dict[str, LightevalTaskConfig]:
-    """Returns the tasks that these files, folders and modules define, by name."""
+class Custom(NamedTuple):
+    """What `custom_tasks` defines: tasks by name, and metrics that any task can name."""
+
+    tasks: dict[str, LightevalTaskConfig]
+    metrics: list[Metric]
+
+
+def load_custom(locations: Sequence[str]) -> Custom:
+    """Returns the tasks and metrics that these files, folders and modules define."""
+    sources = list(_sources(locations))
+    metrics = own_metrics(
+        (file, _as_native(metric))
+        for file, module in sources
+        for metric in as_list(getattr(module, "METRICS_TABLE", None))
+    )
     tasks: dict[str, LightevalTaskConfig] = {}
     origins: dict[str, Path] = {}
-    for file, configs in _tables(locations):
+    for file, module in sources:
+        configs = (
+            getattr(module, "TASKS_TABLE", ())
+            if module
+            else load_yaml_tasks(file, required=file in map(Path, locations), own=metrics)
+        )
         for config in map(_as_native, configs):
             _check(config, file)
             if other := origins.get(config.name):
@@ -41,30 +63,40 @@ def load_custom_tasks(locations: Sequence[str]) -> dict[str, LightevalTaskConfig
                 config.hf_repo, file
             )
             tasks[config.name] = replace(config, hf_repo=dataset, few_shots_dataset=shots)
-    return tasks
+    return Custom(tasks, metrics)
 
 
-def _tables(locations: Sequence[str]) -> Iterator[tuple[Path, list[LightevalTaskConfig]]]:
+def _sources(locations: Sequence[str]) -> Iterator[tuple[Path, ModuleType | None]]:
+    """Yields each file with its module, which a YAML file has not."""
     named = [Path(location) for location in locations if not location.startswith(IMPORTED)]
     files = dict.fromkeys(file for location in named for file in task_files(location))
     for folder in dict.fromkeys(file.parent for file in files if file.suffix.lower() == ".py"):
         offer_helpers(folder)
     for file in files:
-        load = load_python_tasks if file.suffix.lower() == ".py" else load_yaml_tasks
-        yield file, load(file, required=file in named)
+        module = _run(file) if file.suffix.lower() == ".py" else None
+        if module and file in named and not _has_table(module):
+            raise InputError(
+                f"{file} has no TASKS_TABLE. List its tasks there, or its metrics in METRICS_TABLE."
+            )
+        yield file, module
     for name in (place.removeprefix(IMPORTED) for place in locations if place.startswith(IMPORTED)):
         module = sys.modules.get(name)
-        if module is None or not hasattr(module, "TASKS_TABLE"):
+        if not _has_table(module):
             raise InputError(f"No imported module {name} has a TASKS_TABLE.")
-        yield Path(getattr(module, "__file__", None) or name).absolute(), list(module.TASKS_TABLE)
+        yield Path(getattr(module, "__file__", None) or name).absolute(), module
 
 
-def _as_native(config: Any) -> Any:
-    if not any(kind.__module__.startswith("lighteval.") for kind in type(config).__mro__):
-        return config
-    from lighteval_batch.tasks.bridges.lighteval_task import converted
+def _has_table(module: ModuleType | None) -> bool:
+    return hasattr(module, "TASKS_TABLE") or hasattr(module, "METRICS_TABLE")
 
-    return converted(config, config.name)
+
+def _as_native(item: Any) -> Any:
+    """Converts a task or a metric that is written for lighteval."""
+    if not any(kind.__module__.startswith("lighteval.") for kind in type(item).__mro__):
+        return item
+    from lighteval_batch.tasks.bridges.lighteval_task import bridged, converted
+
+    return bridged(item) if hasattr(item, "metric_name") else converted(item, item.name)
 
 
 def _check(config: object, file: Path) -> None:
@@ -80,6 +112,13 @@ def _check(config: object, file: Path) -> None:
     for name in ("generation_grammar", "must_remove_duplicate_docs"):
         if getattr(config, name):
             raise InputError(f"{where} sets {name}, which is not supported.")
+    if config.extract is not None:
+        if SamplingMethod.GENERATIVE not in config.methods:
+            raise InputError(f"{where} sets extract, and none of its metrics reads a reply.")
+        try:
+            AnswerPattern(config.extract)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from error
     selections = get_args(FewShotSelection)
     if config.few_shots_select and config.few_shots_select not in selections:
         hint = suggestion(config.few_shots_select, selections)
@@ -97,8 +136,8 @@ _IMPORT = re.compile(r"(?m)^[ \t]*(?:from|import) +(\w+)")
 _INSTALLED = sys.prefix, sys.base_prefix, site.getusersitepackages()
 
 
-def load_python_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
-    """Runs a Python file and returns its TASKS_TABLE, which it must have if `required`."""
+def _run(file: Path) -> ModuleType:
+    """Runs a Python file as a new module."""
     name = f"custom_tasks_{xxhash.xxh32_hexdigest(bytes(file))}"
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec and spec.loader
@@ -114,9 +153,7 @@ def load_python_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
         raise InputError(f"{file}{''.join(lines[-1:])}: {describe(error)}") from error
-    if required and not hasattr(module, "TASKS_TABLE"):
-        raise InputError(f"{file} has no TASKS_TABLE. List its tasks there.")
-    return list(getattr(module, "TASKS_TABLE", []))
+    return module
 
 
 def offer_helpers(folder: Path) -> None:

@@ -29,9 +29,9 @@ from lighteval_batch.tasks.task_config import Row
 MAX_PROMPT_CHARACTERS = 10_000_000
 MAX_NUMBER_BITS = 300_000
 NO_GOLD = "Its gold is empty. Fill it in or remove the row."
-_ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}\n?", re.DOTALL)
+ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}\n?", re.DOTALL)
 _INDEXED_FIELD = re.compile(r"\{\w*[.\[]")
-_FALSE_TEXTS = "false", "no", "0", "0.0"
+FALSE_TEXTS = "false", "no", "0", "0.0"
 _QUESTION_NAMES = "question", "query", "problem", "prompt"
 # Each of these calls str() on what it is given.
 _TEXT_FILTERS = (
@@ -224,7 +224,7 @@ class _CellEnvironment(ImmutableSandboxedEnvironment):
         return result
 
 
-_JINJA = _CellEnvironment()
+JINJA = _CellEnvironment()
 
 
 @dataclass(frozen=True)
@@ -240,7 +240,7 @@ class _Compiled:
 
 @functools.lru_cache(maxsize=256)  # the tasks of a family share most of their templates
 def _compile(source: str) -> _Compiled:
-    tree, only = _JINJA.parse(source), _ONE_EXPRESSION.fullmatch(source)
+    tree, only = JINJA.parse(source), ONE_EXPRESSION.fullmatch(source)
     filters = {node.name for node in tree.find_all(nodes.Filter)}
     computes = any(tree.find_all((nodes.Call, nodes.Sub, nodes.Add)))
     return _Compiled(
@@ -249,17 +249,21 @@ def _compile(source: str) -> _Compiled:
         tested=_only_tested(tree),
         filters=filters,
         is_bare=not (filters & {"int", "map"} or computes),
-        template=_JINJA.compile_tree(tree),  # last, since it rewrites the tree
-        expression=only and _expression(source),
+        template=JINJA.compile_tree(tree),  # last, since it rewrites the tree
+        expression=only and compile_expression(parse_expression(source)),
     )
 
 
-def _expression(source: str) -> Callable[[Row], Any]:
-    """Compiles a template that is one `{{ … }}` into a function that gives its value."""
-    value = next(_JINJA.parse(source).find_all(nodes.Output)).nodes[0]
+def parse_expression(source: str) -> nodes.Expr:
+    """Parses a template that is one `{{ … }}`."""
+    return next(JINJA.parse(source).find_all(nodes.Output)).nodes[0]
+
+
+def compile_expression(value: nodes.Expr) -> Callable[[Row], Any]:
+    """Compiles an expression into a function that gives its value."""
     if isinstance(value, nodes.Name):  # most are, and Jinja takes a hundred times as long
         return itemgetter(value.name)
-    template = _JINJA.compile_tree(
+    template = JINJA.compile_tree(
         nodes.Template([nodes.Assign(nodes.Name("result", "store"), value)])
     )
     return lambda cells: vars(template.make_module(cells))["result"]
@@ -301,7 +305,7 @@ class RowTemplate:
 
     def _check_gold_cells(self, cells: dict[Path, Any]) -> None:
         for path, cell in cells.items():
-            if path in self._tested and isinstance(cell, str) and cell.lower() in _FALSE_TEXTS:
+            if path in self._tested and isinstance(cell, str) and cell.lower() in FALSE_TEXTS:
                 raise InputError(
                     f"Its cell {cell!r} is text, which a template takes for true. Compare it, as "
                     f'in "{path[-1]} != {cell!r}".'

@@ -1,11 +1,16 @@
 """Tasks written in YAML, with Jinja fields over a row."""
 
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, override
+from typing import Annotated, Any, override
 
-from pydantic import NonNegativeInt
+from pydantic import BeforeValidator, NonNegativeInt
 
+from lighteval_batch.config.fields import OneOrMany
 from lighteval_batch.config.generation import TaskSampling
 from lighteval_batch.config.parsing.text import located
 from lighteval_batch.config.parsing.yaml_files import load_yaml
@@ -15,22 +20,36 @@ from lighteval_batch.metrics.builtin import find_metric, find_metrics
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
 from lighteval_batch.tasks.custom.gold_choices import GoldReader, Options
+from lighteval_batch.tasks.custom.own_metrics import named_metrics
+from lighteval_batch.tasks.custom.row_filter import RowFilter
 from lighteval_batch.tasks.custom.row_templates import RowTemplate, choice_texts, column
 from lighteval_batch.tasks.data.cells import ListText, cell_text, parse_list
+from lighteval_batch.tasks.data.files import is_one_table
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 from lighteval_batch.tasks.templates.adapters import PromptFunction
 from lighteval_batch.tasks.templates.yaml_templates import TemplateKeys, TemplatePrompt
 
 DEFAULT_MAX_NEW_TOKENS = 256
+_SUBSET = re.compile(r"\{\{ *subset *\}\}")
+
+
+def _checked_subset(subset: Any) -> Any:
+    names = as_list(subset)
+    if subset == [] or not all(isinstance(name, str) for name in names):
+        raise ValueError("Give a name, or a list of names")
+    return subset
 
 
 class _CommonKeys(TaskSampling):
     name: str
     dataset: str
-    subset: str | None = None
+    subset: Annotated[str | list[str] | None, BeforeValidator(_checked_subset)] = None
     split: str = "test"
     revision: str | None = None
+    filter: str | None = None
     instruction: str | None = None
+    extract: str | None = None
+    scores_by: Annotated[list[str], OneOrMany] = []
     metrics: MetricNames | None = None
     few_shots_split: str | None = None
     few_shots_dataset: str | None = None
@@ -60,10 +79,13 @@ class TemplateTask(_CommonKeys, TemplateKeys):
         super()._check_other_key(key, valid)
 
 
-def load_yaml_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
+def load_yaml_tasks(
+    file: Path, *, required: bool, own: Sequence[Metric] = ()
+) -> list[LightevalTaskConfig]:
     """Reads a YAML file of one task or a list of them.
 
-    Unless `required`, it may be a manifest or a model config that lies in the same folder.
+    Unless `required`, it may be a manifest or a model config that lies in the same folder. Its
+    tasks can name the user's `own` metrics.
     """
     data = load_yaml(file)
     if required and not data:
@@ -72,7 +94,10 @@ def load_yaml_tasks(file: Path, *, required: bool) -> list[LightevalTaskConfig]:
         return []
     tasks = [_parse(item, str(file)) for item in as_list(data)]
     try:
-        return [_written(t) if isinstance(t, YamlTask) else _templated(t) for t in tasks]
+        return [
+            _written(task, own) if isinstance(task, YamlTask) else _templated(task, own)
+            for task in chain.from_iterable(map(_each_subset, tasks))
+        ]
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
 
@@ -83,19 +108,42 @@ def _parse(item: Any, file: str) -> YamlTask | TemplateTask:
     return YamlTask.parse(item, file)
 
 
-def _templated(task: TemplateTask) -> LightevalTaskConfig:
+def _each_subset[Keys: _CommonKeys](task: Keys) -> Iterator[Keys]:
+    """Yields the task, or with a list of subsets a task `name:subset` for each."""
+    is_group, is_in_path = isinstance(task.subset, list), _SUBSET.search(task.dataset)
+    if is_in_path and not task.subset:
+        raise InputError(f"The dataset of {task.name} needs the key 'subset'.")
+    if is_group and ":" in task.name:
+        raise InputError(f"{task.name} has several subsets, so it needs a name without ':'.")
+    if is_group and not is_in_path and is_one_table(task.dataset):
+        raise InputError(
+            f"The dataset of {task.name} is one table, which has no subsets. Name a file for each, "
+            "as in 'data/{{ subset }}.csv', or use scores_by."
+        )
+    for subset in as_list(task.subset) or [""]:
+        shots = task.few_shots_dataset
+        yield task.model_copy(
+            update={
+                "name": f"{task.name}:{subset}" if is_group else task.name,
+                "subset": None if is_in_path else subset or None,
+                "dataset": subset.join(_SUBSET.split(task.dataset)),
+                "few_shots_dataset": shots and subset.join(_SUBSET.split(shots)),
+            }
+        )
+
+
+def _templated(task: TemplateTask, own: Sequence[Metric]) -> LightevalTaskConfig:
     prompt = TemplatePrompt(task, task.instruction)
     defaults, others = prompt.metrics()
-    config = _to_config(
-        task, prompt, find_metrics(task.metrics or (), defaults, others) or defaults
-    )
+    named = named_metrics(task.metrics or (), defaults, others, own)
+    config = _to_config(task, prompt, named or defaults)
     return replace(config, stop_sequence=["\n"], optional_metrics=[*defaults, *others])
 
 
-def _written(task: YamlTask) -> LightevalTaskConfig:
+def _written(task: YamlTask, own: Sequence[Metric]) -> LightevalTaskConfig:
     names = task.metrics or ["acc" if task.choices else "em"]
-    plain = [find_metric(name) for name in names if "@" not in name]
-    metrics = find_metrics(names, plain, ())  # pass@k judges by the rule of those beside it
+    plain = [find_metric(name, own) for name in names if "@" not in name]
+    metrics = find_metrics(names, plain, own)  # pass@k judges by the rule of those beside it
     for metric in metrics:
         if metric.computation.needs_gold and task.gold is None:
             raise InputError(f"The metric {metric.names[0]} needs the key 'gold'.")
@@ -108,12 +156,14 @@ def _written(task: YamlTask) -> LightevalTaskConfig:
 def _to_config(
     task: _CommonKeys, prompt: PromptFunction, metrics: list[Metric]
 ) -> LightevalTaskConfig:
+    assert not isinstance(task.subset, list)
     return LightevalTaskConfig(
         name=task.name,
-        prompt_function=prompt,
+        prompt_function=_WithCells(prompt, task.scores_by) if task.scores_by else prompt,
         hf_repo=task.dataset,
         hf_subset=task.subset,
         hf_revision=task.revision,
+        hf_filter=None if task.filter is None else RowFilter(task.filter),
         hf_avail_splits=(),
         evaluation_splits=[task.split],
         few_shots_split=task.few_shots_split,
@@ -124,7 +174,24 @@ def _to_config(
         sampling=task,
         cells_as_typed=True,
         version=task.version,
+        extract=task.extract,
+        scores_by=task.scores_by,
     )
+
+
+class _WithCells:
+    """A prompt function whose samples also keep some of their row's cells, in `specific`."""
+
+    def __init__(self, prompt: PromptFunction, columns: list[str]) -> None:
+        self._prompt, self._columns = prompt, columns
+        self.__name__, self.check_rows = attrgetter("__name__", "check_rows")(prompt)
+
+    def __call__(self, row: Row, task_name: str) -> Doc | None:
+        doc = self._prompt(row, task_name)
+        if doc and not row["__few_shots"]:  # the shots' dataset may lack the columns
+            cells = {name: column(row, name) for name in self._columns}
+            doc.specific = (doc.specific or {}) | cells
+        return doc
 
 
 class YamlPrompt:

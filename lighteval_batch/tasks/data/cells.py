@@ -120,3 +120,10 @@ def cell_text(value: Any) -> str:
     if isinstance(printable(value), float) and 1e-10 < abs(value) < 1e-4:
         return format(Decimal(str(value)), "f")  # as people write it, not 5e-05
     return json.dumps(value) if isinstance(value, bool) else str(value)
+
+
+def labels_of(cell: Any) -> list[str]:
+    """Returns the categories that a cell puts its row in: one, or one for each item of a list."""
+    items = parse_list(cell) if isinstance(cell, list | ListText) else [cell]
+    labels = (" ".join(cell_text(item).split()) for item in items if not is_blank(item))
+    return list(dict.fromkeys(labels)) or [""]

@@ -37,6 +37,11 @@ def is_data_file(name: str) -> bool:
     return _suffixes(name)[0] in (".parquet", ".xlsx", *_TEXT_READERS)
 
 
+def is_one_table(name: str) -> bool:
+    """Tells whether it is a data file other than a workbook, which has sheets."""
+    return is_data_file(name) and _suffixes(name)[0] != ".xlsx"
+
+
 def read_rows(url: str, sheet: str | None = None) -> Iterator[Row]:
     """Yields a file's rows one at a time, since as objects they take many times its size."""
     name = public_url(url)
