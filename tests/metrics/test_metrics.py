@@ -36,7 +36,10 @@ def aggregate(values_by_task):
         for value in values:
             logger.log(task, {"em": value})
     config = SimpleNamespace(metrics=[Metrics.exact_match])
-    tasks = {name: SimpleNamespace(name=name, config=config, seeds=1) for name in values_by_task}
+    tasks = {
+        name: SimpleNamespace(name=name, config=config, seeds=1, parts={})
+        for name in values_by_task
+    }
     configs = dict.fromkeys(tasks, TaskConfig(metrics=[]))
     return logger.aggregate(SimpleNamespace(tasks=tasks, tasks_configs=configs))
 

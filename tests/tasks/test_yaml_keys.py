@@ -208,6 +208,12 @@ def test_scores_by_a_column(table, server):
     assert {score.task for score in both.scores} >= {*expected, "say|0"}
 
 
+def test_an_accent_in_either_form_is_one_value(table):
+    table.write("table.csv", "question,answer,topic\na,1,caf\xe9\nb,2,cafe\u0301")
+    table.say["scores_by"] = "topic"
+    assert loaded(table, "say")[0].parts == {"say[topic=caf\xe9]|0": [0, 1]}
+
+
 def test_a_part_of_an_unsound_score_is_unsound(table, server):
     server.reply = lambda body: chat("Let me see", "length")
     table.say |= {"scores_by": "topic", "extract": r"\d"}

@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable
 from decimal import Decimal
@@ -126,4 +127,4 @@ def labels_of(cell: Any) -> list[str]:
     """Returns the categories that a cell puts its row in: one, or one for each item of a list."""
     items = parse_list(cell) if isinstance(cell, list | ListText) else [cell]
     labels = (" ".join(cell_text(item).split()) for item in items if not is_blank(item))
-    return list(dict.fromkeys(labels)) or [""]
+    return list(dict.fromkeys(unicodedata.normalize("NFC", label) for label in labels)) or [""]
