@@ -11,6 +11,7 @@ class SamplingMethod(StrEnum):
     GENERATIVE = "GENERATIVE"
     LOGPROBS = "LOGPROBS"
     PERPLEXITY = "PERPLEXITY"
+    SCORED_GOLD = "SCORED_GOLD"  # the gold's log-probability alone; lighteval lacks it
 
 
 def as_list(value: Any) -> list[Any]:
@@ -82,6 +83,13 @@ class Doc:
         if isinstance(self.gold_index, int):
             return as_list(choices[self.gold_index])
         return [gold for index in as_list(self.gold_index) for gold in as_list(choices[index])]
+
+
+def question_of(doc: Doc) -> str:
+    """Returns a sample's query without the instruction, which a prompt shows only once."""
+    if doc.instruction is not None and doc.query.startswith(doc.instruction):
+        return doc.query.removeprefix(doc.instruction).strip()
+    return doc.query
 
 
 @dataclass(slots=True)

@@ -9,6 +9,7 @@ from lighteval_batch.errors import InputError, suggestion
 from lighteval_batch.metrics import choices
 from lighteval_batch.metrics.corpus import preparators
 from lighteval_batch.metrics.corpus.classification import CorpusLevelF1Score, MatthewsCorrCoef
+from lighteval_batch.metrics.corpus.gold_bits import GOLD_BITS, gold_bits_per_byte
 from lighteval_batch.metrics.corpus.perplexity import CorpusLevelPerplexityMetric
 from lighteval_batch.metrics.corpus.translation import (
     BY_CHARACTER,
@@ -141,13 +142,7 @@ class Metrics:
 
 
 _ONLY_BY_KEY = [
-    CorpusLevelMetric(
-        "gold_bits_per_byte",
-        False,
-        _CHOICES,
-        preparators.GoldBytesPreparator(),
-        CorpusLevelPerplexityMetric("bits_per_byte"),
-    ),
+    gold_bits_per_byte(of_choices=False),
     choices.LogLikelihoodAccMetric(choices.LogProbTokenNorm()),
     choices.LogLikelihoodAccMetric(choices.LogProbPMINorm()),
     *(
@@ -196,7 +191,10 @@ def find_metric(
     name: str, of_task: Sequence[Metric] = (), optional: Sequence[Metric] = ()
 ) -> Metric:
     """Returns the metric of a name, from the task's metrics before the built-in ones."""
-    known = _BY_KEY | {name: metric for metric in (*optional, *of_task) for name in metric.names}
+    own = {name: metric for metric in (*optional, *of_task) for name in metric.names}
+    if name == GOLD_BITS and name not in own:
+        return gold_bits_per_byte(of_choices=any(m.category == _CHOICES for m in of_task))
+    known = _BY_KEY | own
     if name in known:
         return _only(name, known[name])
     if counted := re.fullmatch(r"(pass|maj|avg|recall)@([1-9][0-9]*)", name):

@@ -99,7 +99,7 @@ class TaskRequests:
     ) -> list[list[Request]]:
         if method == SamplingMethod.PERPLEXITY:
             return self._encoder.rolling(texts)
-        if method in (SamplingMethod.LOGPROBS, UNCONDITIONED):
+        if method != SamplingMethod.GENERATIVE:
             choices = [list(prompt.choices) for prompt in prompts]
             return self._encoder.scoring(texts, choices, joint=self._task.tokenizes_jointly)
         assert self.generation

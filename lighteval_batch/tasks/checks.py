@@ -41,6 +41,7 @@ def check_docs(docs: list[Doc], metrics: Sequence[Metric]) -> None:
     computations = [metric.computation for metric in metrics]
     needs_gold = any(computation.needs_gold for computation in computations)
     needs_unconditioned = any(computation.needs_unconditioned for computation in computations)
+    of_gold = [metric for metric in metrics if metric.category == SamplingMethod.SCORED_GOLD]
     for doc in docs:
         if doc.images:
             raise InputError(f"Row {doc.id} (counted from 0) has images. Only text is supported.")
@@ -53,6 +54,11 @@ def check_docs(docs: list[Doc], metrics: Sequence[Metric]) -> None:
         if needs_unconditioned and doc.unconditioned_query is None:
             raise InputError(
                 f"Row {doc.id} (counted from 0) needs an unconditioned_query, for PMI."
+            )
+        if of_gold and not _has_gold_text(doc):
+            raise InputError(
+                f"The metric {of_gold[0].names[0]} scores the text of the right answer, and row "
+                f"{doc.id} (counted from 0) has none. Leave that metric out."
             )
         if needs_gold:
             check_gold(doc, "row")
@@ -68,6 +74,13 @@ def check_docs(docs: list[Doc], metrics: Sequence[Metric]) -> None:
             f"The metric {ranking[0].names[0]} needs wrong choices beside the gold, and no row "
             "has any. Use em, or give the task choices."
         )
+
+
+def _has_gold_text(doc: Doc) -> bool:
+    if not (doc.choices and as_list(doc.gold_index)):
+        return False
+    check_gold(doc, "row")
+    return any(gold.strip() for gold in doc.get_golds()[:1])
 
 
 def check_golds_filled(docs: list[Doc], metrics: Sequence[Metric]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lighteval_batch.requests import Turns
-from lighteval_batch.samples import Doc
+from lighteval_batch.samples import Doc, question_of
 
 UNCONDITIONED = "UNCONDITIONED"  # beside the sampling methods: the choices without their question
 
@@ -29,10 +29,10 @@ def plain_prompt(doc: Doc, system_prompt: str | None) -> str:
         return "\n\n".join(turn["content"] for turn in chat_prompt(doc, system_prompt))
     opening = [part for part in (system_prompt, doc.instruction) if part is not None]
     shots = [
-        _question(shot) + shot.gold_prefix + shot.get_golds()[0].strip()
+        question_of(shot) + shot.gold_prefix + shot.get_golds()[0].strip()
         for shot in doc.fewshot_samples
     ]
-    return "\n\n".join([*opening, *shots, _question(doc)])
+    return "\n\n".join([*opening, *shots, question_of(doc)])
 
 
 def chat_prompt(doc: Doc, system_prompt: str | None) -> Turns:
@@ -45,14 +45,8 @@ def chat_prompt(doc: Doc, system_prompt: str | None) -> Turns:
 def _turns(doc: Doc) -> Turns:
     turns = []
     for shot in doc.fewshot_samples:
-        turns.append({"role": "user", "content": _question(shot)})
+        turns.append({"role": "user", "content": question_of(shot)})
         turns.append({"role": "assistant", "content": shot.get_golds()[0]})
-    turns.append({"role": "user", "content": _question(doc)})
+    turns.append({"role": "user", "content": question_of(doc)})
     turns[0]["content"] = (doc.instruction or "") + turns[0]["content"]
     return turns
-
-
-def _question(doc: Doc) -> str:
-    if doc.instruction is not None and doc.query.startswith(doc.instruction):
-        return doc.query.removeprefix(doc.instruction).strip()
-    return doc.query

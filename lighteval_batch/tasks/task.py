@@ -12,6 +12,7 @@ from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.config.parsing.text import natural_order
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError
+from lighteval_batch.metrics.corpus.gold_bits import spaced_gold
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
 from lighteval_batch.tasks.data.cells import labels_of
 from lighteval_batch.tasks.prompts import UNCONDITIONED, Prompt, Style, chat_prompt, plain_prompt
@@ -107,7 +108,7 @@ class Task:
         return settings
 
     def digest(self, model: ModelConfig) -> str:
-        """Hashes every text that a request is built from, and no metric or gold."""
+        """Hashes every text that a request is built from, and no metric or unscored gold."""
         return self._digest
 
     @cached_property
@@ -116,11 +117,13 @@ class Task:
         if self.entry.system_prompt is not None:  # a model's is in the model hash
             digest.update(repr(self.entry.system_prompt).encode())
         scored, unconditioned = SamplingMethod.LOGPROBS in self.methods, self.needs_unconditioned
+        scores_gold = SamplingMethod.SCORED_GOLD in self.methods
         shots = {id(shot): shot for doc in self.docs for shot in doc.fewshot_samples}
         shot_texts = {key: _texts_of_shot(shot) for key, shot in shots.items()}
         for doc in self.docs:
             texts = [doc.id, doc.query, doc.instruction, *(as_list(doc.choices) if scored else [])]
             texts += [doc.unconditioned_query] if unconditioned else []
+            texts += [doc.get_golds()[0], doc.gold_prefix] if scores_gold else []
             texts += [text for turn in doc.messages or () for text in turn.values()]
             for shot in doc.fewshot_samples:
                 texts += shot_texts[id(shot)]
@@ -140,4 +143,6 @@ def _prompt(doc: Doc, method: str, style: Style) -> Prompt:
     if method == UNCONDITIONED:
         return Prompt(doc.unconditioned_query or "", doc.choices or ())
     content = (chat_prompt if style.chat else plain_prompt)(doc, style.system_prompt)
+    if method == SamplingMethod.SCORED_GOLD:
+        return Prompt(content, [doc.get_golds()[0] if style.chat else spaced_gold(doc)])
     return Prompt(content, (doc.choices or ()) if method == SamplingMethod.LOGPROBS else ())

@@ -65,16 +65,3 @@ class TargetPerplexityPreparator(PerplexityPreparator):
     def compute(self, doc: Doc, model_response: ModelResponse) -> CorpusItem:
         logprobs = [model_response.logprobs[index] for index in as_list(doc.gold_index)]
         return self._item(logprobs, " ".join(doc.get_golds()))
-
-
-class GoldBytesPreparator(PerplexityPreparator):
-    """Gives the log-probability and the bytes of the first gold, given the query."""
-
-    needs_gold = True
-
-    def __init__(self) -> None:
-        super().__init__("bytes")
-
-    def compute(self, doc: Doc, model_response: ModelResponse) -> CorpusItem:
-        logprob = model_response.logprobs[as_list(doc.gold_index)[0]]
-        return self._item([logprob], doc.get_golds()[0])

@@ -16,7 +16,7 @@ from lighteval_batch.config.parsing.text import located
 from lighteval_batch.config.parsing.yaml_files import load_yaml
 from lighteval_batch.config.task_entries import FewShotSelection, MetricNames
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.builtin import find_metric, find_metrics
+from lighteval_batch.metrics.builtin import Metrics, find_metric, find_metrics
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
 from lighteval_batch.tasks.custom.gold_choices import GoldReader, Options
@@ -142,7 +142,8 @@ def _templated(task: TemplateTask, own: Sequence[Metric]) -> LightevalTaskConfig
 
 def _written(task: YamlTask, own: Sequence[Metric]) -> LightevalTaskConfig:
     names = task.metrics or ["acc" if task.choices else "em"]
-    plain = [find_metric(name, own) for name in names if "@" not in name]
+    usual = [Metrics.loglikelihood_acc] if task.choices else []
+    plain = [find_metric(name, usual, own) for name in names if "@" not in name]
     metrics = find_metrics(names, plain, own)  # pass@k judges by the rule of those beside it
     for metric in metrics:
         if metric.computation.needs_gold and task.gold is None:
