@@ -114,8 +114,10 @@ def _members(
         )
     members = [entry.name] if entry.name in known else groups.get(name, [name])
     # In lighteval a task's name, such as bbq, also stands for the tasks below it.
-    is_head = entry.name in groups and entry.name in known and known[entry.name].packages
-    for member in members + (groups[name] if is_head and not entry.group else []):
+    # It has no built-in task below it, even where a built-in group has its name.
+    below = [member for member in groups.get(entry.name, ()) if known[member].packages]
+    is_head = below and entry.name in known and known[entry.name].packages
+    for member in members + (below if is_head and not entry.group else []):
         group = entry.task if is_head and member == name else entry.group
         single = entry.model_copy(update={"task": f"{member}|{entry.shots}", "group": group})
         yield single, _configure(known[member], single, own)

@@ -1,4 +1,7 @@
-"""The dataset mirror, with invented rows for GPQA, whose authors ask that it not be copied."""
+"""The dataset mirror, with invented rows for the datasets that it lacks.
+
+GPQA's authors ask that it not be copied.
+"""
 
 from functools import cache
 
@@ -7,6 +10,7 @@ import pyarrow.parquet as pq
 import yaml
 
 from lighteval_batch.tasks.library import built_in_tasks
+from lighteval_batch.tasks.library.mmlu import SUBJECTS
 
 GPQA_SUBSETS = ("gpqa_main", "gpqa_diamond", "gpqa_extended")
 GPQA_ROWS = [
@@ -14,19 +18,55 @@ GPQA_ROWS = [
     | {f"Incorrect Answer {off}": f"{n * n + off} or so" for off in (1, 2, 3)}
     for n in range(60)
 ]
+COMMONSENSEQA_ROWS = [
+    {
+        "question": f"what follows {n}?",
+        "choices": {
+            "label": list("ABCDE"),
+            "text": [f"just {n + 1 + k - n % 5}" for k in range(5)],
+        },
+        "answerKey": "ABCDE"[n % 5],
+    }
+    for n in range(10)
+]
+SIQA_ROWS = [
+    {"context": f"Ash lost {n} keys.", "question": "How does Ash feel?", "label": "2"}
+    | {"answerA": "proud", "answerB": "upset", "answerC": "sleepy"}
+    for n in range(10)
+]
+GLOBAL_MMLU_ROWS = [
+    {"subject": subject, "question": f"Was folgt in {subject} auf {n}?", "answer": "C"}
+    | {f"option_{letter}": f"genau {n - 1 + k}" for k, letter in enumerate("abcd")}
+    for subject in SUBJECTS.split()
+    for n in range(4)
+]
+# Each dataset's subsets, their splits, and the rows of every one.
+INVENTED = {
+    "Idavidrein/gpqa": (GPQA_SUBSETS, ["train"], GPQA_ROWS),
+    "tau/commonsense_qa": (["default"], ["train", "validation"], COMMONSENSEQA_ROWS),
+    "lighteval/siqa": (["default"], ["train", "validation"], SIQA_ROWS),
+    "CohereLabs/Global-MMLU": (["de"], ["dev", "test"], GLOBAL_MMLU_ROWS),
+}
 
 
 def build_mirror(folder, shared):
-    folder.mkdir(exist_ok=True)
-    for owner in (shared / "data/hub").iterdir():
-        (folder / owner.name).symlink_to(owner)
-    gpqa = folder / "Idavidrein/gpqa"
-    gpqa.mkdir(parents=True)
-    pq.write_table(pa.Table.from_pylist(GPQA_ROWS), gpqa / "rows.parquet")
-    files = [{"split": "train", "path": "rows.parquet"}]
-    card = {"configs": [{"config_name": name, "data_files": list(files)} for name in GPQA_SUBSETS]}
-    (gpqa / "README.md").write_text(f"---\n{yaml.safe_dump(card)}---\n")
+    for dataset in (shared / "data/hub").glob("*/*"):
+        (folder / dataset.parent.name).mkdir(parents=True, exist_ok=True)
+        (folder / dataset.parent.name / dataset.name).symlink_to(dataset)
+    for name, invented in INVENTED.items():
+        if not (folder / name).exists():
+            write_dataset(folder / name, *invented)
     return folder
+
+
+def write_dataset(folder, subsets, splits, rows):
+    folder.mkdir(parents=True)
+    pq.write_table(pa.Table.from_pylist(rows), folder / "rows.parquet")
+    configs = [
+        {"config_name": name, "data_files": [{"split": s, "path": "rows.parquet"} for s in splits]}
+        for name in subsets
+    ]
+    (folder / "README.md").write_text(f"---\n{yaml.safe_dump({'configs': configs})}---\n")
 
 
 def split_files(mirror, config):

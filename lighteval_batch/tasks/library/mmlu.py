@@ -1,10 +1,12 @@
 """MMLU: exam questions in 57 subjects.
 
-`mmlu` generates the letter. `mmlu_mcf` compares the four letters' log-likelihoods.
+`mmlu` generates the letter. `mmlu_mcf` compares the four letters' log-likelihoods, and
+`mmlu_cf` those of the options' texts.
 """
 
 from lighteval_batch.metrics.builtin import Metrics
 from lighteval_batch.samples import Doc
+from lighteval_batch.tasks.library.cloze import CLOZE_METRICS, cloze_prompt
 from lighteval_batch.tasks.library.lettered import lettered_doc
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 
@@ -25,19 +27,27 @@ SUBJECTS = """
 """
 
 
+def mmlu_fields(row: Row) -> Row:
+    return {"question": row["question"], "choices": row["choices"], "gold_idx": _gold_index(row)}
+
+
 def mmlu_prompt(row: Row, task_name: str) -> Doc:
-    answer = row["answer"]
-    gold_index = "ABCD".index(answer) if isinstance(answer, str) else answer
+    gold_index = _gold_index(row)
     topic = row["subject"].replace("_", " ")
     doc = lettered_doc(topic, row["question"], row["choices"], gold_index)
     doc.fewshot_sorting_class = row["choices"][gold_index]
     return doc
 
 
+def _gold_index(row: Row) -> int:
+    answer = row["answer"]
+    return "ABCD".index(answer) if isinstance(answer, str) else answer
+
+
 TASKS_TABLE = [
     LightevalTaskConfig(
         name=f"{group}:{subject}",
-        prompt_function=mmlu_prompt,
+        prompt_function=prompt,
         hf_repo="lighteval/mmlu",
         hf_subset=subject,
         evaluation_splits=["test"],
@@ -48,9 +58,10 @@ TASKS_TABLE = [
         source="Hendrycks et al. 2021",
         licence="MIT",
     )
-    for group, metrics in (
-        ("mmlu", [Metrics.exact_match, Metrics.gpqa_instruct_metric]),
-        ("mmlu_mcf", [Metrics.loglikelihood_acc]),
+    for group, prompt, metrics in (
+        ("mmlu", mmlu_prompt, [Metrics.exact_match, Metrics.gpqa_instruct_metric]),
+        ("mmlu_mcf", mmlu_prompt, [Metrics.loglikelihood_acc]),
+        ("mmlu_cf", cloze_prompt(mmlu_fields), CLOZE_METRICS),
     )
     for subject in SUBJECTS.split()
 ]

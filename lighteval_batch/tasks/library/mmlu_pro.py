@@ -1,14 +1,16 @@
 """MMLU-Pro: harder exam questions with up to ten options.
 
 `mmlu_pro` has lighteval's prompt, but offers each question's own letters. `mmlu_pro_cot` has the
-authors' prompt, worked shots and scoring.
+authors' prompt, worked shots and scoring. `mmlu_pro_cf` ranks the options' texts.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from lighteval_batch.metrics.builtin import Metrics
 from lighteval_batch.metrics.text.benchmark_rules import STATED_LETTER
 from lighteval_batch.samples import Doc
+from lighteval_batch.tasks.library.cloze import CLOZE_METRICS, cloze_prompt
 from lighteval_batch.tasks.library.lettered import letters_for, listing, reason_then_letter
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 
@@ -41,6 +43,10 @@ def mmlu_pro_cot_prompt(row: Row, task_name: str) -> Doc:
     return Doc(query, letters_for(options), row["answer_index"], instruction)
 
 
+def mmlu_pro_fields(row: Row) -> Row:
+    return {"question": row["question"], "choices": _options(row), "gold_idx": row["answer_index"]}
+
+
 def _options(row: Row) -> list[str]:
     """Returns a row's options, without those that pad the validation split to ten."""
     return [option for option in row["options"] if option != "N/A"]
@@ -50,19 +56,27 @@ def _is_about(category: str) -> Callable[[Row], bool]:
     return lambda row: row["category"] == category
 
 
+_LETTERED = LightevalTaskConfig(
+    name="mmlu_pro",
+    prompt_function=mmlu_pro_prompt,
+    hf_repo=_DATASET,
+    hf_subset="default",
+    hf_revision="3373e0b32277875b8db2aa555a333b78a08477ea",  # the one that lighteval reads
+    evaluation_splits=["test"],
+    few_shots_split="validation",
+    metrics=[Metrics.gpqa_instruct_metric],
+    version=1,
+    source=_SOURCE,
+    licence="MIT",
+)
 TASKS_TABLE = [
-    LightevalTaskConfig(
-        name="mmlu_pro",
-        prompt_function=mmlu_pro_prompt,
-        hf_repo=_DATASET,
-        hf_subset="default",
-        hf_revision="3373e0b32277875b8db2aa555a333b78a08477ea",  # the one that lighteval reads
-        evaluation_splits=["test"],
-        few_shots_split="validation",
-        metrics=[Metrics.gpqa_instruct_metric],
-        version=1,
-        source=_SOURCE,
-        licence="MIT",
+    _LETTERED,
+    replace(
+        _LETTERED,
+        name="mmlu_pro_cf",
+        prompt_function=cloze_prompt(mmlu_pro_fields),
+        metrics=CLOZE_METRICS,
+        version=0,
     ),
     *(
         LightevalTaskConfig(

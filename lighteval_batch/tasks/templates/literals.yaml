@@ -181,9 +181,11 @@ model_written:
   aze: {question_word: "sual", answer: "cavab"}
   ckb: {question_word: "پرسیار", answer: "وەڵام"}
   fas: {question_word: "سؤال", answer: "پاسخ"}
+  hau: {question_word: "tambaya", answer: "amsa"}
   heb: {question_word: "שאלה", answer: "תשובה"}
   hti: {question_word: "kesyon", answer: "repons"}
   hye: {question_word: "հարց", answer: "պատասխան"}
+  ibo: {question_word: "ajụjụ", answer: "azịza"}
   jav: {question_word: "pitakon", answer: "wangsulan"}
   kan: {question_word: "ಪ್ರಶ್ನೆ", answer: "ಉತ್ತರ"}
   kat: {question_word: "კითხვა", answer: "პასუხი"}
@@ -201,11 +203,13 @@ model_written:
   msa: {question_word: "soalan", answer: "jawapan"}
   mya: {question_word: "မေးခွန်း", answer: "အဖြေ"}
   nep: {question_word: "प्रश्न", answer: "उत्तर"}
+  nya: {question_word: "funso", answer: "yankho"}
   ori: {question_word: "ପ୍ରଶ୍ନ", answer: "ଉତ୍ତର"}
   pus: {question_word: "پوښتنه", answer: "ځواب"}
   que: {question_word: "tapuy", answer: "kutichiy"}
   sin: {question_word: "ප්‍රශ්නය", answer: "පිළිතුර"}
   slv: {question_word: "vprašanje", answer: "odgovor"}
+  sna: {question_word: "mubvunzo", answer: "mhinduro"}
   snd: {question_word: "سوال", answer: "جواب"}
   som: {question_word: "su'aal", answer: "jawaab"}
   sqi: {question_word: "pyetje", answer: "përgjigje"}
