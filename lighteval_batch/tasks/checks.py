@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from lighteval_batch.config.generation import MAX_SAMPLES_PER_PROMPT
 from lighteval_batch.errors import InputError
+from lighteval_batch.metrics.corpus.gold_bits import gold_text
 from lighteval_batch.metrics.judge import JudgeLLM
 from lighteval_batch.metrics.metric import CorpusLevelComputation, Metric
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
@@ -80,7 +81,7 @@ def _has_gold_text(doc: Doc) -> bool:
     if not (doc.choices and as_list(doc.gold_index)):
         return False
     check_gold(doc, "row")
-    return any(gold.strip() for gold in doc.get_golds()[:1])
+    return bool(gold_text(doc))
 
 
 def check_golds_filled(docs: list[Doc], metrics: Sequence[Metric]) -> None:

@@ -12,7 +12,7 @@ from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.config.parsing.text import natural_order
 from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import InputError
-from lighteval_batch.metrics.corpus.gold_bits import spaced_gold
+from lighteval_batch.metrics.corpus.gold_bits import gold_text, spaced_gold
 from lighteval_batch.samples import Doc, SamplingMethod, as_list
 from lighteval_batch.tasks.data.cells import labels_of
 from lighteval_batch.tasks.prompts import UNCONDITIONED, Prompt, Style, chat_prompt, plain_prompt
@@ -123,7 +123,7 @@ class Task:
         for doc in self.docs:
             texts = [doc.id, doc.query, doc.instruction, *(as_list(doc.choices) if scored else [])]
             texts += [doc.unconditioned_query] if unconditioned else []
-            texts += [doc.get_golds()[0], doc.gold_prefix] if scores_gold else []
+            texts += [gold_text(doc), doc.gold_prefix] if scores_gold else []
             texts += [text for turn in doc.messages or () for text in turn.values()]
             for shot in doc.fewshot_samples:
                 texts += shot_texts[id(shot)]
@@ -144,5 +144,5 @@ def _prompt(doc: Doc, method: str, style: Style) -> Prompt:
         return Prompt(doc.unconditioned_query or "", doc.choices or ())
     content = (chat_prompt if style.chat else plain_prompt)(doc, style.system_prompt)
     if method == SamplingMethod.SCORED_GOLD:
-        return Prompt(content, [doc.get_golds()[0] if style.chat else spaced_gold(doc)])
+        return Prompt(content, [gold_text(doc) if style.chat else spaced_gold(doc)])
     return Prompt(content, (doc.choices or ()) if method == SamplingMethod.LOGPROBS else ())

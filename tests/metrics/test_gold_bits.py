@@ -69,6 +69,7 @@ def test_a_choice_task_asks_nothing_more(project, tiny_model):
     [
         (Doc("Answer:", ["Zürich"], 0), False, " Zürich"),
         (Doc("Answer:", [" 4"], 0), False, " 4"),
+        (Doc("Answer:", [" ", "york"], [0, 1]), False, " york"),
         (Doc("def f():\n", ["    pass"], 0), False, "\n    pass"),
         (Doc("[BEGIN]", ["x"], 0, gold_prefix=""), False, "x"),
         (Doc("Pick.\nAnswer: ", ["A", "B"], 1, instruction="Pick.\n"), False, " B"),

@@ -35,9 +35,14 @@ def gold_bits_per_byte(*, of_choices: bool) -> Metric:
     return CorpusLevelMetric(GOLD_BITS, False, method, prepare, rate)
 
 
+def gold_text(doc: Doc) -> str:
+    """Returns the first gold that is not blank, or an empty text if there is none."""
+    return next(filter(str.strip, doc.get_golds()), "")
+
+
 def spaced_gold(doc: Doc) -> str:
-    """Returns the first gold as it follows a plain prompt, parted from it as a shot's gold is."""
-    gold = doc.get_golds()[0]
+    """Returns the gold text as it follows a plain prompt, parted from it as a shot's gold is."""
+    gold = gold_text(doc)
     return gold if _closing_space(doc) or gold[:1].isspace() else doc.gold_prefix + gold
 
 
