@@ -41,7 +41,7 @@ SECTIONS = (
     ),
     Section(
         "## Generation settings",
-        ("GenerationParameters", "TaskEntry"),
+        ("GenerationParameters", "TaskEntry", "SuiteMember"),
         "A task entry's come before those of `generation_parameters`, and those before the task's. "
         "One with no default is off.",
     ),
@@ -52,8 +52,13 @@ SECTIONS = (
     ),
     Section(
         "## Task entry",
-        ("TaskEntry",),
+        ("TaskEntry", "SuiteMember"),
         "An item of `tasks`. It also takes the [generation settings](#generation-settings).",
+    ),
+    Section(
+        "## Suite member",
+        ("SuiteMember",),
+        "An item of a [suite](suites.md). It also takes the keys of a [task entry](#task-entry).",
     ),
     Section("## Baseline", ("Baseline",), "The rules of [the gate](compare.md#the-gate)."),
     Section("## Executor", ("LocalExecutorConfig", *CLUSTERS), "`kind` decides the other keys."),

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from lighteval_batch.driver.loop import RunSummary
     from lighteval_batch.driver.status import Status
     from lighteval_batch.plan.estimate import Estimate, Range
+    from lighteval_batch.results.reading import Results
     from lighteval_batch.runs.attempt import Attempt
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,16 @@ def print_comparison(summary: dict[str, Any]) -> None:
         print(line)
 
 
+def print_side_by_side(runs: "list[Results]") -> None:
+    from lighteval_batch.analysis.side_by_side import SideBySide
+    from lighteval_batch.results.score_table import print_table
+
+    scores = SideBySide(runs)
+    header, *rows = scores.lines("{}*")
+    print_table(header, rows)
+    print("* is the best of the models.", *scores.notes(), sep="\n")
+
+
 def show_summary(summary: "RunSummary", *, as_json: bool) -> int:
     """Prints the scores, the gate and the errors of a run, and returns its exit code."""
     from lighteval_batch.results.score_table import print_scores
@@ -49,9 +60,12 @@ def show_summary(summary: "RunSummary", *, as_json: bool) -> int:
         models = [asdict(merged) for merged in summary.merged]
         print_json({"models": models, "comparisons": summary.comparisons, "errors": errors})
     else:
+        if len(summary.merged) > 1:
+            print_side_by_side([merged.file for merged in summary.merged])
+        elif summary.merged:
+            print(summary.merged[0].model_name)
+            print_scores(summary.merged[0].file.content)
         for merged in summary.merged:
-            print(merged.model_name)
-            print_scores(merged.file.content)
             print(f"Results: {merged.results_url}")
         for comparison in summary.comparisons:
             print_comparison(comparison)

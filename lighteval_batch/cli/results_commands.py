@@ -6,6 +6,7 @@ from argparse import Namespace
 from lighteval_batch.cli.flags import (
     Commands,
     add_command,
+    whole_number,
 )
 from lighteval_batch.cli.output import json_text
 from lighteval_batch.cli.targets import stdout_reserved
@@ -26,6 +27,11 @@ def add_results(commands: Commands) -> None:
     compare.add_argument("--confidence", help="default: 0.95")
     compare.add_argument("--common-samples", action="store_true", help="pair what both runs have")
     compare.add_argument("--metric", action="append", help="only this one; may be repeated")
+    compare.add_argument("--suite", action="append", help="only this one; may be repeated")
+    compare.add_argument(
+        "--last", metavar="N", type=whole_number, help="pool each side's last N checkpoints"
+    )
+    compare.add_argument("--seeds", action="store_true", help="pool each side's training runs")
     report = add_command(
         commands, "report", write_report, "Write one HTML file of scores and samples."
     )
@@ -38,7 +44,8 @@ def add_results(commands: Commands) -> None:
         action="append",
         required=True,
         metavar="TARGET",
-        help="FILE.csv, FILE.parquet, tensorboard:FOLDER, mlflow[:EXPERIMENT] or wandb[:PROJECT]",
+        help="FILE.csv, FILE.parquet, FILE.md, tensorboard:FOLDER, mlflow[:EXPERIMENT] or "
+        "wandb[:PROJECT]",
     )
     for command in report, export:
         command.add_argument("results", nargs="+", metavar="RESULTS", help="files or folders")
@@ -49,10 +56,12 @@ def compare_runs(options: Namespace) -> int:
     from lighteval_batch.config.baseline import ComparisonRules
 
     keys = {key: getattr(options, key) for key in ("tolerance", "confidence", "common_samples")}
-    rules = ComparisonRules.parse(keys | {"metrics": options.metric}, "compare")
-    from lighteval_batch.results.latest import one_models_results
+    chosen = {"metrics": options.metric, "suites": options.suite}
+    rules = ComparisonRules.parse(keys | chosen, "compare")
+    from lighteval_batch.analysis.compare.sides import find_sides
 
-    baseline, candidate = map(one_models_results, (options.baseline, options.candidate))
+    locations = options.baseline, options.candidate
+    baseline, candidate = find_sides(locations, options.last, has_seeds=options.seeds)
     from lighteval_batch.analysis.compare import formats
     from lighteval_batch.analysis.compare.comparison import compare
 
@@ -60,9 +69,12 @@ def compare_runs(options: Namespace) -> int:
     if options.fail_on_regression:
         from lighteval_batch.runs import gate
 
-        objections = gate.unfinished_runs(candidate, options.candidate) + gate.objections(
-            comparison
-        )
+        is_pooled = bool(options.last or options.seeds)
+        objections = (
+            gate.unfinished_checkpoints(candidate, options.candidate)
+            if is_pooled
+            else gate.unfinished_runs(candidate.last, options.candidate)
+        ) + gate.objections(comparison)
     summary = formats.summary_of(comparison, objections)
     match "json" if options.json else options.format:
         case "json":

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, NonNegativeFloat
 
 from lighteval_batch.config.fields import Config, Location, OneOrMany
+from lighteval_batch.config.suites import SuiteName
 
 
 class ComparisonRules(Config):
@@ -16,6 +17,12 @@ class ComparisonRules(Config):
     """Pair the samples that both runs have, also where their prompts differ."""
     metrics: Annotated[list[str], OneOrMany] = []
     """Compare only these. Default: all that both runs have."""
+    suites: Annotated[list[SuiteName], OneOrMany] = []
+    """Compare only these suites, and any `metrics`. Default: every score."""
+
+    @property
+    def is_selective(self) -> bool:
+        return bool(self.metrics or self.suites)
 
 
 class Baseline(ComparisonRules):

@@ -1,6 +1,7 @@
 """The manifest: which models run which tasks, and where."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -26,6 +27,7 @@ from lighteval_batch.config.parsing.overrides import apply_override
 from lighteval_batch.config.parsing.text import Text, absolute, is_url, located, natural_order
 from lighteval_batch.config.parsing.yaml_files import dump_yaml, load_yaml
 from lighteval_batch.config.steps import name_at_step
+from lighteval_batch.config.suites import Members, SuiteName, with_members
 from lighteval_batch.config.task_entries import FewShotSeeds, TaskEntry, expand_task_entries
 from lighteval_batch.errors import InputError
 
@@ -118,10 +120,13 @@ class Manifest(Outputs):
     """Every model runs every task."""
     tasks: Annotated[
         list[TaskEntry],
-        Field(min_length=1),
         BeforeValidator(expand_task_entries, json_schema_input_type=str | list[str | TaskEntry]),
-    ]
-    """`name|shots` specs, comma lists or `.txt` files of them, or mappings with settings."""
+    ] = []
+    """`name|shots` specs, comma lists or `.txt` files of them, or mappings with settings. Required
+    unless there are `suites`."""
+    suites: dict[SuiteName, Members] = {}
+    """Weighted means of tasks' scores, by name. Each is a list of [members](#suite-member), whose
+    tasks run too."""
     max_samples: PositiveInt | None = None
     """The most samples of each task. Default: all."""
     num_fewshot_seeds: FewShotSeeds = 1
@@ -152,6 +157,17 @@ class Manifest(Outputs):
         if is_tracked and len(set(names)) < len(names):
             raise ValueError("A tracker keeps scores by name, so give each model a name of its own")
         return self
+
+    @model_validator(mode="after")
+    def _check_tasks(self) -> Self:
+        if not self.entries:
+            raise ValueError("tasks: Name at least one task, here or in suites")
+        return self
+
+    @property
+    def entries(self) -> list[TaskEntry]:
+        """Everything that runs: `tasks`, and the tasks that only a suite names."""
+        return with_members(self.tasks, chain(*self.suites.values()))
 
     @property
     def models_and_judge(self) -> list[ModelEntry]:

@@ -11,7 +11,7 @@ from lighteval_batch.config.parsing.text import Text, absolute, base_of, is_url,
 from lighteval_batch.config.policy.secrets import refuse_secret
 from lighteval_batch.errors import InputError
 
-TABLES = "csv", "parquet"
+TABLES = "csv", "parquet", "md"
 # Each with the variable that holds its server's address.
 SERVICES = {"mlflow": "MLFLOW_TRACKING_URI", "wandb": "WANDB_BASE_URL"}
 
@@ -40,8 +40,8 @@ class Target(NamedTuple):
         if text.lower().endswith(tuple(f".{table}" for table in TABLES)):
             return cls(text.lower().rpartition(".")[2], absolute(text))
         message = (
-            f"Unknown export target {text!r}. Use FILE.csv, FILE.parquet, tensorboard:FOLDER, "
-            "mlflow[:EXPERIMENT] or wandb[:PROJECT]."
+            f"Unknown export target {text!r}. Use FILE.csv, FILE.parquet, FILE.md, "
+            "tensorboard:FOLDER, mlflow[:EXPERIMENT] or wandb[:PROJECT]."
         )
         raise InputError(located(text, message))
 
@@ -82,7 +82,8 @@ class Outputs(Config):
     public: bool = False
     """Make that dataset public."""
     exports: Annotated[list[TargetText], OneOrMany] = []
-    """CSV or Parquet files, `tensorboard:FOLDER`, `mlflow[:EXPERIMENT]` or `wandb[:PROJECT]`."""
+    """CSV, Parquet or Markdown files, `tensorboard:FOLDER`, `mlflow[:EXPERIMENT]` or
+    `wandb[:PROJECT]`."""
     tensorboard_metric_prefix: str = "eval"
     """Starts each TensorBoard tag."""
 

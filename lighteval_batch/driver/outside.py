@@ -15,6 +15,7 @@ from lighteval_batch.results.tracker import Tracker
 from lighteval_batch.runs.attempt import DATE_FORMAT
 from lighteval_batch.storage.folder import Folder
 from lighteval_batch.tasks.loading import load_tasks
+from lighteval_batch.tasks.suites import pin_suites
 
 
 def score_files(manifest: Manifest, urls: Sequence[str], columns: Mapping[str, str]) -> RunSummary:
@@ -26,6 +27,7 @@ def score_files(manifest: Manifest, urls: Sequence[str], columns: Mapping[str, s
         )
     check_installed(manifest.exports)
     start, [model], tasks = datetime.now(UTC), manifest.each_revision(), load_tasks(manifest)
+    suites = pin_suites(manifest.suites, tasks)
     date = start.strftime(DATE_FORMAT)
     answers = OutsideAnswers(urls, columns, tasks, model.model_args)
     Folder(manifest.output_dir).check_writable()
@@ -37,6 +39,6 @@ def score_files(manifest: Manifest, urls: Sequence[str], columns: Mapping[str, s
     score_tasks(manifest, tasks, answers, judging, tracker)
     tracker.general_config_logger.log_outside_answers(model.name, answers.digest)
     tracker.general_config_logger.log_run_info("", start.timestamp(), manifest)
-    tracker.sum_up()
+    tracker.sum_up(suites)
     merged = Merged(model.name, tracker.write(date, date), tracker.results)
     return RunSummary([merged], publish(manifest, merged.file))

@@ -129,7 +129,7 @@ def score_tasks(
 
 def _save(attempt: Attempt, tracker: Tracker) -> str:
     """Writes the results and returns their URL. Earlier ones with other scores are kept."""
-    tracker.sum_up()
+    tracker.sum_up(attempt.manifest.suites)
     date = attempt.results_date()
     while earlier := _readable_results(attempt, date):
         try:

@@ -4,6 +4,7 @@ import logging
 import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
+from itertools import batched, compress
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ _DRAWN_AT_ONCE = 50_000  # indexes, which stay in the processor's cache
 _MEANS = np.mean, statistics.mean, statistics.fmean
 # The corpus's score, given how many times each sample is in it.
 type Scorer = Callable[[np.ndarray], float]
+# How a score depends on its rows: the values that it is the mean of, or else its scorer.
+type ByRow = np.ndarray | Scorer
 
 
 class CountedComputation(CorpusLevelComputation):
@@ -91,6 +94,17 @@ def score_and_error(
     scores, errors = zip(*(_of_one_run(aggregation, run, draws) for run in runs), strict=True)
     # The seeds share their samples, so their errors do not cancel.
     return sum(scores) / len(runs), None if None in errors else sum(errors) / len(runs)
+
+
+def by_row(aggregation: Callable[[list[Any]], float], values: list[Any], seeds: int) -> ByRow:
+    """Returns how a task's score depends on its rows. The scorer takes each at most once."""
+    runs = list(map(list, batched(values, count := len(values) // seeds)))
+    if aggregation in _MEANS:
+        return np.reshape(np.array(values, float), (seeds, count, -1)).mean(axis=(0, 2))
+    if (owner := getattr(aggregation, "__self__", None)) and _is_counted(aggregation):
+        scorers = list(map(owner.scorer, runs))
+        return lambda times: statistics.fmean(scorer(times) for scorer in scorers)
+    return lambda times: statistics.fmean(aggregation(list(compress(run, times))) for run in runs)
 
 
 def _of_one_run(

@@ -37,6 +37,7 @@ from lighteval_batch.runs.records import AttemptRecord, Skipped
 from lighteval_batch.runs.units import UnitReader, finish_importing_arrow
 from lighteval_batch.storage.folder import Folder, in_parallel
 from lighteval_batch.tasks.loading import load_tasks
+from lighteval_batch.tasks.suites import pin_suites
 from lighteval_batch.tasks.task import Task
 
 logger = logging.getLogger(__name__)
@@ -115,6 +116,7 @@ def write_plans(manifest: Manifest, *, may_work: bool = False, rehearse: bool = 
     start = datetime.now(UTC)
     finish_importing_arrow()
     tasks = load_tasks(manifest, rehearse=rehearse)
+    manifest = manifest.model_copy(update={"suites": pin_suites(manifest.suites, tasks)})
     runs_folder(manifest).check_writable()
     if manifest.judge:
         manifest = manifest.model_copy(update={"judge": _pinned_judge(manifest.judge, manifest)})

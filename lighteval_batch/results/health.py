@@ -4,11 +4,13 @@ It is shown wherever the score is, since a score of 0 does not say whether the m
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
 
+from lighteval_batch.config.suites import SCORE
 from lighteval_batch.results.groups import weights_in_groups
-from lighteval_batch.results.schema import ResultsFile, Summary
+from lighteval_batch.results.schema import ResultsFile, SuiteConfig, Summary
 
 # Past this share of failed answers, a score says more about the failure than about the model.
 MOST_FAILED_SHARE = 0.1
@@ -31,6 +33,15 @@ class Health:
     counts: Mapping[str, int] = field(default_factory=dict)  # those that are not 0
     unsound: str | None = None
 
+    @classmethod
+    def of_all(cls, parts: Iterable["Health"]) -> Self:
+        """Returns the health of a mean: its parts' faults summed, and unsound if any part is."""
+        counts, unsound = Counter[str](), None
+        for part in parts:
+            counts.update(part.counts)
+            unsound = unsound or part.unsound
+        return cls(counts, unsound)
+
     def __str__(self) -> str:
         counts = ", ".join(f"{count:,} {_WORDS[name]}" for name, count in self.counts.items())
         return ": ".join(filter(None, [self.unsound and f"measures {self.unsound}", counts]))
@@ -48,8 +59,10 @@ def unsound_cause(summary: Summary, *, is_generated: bool, is_judged: bool) -> s
     return "a broken judge" if is_judged and summary.no_verdict > most else None
 
 
-def health_of_scores(file: ResultsFile) -> defaultdict[tuple[str, str], Health]:
-    """Returns the health of each score, by task or group and metric."""
+def health_of_scores(
+    file: ResultsFile, suites: Mapping[str, SuiteConfig] | None = None
+) -> defaultdict[tuple[str, str], Health]:
+    """Returns the health of each score, by row and metric. `suites` replace the file's own."""
     configs = file.tasks
     weights = weights_in_groups(configs)
     counts: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
@@ -65,4 +78,10 @@ def health_of_scores(file: ResultsFile) -> defaultdict[tuple[str, str], Health]:
             if cause := summary.unsound.get(metric):  # faults are not counted for each part
                 causes |= {(part, metric): cause for part in configs[task].parts}
     keys = [*counts, *causes]
-    return defaultdict(Health, {key: Health(counts[key], causes.get(key)) for key in keys})
+    found = defaultdict(Health, {key: Health(counts[key], causes.get(key)) for key in keys})
+    for key, suite in (file.config_suites if suites is None else suites).items():
+        # A task's faults count once, however many of its metrics are members.
+        of_tasks = {task: found[task, metric] for task, metric in suite.shares}
+        unsound = Health.of_all(found[part] for part in suite.shares).unsound
+        found[key, SCORE] = replace(Health.of_all(of_tasks.values()), unsound=unsound)
+    return found

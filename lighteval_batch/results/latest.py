@@ -13,6 +13,7 @@ from lighteval_batch.errors import InputError, some
 from lighteval_batch.results.groups import averages, groups_of
 from lighteval_batch.results.paths import RESULTS_FILE
 from lighteval_batch.results.reading import Results, reading
+from lighteval_batch.results.schema import Scores
 from lighteval_batch.storage.folder import Folder, in_parallel, safe_path
 
 logger = logging.getLogger(__name__)
@@ -24,6 +25,15 @@ type Read = Callable[[str], Results]
 def find_results(location: str, read: Read = Results.read) -> list[Results]:
     """Returns a file, or the latest of each model below a folder, step-2 before step-10."""
     return _latest(_read_below(location, read, _read_newest))
+
+
+def each_folders_latest(location: str) -> list[Results]:
+    """Returns what `find_results` does, and also models of one name in different folders."""
+    by_folder = defaultdict(list)
+    for results in _read_below(location, Results.read, _read_newest):
+        by_folder[results.url.rpartition("/")[0]].append(results)
+    folders = sorted(by_folder, key=natural_order)
+    return [results for folder in folders for results in _latest(by_folder[folder])]
 
 
 def latest_scores(location: str, read: Read = Results.read) -> list[Results]:
@@ -129,7 +139,7 @@ def _read_all(urls: list[str], read: Read) -> list[Results]:
 
 def _scored(results: Results) -> list[tuple[str, str, str]]:
     model_hash = str(results.general.model_hash)
-    return [(results.model_name, model_hash, task) for task in results.tasks]
+    return [(results.model_name, model_hash, row) for row in (*results.tasks, *results.suites)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,16 +164,34 @@ def combined(newest_first: list[Results]) -> Results:
     sources: dict[str, Results] = {}
     for results in newest_first:
         sources |= {task: results for task in results.tasks if task not in sources}
-    if len(sources) == len(newest.tasks):
-        return newest
     scores = {task: source.content.results[task] for task, source in sources.items()}
+    suites = _current_suites(newest_first, scores)
+    if len(sources) == len(newest.tasks) and len(suites) == len(newest.suites):
+        return newest
     configs = {task: source.tasks[task] for task, source in sources.items()}
     of_parts = {part: sources[task] for task in sources for part in configs[task].parts}
     parts = {part: source.content.results[part] for part, source in of_parts.items()}
     content = newest.content.model_copy()
     content.results, content.config_tasks = scores | parts | averages(scores, configs), configs
     content.summary_tasks = {task: source.content.summary(task) for task, source in sources.items()}
-    return Combined(newest.url, content, sources | of_parts | dict(_whole_groups(sources)))
+    content.results |= {key: file.content.results.get(key, {}) for key, file in suites.items()}
+    content.config_suites = {key: file.suites[key] for key, file in suites.items()}
+    return Combined(newest.url, content, sources | of_parts | dict(_whole_groups(sources)) | suites)
+
+
+def _current_suites(newest_first: list[Results], scores: dict[str, Scores]) -> dict[str, Results]:
+    """Returns the latest file of each suite, unless a member has had another score since."""
+    files: dict[str, Results] = {}
+    for results in newest_first:
+        files |= {key: results for key in results.suites if key not in files}
+    return {
+        key: file
+        for key, file in files.items()
+        if all(
+            scores.get(task, {}).get(metric) == file.content.results.get(task, {}).get(metric)
+            for task, metric in file.suites[key].shares
+        )
+    }
 
 
 def _whole_groups(sources: dict[str, Results]) -> Iterator[tuple[str, Results]]:

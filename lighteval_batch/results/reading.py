@@ -15,11 +15,12 @@ from pydantic import ValidationError
 from xxhash import xxh3_64_intdigest
 
 from lighteval_batch.config.steps import training_step
+from lighteval_batch.config.suites import SCORE
 from lighteval_batch.errors import InputError, describe
 from lighteval_batch.results.details import COLUMNS, Detail
 from lighteval_batch.results.health import Health, health_of_scores
 from lighteval_batch.results.paths import RESULTS_FILE, details_folder, details_name
-from lighteval_batch.results.schema import General, ResultsFile, TaskConfig
+from lighteval_batch.results.schema import General, ResultsFile, SuiteConfig, TaskConfig
 from lighteval_batch.storage.folder import Folder, check_format, folder_and_name
 from lighteval_batch.storage.pieces import read_pieces
 
@@ -33,7 +34,7 @@ type Key = tuple[Sample, int]
 class Score:
     """One metric's value for a task or an average."""
 
-    task: str  # `task|shots`, `group:_average|shots` or `all`
+    task: str  # `task|shots`, `group:_average|shots`, `all` or `suite:name`
     metric: str
     value: float | None  # None where it is undefined
     stderr: float | None
@@ -113,6 +114,11 @@ class Results:
         """Each scored task's config. Groups are not among them."""
         return self.content.tasks
 
+    @property
+    def suites(self) -> dict[str, SuiteConfig]:
+        """Each suite's config, by its key in the scores."""
+        return self.content.config_suites
+
     @cached_property
     def scores(self) -> list[Score]:
         """The scores of the tasks, and then those of the averages."""
@@ -121,6 +127,7 @@ class Results:
             for task, config in self.tasks.items()
         }
         anywhere = {name: up for of_task in directions.values() for name, up in of_task.items()}
+        directions |= {key: {SCORE: suite.higher_is_better} for key, suite in self.suites.items()}
         health = health_of_scores(self.content)
         return [
             Score(

@@ -4,15 +4,25 @@ Fields are in the order in which they are written. One with a default may be abs
 writes fewer. `SkipValidation` marks what is only passed on, so that no odd value costs a file.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SkipValidation,
+)
 
 from lighteval_batch.samples import as_list
 
 # A task's or an average's scores by metric, each with its `{metric}_stderr`. None is undefined.
 type Scores = dict[str, float | None]
+type Part = tuple[str, str]  # of a suite: a task and its metric
 _MayBeNull = BeforeValidator(lambda section: section or {})
 
 
@@ -141,6 +151,43 @@ class TaskConfig(Section):
     parts: dict[str, int] = {}  # the keys of its scores by a column, each with its samples
 
 
+class MemberConfig(Section):
+    """One member of a suite: a task, or a group that counts as one."""
+
+    name: str
+    metric: str
+    weight: PositiveFloat
+    tasks: Annotated[dict[str, PositiveInt], Field(min_length=1)]  # with their weights within it
+
+
+class SuiteConfig(Section):
+    """What a suite's score is the weighted mean of."""
+
+    higher_is_better: bool
+    members: Annotated[list[MemberConfig], Field(min_length=1)]
+    shared_rows: list[list[str]] = []  # in each list's tasks, a row's id is the same question
+
+    @property
+    def shares(self) -> dict[Part, float]:
+        """Each score's share of the whole. One that is in several members has all their shares."""
+        shares: defaultdict[Part, float] = defaultdict(float)
+        total = sum(member.weight for member in self.members)
+        for member in self.members:
+            size = sum(member.tasks.values())
+            for task, weight in member.tasks.items():
+                shares[task, member.metric] += member.weight / total * weight / size
+        return dict(shares)
+
+    @property
+    def families(self) -> list[list[Part]]:
+        """Its scores, grouped so that no two groups share a row."""
+        first = {task: tasks[0] for tasks in self.shared_rows for task in tasks}
+        families = defaultdict(list)
+        for task, metric in self.shares:
+            families[first.get(task, task)].append((task, metric))
+        return list(families.values())
+
+
 class Hashes(Section):
     """Digests over all samples, which show whether two runs asked and answered the same."""
 
@@ -178,9 +225,10 @@ class ResultsFile(Section):
     """One model's results. A task's key is `task|shots`."""
 
     config_general: General
-    results: dict[str, Scores]  # of each task, each `group:_average|shots`, and `all`
+    results: dict[str, Scores]  # of each task, `group:_average|shots`, `all` and `suite:name`
     versions: SkipValidation[dict[str, int | float | str]] = {}  # of tasks and their packages
     config_tasks: dict[str, TaskConfig]
+    config_suites: dict[str, SuiteConfig] = {}
     summary_tasks: Annotated[dict[str, Summary], _MayBeNull] = {}
     summary_general: Annotated[Summary, _MayBeNull] = Field(default_factory=Summary)
 

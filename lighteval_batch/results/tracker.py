@@ -18,10 +18,12 @@ from lighteval_batch.results.paths import details_folder, details_name, results_
 from lighteval_batch.results.reading import Results
 from lighteval_batch.results.schema import ResultsFile
 from lighteval_batch.results.strict_json import strict_json
+from lighteval_batch.results.suites import suite_configs, suite_scores
 from lighteval_batch.storage.folder import Folder
+from lighteval_batch.tasks.suites import Suites
 
 # Not config_general, whose times differ between any two merges.
-_SCORED_SECTIONS = "results", "versions", "config_tasks", "summary_tasks"
+_SCORED_SECTIONS = "results", "versions", "config_tasks", "config_suites", "summary_tasks"
 
 
 class Tracker:
@@ -52,19 +54,23 @@ class Tracker:
         """The results as they were saved."""
         return Results(self._url, ResultsFile.model_validate(self.results))
 
-    def sum_up(self) -> None:
-        """Makes the results of what is logged. Call it after the last task."""
-        summary_tasks, summary_general = self.details_logger.summaries(self.task_config_logger)
-        self._keep(
-            ResultsFile(
-                config_general=self.general_config_logger.section,
-                results=self.metrics_logger.aggregate(self.task_config_logger),
-                versions=self.versions_logger.versions,
-                config_tasks=self.task_config_logger.tasks_configs,
-                summary_tasks=summary_tasks,
-                summary_general=summary_general,
-            )
+    def sum_up(self, suites: Suites) -> None:
+        """Makes the results of what is logged, with a plan's suites. Call it after all tasks."""
+        scored, values = self.task_config_logger, self.metrics_logger.metrics_values
+        summary_tasks, summary_general = self.details_logger.summaries(scored)
+        content = ResultsFile(
+            config_general=self.general_config_logger.section,
+            results=self.metrics_logger.aggregate(scored),
+            versions=self.versions_logger.versions,
+            config_tasks=scored.tasks_configs,
+            summary_tasks=summary_tasks,
+            summary_general=summary_general,
         )
+        if suites:
+            content.config_suites = suite_configs(suites, scored.tasks, scored.tasks_configs)
+        for key, suite in content.config_suites.items():
+            content.results[key] = suite_scores(suite, content.results, scored.tasks, values)
+        self._keep(content)
 
     def _keep(self, content: ResultsFile) -> None:
         self._results = strict_json(content.as_dict(), indent=2)
@@ -73,7 +79,7 @@ class Tracker:
         """Takes a stored file for these results, if it has the same scores and golds."""
         fresh, earlier = self.results, stored.content.as_dict()
         tables = self.details_logger.tables if self._has_details else {}
-        is_same = all(fresh[name] == earlier.get(name) for name in _SCORED_SECTIONS) and all(
+        is_same = all(fresh.get(name) == earlier.get(name) for name in _SCORED_SECTIONS) and all(
             table.is_graded_like(stored.details_pieces(task, GRADED_FIELDS))
             for task, table in tables.items()
         )

@@ -11,10 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from lighteval_batch.analysis.compare.sides import Side
 from lighteval_batch.config.baseline import Baseline
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.parsing.text import absolute
-from lighteval_batch.errors import EvaluationError, InputError, describe, some
+from lighteval_batch.config.steps import sweep_name, training_step
+from lighteval_batch.config.suites import SUITE
+from lighteval_batch.errors import EvaluationError, InputError, describe, some, suggestion
 from lighteval_batch.results.latest import one_models_results
 from lighteval_batch.results.reading import Results
 from lighteval_batch.runs.attempt import ATTEMPT_FILE, DATE_FORMAT, Attempt, runs_folder
@@ -56,7 +59,30 @@ def pin_baseline(manifest: Manifest, tasks: list[Task]) -> Baseline:
             f"The baseline {results.url} has other samples: {some(differing)}. "
             "Run the same ones, or set baseline.common_samples."
         )
+    _check_suites(manifest, results)
     return manifest.baseline.model_copy(update={"results": results.url})
+
+
+def _check_suites(manifest: Manifest, baseline: Results) -> None:
+    """Raises InputError unless the baseline has the members of each suite that the gate names."""
+    assert manifest.baseline
+    known = {key.removeprefix(SUITE): list(suite.shares) for key, suite in baseline.suites.items()}
+    known |= {
+        name: [(task, str(member.metric)) for member in members for task in member.tasks or ()]
+        for name, members in manifest.suites.items()
+    }
+    for name in manifest.baseline.suites:
+        if name not in known:
+            hint = suggestion(name, known) if known else "Define it under suites."
+            raise InputError(f"baseline.suites: There is no suite {name!r}. {hint}")
+        scores = baseline.content.results
+        if lacking := [
+            f"{t} {metric}" for t, metric in known[name] if metric not in scores.get(t, ())
+        ]:
+            raise InputError(
+                f"The baseline {baseline.url} lacks {some(lacking)} of the suite {name}. "
+                "Run it again with the suite."
+            )
 
 
 @contextlib.contextmanager
@@ -85,7 +111,7 @@ def gate(attempt: Attempt, results_url: str) -> dict[str, Any] | None:
     is_baselines_model = attempt.record.model_hash == baseline.general.model_hash
     if is_baselines_model and attempt.record.has_other_models:
         return None
-    comparison = compare(baseline, candidate, rules)
+    comparison = compare(Side.of(baseline), Side.of(candidate), rules)
     return summary_of(comparison, [*attempt.record.skipped, *objections(comparison)])
 
 
@@ -98,7 +124,7 @@ def objections(comparison: "Comparison") -> list[str]:
         found.append(f"Significantly worse: {some(worse, 10)}.")
     elif not any(change.difference for change in changes):
         found.append(f"No score could be tested: {changes[0].why_untested}.")
-    elif named := [c for c in changes if c.why_untested and comparison.rules.metrics]:
+    elif named := [c for c in changes if c.why_untested and comparison.rules.is_selective]:
         found.append(f"{named[0].task} {named[0].metric} is not tested: {named[0].why_untested}.")
     elif dropped := [f"{c.task} {c.metric}" for c in changes if comparison.may_hide_drop(c)]:
         found.append(
@@ -109,13 +135,14 @@ def objections(comparison: "Comparison") -> list[str]:
 
 
 def _is_baseline_itself(comparison: "Comparison") -> bool:
-    sides = comparison.baseline, comparison.candidate
-    first, second = (side.general.model_hash for side in sides)
-    if first and second:
+    sides = comparison.baseline.runs, comparison.candidate.runs
+    first, second = ({run.general.model_hash for run in side} for side in sides)
+    if all(first | second):
         return first == second
     # lighteval records no hash, and a folder may hold other weights under the same name.
     has_moved = any(c.difference and c.difference.differing for c in comparison.changes)
-    return sides[0].model_name == sides[1].model_name and not has_moved
+    old, new = ({run.model_name for run in side} for side in sides)
+    return old == new and not has_moved
 
 
 def unfinished_runs(candidate: Results, location: str) -> list[str]:
@@ -126,13 +153,33 @@ def unfinished_runs(candidate: Results, location: str) -> list[str]:
     output, named = candidate.output_folder, absolute(location).rstrip("/")
     if not output or named == candidate.url:
         return []
-    runs, since = output / "runs", candidate.attempt_date
+    is_whole = named in (output.url, output.url_of("results"))
+    unfinished = _unfinished(output, candidate.attempt_date)
+    return [why for name, why in unfinished.items() if is_whole or name == candidate.model_name]
+
+
+def unfinished_checkpoints(candidate: Side, location: str) -> list[str]:
+    """Returns the reasons to think that a pool's results are stale, or not its sweeps' last."""
+    found, named = [], absolute(location).rstrip("/")
+    for seed in candidate.seeds:
+        for run in (run for run in seed if run.url != named):
+            if not (output := run.output_folder):
+                continue
+            for name, why in _unfinished(output, run.attempt_date).items():
+                is_in_sweep = run is seed[-1] and sweep_name(name) == sweep_name(run.model_name)
+                is_later = is_in_sweep and (training_step(name) or 0) > (run.step or 0)
+                if is_later or name == run.model_name:
+                    found.append(why)
+    return found
+
+
+def _unfinished(output: Folder, since: str) -> dict[str, str]:
+    """Returns each model that was run after a date, with a sentence that says so."""
+    runs = output / "runs"
     try:
-        unfinished = dict([*_never_planned(runs, since), *_later_attempts(runs, since)])
+        return dict([*_never_planned(runs, since), *_later_attempts(runs, since)])
     except (OSError, ValueError, EvaluationError) as error:
         raise InputError(f"Cannot read the runs in {output.url}: {describe(error)}") from error
-    is_whole = named in (output.url, output.url_of("results"))
-    return [why for name, why in unfinished.items() if is_whole or name == candidate.model_name]
 
 
 def _never_planned(runs: Folder, since: str) -> Iterator[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 import copy
 import random
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, dropwhile
@@ -29,7 +30,8 @@ def load_tasks(manifest: Manifest, *, to_run: bool = True, rehearse: bool = True
     `rehearse` runs another package's metrics once, which may download what they need.
     """
     refuse_stored_code(manifest)
-    selected = select_tasks(manifest.tasks, manifest.custom_tasks)
+    listed_as: defaultdict[str, list[str]] = defaultdict(list)
+    selected = select_tasks(manifest.entries, manifest.custom_tasks, listed_as)
     sources = Sources(manifest.datasets_dir)
     tasks = []
     for entry, definition in selected:
@@ -59,6 +61,7 @@ def load_tasks(manifest: Manifest, *, to_run: bool = True, rehearse: bool = True
         except InputError as error:
             raise InputError(f"{entry.key}: {error}") from error
         tasks.append(task)
+        task.listed_as = listed_as[task.name]
     return tasks
 
 

@@ -26,9 +26,14 @@ type Known = dict[str, LightevalTaskConfig]
 
 
 def select_tasks(
-    entries: Sequence[TaskEntry], custom_tasks: Sequence[str]
+    entries: Sequence[TaskEntry],
+    custom_tasks: Sequence[str],
+    listed_as: defaultdict[str, list[str]] | None = None,
 ) -> list[tuple[TaskEntry, Definition]]:
-    """Returns each task's entry and definition, with groups expanded and settings applied."""
+    """Returns each task's entry and definition, with groups expanded and settings applied.
+
+    `listed_as` gets, by each task's key, the keys of the entries that stand for it.
+    """
     names = {entry.name.removesuffix(":*") for entry in entries}
     in_lm_eval = sorted(name for name in names if name.startswith(LM_EVAL))
     custom = load_custom(custom_tasks)
@@ -51,6 +56,8 @@ def select_tasks(
                     "and its results have one key. Give each a name of its own with 'as'."
                 )
             selected[single.key] = single, definition
+            if listed_as is not None:
+                listed_as[single.key].append(entry.key)
     return list(selected.values())
 
 

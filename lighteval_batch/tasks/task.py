@@ -1,6 +1,7 @@
 """A task as one run uses it: its samples, with their shots."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -32,6 +33,7 @@ class Task:
     available_docs: int
     seeds: int = 1  # `docs` holds every sample once for each, a seed after the other
     skipped_rows: int = field(default=0, kw_only=True)  # by the prompt function
+    listed_as: Sequence[str] = field(default=(), kw_only=True)  # the entries that stand for it
     tokenizes_jointly: ClassVar[bool] = False  # a prompt with its choice, and not each alone
 
     @property

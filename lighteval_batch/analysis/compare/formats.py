@@ -1,15 +1,19 @@
 """A comparison as JSON, rows of text, Markdown or JUnit XML. All show the same summary."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
 from lighteval_batch.analysis.compare.comparison import Change, Comparison
-from lighteval_batch.results.health import Health
+from lighteval_batch.analysis.compare.sides import Side
+from lighteval_batch.analysis.markdown import as_text, table
+from lighteval_batch.results.health import Health, health_of_scores
 from lighteval_batch.results.reading import Results
 
 type Summary = dict[str, Any]
+type Healths = defaultdict[tuple[str, str], Health]  # of one run
 _ROLES = "baseline", "candidate"
 
 
@@ -17,15 +21,15 @@ def summary_of(comparison: Comparison, objections: list[str] | None) -> Summary:
     """Returns a comparison as JSON values. `objections` is None if no gate was asked for."""
     rules, tests = comparison.rules, sum(bool(change.difference) for change in comparison.changes)
     healths = [
-        {(score.task, score.metric): score.health for score in results.scores}
-        for results in (comparison.baseline, comparison.candidate)
+        [health_of_scores(run.content, comparison.suites) for run in side.runs]
+        for side in (comparison.baseline, comparison.candidate)
     ]
     untested = [
         f"{c.task} {c.metric}: {c.why_untested}" for c in comparison.changes if c.why_untested
     ]
     return {
-        "baseline": _identity(comparison.baseline),
-        "candidate": _identity(comparison.candidate),
+        "baseline": _side(comparison.baseline),
+        "candidate": _side(comparison.candidate),
         "confidence": rules.confidence,
         "tolerance": rules.tolerance,
         "changes": [
@@ -35,6 +39,12 @@ def summary_of(comparison: Comparison, objections: list[str] | None) -> Summary:
         "notes": [*comparison.notes, *untested],
         "gate": None if objections is None else {"passed": not objections, "reasons": objections},
     }
+
+
+def _side(side: Side) -> dict[str, Any]:
+    """Identifies a side by its last run, and lists all of its runs if it has several."""
+    runs = list(map(_identity, side.runs))
+    return runs[-1] | ({"pooled": runs, "seeds": len(side.seeds)} if runs[1:] else {})
 
 
 def _identity(results: Results) -> dict[str, Any]:
@@ -68,17 +78,17 @@ def _entry(comparison: Comparison, change: Change, tests: int) -> dict[str, Any]
     }
 
 
-def _health(change: Change, healths: list[dict[tuple[str, str], Health]]) -> dict[str, Any]:
-    both = (side.get((change.task, change.metric), Health()) for side in healths)
+def _health(change: Change, healths: Sequence[Sequence[Healths]]) -> dict[str, Any]:
+    both = (Health.of_all(run[change.task, change.metric] for run in side) for side in healths)
     return {f"{role}_health": vars(side) for role, side in zip(_ROLES, both, strict=True)}
 
 
 def opening(summary: Summary) -> Iterator[str]:
-    """Yields the lines above the table, which name the two models."""
+    """Yields the lines above the table, which name each side's models."""
     for role in _ROLES:
-        side = summary[role]
-        weights, model = (side[key] or "not recorded" for key in ("model_sha", "model_hash"))
-        yield f"{role.title()}: {side['model_name']}, weights {weights}, model hash {model}"
+        for run in summary[role].get("pooled", [summary[role]]):
+            weights, model = (run[key] or "not recorded" for key in ("model_sha", "model_hash"))
+            yield f"{role.title()}: {run['model_name']}, weights {weights}, model hash {model}"
 
 
 def closing(summary: Summary) -> Iterator[str]:
@@ -124,11 +134,9 @@ def cells(summary: Summary) -> list[dict[str, str]]:
 
 def markdown(summary: Summary) -> str:
     rows = cells(summary)
-    lines = [list(rows[0]), *(map(_as_markdown, row.values()) for row in rows)]
-    table = [f"| {' | '.join(line)} |" for line in lines]
-    table.insert(1, "|---" * len(rows[0]) + "|")
-    before, after = (map(_as_markdown, part(summary)) for part in (opening, closing))
-    return "\n\n".join([*before, "\n".join(table), *after])
+    changes = table(list(rows[0]), (map(as_text, row.values()) for row in rows))
+    before, after = (map(as_text, part(summary)) for part in (opening, closing))
+    return "\n\n".join([*before, changes, *after])
 
 
 def junit(summary: Summary) -> str:
@@ -156,7 +164,3 @@ def junit(summary: Summary) -> str:
 
 def _shown(number: float | None, style: str) -> str:
     return "" if number is None else format(number, style)
-
-
-def _as_markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~#$!@]", r"\\\g<0>", " ".join(text.split()))

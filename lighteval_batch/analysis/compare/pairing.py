@@ -1,4 +1,4 @@
-"""Matches two runs' samples of a task, and finds what else differs between them."""
+"""Matches runs' samples of a task, and finds what else differs between them."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lighteval_batch.results.details import Detail
-from lighteval_batch.results.reading import Results, Sample, digest
+from lighteval_batch.results.reading import Key, Results, Sample, digest
 from lighteval_batch.samples import as_list
 
 _FIELDS = [
@@ -35,34 +35,43 @@ class Samples:
 
 @dataclass(frozen=True)
 class Pairs:
-    """The rows that two runs share. A cluster is a sample with all of its repeats."""
+    """The rows that all runs share. A cluster is a sample with all of its repeats."""
 
-    rows: tuple[np.ndarray, np.ndarray]  # of each pair, in the first run and in the second
+    rows: list[np.ndarray]  # for each run, its row of each pair
     clusters: np.ndarray  # of each pair, counted from 0
-    differences: list[str]
+    ids: list[str]  # of each cluster's row
+    differences: list[list[str]]  # between the first run and each other
 
     @property
     def count(self) -> int:
-        return int(self.clusters.max(initial=-1)) + 1
+        return len(self.ids)
 
 
-def pair(first: Samples, second: Samples) -> Pairs:
+def pair(first: Samples, *others: Samples) -> Pairs:
     """Pairs the rows that have the same key, and says what else differs between the runs."""
-    common = [key for key in first.rows if key in second.rows]
-    rows = [[samples.rows[key] for key in common] for samples in (first, second)]
+    common = list(first.rows)
+    for other in others:
+        common = [key for key in common if key in other.rows]
+    rows = [np.array([run.rows[key] for key in common], int) for run in (first, *others)]
     numbers: dict[Sample, int] = {}
     clusters = [numbers.setdefault(sample, len(numbers)) for sample, _ in common]
+    differences = [_differences(first, other, common) for other in others]
+    return Pairs(rows, np.array(clusters), [row_id for row_id, _ in numbers], differences)
+
+
+def _differences(first: Samples, second: Samples, common: list[Key]) -> list[str]:
     unlike: dict[str, list[str]] = {}
-    for ((row_id, _), _), one, other in zip(common, *rows, strict=True):
-        for aspect, value in first.aspects[one].items():
-            if value != second.aspects[other].get(aspect, value):
+    for key in common:
+        (row_id, _), _ = key
+        theirs = second.aspects[second.rows[key]]
+        for aspect, value in first.aspects[first.rows[key]].items():
+            if value != theirs.get(aspect, value):
                 unlike.setdefault(aspect, []).append(row_id)
-    differences = _unmatched(first, second) + [
+    return _unmatched(first, second) + [
         f"the {aspect} differ in {len(ids)} samples, such as row {ids[0]}"
         for aspect, ids in unlike.items()
         if aspect != "prompts" or len(unlike) == 1  # the other aspects say why
     ]
-    return Pairs((np.array(rows[0], int), np.array(rows[1], int)), np.array(clusters), differences)
 
 
 def _unmatched(first: Samples, second: Samples) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from statistics import fmean
 
@@ -96,23 +96,44 @@ def of_scores(value: float, errors: Sequence[float], count: int, differing: int)
     return Difference(value, math.hypot(*errors), count - 1, count, differing, is_paired=False)
 
 
-def of_average(families: Sequence[Sequence[tuple[Difference, int]]]) -> Difference:
+def of_average(families: Sequence[Sequence[tuple[Difference, float]]]) -> Difference:
     """Averages weighted differences. A family shares its samples, so its errors may not cancel."""
     members, weights = zip(*chain(*families), strict=True)
     errors = [
         (sum(m.error * weight for m, weight in family), min(m.freedom for m, _ in family))
         for family in families
     ]
-    error = math.hypot(*(part for part, _ in errors))
-    # Satterthwaite's degrees of freedom.
-    shares = sum((part / error) ** 4 / freedom for part, freedom in errors) if error else 1
+    error, freedom = _in_quadrature(errors)
     return Difference(
         fmean([member.value for member in members], weights),
         error / sum(weights),
-        1 / shares,
+        freedom,
         sum(member.clusters for member in members),
         sum(member.differing for member in members),
     )
+
+
+def across_seeds(difference: Difference, by_seed: Sequence[np.ndarray]) -> Difference:
+    """Adds the chance of the seeds to that of the samples, given each side's scores by seed.
+
+    A seed may lift all samples at once, which no number of samples averages out.
+    """
+    spreads = [
+        (float(scores.std(ddof=1)) / math.sqrt(len(scores)), len(scores) - 1)
+        for scores in by_seed
+        if np.ptp(scores)
+    ]
+    if not spreads:
+        return difference
+    error, freedom = _in_quadrature([(difference.error, difference.freedom), *spreads])
+    return replace(difference, error=error, freedom=freedom, flips=None)
+
+
+def _in_quadrature(errors: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """Combines independent errors, and their degrees of freedom by Satterthwaite's rule."""
+    error = math.hypot(*(part for part, _ in errors))
+    shares = sum((part / error) ** 4 / freedom for part, freedom in errors) if error else 1
+    return error, 1 / shares
 
 
 def corrected(p_values: Sequence[float]) -> list[float]:

@@ -51,7 +51,7 @@ def curves(all_results: Sequence[Results]) -> dict[str, list[Point]]:
         values |= {
             f"{score.task}{_HEALTH}{name}": count
             for score in results.scores
-            if score.task in results.tasks
+            if score.task in results.tasks or score.task in results.suites
             for name, count in score.health.counts.items()
         }
         point = Point(results.model_name, results.step or 0, values, results.date)

@@ -39,7 +39,7 @@ def check_installed(targets: Iterable[str]) -> None:
 def export(results: Sequence[Results], target: Target, prefix: str = "eval") -> None:
     """Sends results to one target. `prefix` begins the name of each of TensorBoard's tags."""
     check_installed([str(target)])
-    module = "table" if target.kind in TABLES else f"to_{target.kind}"
+    module = "table" if target.kind in ("csv", "parquet") else f"to_{target.kind}"
     exporter: Exporter = import_module(f"{__package__}.{module}")
     exporter.export(results, target, prefix)
 

@@ -2,17 +2,15 @@
 
 import base64
 import hashlib
-from collections import Counter
 from dataclasses import dataclass
 from importlib.resources import files
 
 import jinja2
 
 from lighteval_batch.analysis.report.packing import PackedTask, pack_tasks
-from lighteval_batch.analysis.report.scores import curves, score_rows, unlike_tasks
+from lighteval_batch.analysis.report.scores import curves, labels, score_rows, unlike_tasks
 from lighteval_batch.analysis.report.timeline import duration, timeline
 from lighteval_batch.errors import some
-from lighteval_batch.requests import common_prefix
 from lighteval_batch.results.reading import Results
 
 SAMPLES_BYTES = 25_000_000
@@ -32,7 +30,7 @@ class Page:
 
 def render(runs: list[Results], samples_bytes: int = SAMPLES_BYTES) -> Page:
     """Makes the report of these models, with at most `samples_bytes` of packed samples."""
-    models = dict(zip(_labels(runs), runs, strict=True))
+    models = dict(zip(labels(runs), runs, strict=True))
     rows, lanes = score_rows(runs), timeline(_each_run(models))
     detailed = {
         label: run for label, run in models.items() if any(f.output_folder for f in run.files)
@@ -60,26 +58,6 @@ def render(runs: list[Results], samples_bytes: int = SAMPLES_BYTES) -> Page:
         script=script,
     )
     return Page(html.encode(errors="backslashreplace"), list(models), tasks, notes)
-
-
-def _labels(runs: list[Results]) -> list[str]:
-    """Labels the models without the folder that they share. Equal names get dates or numbers."""
-    names = [run.model_name.rstrip("/") for run in runs]
-    shared = common_prefix(names).rfind("/") + 1 if len(set(names)) > 1 else 0
-    counts = Counter(names)
-    labels: list[str] = []
-    for name, run in zip(names, runs, strict=True):
-        label = first = name[shared:] + (_when(run) if counts[name] > 1 else "")
-        number = 1
-        while label in labels:
-            label = f"{first} #{(number := number + 1)}"
-        labels.append(label)
-    return labels
-
-
-def _when(run: Results) -> str:
-    day, _, time = run.date.partition("T")
-    return run.date and f" ({day} {time[:8].replace('-', ':')})"
 
 
 def _each_run(models: dict[str, Results]) -> dict[str, Results]:

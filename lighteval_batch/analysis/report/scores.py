@@ -1,10 +1,11 @@
 """The table of scores, and the curves of checkpoint sweeps."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from lighteval_batch.config.steps import sweep_name
+from lighteval_batch.requests import common_prefix
 from lighteval_batch.results.groups import groups_of
 from lighteval_batch.results.health import Health
 from lighteval_batch.results.reading import Results, Score
@@ -32,8 +33,28 @@ class ScoreRow:
     cells: list[Cell | None]  # one for each run
 
 
+def labels(runs: list[Results]) -> list[str]:
+    """Labels the models without the folder that they share. Equal names get dates or numbers."""
+    names = [run.model_name.rstrip("/") for run in runs]
+    shared = common_prefix(names).rfind("/") + 1 if len(set(names)) > 1 else 0
+    counts = Counter(names)
+    found: list[str] = []
+    for name, run in zip(names, runs, strict=True):
+        label = first = name[shared:] + (_when(run) if counts[name] > 1 else "")
+        number = 1
+        while label in found:
+            label = f"{first} #{(number := number + 1)}"
+        found.append(label)
+    return found
+
+
+def _when(run: Results) -> str:
+    day, _, time = run.date.partition("T")
+    return run.date and f" ({day} {time[:8].replace('-', ':')})"
+
+
 def score_rows(runs: list[Results]) -> list[ScoreRow]:
-    """Returns the table's rows: `all`, then the groups, then the tasks."""
+    """Returns the table's rows: the suites, `all`, the groups, and then the tasks."""
     scores: defaultdict[tuple[str, str], dict[int, Score]] = defaultdict(dict)
     for index, run in enumerate(runs):
         for score in run.scores:
@@ -46,15 +67,28 @@ def score_rows(runs: list[Results]) -> list[ScoreRow]:
         cells = _cells(by_run, is_higher, is_fair)
         ordered = [cells.get(index) for index in range(len(runs))]
         rows.append(ScoreRow(task, metric, is_higher, task not in tasks, ordered))
-    return sorted(rows, key=lambda row: (row.task != "all", not row.is_group, row.task))
+    suites = {key for run in runs for key in run.suites}
+    return sorted(
+        rows,
+        key=lambda row: (row.task not in suites, row.task != "all", not row.is_group, row.task),
+    )
 
 
 def _samples_of(run: Results, row: str) -> frozenset[tuple[str, str | None]]:
     """Identifies the samples behind a row. Scores over different ones have no best among them."""
+    if suite := run.suites.get(row):
+        parts = {
+            f"{task} {metric} {share:.9f}": task for (task, metric), share in suite.shares.items()
+        }
+    else:
+        parts = {
+            task: task
+            for task, config in run.tasks.items()
+            if row in (task, "all", *groups_of(task, config), *config.parts)
+        }
     return frozenset(
-        (task, hashes.hash_examples if (hashes := run.content.summary(task).hashes) else None)
-        for task, config in run.tasks.items()
-        if row in (task, "all", *groups_of(task, config), *config.parts)
+        (part, hashes.hash_examples if (hashes := run.content.summary(task).hashes) else None)
+        for part, task in parts.items()
     )
 
 

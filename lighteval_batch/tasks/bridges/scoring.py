@@ -38,6 +38,8 @@ class Aggregated(CorpusLevelComputation):
 
 
 class BridgedMetric(Metric):
+    rehearsed: dict[str, bool] | None = None  # whether higher is better, for each score it gave
+
     def scores(self, docs: Sequence[Doc], responses: Sequence[Any]) -> list[dict[str, Any]]:
         raise NotImplementedError
 
@@ -55,6 +57,7 @@ class BridgedMetric(Metric):
             # The warnings are about a corpus of one.
             with _ending_at_a_request(), warnings.catch_warnings(action="ignore"):
                 [scores] = self.scores([replace(doc, specific=copy.copy(doc.specific))], [response])
+                self.rehearsed = {name: bool(self.rule(name)[0]) for name in scores}
                 for name, value in scores.items():
                     function = self.rule(name)[1]
                     getattr(function, "compute_corpus", function)([value])

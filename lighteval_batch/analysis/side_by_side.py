@@ -1,0 +1,71 @@
+"""Several models' scores in one table, for the terminal and for a model card."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from lighteval_batch.analysis.report.scores import Cell, labels, score_rows, unlike_tasks
+from lighteval_batch.errors import some
+from lighteval_batch.results.groups import groups_of
+from lighteval_batch.results.reading import Results
+
+MOST_TASKS = 10  # a larger group is shown by its average alone
+MOST_MODELS_ACROSS = 8
+_LOWER = " (lower is better)"
+
+
+class SideBySide:
+    """A row for each score and a column for each model, or the reverse for a long sweep."""
+
+    def __init__(self, runs: Sequence[Results]) -> None:
+        self._runs = list(runs)
+        self._labels = labels(self._runs)
+        configs = {task: config for run in runs for task, config in run.tasks.items()}
+        groups = {task: groups_of(task, config) for task, config in configs.items()}
+        sizes = Counter(group for own in groups.values() for group in own)
+        rows = [row for row in score_rows(self._runs) if row.task != "all" or len(configs) > 1]
+        large = {
+            (row.task, row.metric)
+            for row in rows
+            if sizes[row.task] > MOST_TASKS and all(row.cells)
+        }
+        self._rows = [
+            row
+            for row in rows
+            if not any((group, row.metric) in large for group in groups.get(row.task, ()))
+        ]
+
+    def lines(self, best: str, as_text: Callable[[str], str] = str) -> list[list[str]]:
+        """Returns the header and the rows. `best` formats the best score among the models."""
+
+        def shown(cell: Cell | None) -> str:
+            if not cell:
+                return "-"
+            score = as_text(cell.health.mark(f"{cell.value:.4f}"))
+            error = "" if cell.stderr is None else f" ± {cell.stderr:.4f}"
+            return (best.format(score) if cell.is_best else score) + error
+
+        models = list(map(as_text, self._labels))
+        names = [
+            [as_text(row.task), as_text(row.metric) + ("" if row.higher_is_better else _LOWER)]
+            for row in self._rows
+        ]
+        cells = [list(map(shown, row.cells)) for row in self._rows]
+        if len(models) <= max(MOST_MODELS_ACROSS, len(cells)):
+            return [["Task", "Metric", *models], *map(list.__add__, names, cells)]
+        return [["Model", *map(" ".join, names)], *map(list, zip(models, *cells, strict=True))]
+
+    def notes(self) -> list[str]:
+        """Returns the lines below the table: each model's faults, and what is not comparable."""
+        notes = []
+        shown = {(row.task, row.metric) for row in self._rows if row.task != "all"}
+        for label, run in zip(self._labels, self._runs, strict=True):
+            faults = dict.fromkeys(
+                f"{score.task}: {score.health}"
+                for score in run.scores
+                if (score.task, score.metric) in shown and str(score.health)
+            )
+            if faults:
+                notes.append(f"Health of {label}: {'; '.join(faults)}.")
+        if unlike := unlike_tasks(self._runs):
+            notes.append(f"The models were scored on different samples of {some(unlike)}.")
+        return notes
