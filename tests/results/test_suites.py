@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.metrics.builtin import find_metric
+from lighteval_batch.metrics.corpus.gold_bits import gold_bits_per_byte
 from lighteval_batch.results.loggers import MetricsLogger, TaskConfigLogger
 from lighteval_batch.results.suites import suite_configs, suite_scores
 from lighteval_batch.samples import Doc, ModelResponse
@@ -242,7 +242,7 @@ def test_the_error_covers_the_truth_95_times_in_100(project, served):
 def test_corpus_scores_on_the_same_rows_cover_too(project, served):
     project.write_rows(60)
     members = [{"task": name, "metrics": "gold_bits_per_byte"} for name in ("pick", "pick|1")]
-    metric = find_metric("gold_bits_per_byte")
+    metric = gold_bits_per_byte(of_choices=True)
 
     def draw(generator, tasks):
         lengths, bits = generator.integers(5, 15, 60), generator.normal(2, 0.3, 60)
