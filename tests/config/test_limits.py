@@ -28,8 +28,8 @@ print(json.dumps([done.returncode, done.stderr[-500:], used.ru_utime + used.ru_s
 ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
 
 
-def allowed_seconds():
-    """What finding a limit may cost: the time of a loop of 15 million turns."""
+def loop_seconds():
+    """The time of a loop of 15 million turns, which is the unit of what a refusal may cost."""
     start = time.thread_time()
     sum(turn % 7 for turn in range(15_000_000))
     return time.thread_time() - start
@@ -40,13 +40,13 @@ def measure(*arguments):
     return json.loads(subprocess.check_output(command))
 
 
-def assert_refused(cause, manifest, *options, baseline):
+def assert_refused(cause, manifest, *options, baseline, loops=1):
     """`baseline` is a small manifest that the same stage refuses, so it costs only the start."""
     code, message, seconds, peak = measure("plan", manifest, *options)
     assert code == 2 and cause in message, message
     code, message, start, _ = measure("plan", baseline)
     assert code == 2, message
-    allowed = START_NOISE * start + allowed_seconds()
+    allowed = START_NOISE * start + loops * loop_seconds()
     print(f"{seconds:.2f} s of {allowed:.2f} s, {peak / 1e6:.0f} MB")
     assert seconds < allowed and peak < MAX_BYTES
 
@@ -96,7 +96,9 @@ def test_a_manifest_that_never_ends(empty):
 def test_looking_for_secrets_in_long_values_is_quick(project, empty):
     setup = ["a" * 300_000, "a://" + ":" * 200_000, "a://" + "?a" * 200_000]
     text = json.dumps({"executor": {"kind": "slurm", "setup": setup}})
-    assert_refused("models: This key is required", project.write("m.yaml", text), baseline=empty)
+    # Reading them takes about one loop. A search that starts anew at each place takes hundreds.
+    manifest = project.write("m.yaml", text)
+    assert_refused("models: This key is required", manifest, baseline=empty, loops=10)
 
 
 def test_a_prompt_past_the_limit_with_its_shots(project, misspelt):
