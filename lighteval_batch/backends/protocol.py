@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
+from lighteval_batch.config.models import ModelConfig
+from lighteval_batch.models.model_files import ModelFiles
 from lighteval_batch.requests import Answer, Failure, Request
 
 type Deliver = Callable[[Request, Answer | Failure], None]
@@ -50,3 +52,17 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """End every process and connection that the backend started."""
+
+
+@runtime_checkable
+class LocalBackend(Backend, Protocol):
+    """A backend that holds the weights itself, and so can take another checkpoint's."""
+
+    def is_ready_for(self, positions: int | None) -> bool:
+        """Tells whether it runs, has no request left over, and its window holds so many tokens."""
+
+    def swap(self, config: ModelConfig, files: ModelFiles) -> bool:
+        """Becomes another model of the same engine key, or returns false if it cannot.
+
+        After an error it may hold weights of both, and must be closed.
+        """

@@ -6,10 +6,10 @@ import json
 import os
 import re
 import tempfile
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatch
-from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, override
 
@@ -23,10 +23,17 @@ from lighteval_batch.storage.folder import Folder, file_version
 from lighteval_batch.storage.hub import Snapshot
 
 # Not every file: a trainer keeps logs and state beside them, which change no answer.
-_SETTINGS = (
-    *("*config*.json", "*.index.json", "*.py", "chat_template*"),
+_TOKENIZER = (
+    *("*.py", "chat_template*"),
     *("*token*.json", "tekken.json", "*vocab*", "*merges*", "*.model", "*.model.v*", "*.tiktoken"),
 )
+_SETTINGS = ("*config*.json", "*.index.json", *_TOKENIZER)
+_ARCHITECTURE = "config.json", "*quant*config*.json", "*.py"
+# These keys of a config say where it came from or how it was trained, and nothing of the model.
+_PROVENANCE = {
+    *("_name_or_path", "name_or_path", "_commit_hash", "transformers_version"),
+    *("gradient_checkpointing", "is_local", "local_files_only"),
+}
 # The first pattern that matches names the weights that engines load.
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "*.safetensors", "adapter_model.bin")
 _ADAPTERS = "adapter_model.*"
@@ -68,9 +75,22 @@ class Checkpoint(ABC):
 
     def settings_digests(self) -> dict[str, str]:
         """Hashes each file of settings by content, so that other weights do not change them."""
-        names = _matching(self.sizes, *_SETTINGS)
+        return self._digests_of(_SETTINGS, _content_digest)
+
+    def architecture_digests(self) -> dict[str, str]:
+        """Hashes the files that say what kind of model the weights are for."""
+        return self._digests_of(_ARCHITECTURE, _meaning_digest)
+
+    def tokenizer_digests(self) -> dict[str, str]:
+        """Hashes the files that a tokenizer is made of."""
+        return self._digests_of(_TOKENIZER, _meaning_digest)
+
+    def _digests_of(
+        self, patterns: tuple[str, ...], digest: Callable[[Path], str]
+    ) -> dict[str, str]:
+        names = _matching(self.sizes, *patterns)
         folder = self._fetch(names) if names else Path()
-        return {name: _content_digest(folder / name) for name in names}
+        return {name: digest(folder / name) for name in names}
 
     def local_folder(self, *, weights: bool) -> Path:
         folder = self._fetch(_matching(self.sizes, *_SETTINGS))
@@ -147,6 +167,18 @@ def _content_digest(file: Path) -> str:
         return hashlib.file_digest(content, xxhash.xxh3_128).hexdigest()
 
 
+def _meaning_digest(file: Path) -> str:
+    """Hashes a config without its layout and provenance, and any other file as it is."""
+    if file.name.endswith("config.json"):
+        with contextlib.suppress(ValueError):  # whoever reads it says what is wrong
+            return short_hash(json.loads(file.read_bytes(), object_hook=_without_provenance))
+    return _content_digest(file)
+
+
+def _without_provenance(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: settings[key] for key in sorted(settings.keys() - _PROVENANCE)}
+
+
 class RemoteCheckpoint(Checkpoint):
     """A checkpoint at an fsspec URL. Engines read local files, so it is staged on disk."""
 
@@ -154,14 +186,13 @@ class RemoteCheckpoint(Checkpoint):
         self._folder = Folder(url)
         self._listing = self._folder.files()
         self.sizes = {name: entry["size"] for name, entry in self._listing.items()}
+        self._stage: tempfile.TemporaryDirectory[str] | None = None
+        self._stage_lock = threading.Lock()
+        self._file_locks = {name: threading.Lock() for name in self._listing}
 
     @override
     def open(self, name: str) -> IO[bytes]:
         return self._folder.open(name)
-
-    @cached_property
-    def _stage(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix="lighteval-batch-")
 
     @override
     def _identify(self, names: list[str]) -> str:
@@ -169,10 +200,15 @@ class RemoteCheckpoint(Checkpoint):
 
     @override
     def _fetch(self, names: list[str]) -> Path:
+        with self._stage_lock:
+            self._stage = self._stage or tempfile.TemporaryDirectory(prefix="lighteval-batch-")
         stage = Path(self._stage.name)
         for name in names:
-            if not (stage / name).exists():
-                self._folder.fs.get_file(self._listing[name]["name"], os.fspath(stage / name))
+            with self._file_locks[name]:
+                if not (stage / name).exists():
+                    unfinished = stage / f".{name}.part"
+                    self._folder.fs.get_file(self._listing[name]["name"], os.fspath(unfinished))
+                    unfinished.rename(stage / name)
         return stage
 
 

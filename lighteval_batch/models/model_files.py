@@ -113,8 +113,11 @@ class ModelFiles:
         size = sum(self.weights.sizes[name] for name in self.weights.weight_files)
         sha = "+".join(files.sha(weights=True) for files, weights in self.needed() if weights)
         sha, serving = self.served.pin() if self._is_served else (sha, Serving())
-        named = named_files_sha(self._config, self._cache_dir)
-        return Pins(sha, self.tokenizer_files.sha(weights=False), size, named, serving)
+        tokenizer_sha = self.tokenizer_files.sha(weights=False)
+        return Pins(sha, tokenizer_sha, size, self.named_files_sha(), serving)
+
+    def named_files_sha(self) -> str:
+        return named_files_sha(self._config, self._cache_dir)
 
     @property
     def served(self) -> ServedWeights:

@@ -20,6 +20,7 @@ from lighteval_batch.backends.engines.process import EngineError, EngineProcess
 from lighteval_batch.backends.engines.saved_states import SavedStates, mark_branches
 from lighteval_batch.backends.protocol import Deliver, Delivery
 from lighteval_batch.config.engine_models import EngineModelConfig
+from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.models.completion import StopRules
 from lighteval_batch.models.model_files import ModelFiles
 from lighteval_batch.requests import Request
@@ -57,6 +58,7 @@ class EngineBackend:
         self._sent: dict[str, Call] = {}
         self._open = self._backlog_tokens = self._expected_tokens = 0
         self.prompt_tokens = self.cached_tokens = 0
+        self._is_idle = True
 
     @classmethod
     def load(
@@ -66,6 +68,7 @@ class EngineBackend:
 
     def answer(self, requests: Iterator[Request], deliver: Deliver) -> None:
         due: deque[Call] = deque()
+        self._is_idle = False
         while True:
             while self._has_room() and (due := due or self._next_calls(requests, deliver)):
                 self._admit(due.popleft())
@@ -77,9 +80,17 @@ class EngineBackend:
                 self._start_engine(is_for_long=not self._is_for_long)
                 due, self._set_aside = deque(self._set_aside), []
             else:
+                self._is_idle = True
                 return
 
+    def is_ready_for(self, positions: int | None) -> bool:
+        return self._is_idle and _window(self._files, positions) <= self._setup.window
+
+    def swap(self, config: ModelConfig, files: ModelFiles) -> bool:
+        return False
+
     def close(self) -> None:
+        self._is_idle = False
         self._process.close()
         if self.prompt_tokens:
             logger.info(
@@ -198,7 +209,7 @@ def setup_of(config: EngineModelConfig, files: ModelFiles, positions: int | None
         adapter=os.fspath(files.adapter.local_folder(weights=True)) if files.adapter else None,
         dtype=config.dtype,
         device=config.device,
-        window=min(files.window(), max(positions, MIN_WINDOW)) if positions else files.window(),
+        window=_window(files, positions),
         config_changes={},
         tp_size=config.tp_size,
         pp_size=config.pp_size,
@@ -207,6 +218,10 @@ def setup_of(config: EngineModelConfig, files: ModelFiles, positions: int | None
         end_tokens=sorted(files.end_tokens()),
         arguments=default_arguments(config, files) | config.engine_arguments,
     )
+
+
+def _window(files: ModelFiles, positions: int | None) -> int:
+    return min(files.window(), max(positions, MIN_WINDOW)) if positions else files.window()
 
 
 def _is_port_clash(error: BaseException) -> bool:

@@ -1,5 +1,6 @@
 """Loads a model with transformers and answers requests on the path that suits it."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -19,7 +20,7 @@ from lighteval_batch.backends.transformers.gpu_tuning import fuse_norms
 from lighteval_batch.backends.transformers.limits import Limits
 from lighteval_batch.backends.transformers.loading import load_model
 from lighteval_batch.backends.transformers.paths import Path, choose_path
-from lighteval_batch.config.models import TransformersModelConfig
+from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
 from lighteval_batch.models.completion import StopRules
 from lighteval_batch.models.loaded import LoadedCheckpoint
 from lighteval_batch.models.model_files import ModelFiles
@@ -35,7 +36,7 @@ class TransformersBackend:
     def __init__(
         self, model: Any, rules: StopRules, limits: Limits, path: Path | None = None
     ) -> None:
-        self._rules, self._model = rules, model
+        self._rules, self._model, self._is_idle = rules, model, True
         speed_up_few_rows(model)
         with _inference(model):
             self.path = path or choose_path(model, rules)
@@ -54,11 +55,28 @@ class TransformersBackend:
         return cls(model, rules, Limits.default(model.device, config.batch_size))
 
     def answer(self, requests: Iterator[Request], deliver: Deliver) -> None:
+        self._is_idle = False
         with _inference(self._model):
             self.runner.run(branches_of(request, deliver, self._rules) for request in requests)
+        self._is_idle = True
+
+    def is_ready_for(self, positions: int | None) -> bool:
+        return self._is_idle
+
+    def swap(self, config: ModelConfig, files: ModelFiles) -> bool:
+        assert isinstance(config, TransformersModelConfig)
+        self.close()
+        vars(self).update(vars(self.load(config, files)))
+        return True
 
     def close(self) -> None:
-        """It runs in this process."""
+        """Frees the model's memory, also while somebody still refers to this backend."""
+        if self._model is None:
+            return
+        self._model, self._is_idle = None, False
+        del self.runner
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 @contextmanager
