@@ -177,7 +177,7 @@ def check_manifest(file):
 
 
 def check_tasks(manifest):
-    own = [entry for entry in manifest.entries if not OF_ANOTHER_PACKAGE.match(entry.task)]
+    own = [entry for entry in manifest.tasks if not OF_ANOTHER_PACKAGE.match(entry.task)]
     assert not own or select_tasks(own, manifest.custom_tasks)
 
 

@@ -28,7 +28,7 @@ def needed_extras(manifest: Manifest) -> set[str]:
     extras |= {Target.parse(target).kind for target in manifest.exports}.difference(TABLES)
     extras |= storage_extras(manifest.model_dump_json())
     for prefix, extra in _BRIDGES.items():
-        if any(entry.name.startswith(prefix) for entry in manifest.entries):
+        if any(entry.name.startswith(prefix) for entry in manifest.tasks):
             extras.add(extra)
     with contextlib.suppress(InputError):  # planning reports it, and says where it lies
         extras.update(_task_extras(manifest))
@@ -51,9 +51,9 @@ def _runs_here(model: ModelEntry, manifest: Manifest) -> bool:
 
 def _task_extras(manifest: Manifest) -> Iterator[str]:
     """Load the tasks' definitions, but no rows, and yield the extras that they call for."""
-    entries = [entry for entry in manifest.entries if not entry.name.startswith(tuple(_BRIDGES))]
+    entries = [entry for entry in manifest.tasks if not entry.name.startswith(tuple(_BRIDGES))]
     try:
-        for _, task in select_tasks(entries, manifest.custom_tasks):
+        for _, task in select_tasks(entries, manifest.custom_tasks, manifest.suite_members):
             assert isinstance(task, LightevalTaskConfig)
             yield from storage_extras(f"{task.hf_repo} {task.few_shots_dataset}")
             for metric in task.metrics:

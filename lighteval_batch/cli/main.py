@@ -1,7 +1,6 @@
 """Logging, signals and exit codes. Nothing heavy is imported before it is needed."""
 
 import contextlib
-import gc
 import io
 import logging
 import os
@@ -24,7 +23,7 @@ from lighteval_batch.cli import (
 )
 from lighteval_batch.cli.ending import end_quickly
 from lighteval_batch.errors import describe, exit_code
-from lighteval_batch.runs.garbage_collection import ALLOCATIONS_BETWEEN_SEARCHES, collecting_rarely
+from lighteval_batch.runs.garbage_collection import collecting_rarely
 from lighteval_batch.runs.stopping import STOP
 
 logger = logging.getLogger("lighteval_batch")
@@ -106,12 +105,9 @@ def main(
     for switch in _LIBRARY_SWITCHES:
         os.environ.setdefault(switch, "1")
     end_quickly()
-    if arguments is None:
-        # The process is ours. With Python's own threshold back, it would search just as it ends.
-        gc.set_threshold(ALLOCATIONS_BETWEEN_SEARCHES)
     STOP.clear()
     try:
-        with collecting_rarely():
+        with collecting_rarely(for_good=arguments is None):  # then the process is ours
             if prepare:
                 prepare(options)
             return options.handler(options)

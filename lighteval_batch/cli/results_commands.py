@@ -10,6 +10,7 @@ from lighteval_batch.cli.flags import (
 )
 from lighteval_batch.cli.output import json_text
 from lighteval_batch.cli.targets import stdout_reserved
+from lighteval_batch.config.spellings import TARGETS
 from lighteval_batch.errors import GateError, InputError, describe
 
 logger = logging.getLogger(__name__)
@@ -39,14 +40,7 @@ def add_results(commands: Commands) -> None:
     export = add_command(
         commands, "export", export_scores, "Write all scores as a table, or to a tracker."
     )
-    export.add_argument(
-        "--to",
-        action="append",
-        required=True,
-        metavar="TARGET",
-        help="FILE.csv, FILE.parquet, FILE.md, tensorboard:FOLDER, mlflow[:EXPERIMENT] or "
-        "wandb[:PROJECT]",
-    )
+    export.add_argument("--to", action="append", required=True, metavar="TARGET", help=TARGETS)
     for command in report, export:
         command.add_argument("results", nargs="+", metavar="RESULTS", help="files or folders")
 

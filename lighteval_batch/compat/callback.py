@@ -8,7 +8,7 @@ from typing import Any
 from transformers import TrainerCallback
 
 from lighteval_batch.compat.parameters import PipelineParameters
-from lighteval_batch.compat.pipeline import Pipeline, generators_kept
+from lighteval_batch.compat.pipeline import Pipeline
 from lighteval_batch.compat.tracker import EvaluationTracker
 from lighteval_batch.config.models import TransformersModelConfig
 from lighteval_batch.config.outputs import SERVICES
@@ -30,19 +30,20 @@ class EvaluationCallback(TrainerCallback):
 
     def __init__(
         self,
-        tasks: str | list[Any],
+        tasks: str | list[Any] | None = None,
         pipeline_parameters: PipelineParameters | None = None,
         evaluation_tracker: EvaluationTracker | None = None,
         model_config: TransformersModelConfig | None = None,
         *,
         every: int | None = None,
         name: str | None = None,
+        suites: dict[str, Any] | None = None,
     ) -> None:
         if every is not None:
             check_count("every", every)
         self._tasks, self._parameters = tasks, pipeline_parameters or PipelineParameters()
         self._tracker, self._config = evaluation_tracker, model_config
-        self._every, self._name = every, name
+        self._every, self._name, self._suites = every, name, suites
         self._pipeline: Pipeline | None = None  # only on the main process
         self._last_step = -1
 
@@ -58,6 +59,7 @@ class EvaluationCallback(TrainerCallback):
             self._config or self._config_for(parts["processing_class"], model),
             model,
             name=self._name or args.run_name or os.path.abspath(args.output_dir),
+            suites=self._suites,
         )
         self._evaluate(self._pipeline, state.global_step)
 
@@ -84,9 +86,8 @@ class EvaluationCallback(TrainerCallback):
 
     def _evaluate(self, pipeline: Pipeline, step: int) -> None:
         self._last_step = step
-        with generators_kept():  # a push's retries draw their pauses
-            pipeline.evaluate(step)
-            pipeline.save_and_push_results()
+        pipeline.evaluate(step)
+        pipeline.save_and_push_results()
 
     def _config_for(self, tokenizer: Any, model: Any) -> TransformersModelConfig:
         """Names the Trainer's own tokenizer, which may have new tokens or a new chat template."""

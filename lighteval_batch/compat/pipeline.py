@@ -24,7 +24,7 @@ class Pipeline:
 
     def __init__(
         self,
-        tasks: str | list[Any],
+        tasks: str | list[Any] | None,
         pipeline_parameters: PipelineParameters,
         evaluation_tracker: EvaluationTracker,
         model_config: ModelConfig | None = None,
@@ -32,6 +32,7 @@ class Pipeline:
         metric_options: dict[str, Any] | None = None,
         *,
         name: str | None = None,
+        suites: dict[str, Any] | None = None,
     ) -> None:
         if any((metric_options or {}).values()):
             raise InputError("Set num_samples in the task's entry, and not in metric_options.")
@@ -41,7 +42,7 @@ class Pipeline:
             model = TransformersModel(model, model_config)
         if not (model or model_config):
             raise InputError("A Pipeline needs a model_config.")
-        self._tasks, self._loaded, self._name = tasks, model, name
+        self._tasks, self._suites, self._loaded, self._name = tasks, suites, model, name
         self.model_config = model.config if model else model_config
         self.pipeline_parameters, self.evaluation_tracker = pipeline_parameters, evaluation_tracker
         self._tracked = copy.copy(evaluation_tracker)
@@ -60,7 +61,7 @@ class Pipeline:
         With a training `step`, it also exports them, as that step's point of the model's curve.
         """
         offered = self._loaded.offered() if self._loaded else contextlib.nullcontext({})
-        with generators_kept():
+        with _generators_kept():
             with offered as model_args:
                 manifest = self._manifest(model_args, step)
                 outcome = driver.run(manifest, tracker=self.evaluation_tracker)
@@ -80,7 +81,8 @@ class Pipeline:
         print_scores(self._tracked.file.content)
 
     def save_and_push_results(self) -> None:
-        self._tracked.save()
+        with _generators_kept():  # a push's retries draw their pauses
+            self._tracked.save()
 
     def is_main_process(self) -> bool:
         return True
@@ -94,13 +96,14 @@ class Pipeline:
         keys["models"][0] |= {"name": name, "step": step}
         # The name is how a second evaluation finds the first one's live jobs.
         suffix = "" if step is None else f"-{step}"
-        keys["name"] = f"pipeline-{short_hash([name, repr(self._tasks)])}{suffix}"
+        asked = [repr(part) for part in (self._tasks, self._suites) if part]
+        keys |= {"name": f"pipeline-{short_hash([name, *asked])}{suffix}", "suites": self._suites}
         outputs = self.evaluation_tracker.outputs.model_dump()
         return Manifest.parse(keys | outputs, "Pipeline")
 
 
 @contextlib.contextmanager
-def generators_kept() -> Iterator[None]:
+def _generators_kept() -> Iterator[None]:
     """Restores the random generators after a block, so that training goes on as without it."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(random_state_kept())

@@ -27,7 +27,7 @@ from lighteval_batch.config.parsing.overrides import apply_override
 from lighteval_batch.config.parsing.text import Text, absolute, is_url, located, natural_order
 from lighteval_batch.config.parsing.yaml_files import dump_yaml, load_yaml
 from lighteval_batch.config.steps import name_at_step
-from lighteval_batch.config.suites import Members, SuiteName, with_members
+from lighteval_batch.config.suites import Members, SuiteMember, SuiteName, with_members
 from lighteval_batch.config.task_entries import FewShotSeeds, TaskEntry, expand_task_entries
 from lighteval_batch.errors import InputError
 
@@ -159,15 +159,15 @@ class Manifest(Outputs):
         return self
 
     @model_validator(mode="after")
-    def _check_tasks(self) -> Self:
-        if not self.entries:
+    def _list_every_task(self) -> Self:
+        self.tasks = with_members(self.tasks, self.suite_members)
+        if not self.tasks:
             raise ValueError("tasks: Name at least one task, here or in suites")
         return self
 
     @property
-    def entries(self) -> list[TaskEntry]:
-        """Everything that runs: `tasks`, and the tasks that only a suite names."""
-        return with_members(self.tasks, chain(*self.suites.values()))
+    def suite_members(self) -> list[SuiteMember]:
+        return list(chain(*self.suites.values()))
 
     @property
     def models_and_judge(self) -> list[ModelEntry]:

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from lighteval_batch.config.fields import Config, Location, OneOrMany
 from lighteval_batch.config.parsing.text import Text, absolute, base_of, is_url, located
 from lighteval_batch.config.policy.secrets import refuse_secret
+from lighteval_batch.config.spellings import TARGETS
 from lighteval_batch.errors import InputError
 
 TABLES = "csv", "parquet", "md"
@@ -39,10 +40,7 @@ class Target(NamedTuple):
             return cls(kind, absolute(Text.at(place, "", base_of(text))))
         if text.lower().endswith(tuple(f".{table}" for table in TABLES)):
             return cls(text.lower().rpartition(".")[2], absolute(text))
-        message = (
-            f"Unknown export target {text!r}. Use FILE.csv, FILE.parquet, FILE.md, "
-            "tensorboard:FOLDER, mlflow[:EXPERIMENT] or wandb[:PROJECT]."
-        )
+        message = f"Unknown export target {text!r}. Use {TARGETS}."
         raise InputError(located(text, message))
 
     def __str__(self) -> str:

@@ -13,7 +13,7 @@ SCORE = "score"  # a suite's one metric
 
 class SuiteMember(TaskEntry):
     metric: Annotated[str, Field(min_length=1)] | None = None
-    """The score of the task that counts. Default: its only one."""
+    """The score that counts. A task that lacks it is scored by it too. Default: its only one."""
     weight: Annotated[float, Field(gt=0, le=1_000_000)] = 1
     """Its weight in the suite's mean. A group counts as one member."""
     tasks: Annotated[list[str], Field(min_length=1)] | None = None
@@ -28,6 +28,16 @@ class SuiteMember(TaskEntry):
     @property
     def has_settings(self) -> bool:
         return self.entry != TaskEntry(task=self.task)
+
+    def stands_for(self, task: str, listed_as: Iterable[str]) -> bool:
+        """Tells whether a task is among its own, given the keys of the entries that list it."""
+        if self.tasks:
+            return task in self.tasks
+        return _plain(self.key) in map(_plain, [task, *listed_as])
+
+
+def _plain(spec: str) -> str:
+    return spec.replace(":*|", "|")
 
 
 def _check_name(name: str) -> str:
@@ -55,7 +65,7 @@ def with_members(tasks: Sequence[TaskEntry], members: Iterable[SuiteMember]) -> 
     """
     unpinned = [member for member in members if not member.tasks]
     entries = [*tasks, *(member.entry for member in unpinned if member.has_settings)]
-    listed = {entry.key.replace(":*|", "|") for entry in entries}
+    listed = {_plain(entry.key) for entry in entries}
     new_names = {entry.key.partition("|")[0] for entry in entries if entry.key != entry.task}
 
     def is_listed(member: SuiteMember) -> bool:
@@ -64,4 +74,5 @@ def with_members(tasks: Sequence[TaskEntry], members: Iterable[SuiteMember]) -> 
             member.has_settings or member.name in new_names or bool({member.task, group} & listed)
         )
 
-    return entries + [member.entry for member in unpinned if not is_listed(member)]
+    entries += [member.entry for member in unpinned if not is_listed(member)]
+    return list({entry.model_dump_json(): entry for entry in entries}.values())

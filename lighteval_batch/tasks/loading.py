@@ -31,7 +31,9 @@ def load_tasks(manifest: Manifest, *, to_run: bool = True, rehearse: bool = True
     """
     refuse_stored_code(manifest)
     listed_as: defaultdict[str, list[str]] = defaultdict(list)
-    selected = select_tasks(manifest.entries, manifest.custom_tasks, listed_as)
+    selected = select_tasks(
+        manifest.tasks, manifest.custom_tasks, manifest.suite_members, listed_as
+    )
     sources = Sources(manifest.datasets_dir)
     tasks = []
     for entry, definition in selected:

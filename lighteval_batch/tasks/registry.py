@@ -3,15 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import starmap
 from typing import TYPE_CHECKING
 
+from lighteval_batch.config.suites import SuiteMember
 from lighteval_batch.config.task_entries import LIGHTEVAL, LM_EVAL, TaskEntry
 from lighteval_batch.config.task_files import lm_eval_files
 from lighteval_batch.errors import InputError, suggestion
+from lighteval_batch.metrics.builtin import find_metric
+from lighteval_batch.metrics.corpus.gold_bits import GOLD_BITS
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.metrics.sampling import SamplingMetric
 from lighteval_batch.samples import SamplingMethod
 from lighteval_batch.tasks.bridges import require
+from lighteval_batch.tasks.bridges.scoring import BridgedMetric
 from lighteval_batch.tasks.custom.definitions import load_custom
 from lighteval_batch.tasks.custom.own_metrics import named_metrics
 from lighteval_batch.tasks.library import built_in_tasks
@@ -28,10 +34,12 @@ type Known = dict[str, LightevalTaskConfig]
 def select_tasks(
     entries: Sequence[TaskEntry],
     custom_tasks: Sequence[str],
+    suite_members: Sequence[SuiteMember] = (),
     listed_as: defaultdict[str, list[str]] | None = None,
 ) -> list[tuple[TaskEntry, Definition]]:
     """Returns each task's entry and definition, with groups expanded and settings applied.
 
+    A task also gets the metrics that suites name for it.
     `listed_as` gets, by each task's key, the keys of the entries that stand for it.
     """
     names = {entry.name.removesuffix(":*") for entry in entries}
@@ -42,11 +50,12 @@ def select_tasks(
     catalogue = lm_eval_catalogue(in_lm_eval[0], custom_tasks) if in_lm_eval else None
     groups = _groups(known)
     selected: dict[str, tuple[TaskEntry, Definition]] = {}
+    listed_as = defaultdict(list) if listed_as is None else listed_as
     for entry in entries:
         members: Iterable[tuple[TaskEntry, Definition]] = (
             catalogue.select(entry)
             if catalogue and entry.name.startswith(LM_EVAL)
-            else _members(entry, known, groups, custom.metrics)
+            else _members(entry, known, groups)
         )
         for member, definition in members:
             single = _renamed(member, entry)
@@ -56,9 +65,19 @@ def select_tasks(
                     "and its results have one key. Give each a name of its own with 'as'."
                 )
             selected[single.key] = single, definition
-            if listed_as is not None:
-                listed_as[single.key].append(entry.key)
-    return list(selected.values())
+            listed_as[single.key].append(entry.key)
+
+    def configured(entry: TaskEntry, definition: Definition) -> tuple[TaskEntry, Definition]:
+        wanted = dict.fromkeys(
+            member.metric
+            for member in suite_members
+            if member.metric and member.stands_for(entry.key, listed_as[entry.key])
+        )
+        if isinstance(definition, LightevalTaskConfig):
+            return entry, _configure(definition, entry, custom.metrics, wanted)
+        return entry, replace(definition, adds_gold_bits=GOLD_BITS in wanted)
+
+    return list(starmap(configured, selected.values()))
 
 
 def _check_new_names(entries: Sequence[TaskEntry], known: Known) -> None:
@@ -110,7 +129,7 @@ def _known(names: set[str], known: Known) -> Known:
 
 
 def _members(
-    entry: TaskEntry, known: Known, groups: dict[str, list[str]], own: Sequence[Metric]
+    entry: TaskEntry, known: Known, groups: dict[str, list[str]]
 ) -> Iterator[tuple[TaskEntry, LightevalTaskConfig]]:
     name = entry.name.removesuffix(":*")
     if name not in known and name not in groups:
@@ -127,7 +146,7 @@ def _members(
     for member in members + (below if is_head and not entry.group else []):
         group = entry.task if is_head and member == name else entry.group
         single = entry.model_copy(update={"task": f"{member}|{entry.shots}", "group": group})
-        yield single, _configure(known[member], single, own)
+        yield single, known[member]
 
 
 def _groups(known: Known) -> dict[str, list[str]]:
@@ -139,9 +158,15 @@ def _groups(known: Known) -> dict[str, list[str]]:
 
 
 def _configure(
-    config: LightevalTaskConfig, entry: TaskEntry, own: Sequence[Metric]
+    config: LightevalTaskConfig, entry: TaskEntry, own: Sequence[Metric], of_suites: Iterable[str]
 ) -> LightevalTaskConfig:
-    named = named_metrics(entry.metrics or (), config.metrics, config.optional_metrics, own)
+    """Applies an entry's metrics and shots, and adds the metrics that only suites name."""
+    find = partial(named_metrics, of_task=config.metrics, optional=config.optional_metrics, own=own)
+    named = find(names := entry.metrics or [])
+    metrics = named or config.metrics
+    added = [name for name in of_suites if _can_be_added(name, metrics, config, own)]
+    for_suites = find([*names, *added])[len(names) :]
+    named = [*named, *for_suites]
     if config.packages and any(isinstance(metric.computation, SamplingMetric) for metric in named):
         raise InputError(
             f"{entry.task}: pass@k, maj@n and avg@n cannot judge answers by the rule of a task "
@@ -155,6 +180,22 @@ def _configure(
         )
     return replace(
         config,
-        metrics=named or config.metrics,
+        metrics=[*metrics, *for_suites],
+        added_metrics=added,
         few_shots_select=entry.few_shots_select or config.few_shots_select or "balanced",
     )
+
+
+def _can_be_added(
+    name: str, metrics: Sequence[Metric], config: LightevalTaskConfig, own: Sequence[Metric]
+) -> bool:
+    """Tells whether a name is a known metric's, and none of the scores that a task gives."""
+    if any(name in metric.names for metric in metrics):
+        return False
+    if any(isinstance(metric, BridgedMetric) for metric in metrics):  # it may give undeclared ones
+        return name == GOLD_BITS or any(name in metric.names for metric in own)
+    try:
+        find_metric(name, config.metrics, [*config.optional_metrics, *own])
+    except InputError:
+        return False  # pinning the suite names the mistake
+    return True

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from lighteval_batch.config.suites import SuiteMember
 from lighteval_batch.errors import InputError, some, suggestion
+from lighteval_batch.metrics.corpus.gold_bits import GOLD_BITS
 from lighteval_batch.samples import as_list
 from lighteval_batch.tasks.bridges.scoring import BridgedMetric
 from lighteval_batch.tasks.task import Task
@@ -25,26 +26,22 @@ def pin_suites(suites: Suites, tasks: Sequence[Task]) -> Suites:
 
 def _pinned(member: SuiteMember, tasks: Sequence[Task]) -> SuiteMember:
     by_name = {task.name: task for task in tasks}
-    listed = [task.name for task in tasks if _plain(member.key) in map(_plain, task.listed_as)]
+    listed = [task.name for task in tasks if member.stands_for(task.name, task.listed_as)]
     names = member.tasks or listed or [member.key]
     for name in (name for name in names if name not in by_name):
         raise InputError(f"{name} is not among the tasks. {suggestion(name, by_name)}")
     chosen = [by_name[name] for name in names]
-    metrics = list(dict.fromkeys(name for task in chosen for name in _metric_names(task)))
+    metrics = [
+        *{n: None for t in chosen for n in _metric_names(t) if n not in t.config.added_metrics}
+    ]
     if not member.metric and len(metrics) > 1:
         raise InputError(f"{member.key} needs a metric. Choose from: {some(metrics, 20)}.")
     metric = member.metric or metrics[0]
     for task in filter(_knows_its_scores, chosen):
         if metric not in (own := _metric_names(task)):
-            raise InputError(
-                f"{task.name} has no score {metric!r}. {suggestion(metric, own)} For a metric "
-                "that a task lacks by default, name it under `metrics` too."
-            )
+            hint = suggestion(metric, [*own, GOLD_BITS])
+            raise InputError(f"{task.name} has no score {metric!r}. {hint}")
     return SuiteMember(task=member.key, metric=metric, weight=member.weight, tasks=names)
-
-
-def _plain(spec: str) -> str:
-    return spec.replace(":*|", "|")
 
 
 def _knows_its_scores(task: Task) -> bool:

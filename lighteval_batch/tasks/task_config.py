@@ -38,6 +38,7 @@ class LightevalTaskConfig:
     source: str = ""  # the benchmark's authors and year
     licence: str = ""  # of its data
     optional_metrics: Sequence[Metric] = ()  # scored only if a task entry names them
+    added_metrics: Sequence[str] = ()  # the names of those that it has only for a suite
     extract: str | None = None  # a regular expression for the part of a reply that is scored
     scores_by: Sequence[str] = ()  # keys of `Doc.specific`, each value of which gets its scores
     # Refused in a custom task.

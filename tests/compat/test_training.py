@@ -25,6 +25,7 @@ from tests.support.tiny_models import byte_tokenizer
 
 SCORE = "pick|0/gold_bits_per_byte"
 TASKS = [{"task": "pick|0", "metrics": ["gold_bits_per_byte"]}, "say|0"]
+SUITES = {"core": [{"task": "pick", "metric": "gold_bits_per_byte"}]}
 
 
 @pytest.fixture(autouse=True)
@@ -90,7 +91,7 @@ def test_each_step_is_exported_once_and_draws_no_random_number(project, tiny_mod
     model = AutoModelForCausalLM.from_pretrained(tiny_model)
     tracker = EvaluationTracker("out", push_to_tensorboard=True)
     config = TransformersModelConfig(model_name=str(tiny_model))
-    pipeline = Pipeline(TASKS[:1], parameters(), tracker, config, model, name="run")
+    pipeline = Pipeline(None, parameters(), tracker, config, model, name="run", suites=SUITES)
     for step in 0, np.int64(5):
         model.lm_head.weight.data *= 0.5
         before = random_states()
@@ -99,6 +100,7 @@ def test_each_step_is_exported_once_and_draws_no_random_number(project, tiny_mod
         pipeline.save_and_push_results()
     points = scalars("out/tensorboard/run@stepN", f"eval/{SCORE}")
     assert points == exported and points[0][1] > points[1][1]
+    assert scalars("out/tensorboard/run@stepN", "eval/suite:core/score") == points
 
 
 def trained(tiny_model, callbacks, folder="run", resume=None, **settings):
@@ -130,7 +132,8 @@ def test_a_trainer_draws_each_checkpoints_score_in_every_tracker(project, tiny_m
     from mlflow import MlflowClient
 
     trackers = ["tensorboard", "wandb", "mlflow"]
-    trained(tiny_model, [EvaluationCallback(TASKS, parameters())], report_to=trackers, run_name="r")
+    callback = EvaluationCallback(TASKS, parameters(), suites=SUITES)
+    trained(tiny_model, [callback], report_to=trackers, run_name="r")
     points = curve()
     assert [step for step, _ in points] == [0, 2, 4, 5] and points[-1][1] < points[0][1]
 
@@ -145,6 +148,7 @@ def test_a_trainer_draws_each_checkpoints_score_in_every_tracker(project, tiny_m
 
     drawn = scalars("run/_evaluation/tensorboard/r@stepN", f"eval/{SCORE}")
     assert drawn == [(step, pytest.approx(score)) for step, score in points]
+    assert scalars("run/_evaluation/tensorboard/r@stepN", "eval/suite:core/score") == drawn
     client = MlflowClient()
     [run] = client.search_runs([client.get_experiment_by_name("lighteval-batch").experiment_id])
     history = client.get_metric_history(run.info.run_id, SCORE.replace("|", ":"))

@@ -98,6 +98,46 @@ def test_a_member_takes_its_entrys_settings_or_brings_its_own(project, served):
     ]
 
 
+def test_a_task_gets_the_metric_that_a_member_names(project, served):
+    project.manifest["tasks"] = [{"task": "part", "max_samples": 5}]
+    project.manifest["suites"] = {
+        "words": [{"task": "part:a", "metric": "f1"}, {"task": "say", "metric": "f1"}],
+        "plain": ["say"],  # which still has one metric of its own
+    }
+    finished = project.run()
+    scores = finished.scores
+    assert ["f1" in scores[f"{name}|0"] for name in ("part:a", "part:b")] == [True, False]
+    assert scores["suite:words"]["score"] == pytest.approx((scores["part:a|0"]["f1"] + 0.8) / 2)
+    assert finished.file["config_suites"]["suite:plain"]["members"][0]["metric"] == "em"
+    assert project.run(command="merge").models == finished.models
+
+
+def test_a_member_is_a_derived_task_or_group(project, served):
+    project.manifest["tasks"] = [{"task": "part", "as": "few", "max_samples": 2}]
+    project.manifest["suites"] = {
+        "own": ["say", {"task": "say", "as": "told", "system_prompt": "Hi.", "weight": 3}],
+        "listed": [{"task": "few", "metric": "f1"}, {"task": "few:b", "metric": "em"}, "told"],
+    }
+    file = project.run().file
+    assert list(file["config_tasks"]) == ["few:a|0", "few:b|0", "told|0", "say|0"]
+    assert file["results"]["suite:own"] == pytest.approx(
+        {"score": 0.8, "score_stderr": file["results"]["say|0"]["em_stderr"]}
+    )
+    members = file["config_suites"]["suite:listed"]["members"]
+    assert [list(member["tasks"]) for member in members] == [
+        ["few:a|0", "few:b|0"],
+        ["few:b|0"],
+        ["told|0"],
+    ]
+
+
+def test_a_saved_manifest_lists_no_member_twice():
+    suites = {"core": ["a", {"task": "b", "max_samples": 2}], "other": ["a"]}
+    manifest = Manifest.parse({"models": [{"model_args": "model_name=x"}], "suites": suites}, "t")
+    assert [entry.key for entry in manifest.tasks] == ["b|0", "a|0"]
+    assert Manifest.parse(yaml.safe_load(manifest.to_yaml()), "t").to_yaml() == manifest.to_yaml()
+
+
 @pytest.mark.parametrize(
     ("members", "told"),
     [
@@ -107,6 +147,8 @@ def test_a_member_takes_its_entrys_settings_or_brings_its_own(project, served):
         ([{"task": "say", "metrics": ["em", "f1"]}], "needs a metric. Choose from: em, f1"),
         ([{"task": "say", "weight": 0}], "weight: Input should be greater than 0"),
         ([{"task": "say", "wieght": 2}], "Did you mean 'weight'"),
+        ([{"task": "say", "metric": "acc"}], "acc needs wrong choices"),
+        ([{"task": "say", "metric": "bits_per_byte"}], "Use gold_bits_per_byte"),
         (["say", "say|0"], "say|0 em is listed twice"),
         (["say", {"task": "again", "metrics": "ter"}], "and lower for again|0 ter"),
         (None, "Name at least one task"),

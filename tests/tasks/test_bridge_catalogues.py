@@ -629,3 +629,46 @@ def test_tasks_are_listed_and_shown(project, shared):
     project.manifest |= {"tasks": "lm_eval/gsm8k", "datasets_dir": str(shared / "data/hub")}
     project.manifest["max_samples"] = 1
     assert [task.name for task in load_tasks(load_manifest(project.save()))] == ["lm_eval/gsm8k|5"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "twin"), [(CHOICE, "pick"), ({}, "say"), ({"output_type": "loglikelihood"}, "say")]
+)
+def test_the_golds_bits_are_those_of_the_same_task_in_our_yaml(project, keys, twin):
+    with_quiz(project, **keys, target_delimiter="")
+    project.manifest["custom_tasks"].append("tasks.yaml")
+    project.manifest["tasks"] = [
+        {"task": name, "metrics": "gold_bits_per_byte"} for name in ("lm_eval/quiz", twin)
+    ]
+    finished = project.run()
+    assert finished.scores["lm_eval/quiz|0"]["gold_bits_per_byte"] == pytest.approx(
+        finished.scores[f"{twin}|0"]["gold_bits_per_byte"], rel=1e-5
+    )
+    assert not any(finished.responses("lm_eval/quiz|0", "text"))
+
+
+def test_a_task_with_a_placeholder_for_its_gold_has_no_bits(project):
+    with_quiz(project, doc_to_target=0)
+    refused = project.run("tasks=[{task: lm_eval/quiz, metrics: gold_bits_per_byte}]")
+    assert refused.code == 2 and "row 0 (counted from 0) has none" in refused.stderr
+
+
+@pytest.mark.parametrize(("keys", "metric"), [(CHOICE, "acc"), ({}, "exact_match")])
+def test_a_suite_takes_an_lm_eval_group_by_its_own_metric_or_its_golds_bits(project, keys, metric):
+    with_quiz(project, **keys)
+    group = {"group": "both", "aggregate_metric_list": [{"metric": metric}]}
+    group["task"] = [{"task": "quiz", "num_fewshot": 1}]
+    project.write("both.yaml", json.dumps(group))
+    project.manifest["custom_tasks"].append("both.yaml")
+    project.manifest["tasks"] = [{"task": "lm_eval/both", "as": "mine"}]
+    project.manifest["suites"] = {
+        "own": [{"task": "lm_eval/both", "metric": metric}],
+        "bits": [{"task": "lm_eval/both", "metric": "gold_bits_per_byte"}],
+        "derived": [{"task": "mine", "metric": "gold_bits_per_byte"}],
+    }
+    scores = project.run().scores
+    average = scores["lm_eval/both:_average|1"]
+    assert scores["suite:own"]["score"] == average[metric]
+    assert scores["suite:bits"]["score"] == average["gold_bits_per_byte"] > 0
+    assert scores["suite:derived"] == pytest.approx(scores["suite:bits"])
+    assert project.run(command="merge").scores == scores

@@ -78,7 +78,7 @@ def _code_of(manifest: Manifest) -> Iterator[str]:
         if not location.startswith(IMPORTED):
             files = Path(location).glob("*") if os.path.isdir(location) else [Path(location)]
             yield from (str(file) for file in files if file.suffix.lower() == ".py")
-    if any(entry.name.startswith(LM_EVAL) for entry in manifest.entries):
+    if any(entry.name.startswith(LM_EVAL) for entry in manifest.tasks):
         yield from map(str, lm_eval_files(manifest.custom_tasks))  # they can name functions
     yield from (source for source in _trusted_sources(manifest) if _is_place(source))
 

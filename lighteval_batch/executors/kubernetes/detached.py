@@ -132,7 +132,7 @@ def _bundle(manifest: Manifest) -> dict[str, bytes]:
     config = objects.config_of(manifest)
     shipped = [path for path in manifest.custom_tasks if not is_mounted(path, config)]
     paths = {file for location in shipped for file in task_files(Path(location))}
-    if any(entry.name.startswith(LM_EVAL) for entry in manifest.entries):
+    if any(entry.name.startswith(LM_EVAL) for entry in manifest.tasks):
         paths.update(lm_eval_files(shipped))
     if len(shipped) == len(manifest.custom_tasks):  # else only the cluster can read them all
         for data in (path for path in _needed(manifest) if not is_mounted(str(path), config)):
@@ -173,7 +173,7 @@ def _needed(manifest: Manifest) -> Iterator[Path]:
     It leaves out a catalogue's tasks, which may not be installed here.
     """
     installed = (LIGHTEVAL,) if lm_eval_files(manifest.custom_tasks) else (LIGHTEVAL, LM_EVAL)
-    entries = [entry for entry in manifest.entries if not entry.name.startswith(installed)]
+    entries = [entry for entry in manifest.tasks if not entry.name.startswith(installed)]
     for _, task in select_tasks(entries, manifest.custom_tasks):
         if isinstance(task, LightevalTaskConfig):
             places = list(filter(None, [task.hf_repo, task.few_shots_dataset]))

@@ -29,8 +29,13 @@ class GoldTextPreparator(SampleLevelComputation):
 
 def gold_bits_per_byte(*, of_choices: bool) -> Metric:
     """Returns the metric for a task that scores its choices, or for one that generates."""
-    method = SamplingMethod.LOGPROBS if of_choices else SamplingMethod.SCORED_GOLD
-    prepare = GoldChoicePreparator() if of_choices else GoldTextPreparator()
+    if of_choices:
+        return gold_bits_by(GoldChoicePreparator(), SamplingMethod.LOGPROBS)
+    return gold_bits_by(GoldTextPreparator(), SamplingMethod.SCORED_GOLD)
+
+
+def gold_bits_by(prepare: SampleLevelComputation, method: SamplingMethod) -> Metric:
+    """Returns the metric, given what finds each gold's log-probability and bytes."""
     rate = CorpusLevelPerplexityMetric("bits_per_byte")
     return CorpusLevelMetric(GOLD_BITS, False, method, prepare, rate)
 

@@ -17,6 +17,7 @@ from lm_eval.tasks._yaml_loader import load_yaml
 
 from lighteval_batch.config.task_entries import LM_EVAL, TaskEntry
 from lighteval_batch.errors import InputError, suggestion
+from lighteval_batch.metrics.corpus.gold_bits import GOLD_BITS
 from lighteval_batch.tasks.bridges import refusing
 from lighteval_batch.tasks.bridges.lm_eval_recipe import INSTALLED, Recipe
 
@@ -34,10 +35,10 @@ class Catalogue:
         self._expanded: dict[str, dict[str, Recipe]] = {}
 
     def select(self, entry: TaskEntry) -> list[tuple[TaskEntry, Recipe]]:
-        if entry.metrics or entry.few_shots_select or entry.num_samples:
+        if entry.metrics not in (None, [GOLD_BITS]) or entry.few_shots_select or entry.num_samples:
             raise InputError(
                 f"{entry.task} has its own metrics, shots and repeats. To change them, include "
-                "its YAML in one of your own."
+                f"its YAML in one of your own. Only {GOLD_BITS} can stand in for its metrics."
             )
         spec = entry.group or entry.task
         if spec not in self._expanded:

@@ -40,6 +40,7 @@ class Recipe:
     groups: dict[str, list[Any]] = field(default_factory=dict)  # and the metrics they average
     is_member: bool = False
     shots: int = 0
+    adds_gold_bits: bool = False  # beside its own metrics, for a suite
 
     @property
     def is_users(self) -> bool:

@@ -20,10 +20,12 @@ from lighteval_batch.config.generation import GenerationParameters, Sampling, Ta
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.config.task_entries import LM_EVAL, TaskEntry
 from lighteval_batch.errors import InputError
+from lighteval_batch.metrics.corpus.gold_bits import GOLD_BITS, gold_bits_by
 from lighteval_batch.requests import Turns
 from lighteval_batch.samples import Doc, ModelResponse, Notes, SamplingMethod, as_list
 from lighteval_batch.tasks import checks
 from lighteval_batch.tasks.bridges import refusing, scoring
+from lighteval_batch.tasks.bridges.lm_eval_gold import Golds
 from lighteval_batch.tasks.bridges.lm_eval_recipe import Recipe
 from lighteval_batch.tasks.data.sources import Sources
 from lighteval_batch.tasks.prompts import Prompt, Style
@@ -108,6 +110,11 @@ def _prompt(context: str, choices: Sequence[str], style: Style) -> Prompt:
         raise InputError("Its class writes its own prompts, so it cannot take a chat template.")
     turns, continued = json.loads(context.removeprefix(_CHAT))
     return Prompt(turns, choices, continued)
+
+
+def _with_gold(question: Prompt, gold: str) -> Prompt:
+    starts_reply = not (isinstance(question.content, str) or question.continued)
+    return Prompt(question.content, [gold.lstrip() if starts_reply else gold], question.continued)
 
 
 def sampling_of(instances: Sequence[Any]) -> TaskSampling:
@@ -270,6 +277,7 @@ class LmEvalTask(Task):
     source: _Source
     recipe: Recipe
     metric: LmEvalMetric
+    golds: Golds | None
     tokenizes_jointly = True
 
     @property
@@ -279,6 +287,7 @@ class LmEvalTask(Task):
 
     @override
     def groups(self) -> Groups:
+        """Returns its averages. The gold's bits are weighed as a group's first metric is."""
         return {
             self._renamed(group): {
                 name: averaged.weight_by_size
@@ -287,6 +296,7 @@ class LmEvalTask(Task):
                 if metric == averaged.metric
                 and filter_name in (averaged.filter_list or [filter_name])
             }
+            | ({GOLD_BITS: metrics[0].weight_by_size} if self.golds else {})
             for group, metrics in self.recipe.groups.items()
         }
 
@@ -305,9 +315,14 @@ class LmEvalTask(Task):
 
     @override
     def prompts(self, samples: slice, method: str, style: Style) -> list[list[Prompt]]:
+        asked = self.source.instances(style)[samples]
+        if method != SamplingMethod.SCORED_GOLD:
+            return [prompts_of(requests, method, style) for requests in asked]
+        assert self.golds
+        questions = (prompts_of(own, SamplingMethod.GENERATIVE, style)[0] for own in asked)
         return [
-            prompts_of(requests, method, style)
-            for requests in self.source.instances(style)[samples]
+            [_with_gold(question, self.golds.text(doc))]
+            for question, doc in zip(questions, self.docs[samples], strict=True)
         ]
 
     @override
@@ -321,8 +336,10 @@ class LmEvalTask(Task):
     def digest(self, model: ModelConfig) -> str:
         digest = xxhash.xxh3_128()
         try:
-            for instances in self.source.instances(style := self.style(model)):
-                asked = [prompts_of(instances, method, style) for method in self.methods]
+            style = self.style(model)
+            for start in range(len(self.docs)):
+                sample = slice(start, start + 1)
+                asked = [self.prompts(sample, method, style)[0] for method in self.methods]
                 digest.update(repr(asked).encode())
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from error
@@ -342,14 +359,37 @@ def load_task(
     docs = [_doc(task, requests, entry.key, methods) for requests in samples]
     checks.check_lengths(docs)
     metric = LmEvalMetric(task, rows, samples)
-    metric.check_functions()
-    docs += [replace(doc, fewshot_seed=seed) for seed in range(1, source.seeds) for doc in docs]
     config = _config(task, entry.name, commit, metric)
+    golds = Golds(task, docs, samples) if entry.metrics or recipe.adds_gold_bits else None
+    if golds:
+        _add_gold_bits(config, docs, golds, is_alone=bool(entry.metrics))
+    if not entry.metrics:
+        metric.check_functions()
+    docs += [replace(doc, fewshot_seed=seed) for seed in range(1, source.seeds) for doc in docs]
     config.sampling = sampling_of(list(chain(*samples)))
     pinned = entry.model_copy(update={"revision": commit})
     return LmEvalTask(
-        pinned, config, docs, len(rows), source.seeds, source=source, recipe=recipe, metric=metric
+        pinned,
+        config,
+        docs,
+        len(rows),
+        source.seeds,
+        source=source,
+        recipe=recipe,
+        metric=metric,
+        golds=golds,
     )
+
+
+def _add_gold_bits(
+    config: LightevalTaskConfig, docs: list[Doc], golds: Golds, *, is_alone: bool
+) -> None:
+    """Has a task scored by its golds' bits, beside lm-eval's metrics or in their place."""
+    config.metrics = (*(() if is_alone else config.metrics), gold_bits_by(golds, golds.method))
+    config.added_metrics = () if is_alone else (GOLD_BITS,)
+    methods = sorted({*(() if is_alone else docs[0].sampling_methods), golds.method})
+    for doc in docs:
+        doc.sampling_methods = methods
 
 
 def _config(task: Any, name: str, commit: str | None, metric: LmEvalMetric) -> LightevalTaskConfig:
