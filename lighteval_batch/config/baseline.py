@@ -1,8 +1,9 @@
 """What a run is gated against."""
 
+import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 
 from lighteval_batch.config.fields import Config, Location, OneOrMany
 from lighteval_batch.config.suites import SuiteName
@@ -28,11 +29,23 @@ class ComparisonRules(Config):
 class Baseline(ComparisonRules):
     results: Location
     """A results file, or a folder with one model's results, of which the latest counts."""
+    last: PositiveInt | None = None
+    """Pool the last so many checkpoints of the training run in `results`."""
+    seeds: bool = False
+    """Pool the training runs in `results`, as seeds of one recipe. With this or `last`, a `*` in
+    `results` stands for any text."""
+    pooled: list[list[Location]] | None = None
+    """The results files of each of those training runs. A plan sets it."""
+
+    @property
+    def is_pooled(self) -> bool:
+        return bool(self.last or self.seeds)
 
     @property
     def output_dir(self) -> str:
         """The folder that holds the baseline's results and details, as far as its path tells."""
-        return f"{self.results}/".rpartition("/results/")[0] or self.results
+        fixed = re.sub(r"/[^/]*\*.*", "", self.results) if self.is_pooled else self.results
+        return f"{fixed}/".rpartition("/results/")[0] or fixed
 
 
 def _from_location(data: Any) -> Any:

@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from lighteval_batch.analysis.compare.sides import Side
+from lighteval_batch.analysis.compare.sides import Side, find_sides
 from lighteval_batch.config.baseline import Baseline
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.parsing.text import absolute
 from lighteval_batch.config.steps import sweep_name, training_step
 from lighteval_batch.config.suites import SUITE
 from lighteval_batch.errors import EvaluationError, InputError, describe, some, suggestion
-from lighteval_batch.results.latest import one_models_results
 from lighteval_batch.results.reading import Results
 from lighteval_batch.runs.attempt import ATTEMPT_FILE, DATE_FORMAT, Attempt, runs_folder
 from lighteval_batch.runs.records import Pointer
@@ -39,14 +38,24 @@ class Refusal(BaseModel):
 
 
 def pin_baseline(manifest: Manifest, tasks: list[Task]) -> Baseline:
-    """Names the baseline's results file before any work, so that no new one can take its place.
+    """Names the baseline's results files before any work, so that no new one can take a place.
 
     It also finds what would refuse the comparison, as far as that needs no answers.
     """
-    assert manifest.baseline
+    rules = manifest.baseline
+    assert rules
     if not (manifest.save_details or manifest.push_to_hub):
         raise InputError("A baseline is compared sample by sample, so save_details must be true.")
-    results = one_models_results(manifest.baseline.results)
+    [side] = find_sides([rules.results], rules.last, has_seeds=rules.seeds)
+    for results in side.runs:
+        _check_samples(rules, results, tasks)
+        _check_suites(manifest, results)
+    if rules.is_pooled:
+        return rules.model_copy(update={"pooled": [[r.url for r in seed] for seed in side.seeds]})
+    return rules.model_copy(update={"results": side.last.url, "pooled": None})
+
+
+def _check_samples(rules: Baseline, results: Results, tasks: list[Task]) -> None:
     here = {task.name: len(task.docs) for task in tasks}
     there = {name: len(results.details(name, ["doc.id"])) for name in results.tasks}
     differing = [
@@ -54,13 +63,11 @@ def pin_baseline(manifest: Manifest, tasks: list[Task]) -> Baseline:
         for name in here | there
         if here.get(name) != there.get(name)
     ]
-    if not here.keys() & there.keys() or (differing and not manifest.baseline.common_samples):
+    if not here.keys() & there.keys() or (differing and not rules.common_samples):
         raise InputError(
             f"The baseline {results.url} has other samples: {some(differing)}. "
             "Run the same ones, or set baseline.common_samples."
         )
-    _check_suites(manifest, results)
-    return manifest.baseline.model_copy(update={"results": results.url})
 
 
 def _check_suites(manifest: Manifest, baseline: Results) -> None:
@@ -107,25 +114,27 @@ def gate(attempt: Attempt, results_url: str) -> dict[str, Any] | None:
 
     rules = attempt.manifest.baseline
     assert rules
-    baseline, candidate = Results.read(rules.results), Results.read(results_url)
-    is_baselines_model = attempt.record.model_hash == baseline.general.model_hash
-    if is_baselines_model and attempt.record.has_other_models:
+    baseline = Side([list(map(Results.read, seed)) for seed in rules.pooled or [[rules.results]]])
+    hashes = {run.general.model_hash for run in baseline.runs}
+    if attempt.record.model_hash in hashes and attempt.record.has_other_models:
         return None
-    comparison = compare(Side.of(baseline), Side.of(candidate), rules)
+    comparison = compare(baseline, Side.of(Results.read(results_url)), rules)
     return summary_of(comparison, [*attempt.record.skipped, *objections(comparison)])
 
 
 def objections(comparison: "Comparison") -> list[str]:
     """Returns the reasons why the candidate does not pass."""
     found, changes = [], comparison.changes
+    untested = [change for change in changes if change.why_untested and not change.is_by_column]
     if _is_baseline_itself(comparison):
         found.append("The candidate is the baseline itself: the same weights and settings.")
     if worse := [f"{c.task} {c.metric}" for c in changes if comparison.verdict(c) == "worse"]:
         found.append(f"Significantly worse: {some(worse, 10)}.")
     elif not any(change.difference for change in changes):
         found.append(f"No score could be tested: {changes[0].why_untested}.")
-    elif named := [c for c in changes if c.why_untested and comparison.rules.is_selective]:
-        found.append(f"{named[0].task} {named[0].metric} is not tested: {named[0].why_untested}.")
+    elif untested and comparison.rules.is_selective:
+        first = untested[0]
+        found.append(f"{first.task} {first.metric} is not tested: {first.why_untested}.")
     elif dropped := [f"{c.task} {c.metric}" for c in changes if comparison.may_hide_drop(c)]:
         found.append(
             f"May be worse, and cannot be tested: {some(dropped, 10)}. "
@@ -138,7 +147,7 @@ def _is_baseline_itself(comparison: "Comparison") -> bool:
     sides = comparison.baseline.runs, comparison.candidate.runs
     first, second = ({run.general.model_hash for run in side} for side in sides)
     if all(first | second):
-        return first == second
+        return second <= first
     # lighteval records no hash, and a folder may hold other weights under the same name.
     has_moved = any(c.difference and c.difference.differing for c in comparison.changes)
     old, new = ({run.model_name for run in side} for side in sides)

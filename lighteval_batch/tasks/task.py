@@ -61,7 +61,6 @@ class Task:
     @cached_property
     def parts(self) -> dict[str, list[int]]:
         """The places in `docs` of each value of `scores_by`, by that part's key in the results."""
-        name, _, shots = self.name.rpartition("|")
         parts: dict[str, list[int]] = {}
         for column in self.config.scores_by:
             places = defaultdict(list)
@@ -69,7 +68,7 @@ class Task:
                 for label in labels_of((doc.specific or {})[column]):
                     places[label].append(place)
             for label in sorted(places, key=natural_order):
-                parts[f"{name}[{column}={label}]|{shots}"] = places[label]
+                parts[part_key(self.name, column, label)] = places[label]
         return parts
 
     def style(self, model: ModelConfig, *, uses_chat: bool) -> Style:
@@ -132,6 +131,12 @@ class Task:
             digest.update(repr([None if text is None else len(text) for text in texts]).encode())
             digest.update("".join(filter(None, texts)).encode())
         return digest.hexdigest()
+
+
+def part_key(task: str, column: str, label: str) -> str:
+    """Returns the key in the results of a task's scores on the rows with one value of a column."""
+    name, _, shots = task.rpartition("|")
+    return f"{name}[{column}={label}]|{shots}"
 
 
 def _texts_of_shot(shot: Doc) -> list[str | None]:

@@ -76,15 +76,17 @@ def test_seeds_that_disagree_widen_the_interval(project):
     assert (steady["verdict"], wild["verdict"]) == ("better", "unclear")
 
 
-def test_seeds_of_one_recipe_rarely_differ(monkeypatch):
+@pytest.mark.parametrize("seeds", [3, 1])
+def test_seeds_of_one_recipe_rarely_differ(monkeypatch, seeds):
     """Each seed lifts all of its samples, which a test over samples alone takes for a gain."""
     monkeypatch.setattr(significance, "DRAWS", 50)
     generator, alarms = np.random.default_rng(0), []
     for _ in range(300):
         chances = generator.uniform(0.2, 0.8, 400) + generator.normal(0, 0.05, (2, 3, 1))
-        runs = generator.random(chances.shape) < chances
-        paired = significance.of_means(*runs.mean(axis=1))
-        tests = paired, significance.across_seeds(paired, list(runs.mean(axis=2)))
+        baseline, candidate = generator.random(chances.shape) < chances
+        sides = baseline, candidate[:seeds]
+        paired = significance.of_means(*(side.mean(axis=0) for side in sides))
+        tests = paired, significance.across_seeds(paired, [side.mean(axis=1) for side in sides])
         alarms.append([test.p_value() < 0.05 for test in tests])
     naive, pooled = np.mean(alarms, axis=0)
     print("False alarms:", naive, pooled)

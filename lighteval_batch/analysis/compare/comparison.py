@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, compress
 from statistics import fmean
@@ -12,6 +12,7 @@ import numpy as np
 
 from lighteval_batch.analysis.compare import significance
 from lighteval_batch.analysis.compare.pairing import Pairs, Samples, pair
+from lighteval_batch.analysis.compare.parts import rows_of_parts
 from lighteval_batch.analysis.compare.rescoring import corpus_scorer, is_mean
 from lighteval_batch.analysis.compare.sides import Side
 from lighteval_batch.analysis.compare.significance import Difference
@@ -52,6 +53,9 @@ class Change:
     by_seed: Sequence[np.ndarray] = ()  # the baseline's scores and the candidate's, if tested
     rows: Rows | None = None
     origin: str = ""  # the task's own name, which its entries share with their samples
+    is_by_column: bool = (
+        False  # of `scores_by`: it counts in no average, and may be too small to test
+    )
 
     def gain(self, difference: float) -> float:
         """Returns a difference with the sign that makes an improvement positive."""
@@ -86,7 +90,7 @@ class Comparison:
         ]
 
     def verdict(self, change: Change) -> str:
-        if change.candidate is None and change.baseline is not None:
+        if change.candidate is None and change.baseline is not None and not change.is_by_column:
             return "worse"  # such as an infinite perplexity
         if not change.difference or change.corrected_p is None:
             return "not tested"
@@ -97,7 +101,9 @@ class Comparison:
 
     def may_hide_drop(self, change: Change) -> bool:
         """Tells whether a score with no test has dropped, or may have on the paired samples."""
-        if change.difference or change.baseline is None or change.candidate is None:
+        if change.difference or change.is_by_column:
+            return False
+        if change.baseline is None or change.candidate is None:
             return False
         gain = change.gain(change.candidate - change.baseline)
         return change.is_partial or not self._tolerates(gain)
@@ -168,6 +174,7 @@ def _changes_of_tasks(comparison: Comparison, is_needed: Callable[[Part], bool])
         ]
         if pairs.count and (rules.common_samples or not differences):
             changes += [_change(comparison, each, samples, pairs) for each in scores[task]]
+            changes += _changes_by_column(comparison, task, scores, samples, pairs)
     listed = "".join(f"\n  {difference}." for difference in differences[:10])
     if len(differences) > 10:
         listed += f"\n  And {len(differences) - 10} more."
@@ -185,7 +192,7 @@ def _changes_of_tasks(comparison: Comparison, is_needed: Callable[[Part], bool])
 def averages(changes: list[Change], weights: Weights) -> list[Change]:
     """Returns the change of each group, and then that of all tasks, as in the results file."""
     groups: defaultdict[tuple[str, str, bool], list[tuple[Change, float]]] = defaultdict(list)
-    for change in (change for change in changes if change.difference):
+    for change in (change for change in changes if change.difference and not change.is_by_column):
         for group, weight in weights(change.task, change.metric).items():
             groups[group, change.metric, change.higher_is_better].append((change, weight))
     keys = sorted(groups, key=lambda key: key[0] == "all")
@@ -308,21 +315,47 @@ def _other_differences(
     return found
 
 
+def _changes_by_column(
+    comparison: Comparison,
+    task: str,
+    scores: defaultdict[str, list[list[Score]]],
+    samples: list[Samples],
+    pairs: Pairs,
+) -> Iterator[Change]:
+    """Tests a task's `scores_by` that all runs have, on the rows that the candidate gives each."""
+    last = comparison.runs[-1]
+    rows = rows_of_parts(last, task)
+    wholes = {of_runs[0].metric: of_runs for of_runs in scores[task]}
+    for key in last.tasks[task].parts:
+        own = pairs.within(rows.get(key, []))
+        for of_runs in (each for each in scores[key] if each[0].metric in wholes):
+            change = _change(comparison, of_runs, samples, own, wholes[of_runs[0].metric])
+            why = change.why_untested if own.count else "none of its samples can be paired"
+            yield replace(change, is_by_column=True, why_untested=why)
+
+
 def _change(
-    comparison: Comparison, scores: list[Score], samples: list[Samples], pairs: Pairs
+    comparison: Comparison,
+    scores: list[Score],
+    samples: list[Samples],
+    pairs: Pairs,
+    of_task: list[Score] | None = None,
 ) -> Change:
-    """Tests one score in the best way that its details allow, or says why none does."""
-    first = scores[0]
+    """Tests one score in the best way that its details allow, or says why none does.
+
+    For a score of a part of a task, `of_task` are those of the whole, which tell its rule.
+    """
+    first, of_task = scores[0], of_task or scores
     before, after = comparison.means([score.value for score in scores])
     change = Change(first.task, first.metric, first.higher_is_better, pairs.count, before, after)
     change = replace(
         change,
         is_partial=any(len(run.rows) > len(pairs.clusters) for run in samples),
-        origin=str(comparison.baseline.last.tasks[first.task].name),
+        origin=str(comparison.baseline.last.tasks[of_task[0].task].name),
     )
-    stored = [score.value for score in scores if score.value is not None]
+    stored = [score.value for score in of_task if score.value is not None]
     values = [own for run in samples if (own := run.values(first.metric)) is not None]
-    if len(stored) < len(scores):
+    if len(stored) < len(scores) or None in (before, after):
         return replace(change, why_untested="a score is undefined")
     if len(values) < len(scores):
         return replace(change, why_untested="the details have no values of it")

@@ -2,8 +2,8 @@
 
 import contextlib
 import json
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,12 +25,14 @@ class Samples:
         # lighteval records no hash, and its bootstrap errors are far too small.
         self.has_true_errors = bool(results.general.model_hash)
         self.rows = {key: row for row, key in enumerate(results.sample_keys(task))}
+        self._values: dict[str, list[Any]] = {}
         self.aspects = list(map(_aspects, results.rows(task, _FIELDS)))
 
     def values(self, metric: str) -> list[Any] | None:
         """Returns each row's value of the metric, or None if the details lack it."""
-        has_it = self._metrics.type.get_field_index(metric) >= 0
-        return self._metrics.field(metric).to_pylist() if has_it else None
+        if metric not in self._values and self._metrics.type.get_field_index(metric) >= 0:
+            self._values[metric] = self._metrics.field(metric).to_pylist()
+        return self._values.get(metric)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,13 @@ class Pairs:
     @property
     def count(self) -> int:
         return len(self.ids)
+
+    def within(self, rows: list[int]) -> Self:
+        """Returns the pairs that hold these rows of the last run."""
+        kept = np.isin(self.rows[-1], rows)
+        numbers, clusters = np.unique(self.clusters[kept], return_inverse=True)
+        ids = [self.ids[number] for number in numbers]
+        return replace(self, rows=[own[kept] for own in self.rows], clusters=clusters, ids=ids)
 
 
 def pair(first: Samples, *others: Samples) -> Pairs:

@@ -76,11 +76,13 @@ def _pooled(location: str, last: int, *, has_seeds: bool) -> Side:
     if len(seeds) > 1 and not has_seeds:
         raise InputError(
             f"{location} holds several training runs: {some(names)}. Name the folder of one, "
-            "or add --seeds if they are seeds of one recipe."
+            "or add --seeds, or baseline.seeds, if they are seeds of one recipe."
         )
     for name, runs in zip(names, seeds.values(), strict=True):
         if len(runs) < last and runs[0].step is not None and runs[0].url != absolute(location):
-            raise InputError(f"--last is {last}, and {location} has {len(runs)} of {name}.")
+            raise InputError(
+                f"The last {last} are asked for, and {location} has {len(runs)} of {name}."
+            )
     return Side([runs[-last:] for runs in seeds.values()])
 
 

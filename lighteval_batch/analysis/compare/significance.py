@@ -116,10 +116,12 @@ def of_average(families: Sequence[Sequence[tuple[Difference, float]]]) -> Differ
 def across_seeds(difference: Difference, by_seed: Sequence[np.ndarray]) -> Difference:
     """Adds the chance of the seeds to that of the samples, given each side's scores by seed.
 
-    A seed may lift all samples at once, which no number of samples averages out.
+    A seed may lift all samples at once, which no number of samples averages out. A side with
+    one seed is taken to vary as the other side's do.
     """
+    lone = sum(len(scores) == 1 for scores in by_seed)
     spreads = [
-        (float(scores.std(ddof=1)) / math.sqrt(len(scores)), len(scores) - 1)
+        (float(scores.std(ddof=1)) * math.sqrt(1 / len(scores) + lone), len(scores) - 1)
         for scores in by_seed
         if np.ptp(scores)
     ]
