@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -181,12 +181,18 @@ class Results:
             yield from map(Detail.of, piece.to_pylist())
 
     def sample_keys(self, task: str) -> Iterator[Key]:
-        """Yields each row's key. Few-shot seeds count as repeats, as lighteval records none."""
+        return (key for key, _ in self.keyed_rows(task, []))
+
+    def keyed_rows(self, task: str, fields: list[str]) -> Iterator[tuple[Key, dict[str, Any]]]:
+        """Yields each row as it is stored, after its key.
+
+        Few-shot seeds count as repeats, as lighteval records none.
+        """
         repeats: Counter[Sample] = Counter()
-        for piece in self.details_pieces(task, ["doc.id", "doc.query"]):
-            for doc in piece["doc"].to_pylist():  # a whole Detail would be slower
-                sample = str(doc.get("id")), digest(doc.get("query"))
-                yield sample, repeats[sample]
+        for piece in self.details_pieces(task, [*dict.fromkeys(["doc.id", "doc.query", *fields])]):
+            for row in piece.to_pylist():
+                sample = str(row["doc"].get("id")), digest(row["doc"].get("query"))
+                yield (sample, repeats[sample]), row
                 repeats[sample] += 1
 
     @contextlib.contextmanager

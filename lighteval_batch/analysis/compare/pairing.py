@@ -24,9 +24,12 @@ class Samples:
         self._metrics = results.details(task, ["metric"])["metric"].combine_chunks()
         # lighteval records no hash, and its bootstrap errors are far too small.
         self.has_true_errors = bool(results.general.model_hash)
-        self.rows = {key: row for row, key in enumerate(results.sample_keys(task))}
         self._values: dict[str, list[Any]] = {}
-        self.aspects = list(map(_aspects, results.rows(task, _FIELDS)))
+        self.rows: dict[Key, int] = {}
+        self.aspects: list[dict[str, int]] = []
+        for key, row in results.keyed_rows(task, _FIELDS):
+            self.rows[key] = len(self.aspects)
+            self.aspects.append(_aspects(Detail.of(row)))
 
     def values(self, metric: str) -> list[Any] | None:
         """Returns each row's value of the metric, or None if the details lack it."""

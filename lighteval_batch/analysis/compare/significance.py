@@ -7,7 +7,7 @@ from itertools import chain
 from statistics import fmean
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from lighteval_batch.metrics.statistics import bootstrap_spread
 
@@ -36,7 +36,7 @@ class Difference:
         if not self.differing:
             return 1.0
         if self.flips:
-            return min(2 * float(stats.binom.cdf(min(self.flips), self.differing, 0.5)), 1.0)
+            return min(2 * float(special.bdtr(min(self.flips), self.differing, 0.5)), 1.0)
         ratio = abs(self.value) / self.error if self.error else math.inf if self.value else 0
         # So few clusters may all move one way by chance, however alike their moves are.
         return max(2 * float(special.stdtr(self.freedom, -ratio)), 2.0 ** (1 - self.differing))

@@ -5,8 +5,9 @@ import heapq
 import json
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -29,6 +30,7 @@ _FIELDS = [
 ]
 type Card = dict[str, Any]  # one run's response to one sample, as sample_card.js shows it
 type Paragraphs = tuple[str, ...]
+type Rows = Iterable[tuple[Key, dict[str, Any]]]  # as they are stored
 _POINTER_BYTES = 8
 
 
@@ -83,47 +85,78 @@ class _Held:
 def read_samples(runs: list[Results], task: str, limit: int, most_bytes: int) -> TaskSamples:
     """Reads at most `limit` samples, and fewer if their texts would pass `most_bytes`."""
     files = [run.source(task) for run in runs]
+    # Most tasks fit whole, and then their keys need no pass of their own.
+    if all((file.content.summary(task).samples or 0) <= limit for file in files):
+        whole = _Cards(runs, task, (_all_rows(file, task) for file in files))
+        if whole.read(limit, most_bytes):
+            return whole.samples(list(whole.questions))
+        del whole
     keys_by_run = [_keys(file, task) for file in files]
     keys = list(dict.fromkeys(key for key in chain(*keys_by_run)))
     kept = chosen(keys, limit)
     while True:
-        wanted, held = set(kept), _Held()
-        questions: dict[Key, tuple[str, Paragraphs, int]] = {}
-        cards: list[dict[Key, Card]] = [{} for _ in runs]
-        rows = (
-            (of_run, *row)
-            for file, file_keys, of_run in zip(files, keys_by_run, cards, strict=True)
-            for row in _read(file, task, file_keys, wanted, held)
-        )
-        for of_run, key, question, card in rows:
-            of_run[key] = card
-            questions.setdefault(key, question)
-            if held.size > most_bytes:
-                break
-        else:
-            return TaskSamples(keys, questions, cards, _verdict(runs, task, cards))
-        share_read = sum(map(len, cards)) / sum(key in wanted for key in chain(*keys_by_run))
+        wanted = set(kept)
+        rows = map(partial(_rows_among, task=task, wanted=wanted), files, keys_by_run)
+        if (part := _Cards(runs, task, rows)).read(limit, most_bytes):
+            return part.samples(keys)
+        share_read = sum(map(len, part.cards)) / sum(key in wanted for key in chain(*keys_by_run))
         kept = chosen(kept, int(len(kept) * share_read * 0.9))
+
+
+class _Cards:
+    """One try at holding some rows of every run as cards."""
+
+    def __init__(self, runs: list[Results], task: str, rows: Iterable[Rows]) -> None:
+        self._runs, self._task, self._rows = runs, task, rows
+        self.questions: dict[Key, tuple[str, Paragraphs, int]] = {}
+        self.cards: list[dict[Key, Card]] = [{} for _ in runs]
+
+    def read(self, limit: int, most_bytes: int) -> bool:
+        """Reads the rows, and tells whether they kept within both limits."""
+        held = _Held()
+        for run, rows, cards in zip(self._runs, self._rows, self.cards, strict=True):
+            file = run.source(self._task)
+            with _unknown_form_named(file, self._task):
+                for key, stored in rows:
+                    row = Detail.of(stored)
+                    if key not in self.questions:
+                        self.questions[key] = held.question(row.doc)
+                    cards[key] = held.card(_card(row, file.is_lightevals))
+                    if held.size > most_bytes or len(self.questions) > limit:
+                        return False
+        return True
+
+    def samples(self, keys: list[Key]) -> TaskSamples:
+        verdict = _verdict(self._runs, self._task, self.cards)
+        return TaskSamples(keys, self.questions, self.cards, verdict)
+
+
+def _has_details(run: Results, task: str) -> bool:
+    return task in run.tasks and bool(run.output_folder)
+
+
+def _fields_of(run: Results) -> list[str]:
+    return [*_FIELDS, "doc.fewshot_samples"] if run.is_lightevals else _FIELDS
 
 
 def _keys(run: Results, task: str) -> list[Key]:
     with _unknown_form_named(run, task):
-        return list(run.sample_keys(task)) if task in run.tasks and run.output_folder else []
+        return list(run.sample_keys(task)) if _has_details(run, task) else []
 
 
-def _read(
-    run: Results, task: str, keys: list[Key], wanted: set[Key], held: _Held
-) -> Iterator[tuple[Key, tuple[str, Paragraphs, int], Card]]:
+def _all_rows(run: Results, task: str) -> Rows:
+    return run.keyed_rows(task, _fields_of(run)) if _has_details(run, task) else ()
+
+
+def _rows_among(run: Results, keys: list[Key], *, task: str, wanted: set[Key]) -> Rows:
+    """Yields the wanted rows, given every row's key. The others never become objects."""
     if wanted.isdisjoint(keys):
         return
-    fields, start = [*_FIELDS, "doc.fewshot_samples"] if run.is_lightevals else _FIELDS, 0
-    with _unknown_form_named(run, task):
-        for piece in run.details_pieces(task, fields):
-            in_piece, start = keys[start : start + len(piece)], start + len(piece)
-            rows = piece.filter(pa.array([key in wanted for key in in_piece])).to_pylist()
-            found = filter(wanted.__contains__, in_piece)
-            for key, row in zip(found, map(Detail.of, rows), strict=True):
-                yield key, held.question(row.doc), held.card(_card(row, run.is_lightevals))
+    start = 0
+    for piece in run.details_pieces(task, _fields_of(run)):
+        in_piece, start = keys[start : start + len(piece)], start + len(piece)
+        rows = piece.filter(pa.array([key in wanted for key in in_piece])).to_pylist()
+        yield from zip(filter(wanted.__contains__, in_piece), rows, strict=True)
 
 
 @contextlib.contextmanager

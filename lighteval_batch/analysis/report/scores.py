@@ -10,6 +10,8 @@ from lighteval_batch.results.groups import groups_of
 from lighteval_batch.results.health import Health
 from lighteval_batch.results.reading import Results, Score
 
+type Behind = frozenset[tuple[str, str | None]]  # a row's tasks, each with its questions' hash
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -60,10 +62,10 @@ def score_rows(runs: list[Results]) -> list[ScoreRow]:
         for score in run.scores:
             scores[score.task, score.metric][index] = score
     tasks = {task for run in runs for task in run.tasks}
-    rows = []
+    rows, behind = [], list(map(_samples_by_row, runs))
     for (task, metric), by_run in scores.items():
         is_higher = next(iter(by_run.values())).higher_is_better
-        is_fair = len({_samples_of(runs[index], task) for index in by_run}) == 1
+        is_fair = len({behind[index][task] for index in by_run}) == 1
         cells = _cells(by_run, is_higher, is_fair)
         ordered = [cells.get(index) for index in range(len(runs))]
         rows.append(ScoreRow(task, metric, is_higher, task not in tasks, ordered))
@@ -74,30 +76,29 @@ def score_rows(runs: list[Results]) -> list[ScoreRow]:
     )
 
 
-def _samples_of(run: Results, row: str) -> frozenset[tuple[str, str | None]]:
-    """Identifies the samples behind a row. Scores over different ones have no best among them."""
-    if suite := run.suites.get(row):
-        parts = {
-            f"{task} {metric} {share:.9f}": task for (task, metric), share in suite.shares.items()
-        }
-    else:
-        parts = {
-            task: task
-            for task, config in run.tasks.items()
-            if row in (task, "all", *groups_of(task, config), *config.parts)
-        }
-    return frozenset(
-        (part, hashes.hash_examples if (hashes := run.content.summary(task).hashes) else None)
-        for part, task in parts.items()
-    )
+def _samples_by_row(run: Results) -> defaultdict[str, Behind]:
+    """Identifies the samples behind each row. Scores over different ones have no best."""
+
+    def examples(task: str) -> str | None:
+        return hashes.hash_examples if (hashes := run.content.summary(task).hashes) else None
+
+    found = defaultdict(list)
+    for task, config in run.tasks.items():
+        for row in task, "all", *groups_of(task, config), *config.parts:
+            found[row].append((task, examples(task)))
+    for row, suite in run.suites.items():
+        found[row] = [
+            (f"{task} {metric} {share:.9f}", examples(task))
+            for (task, metric), share in suite.shares.items()
+        ]
+    return defaultdict(frozenset, {row: frozenset(own) for row, own in found.items()})
 
 
 def unlike_tasks(runs: list[Results]) -> list[str]:
     """Returns the tasks on which the models were scored with different samples."""
     tasks = sorted({task for run in runs for task in run.tasks})
-    return [
-        task for task in tasks if len({_samples_of(run, task) for run in runs} - {frozenset()}) > 1
-    ]
+    behind = list(map(_samples_by_row, runs))
+    return [task for task in tasks if len({own[task] for own in behind} - {frozenset()}) > 1]
 
 
 def _cells(scores: dict[int, Score], higher_is_better: bool, is_fair: bool) -> dict[int, Cell]:
@@ -130,12 +131,12 @@ def curves(runs: list[Results], rows: list[ScoreRow]) -> list[dict[str, Any]]:
     for index, run in enumerate(runs):
         if run.step is not None:
             sweeps[sweep_name(run.model_name)].append((run.step, index))
-    found = []
+    found, behind = [], list(map(_samples_by_row, runs))
     for row in rows:
         lines = {}
         for name, steps in sweeps.items():
             # An average over other tasks than the last checkpoint's would show a false change.
-            tasks = {i: {task for task, _ in _samples_of(runs[i], row.task)} for _, i in steps}
+            tasks = {i: {task for task, _ in behind[i][row.task]} for _, i in steps}
             last = tasks[max(steps)[1]] if row.is_group else {row.task}
             cells = [(step, row.cells[i]) for step, i in sorted(steps) if tasks[i] == last]
             points = [
