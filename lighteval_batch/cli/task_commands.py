@@ -32,6 +32,7 @@ def list_tasks(options: Namespace) -> int:
     if options.json:
         print_json(rows)
     else:
+        rows = listing.folded(rows)
         print_rows([{k: ", ".join(map(str, as_list(v))) for k, v in row.items()} for row in rows])
     return 0
 

@@ -1,5 +1,6 @@
 """Lists tasks and shows their prompts, without a model."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import Any
@@ -16,6 +17,9 @@ from lighteval_batch.tasks.prompts import Prompt, Style
 from lighteval_batch.tasks.registry import lm_eval_catalogue
 from lighteval_batch.tasks.task import Task
 from lighteval_batch.tasks.task_config import LightevalTaskConfig
+
+MOST_ROWS = 100  # in a longer list, a large group is one row
+LARGE_GROUP = 10
 
 
 def list_tasks(text: str, custom_tasks: Sequence[str]) -> list[dict[str, Any]]:
@@ -35,6 +39,20 @@ def list_tasks(text: str, custom_tasks: Sequence[str]) -> list[dict[str, Any]]:
         rows = list(map(_row, (built_in_tasks() | load_custom(custom_tasks).tasks).values()))
     wanted = text.removeprefix(LM_EVAL).removeprefix(LIGHTEVAL).casefold()
     return sorted((row for row in rows if wanted in row["task"].casefold()), key=itemgetter("task"))
+
+
+def folded(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Shortens a long list: a group's tasks that differ only in their names become `group:*`."""
+    if len(rows) <= MOST_ROWS:
+        return rows
+    as_groups = [row | {"task": row["task"].partition(":")[0]} for row in rows]
+    sizes, shown = Counter(map(repr, as_groups)), {}
+    for row, group in zip(rows, as_groups, strict=True):
+        if (size := sizes[repr(group)]) > LARGE_GROUP:
+            shown[repr(group)] = group | {"task": f"{group['task']}:* ({size} tasks)"}
+        else:
+            shown[repr(row)] = row
+    return list(shown.values())
 
 
 def _row(config: LightevalTaskConfig) -> dict[str, Any]:

@@ -2,9 +2,10 @@
 
 import copy
 import random
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import count, dropwhile
 
 from lighteval_batch.config.manifest import Manifest
@@ -22,6 +23,8 @@ from lighteval_batch.tasks.task import Task
 from lighteval_batch.tasks.task_config import LightevalTaskConfig, Row
 
 SAMPLE_ORDER_SEED = 42
+type Source = DataFile | Repository
+type Read = Callable[[LightevalTaskConfig, Source, str], Iterable[Row]]  # a split's rows
 
 
 def load_tasks(manifest: Manifest, *, to_run: bool = True, rehearse: bool = True) -> list[Task]:
@@ -35,6 +38,7 @@ def load_tasks(manifest: Manifest, *, to_run: bool = True, rehearse: bool = True
         manifest.tasks, manifest.custom_tasks, manifest.suite_members, listed_as
     )
     sources = Sources(manifest.datasets_dir)
+    read = _reader([config for _, config in selected if isinstance(config, LightevalTaskConfig)])
     tasks = []
     for entry, definition in selected:
         limit = entry.max_samples or manifest.max_samples
@@ -50,7 +54,7 @@ def load_tasks(manifest: Manifest, *, to_run: bool = True, rehearse: bool = True
                         has_judge=bool(manifest.judge),
                     )
                     checks.check_num_samples(definition)
-                task = _load(entry, definition, sources, limit, seeds)
+                task = _load(entry, definition, sources, read, limit, seeds)
             else:
                 from lighteval_batch.tasks.bridges.lm_eval_task import load_task
 
@@ -67,11 +71,32 @@ def load_tasks(manifest: Manifest, *, to_run: bool = True, rehearse: bool = True
     return tasks
 
 
+def _reader(configs: list[LightevalTaskConfig]) -> Read:
+    """Returns what reads tasks' rows. It holds a split that several tasks filter, and no other."""
+    filters = Counter((config.hf_repo, config.hf_subset) for config in configs if config.hf_filter)
+
+    @lru_cache(maxsize=2)  # the samples' split and the shots'
+    def held(source: Source, subset: str | None, split: str, as_typed: bool) -> list[Row]:
+        return list(source.rows(subset, split, as_typed=as_typed))
+
+    def read(config: LightevalTaskConfig, source: Source, split: str) -> Iterable[Row]:
+        if config.hf_filter and filters[config.hf_repo, config.hf_subset] > 1:
+            return map(dict, held(source, config.hf_subset, split, config.cells_as_typed))
+        return source.rows(config.hf_subset, split, as_typed=config.cells_as_typed)
+
+    return read
+
+
 def _load(
-    entry: TaskEntry, config: LightevalTaskConfig, sources: Sources, limit: int | None, seeds: int
+    entry: TaskEntry,
+    config: LightevalTaskConfig,
+    sources: Sources,
+    read: Read,
+    limit: int | None,
+    seeds: int,
 ) -> Task:
     source = sources.open(config.hf_repo, entry.revision or config.hf_revision)
-    rows = list(_read_docs(config, source, config.evaluation_splits, shots=False))
+    rows = list(_read_docs(config, source, read, config.evaluation_splits, shots=False))
     in_order = list(filter(None, rows))
     if not in_order:
         kept = " that its filter keeps" if config.hf_filter else ""
@@ -96,7 +121,7 @@ def _load(
         if config.few_shots_dataset and config.few_shots_dataset != config.hf_repo:
             shots_source = sources.open(config.few_shots_dataset, entry.few_shots_revision)
             revisions["few_shots_revision"] = shots_source.commit
-        pool, same_rows = _shots_pool(config, shots_source, source, in_order)
+        pool, same_rows = _shots_pool(config, shots_source, source, read, in_order)
         selection = config.few_shots_select or "balanced"
         pickers = [
             ShotPicker(pool, entry.shots, selection, draws, same_rows=same_rows, seed=seed)
@@ -116,15 +141,16 @@ def _load(
 
 def _shots_pool(
     config: LightevalTaskConfig,
-    shots_source: DataFile | Repository,
-    source: DataFile | Repository,
+    shots_source: Source,
+    source: Source,
+    read: Read,
     evaluated: list[Doc],
 ) -> tuple[list[Doc], bool]:
     """Returns the rows that can be shots, and whether they are the evaluated rows themselves."""
     split = config.shots_split() or ("train" if config.few_shots_dataset else None)
     pool, twins = [], iter(evaluated)
     rows = _read_docs(
-        config, shots_source, [split] if split else config.evaluation_splits, shots=True
+        config, shots_source, read, [split] if split else config.evaluation_splits, shots=True
     )
     for doc in filter(None, rows):
         # A row is often both a sample and a shot, and its texts need to be in memory only once.
@@ -141,14 +167,15 @@ def _shots_pool(
 
 def _read_docs(
     config: LightevalTaskConfig,
-    source: DataFile | Repository,
+    source: Source,
+    read: Read,
     splits: Sequence[str],
     *,
     shots: bool,
 ) -> Iterator[Doc | None]:
     """Yields the doc of each row that the filter keeps, or None if the prompt function skips it."""
     for split in splits[:1] if isinstance(source, DataFile) else splits:
-        rows = source.rows(config.hf_subset, split, as_typed=config.cells_as_typed)
+        rows = read(config, source, split)
         kept = count()  # as in lighteval, a prompt function's `__index` leaves out filtered rows
         with seeded():
             for index, row in enumerate(rows):
@@ -160,8 +187,11 @@ def _docs_of_row(
     config: LightevalTaskConfig, row: Row, index: int, kept: Iterator[int]
 ) -> list[Doc | None]:
     try:
-        if config.hf_filter and not config.hf_filter(row):
-            return []
+        if config.hf_filter:
+            if not config.hf_filter(row):
+                return []
+            # Other tasks may hold the same lists, which a prompt function may shuffle.
+            row |= {k: copy.deepcopy(v) for k, v in row.items() if isinstance(v, list | dict)}
         row["__index"] = next(kept)
         doc = config.prompt_function(row, config.name)
     except Exception as error:

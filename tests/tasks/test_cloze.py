@@ -1,9 +1,12 @@
 """The cloze tasks hide their options, and rank the text of each."""
 
+from unittest import mock
+
 import pytest
 
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.task_entries import TaskEntry
+from lighteval_batch.tasks.data import sources
 from lighteval_batch.tasks.library import built_in_tasks, global_mmlu
 from lighteval_batch.tasks.loading import load_tasks
 from lighteval_batch.tasks.registry import select_tasks
@@ -106,3 +109,23 @@ def test_a_task_written_for_lighteval_does_not_bring_the_built_in_group_of_its_n
     )
     selected = select_tasks([TaskEntry(task="mmlu_cf|0")], [str(tmp_path / "mine.py")])
     assert [config.hf_repo for _, config in selected] == ["a/b"]
+
+
+def test_tasks_that_filter_one_split_read_it_once_and_share_no_cell(project, monkeypatch):
+    project.write(
+        "mine.py",
+        "from lighteval_batch import Doc, LightevalTaskConfig, Metrics\n"
+        "def ask(row, name): return Doc(row.pop('question'), [row['options'].pop()], 0)\n"
+        "TASKS_TABLE = [LightevalTaskConfig(f'mine:{n}', ask, 'rows.jsonl', None,\n"
+        "    [Metrics.exact_match], hf_filter=lambda row: True) for n in range(3)]\n",
+    )
+    monkeypatch.setattr(sources, "read_rows", read := mock.Mock(wraps=sources.read_rows))
+    shown = project.cli("tasks", "show", "mine", "--custom-tasks", project.folder / "mine.py")
+    assert shown.stdout.count('golds: [" 71"]') == 3 and read.call_count == 1
+
+
+def test_a_long_list_has_one_row_for_each_large_group(project):
+    names = [line.split()[0] for line in project.cli("tasks", "list", "global").stdout.splitlines()]
+    folded = [name for name in names if name.startswith("global_mmlu")]
+    assert len(folded) == 42 and "global_mmlu_all_deu_cf:*" in folded
+    assert "global_mmlu_all_deu_cf:anatomy" in project.cli("tasks", "list", "all_deu").stdout
