@@ -181,20 +181,25 @@ def _entries(url: str, columns: Mapping[str, str]) -> Iterator[_Entry]:
     if not is_data_file(url):
         raise InputError(f"{name} must be a .jsonl or .parquet file, or another data file.")
     sources = {field: columns.get(field, field) for field in _Entry.model_fields}
-    for number, row in enumerate(read_rows(url), 1):
+    for number, typed in enumerate(read_rows(url), 1):
         place = f"entry {number} of {name}"
+        row = {column.casefold(): cell for column, cell in typed.items()} | typed
         cells = {
             field: cell
             for field, column in sources.items()
             if not (is_null if field == "text" else is_blank)(cell := row.get(column))
         }
+        # An API gives no text with a refusal, nor where a thought used up the tokens.
+        ending = _finish_reason(cells.get("finish_reason"))
+        if sources["text"] in row and ending in ("refusal", "length"):
+            cells.setdefault("text", "")
         try:
             yield _Entry.model_validate(cells | {"place": place})
         except ValidationError as error:
             problem = error.errors()[0]
             column = sources[field := str(problem["loc"][0])]
             if column not in row:
-                cause = f"There is no column {column!r}, only {some(list(row), 20)}. "
+                cause = f"There is no column {column!r}, only {some(list(typed), 20)}. "
                 cause += f"Name the right one with --{field}-column."
             elif problem["type"] == "missing":
                 cause = f"Its {column} is null." + ' An empty answer is "".' * (field == "text")

@@ -62,7 +62,7 @@ def test_thoughts_stops_and_health(project):
     rows = right(
         row0={"text": "<think>1!</think>0! 7", "finish_reason": "length"},
         row1={"text": "2", "prompt": "1 and 1? <think>", "finish_reason": "MAX_TOKENS"},
-        row2={"finish_reason": "content_filter"},
+        row2={"Finish_Reason": "content_filter", "text": None},
         row3={"row": 3.0, "text": 6, "task": "say", "finish_reason": None},
     )
     scored = score(project, rows, "--step=7", "--set=exports=[" + str(project.folder / "a.csv]"))
@@ -89,6 +89,30 @@ def test_parquet_with_several_answers_needs_no_model_and_no_torch(project):
     command = [sys.executable, "-c", program, "score", project.save(), *files, *flags]
     [model] = json.loads(subprocess.check_output(command))["models"]
     assert model["results"]["results"]["say|0"]["em"] == 5 / 8
+
+
+def test_a_suite_of_derived_tasks_is_scored(project):
+    project.manifest["tasks"] = None
+    project.manifest["suites"] = {
+        "core": [{"task": "say", "metric": "f1", "weight": 3}, {"task": "say", "as": "told"}]
+    }
+    assert [row["task"] for row in prompts(project)] == ["told|0"] * 4 + ["say|0"] * 4
+    rows = [row | {"task": "say"} for row in right(row0={"text": "0 1 2"})]
+    rows += [row | {"task": "told"} for row in right(row1={"text": ""}, row2={"text": ""})]
+    suite = score(project, rows).scores["suite:core"]
+    # The rows' weighted scores are 5/8, 3/4, 3/4 and 1.
+    assert suite == pytest.approx({"score": 25 / 32, "score_stderr": 0.078644}, abs=1e-6)
+
+
+@pytest.mark.parametrize("last", ["Total,", 'Grand total:,"1,200.5"', ",SUM"])
+def test_a_spreadsheets_row_of_totals_is_named(project, last):
+    lines = ["row,text", "0,0", "1,Total", "2,4", "3,6"]
+    file = project.write("agent.csv", "\n".join(lines))
+    assert project.cli("score", project.save(), file, "--json").scores["say|0"]["em"] == 0.75
+    refused = project.cli(
+        "score", project.save(), project.write("agent.csv", "\n".join([*lines, last]))
+    )
+    assert refused.code == 2 and "line 6 looks like a row of totals" in refused.stderr
 
 
 def test_chat_prompts_match_their_samples(project):

@@ -12,7 +12,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import PurePosixPath
 from typing import IO, Any
 
@@ -28,6 +28,7 @@ from lighteval_batch.tasks.task_config import Row
 ROWS_AT_ONCE = 4096
 HEAD_CHARACTERS = 100_000  # tell a file's layout
 _DELIMITERS = ",;\t|"
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 type Record = tuple[int, list[str]]  # a table's row, after the line that it starts on
@@ -181,13 +182,23 @@ def _header(records: Iterable[Record]) -> Record:
 
 def _table_rows(records: Iterator[Record], top: int, advice: str) -> Iterator[Row]:
     header = [cell.strip() for cell in next((cells for n, cells in records if n >= top), [])]
-    for line, cells in records:
+    for (line, cells), (next_line, _) in pairwise(chain(records, [(0, [])])):
+        if not next_line and len(header) > 1 and _is_total(cells):
+            raise ValueError(
+                f"line {line} looks like a row of totals. Remove it, or if it is data, move it up."
+            )
         if len(header) > 1 and [cell.strip("\ufeff ") for cell in cells] == header:
             raise ValueError(f"line {line} repeats the header. Remove it.")
         if _filled(cells[len(header) :]):
             raise ValueError(f"line {line} has more cells than the header. {advice}")
         padded = [*map(table_cell, cells)] + [""] * len(header)
         yield _unique_keys([pair for pair in zip(header, padded, strict=False) if pair[0]])
+
+
+def _is_total(cells: list[str]) -> bool:
+    """Tells whether a row is a spreadsheet's label for totals, with only numbers after it."""
+    label, *rest = [cell.strip() for cell in cells if cell.strip()] or [""]
+    return bool(_TOTAL.fullmatch(label)) and not any(map(str.isalpha, "".join(rest)))
 
 
 def _refuse_merged_rows(records: Iterable[Record], delimiter: str, width: int) -> None:
