@@ -66,7 +66,8 @@ def with_members(tasks: Sequence[TaskEntry], members: Iterable[SuiteMember]) -> 
     unpinned = [member for member in members if not member.tasks]
     entries = [*tasks, *(member.entry for member in unpinned if member.has_settings)]
     listed = {_plain(entry.key) for entry in entries}
-    new_names = {entry.key.partition("|")[0] for entry in entries if entry.key != entry.task}
+    new_names = {entry.new_name for entry in entries if entry.new_name}
+    new_names |= {name.partition(":")[0] for name in new_names}
 
     def is_listed(member: SuiteMember) -> bool:
         group = f"{member.name.partition(':')[0]}|{member.shots}"

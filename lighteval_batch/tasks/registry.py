@@ -48,7 +48,7 @@ def select_tasks(
     known = _known(names.difference(in_lm_eval), custom.tasks)
     _check_new_names(entries, known)
     catalogue = lm_eval_catalogue(in_lm_eval[0], custom_tasks) if in_lm_eval else None
-    groups = _groups(known)
+    groups, new_names = _groups(known), {entry.new_name for entry in entries}
     selected: dict[str, tuple[TaskEntry, Definition]] = {}
     listed_as = defaultdict(list) if listed_as is None else listed_as
     for entry in entries:
@@ -66,6 +66,9 @@ def select_tasks(
                 )
             selected[single.key] = single, definition
             listed_as[single.key].append(entry.key)
+            # Tasks that are named `mine:a` and `mine:b` are the group `mine`.
+            if entry.new_name and (head := entry.new_name.partition(":")[0]) not in new_names:
+                listed_as[single.key].append(f"{head}|{single.shots}")
 
     def configured(entry: TaskEntry, definition: Definition) -> tuple[TaskEntry, Definition]:
         wanted = dict.fromkeys(

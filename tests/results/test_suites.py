@@ -131,6 +131,12 @@ def test_a_member_is_a_derived_task_or_group(project, served):
     ]
 
 
+def test_tasks_that_are_named_alike_are_a_group_member(project, served):
+    project.manifest["tasks"] = [{"task": "say", "as": "my:a"}, {"task": "part:a", "as": "my:b"}]
+    scores = project.run("suites={core: [my]}").scores
+    assert scores["suite:core"]["score"] == scores["my:_average|0"]["em"] == pytest.approx(0.65)
+
+
 def test_a_saved_manifest_lists_no_member_twice():
     suites = {"core": ["a", {"task": "b", "max_samples": 2}], "other": ["a"]}
     manifest = Manifest.parse({"models": [{"model_args": "model_name=x"}], "suites": suites}, "t")
