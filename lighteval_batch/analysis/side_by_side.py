@@ -22,7 +22,10 @@ class SideBySide:
         configs = {task: config for run in runs for task, config in run.tasks.items()}
         groups = {task: groups_of(task, config) for task, config in configs.items()}
         sizes = Counter(group for own in groups.values() for group in own)
-        rows = [row for row in score_rows(self._runs) if row.task != "all" or len(configs) > 1]
+        rows = score_rows(self._runs)
+        uses = Counter(row.metric for row in rows if not row.is_group)
+        # The average of one task's score would only repeat it.
+        rows = [row for row in rows if row.task != "all" or uses[row.metric] > 1]
         large = {
             (row.task, row.metric)
             for row in rows

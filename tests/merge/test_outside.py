@@ -99,7 +99,9 @@ def test_a_suite_of_derived_tasks_is_scored(project):
     assert [row["task"] for row in prompts(project)] == ["told|0"] * 4 + ["say|0"] * 4
     rows = [row | {"task": "say"} for row in right(row0={"text": "0 1 2"})]
     rows += [row | {"task": "told"} for row in right(row1={"text": ""}, row2={"text": ""})]
-    suite = score(project, rows).scores["suite:core"]
+    suite = score(project, rows, f"--set=exports=[{project.folder}/a.md]").scores["suite:core"]
+    card = (project.folder / "a.md").read_text()
+    assert "| all | em |" in card and "| all | f1 |" not in card  # which only one task has
     # The rows' weighted scores are 5/8, 3/4, 3/4 and 1.
     assert suite == pytest.approx({"score": 25 / 32, "score_stderr": 0.078644}, abs=1e-6)
 

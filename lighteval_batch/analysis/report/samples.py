@@ -85,22 +85,31 @@ class _Held:
 def read_samples(runs: list[Results], task: str, limit: int, most_bytes: int) -> TaskSamples:
     """Reads at most `limit` samples, and fewer if their texts would pass `most_bytes`."""
     files = [run.source(task) for run in runs]
+    fitted = 0  # rows, before the memory was spent
     # Most tasks fit whole, and then their keys need no pass of their own.
     if all((file.content.summary(task).samples or 0) <= limit for file in files):
         whole = _Cards(runs, task, (_all_rows(file, task) for file in files))
         if whole.read(limit, most_bytes):
             return whole.samples(list(whole.questions))
+        fitted = sum(map(len, whole.cards))
         del whole
     keys_by_run = [_keys(file, task) for file in files]
     keys = list(dict.fromkeys(key for key in chain(*keys_by_run)))
     kept = chosen(keys, limit)
+    if fitted and len(keys) <= limit:
+        kept = _fewer(kept, fitted, keys_by_run)
     while True:
-        wanted = set(kept)
-        rows = map(partial(_rows_among, task=task, wanted=wanted), files, keys_by_run)
+        rows = map(partial(_rows_among, task=task, wanted=set(kept)), files, keys_by_run)
         if (part := _Cards(runs, task, rows)).read(limit, most_bytes):
             return part.samples(keys)
-        share_read = sum(map(len, part.cards)) / sum(key in wanted for key in chain(*keys_by_run))
-        kept = chosen(kept, int(len(kept) * share_read * 0.9))
+        kept = _fewer(kept, sum(map(len, part.cards)), keys_by_run)
+
+
+def _fewer(kept: list[Key], fitted: int, keys_by_run: list[list[Key]]) -> list[Key]:
+    """Returns as many of the keys as should fit, given how many of their rows did."""
+    wanted = set(kept)
+    share = fitted / sum(key in wanted for key in chain(*keys_by_run))
+    return chosen(kept, int(len(kept) * share * 0.9))
 
 
 class _Cards:
