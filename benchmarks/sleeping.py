@@ -17,6 +17,7 @@ from unittest.mock import patch
 
 import xxhash
 
+from lighteval_batch.backends import held
 from lighteval_batch.backends.protocol import Deliver
 from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.plan.planner import plan
@@ -24,8 +25,10 @@ from lighteval_batch.requests import Answer, Request
 from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.records import WorkerStatus
 from lighteval_batch.runs.units import UnitReader
+from lighteval_batch.runs.work_queue import WorkQueue
 from lighteval_batch.work import schedule
-from lighteval_batch.work import worker as work
+from lighteval_batch.work.turns import Post
+from lighteval_batch.work.worker import work
 
 BATCH = 16
 SHORTEST_SLEEP = 0.1  # waking is most of what a shard costs the CPU
@@ -167,12 +170,12 @@ def _run_shard(
         time.sleep(seconds)
 
     with (
-        patch.object(work, "load_backend", lambda *_: backend),
+        patch.object(held, "load_backend", lambda *_: backend),
         patch.object(schedule, "time", SimpleNamespace(sleep=idle)),
     ):
         begin.wait()
         time.sleep(shards[index].delay_seconds)
         start = time.monotonic()
-        work.work(attempt, index, 0, len(shards))
+        list(work(WorkQueue.alone(attempt), Post(index, 0, len(shards))))
     report.seconds = time.monotonic() - start
     return report

@@ -39,7 +39,7 @@ class SeededBackend:
 @pytest.fixture
 def unsharded(project, monkeypatch):
     backend = SeededBackend()
-    monkeypatch.setattr("lighteval_batch.work.worker.load_backend", lambda *_: backend)
+    monkeypatch.setattr("lighteval_batch.backends.held.load_backend", lambda *_: backend)
     model_args = {
         "model_name": "served",
         "base_url": "http://127.0.0.1:1/v1",

@@ -10,6 +10,13 @@ image: lighteval-batch-transformers:0.1.0
 
 # A cron schedule. With one, the chart makes a CronJob in place of a Job.
 schedule: ""
+watch:
+  # The driver evaluates each checkpoint of the manifest's globs as it appears.
+  enabled: false
+  # Seconds between polls.
+  every: 60
+  # It ends after this many seconds with nothing new. Null: never.
+  untilIdle: null
 # Restarts of the driver. It attaches to the Jobs that it had started.
 retries: 6
 # The driver is stopped after this long. Null: never.

@@ -14,12 +14,16 @@ from lighteval_batch.cli.flags import (
     add_digest,
     add_manifest_command,
     add_overrides,
+    add_queue,
+    seconds,
     whole_number,
 )
 from lighteval_batch.cli.targets import (
     check_shards,
+    is_run,
     latest,
     launched,
+    queues_to_work,
     stdout_reserved,
     target_manifest,
 )
@@ -38,7 +42,20 @@ def add_stages(commands: Commands) -> None:
     how = add("run", run, summary).add_mutually_exclusive_group()
     how.add_argument("--detach", action="store_true", help="return once the cluster has the jobs")
     how.add_argument("--dry-run", action="store_true", help="only print tokens and GPU-hours")
-    add("plan", plan, "Check the manifest, build every request and open an attempt.")
+    watcher = add("watch", watch, "Evaluate each checkpoint of the manifest's globs as it appears.")
+    watcher.add_argument(
+        "--every", type=seconds, default=60, metavar="SECONDS", help="between polls; default: 60"
+    )
+    watcher.add_argument(
+        "--until-idle",
+        type=seconds,
+        metavar="SECONDS",
+        help="end after this long with nothing new; default: never",
+    )
+    planner = add("plan", plan, "Check the manifest, build every request and open an attempt.")
+    planner.add_argument(
+        "--only-new", action="store_true", help="add new checkpoints to the latest attempts"
+    )
     worker = add("work", work, "Answer one shard's requests, then help the other shards.")
     worker.add_argument(
         "--shard",
@@ -53,6 +70,7 @@ def add_stages(commands: Commands) -> None:
     )
     worker.add_argument("--replica", type=whole_number, help="run only this replica; default: all")
     add_digest(worker)
+    add_queue(worker)
     add_digest(add("merge", merge, "Score the answers and write results and details."))
     add("push", push, "Put the latest results and details on the Hugging Face Hub.")
     add("render", render, "Print the Kubernetes Jobs or sbatch scripts that run would submit.")
@@ -98,6 +116,17 @@ def run(options: Namespace) -> int:
     return output.show_summary(summary, as_json=options.json)
 
 
+def watch(options: Namespace) -> int:
+    if is_run(options.target):
+        raise InputError(f"watch takes a manifest, and {options.target} is a folder.")
+    manifest = target_manifest(options)
+    from lighteval_batch.driver import watching
+
+    with stdout_reserved():
+        summary = watching.watch(manifest, options.every, options.until_idle)
+    return output.show_summary(summary, as_json=options.json)
+
+
 def _dry_run(manifest: "Manifest", options: Namespace) -> int:
     from lighteval_batch.plan.estimate import estimates
 
@@ -112,7 +141,7 @@ def plan(options: Namespace) -> int:
     from lighteval_batch.plan import planner
 
     with stdout_reserved():
-        launch = planner.plan(manifest, may_work=False)
+        launch = planner.plan(manifest, may_work=False, only_new=options.only_new)
     output.show_plans(launch.attempts, as_json=options.json)
     return 0
 
@@ -120,7 +149,7 @@ def plan(options: Namespace) -> int:
 def work(options: Namespace) -> int:
     check_shards(options.shards)
     launch = latest(options)
-    from lighteval_batch.executors import local
+    from lighteval_batch.executors.local import LocalWorkers
     from lighteval_batch.work import replicas
 
     replicas.end_with_parent()
@@ -129,13 +158,11 @@ def work(options: Namespace) -> int:
             f"{options.target} has not been planned as it now stands. "
             "Run 'lighteval-batch plan' first, with the same --set options."
         )
-    codes = [
-        local.try_work(attempt, [options.shard], options.shards or attempt.shards, options.replica)
-        for attempt in launch.attempts
-    ]
+    workers = LocalWorkers.of_shard(options.shard, options.shards, options.replica)
+    code = workers.work_off(queues_to_work(options, launch))
     if options.json:
         output.show_statuses(launch.attempts, options.shard)
-    return max(codes)
+    return code
 
 
 def merge(options: Namespace) -> int:

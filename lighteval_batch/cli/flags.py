@@ -42,6 +42,18 @@ def add_digest(command: ArgumentParser) -> None:
     command.add_argument("--digest", help="set by the launcher: refuse a run with other settings")
 
 
+def add_queue(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--queue", action="store_true", help="set by the launcher: go on with the run's sweep"
+    )
+
+
+def seconds(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a number of seconds")
+    return float(text)
+
+
 def whole_number(text: str) -> int:
     if not text.isdecimal():
         raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")

@@ -5,8 +5,21 @@ from argparse import Namespace
 from functools import partial
 
 from lighteval_batch.cli import output
-from lighteval_batch.cli.flags import Commands, add_digest, add_manifest_command, whole_number
-from lighteval_batch.cli.targets import check_shards, is_run, launched, named_run, target_manifest
+from lighteval_batch.cli.flags import (
+    Commands,
+    add_digest,
+    add_manifest_command,
+    add_queue,
+    whole_number,
+)
+from lighteval_batch.cli.targets import (
+    check_shards,
+    is_run,
+    launched,
+    named_run,
+    queues_to_work,
+    target_manifest,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +40,7 @@ def add_slurm_task(commands: Commands) -> None:
     )
     task.add_argument("--shards", type=whole_number, help="default: the array's size")
     add_digest(task)
+    add_queue(task)
 
 
 def status(options: Namespace) -> int:
@@ -66,6 +80,6 @@ def slurm_task(options: Namespace) -> int:
     shard, shards = options.offset + index, options.shards or count
     check_shards(shards)
     if is_run(options.target):
-        return array_task.work(named_run(options), shard, shards)
+        return array_task.work(queues_to_work(options, named_run(options)), shard, shards)
     show = partial(output.show_summary, as_json=options.json)
     return array_task.run_alone(target_manifest(options), shard, shards, show)

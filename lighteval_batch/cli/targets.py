@@ -11,6 +11,7 @@ from lighteval_batch.errors import InputError
 if TYPE_CHECKING:
     from lighteval_batch.config.manifest import Manifest
     from lighteval_batch.runs.attempt import Attempt, Launch
+    from lighteval_batch.runs.work_queue import WorkQueue
 
 
 def stdout_reserved() -> AbstractContextManager[object]:
@@ -78,6 +79,15 @@ def latest(options: Namespace, *, to_run: bool = True) -> "Launch | None":
         for attempt in launch.attempts:
             attempt.hold_to(manifest)
     return launch
+
+
+def queues_to_work(options: Namespace, launch: "Launch") -> "list[WorkQueue]":
+    """Returns the work that a target stands for. A run's is its own, without `--queue`."""
+    from lighteval_batch.runs.work_queue import WorkQueue, queues_of
+
+    if is_run(options.target):
+        return [WorkQueue(attempt, is_stored=options.queue) for attempt in launch.pending]
+    return [queue for queue, _ in queues_of(launch.pending)]
 
 
 def launched(options: Namespace) -> "list[Attempt]":

@@ -18,6 +18,10 @@ from lighteval_batch.config.parsing.text import located
 from lighteval_batch.errors import InputError, suggestion
 
 DEFAULT_RETRIES = 3
+_OF_THE_RUN = (
+    *("kind", "max_running", "max_queued", "max_array_size", "log_dir", "plan"),
+    *("namespace", "driver_image", "service_account_annotations"),
+)
 _SLURM_TIME = re.compile(r"(?:(\d{1,4})-)?(\d{1,7}(?::\d\d?){0,2})", re.ASCII)
 
 
@@ -95,7 +99,7 @@ class SlurmResources(Config):
 
 class SlurmExecutorConfig(ClusterExecutorConfig, SlurmResources):
     kind: Literal["slurm"]
-    """An array for each model, then a merge job."""
+    """An array for each model or sweep, then a merge job for each model."""
     account: Line | None = None
     """sbatch's `--account`."""
     gpu_type: Line | None = None
@@ -125,7 +129,7 @@ class SlurmExecutorConfig(ClusterExecutorConfig, SlurmResources):
 
 class KubernetesExecutorConfig(ClusterExecutorConfig):
     kind: Literal["kubernetes"]
-    """An Indexed Job for each model."""
+    """An Indexed Job for each model or sweep."""
     namespace: Annotated[str, Field(pattern=r"^[a-z0-9-]{1,63}$")] | None = None
     """Where the Jobs are created. Default: that of the current context or pod."""
     driver_image: str | None = None
@@ -164,10 +168,19 @@ class KubernetesExecutorConfig(ClusterExecutorConfig):
     """How long a finished Job and its logs are kept."""
     deadline: Minutes | None = None
     """Each Job, a detached driver's too, is stopped this long after it starts: minutes, or
-    `6:00:00`."""
+    `6:00:00`. A Job of several checkpoints has this long for each."""
     pod_spec: Passthrough = {}
     """Merged into the shards' pod spec. Items of a list are matched by `name`; the container is
     `main`."""
+
+
+def only_keys_of_jobs(keys: dict[str, Any]) -> dict[str, Any]:
+    """Refuses, among a model's own executor keys, those that hold for a whole run."""
+    for key in keys:
+        if key in _OF_THE_RUN:
+            message = f"{key!r} holds for the whole run. Set it in the manifest's own executor."
+            raise InputError(located(key, message))
+    return keys
 
 
 def _kind(executor: Any) -> str:

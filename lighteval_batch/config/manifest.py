@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeInt,
@@ -18,7 +19,12 @@ from pydantic import (
 from lighteval_batch.config.baseline import Baseline, LocationOrMapping
 from lighteval_batch.config.endpoint_model import EndpointModelConfig
 from lighteval_batch.config.engine_models import SGLangModelConfig, VLLMModelConfig
-from lighteval_batch.config.executors import ExecutorConfig, Line, LocalExecutorConfig
+from lighteval_batch.config.executors import (
+    ExecutorConfig,
+    Line,
+    LocalExecutorConfig,
+    only_keys_of_jobs,
+)
 from lighteval_batch.config.fields import Config, Location, OneOrMany
 from lighteval_batch.config.models import ModelConfig, TransformersModelConfig
 from lighteval_batch.config.outputs import TABLES, Outputs, Target
@@ -32,6 +38,7 @@ from lighteval_batch.config.task_entries import FewShotSeeds, TaskEntry, expand_
 from lighteval_batch.errors import InputError
 
 MAX_SHARDS = 10_000
+Shards = Annotated[int, Field(ge=1, le=MAX_SHARDS)]
 DEFAULT_CACHE_DIR = "~/.cache/huggingface/lighteval/predictions"
 AnyModelConfig = TransformersModelConfig | VLLMModelConfig | SGLangModelConfig | EndpointModelConfig
 _MODEL_CONFIGS = {config.BACKEND: config for config in get_args(AnyModelConfig)}
@@ -63,6 +70,10 @@ class ModelEntry(Config):
     """On a cluster, in place of `executor.image`."""
     python: Line | None = None
     """On a cluster, in place of `executor.python`."""
+    shards: Shards | None = None
+    """In place of the manifest's `shards`."""
+    executor: Annotated[dict[str, Any], AfterValidator(only_keys_of_jobs)] = {}
+    """Keys that replace those of the manifest's `executor`, such as `{memory: 400G}`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -145,8 +156,8 @@ class Manifest(Outputs):
     """A local mirror: `<datasets_dir>/<hub id>` is used where it exists, else the Hub."""
     cache_dir: Location | None = None
     """A folder or fsspec URL for answers. Default: `~/.cache/huggingface/lighteval/predictions`."""
-    shards: Annotated[int, Field(ge=1, le=MAX_SHARDS)] = 1
-    """The most jobs for each model."""
+    shards: Shards = 1
+    """The most jobs for each model. Checkpoints that one engine can serve share their jobs."""
     executor: ExecutorConfig = Field(default_factory=LocalExecutorConfig)
     """Where the shards run. Default: local."""
 
@@ -156,6 +167,14 @@ class Manifest(Outputs):
         is_tracked = any(Target.parse(target).kind not in TABLES for target in self.exports)
         if is_tracked and len(set(names)) < len(names):
             raise ValueError("A tracker keeps scores by name, so give each model a name of its own")
+        return self
+
+    @model_validator(mode="after")
+    def _type_executors(self) -> Self:
+        """Checks each model's own keys, and gives them the types that the executor has for them."""
+        for model in filter(lambda model: model.executor, self.models_and_judge):
+            executor = self.for_model(model).executor
+            model.executor = executor.model_dump(mode="json", include=set(model.executor))
         return self
 
     @model_validator(mode="after")
@@ -179,10 +198,18 @@ class Manifest(Outputs):
     def cache_dir_of(self, model: ModelEntry) -> str:
         return self.cache_dir or model.model_args.cache_dir or absolute(DEFAULT_CACHE_DIR)
 
+    def for_model(self, model: ModelEntry) -> Self:
+        """Returns the manifest with a model's own `shards` and `executor` keys in place."""
+        executor = self.executor
+        if model.executor:
+            keys = executor.model_dump(exclude_none=True) | model.executor
+            executor = type(executor).parse(keys, f"The executor of {model.name}")
+        return self.model_copy(update={"shards": model.shards or self.shards, "executor": executor})
+
     def gpus_of(self, model: ModelEntry) -> int:
         """Returns the GPUs that a shard asks its scheduler for, even with `device=cpu`."""
-        needed = model.model_args.gpus_per_shard
-        return self.executor.gpus if needed and self.executor.gpus is not None else needed
+        needed, asked = model.model_args.gpus_per_shard, self.for_model(model).executor.gpus
+        return asked if needed and asked is not None else needed
 
     def to_yaml(self) -> str:
         return dump_yaml(self.model_dump(mode="json", exclude_none=True))

@@ -1,19 +1,24 @@
 """Runs one task of a Slurm array. Its exit code tells the sbatch script what to do next."""
 
+import contextlib
 import logging
 import os
 import signal
+import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 from lighteval_batch.config.executors import DEFAULT_RETRIES
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.driver.loop import RunSummary, merge_each
-from lighteval_batch.executors.local import try_work
+from lighteval_batch.executors.local import LocalWorkers
 from lighteval_batch.executors.slurm.submissions import COMPLETE, REQUEUE, Array, Submission
 from lighteval_batch.merge.merger import stored_results
 from lighteval_batch.plan.planner import plan_once
 from lighteval_batch.runs.attempt import Attempt, Launch
+from lighteval_batch.runs.work_queue import WorkQueue
+from lighteval_batch.storage.folder import in_parallel
 
 logger = logging.getLogger(__name__)
 
@@ -29,9 +34,15 @@ def _array_step() -> int:
     return max(int(os.environ.get("SLURM_ARRAY_TASK_STEP", 1)), 1)
 
 
-def work(launch: Launch, shard: int, shards: int) -> int:
+def work(queues: list[WorkQueue], shard: int, shards: int) -> int:
     """Answers a shard of what the launcher has planned, and returns the exit code."""
-    return _exit_code(launch, [work_until_warned(a, shard, shards) for a in launch.attempts])
+    for queue in queues:
+        attempts = [entry.attempt for entry in queue.entries()]
+        with requeued_when_warned(queue.lead, attempts, shard):
+            code = LocalWorkers.of_shard(shard, shards).work_off([queue])
+        if code or not queue.close_if_over():
+            return code
+    return COMPLETE
 
 
 def run_alone(
@@ -39,17 +50,21 @@ def run_alone(
 ) -> int:
     """Plans, works and merges, since plain sbatch has no launcher and no merge job."""
     launch, codes = _plan_for_array(manifest), []
-    for attempt in launch.attempts:
-        codes.append(work_until_warned(attempt, shard, shards))
-        if attempt.work_is_over() and not stored_results(attempt):
-            # At once, since the next model's work may end in a requeue.
-            show(summary := merge_each([attempt], launch))
-            codes.append(summary.exit_code)
-    return _exit_code(launch, codes)
-
-
-def _exit_code(launch: Launch, codes: list[int]) -> int:
-    return max(codes) or (COMPLETE if all(a.work_is_over() for a in launch.attempts) else 0)
+    pending, workers = launch.pending, LocalWorkers.of_shard(shard, shards)
+    with requeued_when_warned(launch.attempts[0], pending, shard), contextlib.closing(workers):
+        workers.submit(pending)
+        for attempt in launch.attempts:
+            while not workers.has_ended(attempt):
+                workers.go_on()
+            if attempt.run_id in launch.kept:
+                is_due = shard == 0
+            else:
+                is_due = attempt.work_is_over() and not stored_results(attempt)
+            if is_due:  # at once, since the next model's work may end in a requeue
+                show(summary := merge_each([attempt], launch))
+                codes.append(summary.exit_code)
+    code = max([workers.exit_code, *codes])
+    return code or (COMPLETE if all(attempt.work_is_over() for attempt in pending) else 0)
 
 
 def _plan_for_array(manifest: Manifest) -> Launch:
@@ -66,34 +81,33 @@ def _plan_for_array(manifest: Manifest) -> Launch:
             arrays=[Array(job_id=job_id, offset=0, indexes=indexes)],
             is_whole=True,
         )
-        for attempt in launch.attempts:
+        for attempt in (a for a in launch.attempts if a.run_id not in launch.kept):
             submission.save(attempt)
     return launch
 
 
-def work_until_warned(attempt: Attempt, shard: int, shards: int) -> int:
-    """Answers a shard, and exits to be requeued when Slurm sends its warning.
+@contextlib.contextmanager
+def requeued_when_warned(first: Attempt, attempts: list[Attempt], shard: int) -> Iterator[None]:
+    """Exits to be requeued when Slurm sends its warning while a shard works on these attempts.
 
     SIGUSR2 warns of a time limit or pre-emption. The answers are saved first.
     """
-    before = _answered(attempt, shard)
+    start = time.time()
     try:
-        return try_work(attempt, [shard], shards)
+        yield
     except SystemExit as stop:
         if stop.code != 128 + signal.SIGUSR2:
             raise
+    else:
+        return
     # A file for each requeue that had saved nothing.
-    fruitless_requeues = attempt.folder / f"barren/{shard}"
-    if _answered(attempt, shard) == before:
+    fruitless_requeues = first.folder / f"barren/{shard}"
+    statuses = chain.from_iterable(in_parallel(Attempt.statuses, attempts))
+    if not any(s.answered for s in statuses if s.shard == shard and s.started_at >= start):
         fruitless_requeues.write(uuid.uuid4().hex, b"")
-    if len(fruitless_requeues.files()) > getattr(
-        attempt.manifest.executor, "retries", DEFAULT_RETRIES
-    ):
+    executor = first.manifest.for_model(first.model).executor
+    if len(fruitless_requeues.files()) > getattr(executor, "retries", DEFAULT_RETRIES):
         logger.error("Out of time too often with nothing saved. Raise the time limit.")
         raise SystemExit(1)
     logger.info("Requeueing, to resume from the answers that were saved.")
     raise SystemExit(REQUEUE)
-
-
-def _answered(attempt: Attempt, shard: int) -> int:
-    return sum(status.answered for status in attempt.statuses() if status.shard == shard)

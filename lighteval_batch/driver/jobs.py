@@ -8,18 +8,22 @@ from lighteval_batch.errors import InputError
 from lighteval_batch.executors.cluster import Cluster
 from lighteval_batch.executors.selection import cluster_of, open_cluster
 from lighteval_batch.runs.attempt import Attempt, latest_attempts
+from lighteval_batch.runs.work_queue import WorkQueue
 
 _NO_JOBS = "A local run has no jobs: it logs to its terminal, and Ctrl-C ends it."
 
 
 def logs(attempts: list[Attempt], shard: int | None) -> list[dict[str, str]]:
-    """Returns the log of every job, or of one shard's."""
-    return [
-        {"model": attempt.model.name, "job": job.label, "log": cluster.logs(attempt, job.shard)}
-        for attempt, cluster in _with_clusters(attempts)
-        for job in cluster.states(attempt)
-        if shard in (None, job.shard)
-    ]
+    """Returns the log of every job, or of one shard's. One that models share comes once."""
+    found: dict[tuple[str, int | None], dict[str, str]] = {}
+    for attempt, cluster in _with_clusters(attempts):
+        lead = WorkQueue.of(attempt).lead
+        for job in cluster.states(attempt):
+            key = (attempt if job.shard is None else lead).folder.url, job.shard
+            if shard in (None, job.shard) and key not in found:
+                log = cluster.logs(attempt, job.shard)
+                found[key] = {"model": attempt.model.name, "job": job.label, "log": log}
+    return list(found.values())
 
 
 def cancel(manifest: Manifest, attempts: list[Attempt] | None = None) -> list[Attempt]:

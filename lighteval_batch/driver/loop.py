@@ -1,20 +1,25 @@
 """Takes a manifest through plan, work and merge, and through each round that merge asks for."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lighteval_batch.analysis.exports.exporters import check_installed, publish
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.driver.waiting import scheduler_blamed, wait_for_each
+from lighteval_batch.driver.waiting import (
+    ClusterWorkers,
+    Workers,
+    open_workers,
+    scheduler_blamed,
+    wait_for_each,
+)
 from lighteval_batch.errors import EvaluationError, GateError, IncompleteError, InputError, describe
 from lighteval_batch.executors.cluster import EDITED_WHILE_LIVE, Cluster
-from lighteval_batch.executors.local import work_locally
 from lighteval_batch.executors.selection import open_cluster
 from lighteval_batch.merge.answers import is_answered
 from lighteval_batch.merge.merger import Merged, Merger, stored_results
-from lighteval_batch.plan.planner import plan, plan_round
+from lighteval_batch.plan.planner import plan, plan_round, unplanned
 from lighteval_batch.results.reading import Results
 from lighteval_batch.results.tracker import Tracker
 from lighteval_batch.runs.attempt import Attempt, Launch, Round, latest_attempts
@@ -47,12 +52,30 @@ def run(manifest: Manifest, *, detach: bool = False, tracker: Tracker | None = N
     cluster = open_cluster(manifest)
     if cluster and detach and cluster.start_driver():
         return RunSummary()
-    launch = (_attach(manifest, cluster) or cluster.plan()) if cluster else plan(manifest)
-    if not (cluster and detach):
-        return merge_each(_work(launch, cluster), launch, cluster, tracker)
-    if held_back := cluster.submit(pending := launch.pending):
+    with open_workers(cluster) as workers:
+        launch = _submit(manifest, cluster, workers)
+        if not (isinstance(workers, ClusterWorkers) and detach):
+            return merge_each(wait_for_each(launch, workers), launch, cluster, tracker)
+    if held_back := workers.held_back:
         logger.warning("%d models wait for room in the queue. Run this again.", len(held_back))
+    pending = set(launch.pending)
     return merge_each([a for a in launch.attempts if a not in pending], launch, cluster)
+
+
+def _submit(manifest: Manifest, cluster: Cluster | None, workers: Workers) -> Launch:
+    """Plans a manifest and submits it. Beside live jobs, that is only its new checkpoints."""
+    live = cluster and attach(manifest, cluster)
+    if not (cluster and live):
+        launch = cluster.plan() if cluster else plan(manifest)
+        workers.submit(launch.pending)
+        return launch
+    workers.submit(live.pending)
+    if not unplanned(manifest, live):
+        return live
+    known = {attempt.folder.url: attempt for attempt in live.attempts}
+    launch = cluster.plan(only_new=True)
+    workers.submit([attempt for attempt in launch.pending if attempt.folder.url not in known])
+    return replace(launch, attempts=[known.get(a.folder.url, a) for a in launch.attempts])
 
 
 def merge_each(
@@ -67,7 +90,9 @@ def merge_each(
     for attempt in (attempt for attempt in attempts if not attempt.is_round):
         try:
             with scheduler_blamed(attempt, cluster):
-                stored = stored_results(attempt) if cluster and not tracker else None
+                # What was kept is scored again, since a metric may have changed.
+                may_be_merged = cluster and not tracker and attempt.run_id not in launch.kept
+                stored = stored_results(attempt) if may_be_merged else None
                 summary.merged.append(stored or merge_in_rounds(attempt, launch.tasks, tracker))
             if not tracker:
                 summary.errors += publish(attempt.manifest, summary.merged[-1].file, exported)
@@ -109,27 +134,22 @@ def answer_round(asked: Attempt, receive: Callable[[Attempt], None]) -> None:
     """Has a round's executor answer what the cache lacks, and then hands the round over."""
     cluster = open_cluster(asked.manifest)
     if not is_answered(asked):
-        list(_work(Launch([asked]), cluster))
+        with open_workers(cluster) as workers:
+            workers.submit([asked])
+            list(wait_for_each(Launch([asked]), workers))
     with scheduler_blamed(asked, cluster):
         receive(asked)
 
 
-def _work(launch: Launch, cluster: Cluster | None) -> Iterator[Attempt]:
-    """Has the requests answered, and yields each attempt when its work has ended."""
-    if cluster is None:
-        return work_locally(launch)
-    return wait_for_each(launch, cluster.submit(launch.pending), cluster)
-
-
-def _attach(manifest: Manifest, cluster: Cluster) -> Launch | None:
+def attach(manifest: Manifest, cluster: Cluster) -> Launch | None:
     """Returns the manifest's latest attempts if their jobs are live, so none is sent twice."""
     launch = latest_attempts(manifest, allow_edited=True)
-    if not launch or not any(job.is_live for a in launch.attempts for job in cluster.states(a)):
+    if not launch or not any(job.is_live for a in launch.pending for job in cluster.states(a)):
         return None
     if not latest_attempts(manifest):
         raise InputError(EDITED_WHILE_LIVE)
     logger.info("Attached to the jobs of %s.", manifest.name)
-    if launch.attempts[0].manifest.executor != manifest.executor:
+    if launch.pending[0].manifest.executor != manifest.executor:
         logger.warning(
             "They keep the executor settings that they have. Cancel them to change those."
         )

@@ -1,17 +1,21 @@
-"""Waits for a cluster's jobs, and passes on what the scheduler says of them."""
+"""Waits for workers, here or on a cluster, and passes on what a scheduler says of them."""
 
 import contextlib
 import logging
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import tenacity
 
 from lighteval_batch.errors import IncompleteError, describe
 from lighteval_batch.executors.cluster import Cluster, JobState, SchedulerError
-from lighteval_batch.executors.progress import watch
+from lighteval_batch.executors.local import LocalWorkers
+from lighteval_batch.executors.progress import showing_progress
 from lighteval_batch.runs.attempt import Attempt, Launch
 from lighteval_batch.runs.outages import retrying
+from lighteval_batch.runs.work_queue import join, queues_of
 
 logger = logging.getLogger(__name__)
 
@@ -34,34 +38,82 @@ def scheduler_blamed(attempt: Attempt, cluster: Cluster | None) -> Iterator[None
         raise IncompleteError("\n".join([str(error), *reasons])) from error
 
 
-def wait_for_each(launch: Launch, held_back: list[Attempt], cluster: Cluster) -> Iterator[Attempt]:
-    """Yields each attempt when its jobs have ended, and submits `held_back` as room frees."""
+class Workers(Protocol):
+    """Whoever answers attempts: processes on this machine, or a cluster's jobs."""
+
+    def submit(self, attempts: Sequence[Attempt]) -> None:
+        """Has these answered too, where possible by workers that are running already."""
+
+    def has_ended(self, attempt: Attempt) -> bool:
+        """Tells whether it is time to merge an attempt, which finds out if its work ended well."""
+
+    def go_on(self, at_most_seconds: float = ...) -> None:
+        """Lets the work go on for a while."""
+
+    def close(self) -> None:
+        """Ends the processes on this machine. A cluster's jobs keep running."""
+
+
+def open_workers(cluster: Cluster | None) -> contextlib.closing[Workers]:
+    return contextlib.closing(ClusterWorkers(cluster) if cluster else LocalWorkers())
+
+
+def wait_for_each(launch: Launch, workers: Workers) -> Iterator[Attempt]:
+    """Yields each attempt of a launch that was submitted, when its work has ended."""
+    pending = set(launch.pending)
     for attempt in launch.attempts:
-        if attempt.record.pending_units:
-            with watch(attempt):
-                _wait(attempt, launch, held_back, cluster)
+        with showing_progress(attempt) if attempt in pending else contextlib.nullcontext():
+            while not workers.has_ended(attempt):
+                workers.go_on()
         yield attempt
 
 
-def _wait(attempt: Attempt, launch: Launch, held_back: list[Attempt], cluster: Cluster) -> None:
-    start = time.monotonic()
-    told: set[str] = set()
+class ClusterWorkers:
+    """The `Workers` that are a cluster's jobs."""
 
-    def has_ended() -> bool:
-        if held_back:
-            held_back[:] = cluster.submit(launch.pending)
-        jobs = cluster.states(attempt)
-        if attempt not in held_back and not any(job.is_live for job in jobs):
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._open: dict[Attempt, set[str]] = {}  # with what was told of each
+        self._last_end = time.monotonic()
+        self.held_back: list[Attempt] = []  # by a limit on the scheduler's queue
+
+    def submit(self, attempts: Sequence[Attempt]) -> None:
+        if not attempts:
+            return
+        queues = (queue for queue, _ in queues_of(list(self._open)))
+        join(attempts, (queue for queue in queues if self._has_live_shards(queue.lead)))
+        self._open |= {attempt: set() for attempt in attempts}
+        self.held_back = list(attempts)  # so that what fails here is sent at the next look
+        self.held_back = self._cluster.submit(list(self._open))
+
+    def has_ended(self, attempt: Attempt) -> bool:
+        if attempt not in self._open:
             return True
-        if attempt.work_is_over() and cluster.tidy(attempt):
+        if has_ended := retrying(_may_pass, before_sleep=_tell_of_outage)(self._look, attempt):
+            del self._open[attempt]
+            self._last_end = time.monotonic()
+        return has_ended
+
+    def go_on(self, at_most_seconds: float = math.inf) -> None:
+        elapsed = time.monotonic() - self._last_end
+        time.sleep(min(max(elapsed / 20, MIN_POLL_SECONDS), MAX_POLL_SECONDS, at_most_seconds))
+
+    def close(self) -> None:
+        pass
+
+    def _has_live_shards(self, attempt: Attempt) -> bool:
+        return any(job.is_live and job.shard is not None for job in self._cluster.states(attempt))
+
+    def _look(self, attempt: Attempt) -> bool:
+        if self.held_back:
+            self.held_back = self._cluster.submit(list(self._open))
+        jobs = self._cluster.states(attempt)
+        if attempt not in self.held_back and not any(job.is_live for job in jobs):
             return True
-        _tell_news(attempt, jobs, told)
+        if attempt.work_is_over() and self._cluster.tidy(attempt):
+            return True
+        _tell_news(attempt, jobs, self._open[attempt])
         return False
-
-    through_outage = retrying(_may_pass, before_sleep=_tell_of_outage)
-    while not through_outage(has_ended):
-        elapsed = time.monotonic() - start
-        time.sleep(min(max(elapsed / 20, MIN_POLL_SECONDS), MAX_POLL_SECONDS))
 
 
 def _may_pass(error: BaseException) -> bool:

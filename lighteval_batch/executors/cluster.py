@@ -1,9 +1,8 @@
 """What the driver needs of a scheduler."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol, Self
+from typing import Literal, Protocol
 
-from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import EvaluationError
 from lighteval_batch.runs.attempt import Attempt, Launch
 
@@ -46,11 +45,11 @@ class Cluster(Protocol):
     def stop_driver(self) -> None:
         """Ends whatever plans or submits for this manifest on the cluster."""
 
-    def plan(self) -> Launch:
-        """Plans the manifest, here or in a job."""
+    def plan(self, *, only_new: bool = False) -> Launch:
+        """Plans the manifest, here or in a job, or only what its latest launch lacks."""
 
     def submit(self, attempts: list[Attempt]) -> list[Attempt]:
-        """Starts those that have no jobs yet. Returns the ones that a queue limit holds back."""
+        """Starts jobs for those that have none yet. Returns the ones that a limit holds back."""
 
     def states(self, attempt: Attempt) -> list[JobState]:
         """Returns the state of each job, and none if the attempt was never submitted."""
@@ -59,30 +58,10 @@ class Cluster(Protocol):
         """Returns the log of a shard, or with None that of the merge job."""
 
     def cancel(self, attempt: Attempt) -> None:
-        """Ends all of an attempt's jobs."""
+        """Ends all of an attempt's jobs, also those that it shares."""
 
     def tidy(self, attempt: Attempt) -> bool:
         """Ends the shards that complete work has no use for. Returns whether to merge now."""
 
     def render(self) -> str:
         """Returns what `submit` would send with an empty cache, and contacts nothing."""
-
-
-@dataclass(frozen=True)
-class JobInput:
-    """Where a job finds its settings, and the digest by which it knows them for the launcher's."""
-
-    url: str
-    digest: str
-
-    @classmethod
-    def of(cls, attempt: Attempt) -> Self:
-        return cls(attempt.folder.url, attempt.record.digest)
-
-    @classmethod
-    def placeholder(cls, manifest: Manifest, model_index: int) -> Self:
-        return cls(f"{manifest.output_dir}/runs/RUN_ID_{model_index}/attempts/DATE", "DIGEST")
-
-    @property
-    def arguments(self) -> list[str]:
-        return [self.url, f"--digest={self.digest}"]

@@ -1,54 +1,92 @@
-"""Runs shards as processes on this machine, one model at a time."""
+"""Runs shards as processes on this machine, one queue of attempts at a time."""
 
-import gc
-import logging
-import sys
-from collections.abc import Iterator, Sequence
+import contextlib
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
 
 from lighteval_batch.backends.selection import check_ready
-from lighteval_batch.errors import describe, exit_code
-from lighteval_batch.executors.progress import watch
-from lighteval_batch.runs.attempt import Attempt, Launch
+from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.runs.work_queue import WorkQueue, join, queues_of
 from lighteval_batch.work.replicas import shards_that_fit, work_shards
 
-logger = logging.getLogger(__name__)
+type Start = Callable[[WorkQueue], Generator[int]]
+LOOK_SECONDS = 0.5
 
 
-def work_locally(launch: Launch) -> Iterator[Attempt]:
-    """Yields each attempt when its work has ended. Merge finds out whether it ended well."""
-    pending = launch.pending
-    for attempt in pending:
-        check_ready(attempt.model.model_args)
-        if judge := attempt.manifest.judge:
-            check_ready(judge.model_args)
-    # Shards that would have to wait for a GPU are not needed: the others take their units.
-    shards = {attempt: shards_that_fit(attempt) for attempt in pending}
-    for attempt in launch.attempts:
-        if attempt in shards:
-            with watch(attempt):
-                try_work(attempt, range(shards[attempt]), shards[attempt])
-        yield attempt
+class LocalWorkers:
+    """The `Workers` on this machine. They make progress while `go_on` is called."""
+
+    def __init__(self, start: Start | None = None) -> None:
+        """`start` runs a part of the shards, in place of all that fit."""
+        self._start = start
+        self._waiting: deque[WorkQueue] = deque()  # the first is the one that is worked on
+        self._steps: Generator[int] | None = None
+        self._queues: dict[Attempt, WorkQueue] = {}
+        self.exit_code = 0
+
+    @classmethod
+    def of_shard(cls, shard: int, shards: int | None, replica: int | None = None) -> "LocalWorkers":
+        return cls(lambda queue: work_shards(queue, [shard], shards or queue.lead.shards, replica))
+
+    def submit(self, attempts: Sequence[Attempt]) -> None:
+        if not self._start:
+            for attempt in attempts:
+                _check_runnable(attempt)
+        join(attempts, self._waiting)
+        for queue, members in queues_of(attempts):
+            url = queue.lead.folder.url
+            if not (known := next((q for q in self._waiting if q.lead.folder.url == url), None)):
+                self._waiting.append(queue)
+            self._queues |= dict.fromkeys(members, known or queue)
+
+    def work_off(self, queues: Iterable[WorkQueue]) -> int:
+        """Works on these queues to their end, and returns the exit code."""
+        self._waiting += queues
+        with contextlib.closing(self):
+            while self._waiting:
+                self._step()
+        return self.exit_code
+
+    def has_ended(self, attempt: Attempt) -> bool:
+        if self._steps and attempt.manifest.judge:
+            return False  # the judge needs the GPUs
+        if (queue := self._queues.get(attempt)) and queue in self._waiting:
+            if not (queue.is_stored and attempt.work_is_over()):
+                return False
+            if queue is self._waiting[0] and queue.close_if_over():
+                while queue in self._waiting:  # so that no GPU is held during the last merge
+                    self._step()
+        self._queues.pop(attempt, None)
+        return True
+
+    def go_on(self, at_most_seconds: float = LOOK_SECONDS) -> None:
+        until = time.monotonic() + min(at_most_seconds, LOOK_SECONDS)
+        while self._waiting and self._step() and time.monotonic() < until:
+            pass
+
+    def _step(self) -> bool:
+        """Lets the first queue's workers go on for a moment. Returns False once they have ended."""
+        self._steps = self._steps or (self._start or _all_that_fit)(self._waiting[0])
+        if (code := next(self._steps, None)) is None:
+            self._steps = None
+            self._waiting.popleft()
+        self.exit_code = max(self.exit_code, code or 0)
+        return code is not None
+
+    def close(self) -> None:
+        if self._steps:
+            self._steps.close()
 
 
-def try_work(
-    attempt: Attempt, shards_here: Sequence[int], shards: int, replica: int | None = None
-) -> int:
-    """Answers some shards and returns an exit code, so that a failure stops no other model."""
-    if not attempt.record.pending_units:
-        return 0
-    _free_memory()
-    try:
-        work_shards(attempt, shards_here, shards, replica)
-    except Exception as error:
-        with_traceback = logger.isEnabledFor(logging.DEBUG)
-        logger.error("%s: %s", attempt.model.name, describe(error), exc_info=with_traceback)
-        return exit_code(error)
-    return 0
+def _check_runnable(attempt: Attempt) -> None:
+    check_ready(attempt.model.model_args)
+    if judge := attempt.manifest.judge:
+        check_ready(judge.model_args)
+    shards_that_fit(attempt)
 
 
-def _free_memory() -> None:
-    """Frees the GPU memory of an earlier model, since a single worker runs in this process."""
-    torch = sys.modules.get("torch")
-    if torch and "lighteval_batch.backends.transformers.backend" in sys.modules:
-        gc.collect()
-        torch.cuda.empty_cache()
+def _all_that_fit(queue: WorkQueue) -> Generator[int]:
+    """Starts no shard that would have to wait for a GPU: the others take its units."""
+    shards = shards_that_fit(queue.lead)
+    return work_shards(queue, range(shards), shards)

@@ -21,7 +21,7 @@ type Show = Callable[[int], object]
 
 
 @contextlib.contextmanager
-def watch(attempt: Attempt) -> Iterator[None]:
+def showing_progress(attempt: Attempt) -> Iterator[None]:
     """Shows how many of an attempt's requests are answered, while the block runs."""
     record, on_terminal = attempt.record, sys.stderr.isatty()
     name, total = attempt.model.name, record.missing_requests

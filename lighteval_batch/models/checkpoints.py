@@ -8,7 +8,7 @@ import re
 import tempfile
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import IO, Any, override
@@ -45,8 +45,13 @@ _WRAPPER_SETTINGS = "num_virtual_tokens", "alora_invocation_tokens", "xlora_dept
 _FILE_PATH = re.compile(r"\.{0,2}/.*\.(jsonl?|ya?ml|jinja|py|safetensors|gguf|bin|pth?|np[yz])")
 
 
-def _matching(names: dict[str, int], *patterns: str) -> list[str]:
+def _matching(names: Iterable[str], *patterns: str) -> list[str]:
     return sorted(name for name in names if any(fnmatch(name, pattern) for pattern in patterns))
+
+
+def model_files_among(names: Iterable[str]) -> list[str]:
+    """Returns the files that can change an answer, of those in a checkpoint's folder."""
+    return _matching(names, *_SETTINGS, *_WEIGHTS, _ADAPTERS)
 
 
 class Checkpoint(ABC):
@@ -70,8 +75,8 @@ class Checkpoint(ABC):
 
     def sha(self, *, weights: bool) -> str:
         """Returns a hash that changes with any file that can change an answer."""
-        patterns = (*_SETTINGS, *_WEIGHTS, _ADAPTERS) if weights else _SETTINGS
-        return self._identify(_matching(self.sizes, *patterns))
+        names = model_files_among(self.sizes) if weights else _matching(self.sizes, *_SETTINGS)
+        return self._identify(names)
 
     def settings_digests(self) -> dict[str, str]:
         """Hashes each file of settings by content, so that other weights do not change them."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.models.model_files import ModelFiles, torch_hidden
-from lighteval_batch.plan.planner import write_plans
+from lighteval_batch.plan.planner import Planner
 from lighteval_batch.requests import Request
 from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.costs import LONG_GENERATION, Pricing, Rates, TokenCount
@@ -50,7 +50,7 @@ class _Work:
 
 
 def estimates(manifest: Manifest) -> list[Estimate]:
-    launch = write_plans(manifest, rehearse=False)
+    launch = Planner(manifest, rehearse=False).write_plans()
     samples = sum(len(task.docs) for task in launch.tasks or ())
     with torch_hidden(model.model_args for model in manifest.models):
         return [_estimate(attempt, samples) for attempt in launch.attempts]

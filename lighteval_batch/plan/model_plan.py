@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from lighteval_batch.backends.selection import encoder_for
 from lighteval_batch.cache.keys import short_hash
@@ -26,24 +26,29 @@ def ensure_plan(
     runs: Folder,
     model: PinnedModel,
     tasks: list[Task],
-    earlier: Sequence[tuple[PinnedModel, Folder]] = (),
+    others: dict[str, Folder] | None = None,
 ) -> Folder:
     """Writes a model's plan unless it is stored, and returns the folder of its run.
 
-    Given other models' plans of these tasks, a sweep's checkpoints tokenize only once.
+    `others` collects models' plans of these tasks, so that a sweep's checkpoints tokenize once.
     """
     digests = {task.name: task_digest(task, model.entry.model_args) for task in tasks}
     bounded = [has_users_budget(task, model.entry.model_args) for task in tasks]
     run = runs / short_hash(
         [PLANNER_VERSION, model.entry.name, model.model_hash, [*digests.items()], bounded]
     )
-    if not (run.exists(PLAN_FILE) and run.exists(REQUESTS_FILE)):
-        alike = (folder for other, folder in reversed(earlier) if other.encoding == model.encoding)
-        if source := next(alike, None):
-            _copy_plan(source, run)
+    if not _is_stored(run):
+        if others and (alike := others.get(model.encoding)) and _is_stored(alike):
+            _copy_plan(alike, run)
         else:
             _write_plan(run, model, tasks, digests)
+    if others is not None:
+        others[model.encoding] = run
     return run
+
+
+def _is_stored(run: Folder) -> bool:
+    return run.exists(PLAN_FILE) and run.exists(REQUESTS_FILE)
 
 
 def _copy_plan(source: Folder, run: Folder) -> None:

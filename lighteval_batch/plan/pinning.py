@@ -1,11 +1,8 @@
 """Fixes what a model entry leaves open: its checkpoints, revisions, device and dtype."""
 
-import glob
 import re
 from dataclasses import dataclass
 from functools import cached_property
-
-import fsspec
 
 from lighteval_batch.backends.engines.fit import longest_short
 from lighteval_batch.cache.keys import short_hash
@@ -53,29 +50,51 @@ class PinnedModel:
         return model_cache(self.cache_dir, self.entry.name, self.model_hash)
 
     @cached_property
-    def encoding(self) -> list[object]:
-        """All of the model but its weights, which no request depends on."""
-        settings = self.entry.model_args.model_dump(exclude={"model_name", "revision"})
+    def encoding(self) -> str:
+        """The hash of all of the model but its weights, which no request depends on."""
+        settings = self.entry.model_args.model_dump(mode="json", exclude={"model_name", "revision"})
         files = self.files.tokenizer_files, self.files.weights
-        return [
-            self.entry.backend,
-            settings,
-            *(checkpoint.settings_digests() for checkpoint in files),
-        ]
+        digests = [checkpoint.settings_digests() for checkpoint in files]
+        return short_hash([self.entry.backend, settings, *digests])
 
 
-def checkpoints_of(model: ModelEntry) -> list[ModelEntry]:
-    return expand_glob(model) if model.model_args.is_sweep else model.each_revision()
+@dataclass(frozen=True)
+class Candidate:
+    """One model that a manifest stands for, before its files are looked at."""
+
+    entry: ModelEntry
+    source: ModelEntry  # as the manifest has it
+    is_checkpoint: bool  # its results are kept from one run to the next
+    priority: int = 0
+
+    @property
+    def in_sweep(self) -> bool:
+        return self.source.is_sweep
+
+    @property
+    def is_from_glob(self) -> bool:
+        return self.source.model_args.is_sweep
+
+
+def candidates_of(manifest: Manifest, *, may_be_none: bool = False) -> list[Candidate]:
+    """Returns every model of a manifest. With `may_be_none`, a glob need not match."""
+    found = []
+    for model in manifest.models:
+        entries = expand_glob(model) if model.model_args.is_sweep else model.each_revision()
+        if not (entries or may_be_none):
+            pattern = model.model_args.model_name.rstrip("/")
+            raise InputError(f"No folder matches {pattern}. Check the path.")
+        is_checkpoint = model.is_sweep or (model.step is not None and len(manifest.models) > 1)
+        found += [Candidate(entry, model, is_checkpoint) for entry in entries]
+    return found
 
 
 def expand_glob(model: ModelEntry) -> list[ModelEntry]:
     """Returns one entry for each folder that matches, step-2 before step-10."""
     pattern = model.model_args.model_name.rstrip("/")
-    filesystem, path = fsspec.url_to_fs(pattern)
-    escaped = re.sub(r"[^*?]+", lambda literal: glob.escape(literal[0]), path)
-    matches = [match for match in filesystem.glob(escaped) if filesystem.isdir(match)]
-    if not matches:
-        raise InputError(f"No folder matches {pattern}. Check the path.")
+    folder = Folder(pattern)
+    filesystem, path = folder.fs, folder.path
+    matches = folder.matching_folders()
     fixed_part = _before_wildcard(path)
     entries = []
     for match in sorted(matches, key=natural_order):
@@ -124,7 +143,7 @@ def _gpu_dtype(config: ModelConfig, files: ModelFiles, manifest: Manifest) -> st
 
 
 def _device(model: ModelEntry, manifest: Manifest) -> str:
-    config, executor = model.model_args, manifest.executor
+    config, executor = model.model_args, manifest.for_model(model).executor
     if config.device == "cpu" or executor.gpus == 0 or not config.gpus_per_shard:
         return "cpu"
     if executor.gpus and executor.gpus < config.gpus_per_shard:

@@ -57,14 +57,14 @@ def places_of(manifest: Manifest) -> Iterator[Place]:
 
 def check_placement(manifest: Manifest) -> None:
     """Refuses a shard that is larger than a node, and storage that pods cannot share."""
-    executor = manifest.executor
-    if per_node := getattr(executor, "gpus_per_node", None):
-        for model in manifest.models_and_judge:
-            _check_fits(model, manifest.gpus_of(model), manifest.shards, per_node)
-    if isinstance(executor, KubernetesExecutorConfig):
-        for place in places_of(manifest):
-            if place.is_for_shards:
-                _check_shared(place.key, place.location, executor)
+    for model in manifest.models_and_judge:
+        own = manifest.for_model(model).model_copy(update={"models": [model], "judge": None})
+        if per_node := getattr(own.executor, "gpus_per_node", None):
+            _check_fits(model, manifest.gpus_of(model), own.shards, per_node)
+        if isinstance(own.executor, KubernetesExecutorConfig):
+            for place in places_of(own):
+                if place.is_for_shards:
+                    _check_shared(place.key, place.location, own.executor)
 
 
 def is_mounted(path: str, config: KubernetesExecutorConfig) -> bool:

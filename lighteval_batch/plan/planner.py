@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -10,21 +10,26 @@ import tenacity
 
 from lighteval_batch.analysis.exports.exporters import check_installed
 from lighteval_batch.backends.engines.fit import check_fit
+from lighteval_batch.backends.held import engine_key
+from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.config.manifest import Manifest, ModelEntry
-from lighteval_batch.errors import InputError, describe
+from lighteval_batch.config.policy.stored_code import code_sources
+from lighteval_batch.errors import EvaluationError, InputError, describe
 from lighteval_batch.models.model_files import torch_hidden
 from lighteval_batch.plan.model_plan import ensure_plan
-from lighteval_batch.plan.pinning import PinnedModel, checkpoints_of, pin_model
+from lighteval_batch.plan.pinning import Candidate, PinnedModel, candidates_of, pin_model
 from lighteval_batch.plan.placement import check_placement
 from lighteval_batch.plan.reuse import Missing, lenders_of, reuse_answers
+from lighteval_batch.results.paths import results_path
 from lighteval_batch.runs.attempt import (
     ATTEMPT_FILE,
     DATE_FORMAT,
     Attempt,
     Launch,
     Round,
+    fingerprint,
     latest_attempts,
     pointer_name,
     pointer_to,
@@ -33,8 +38,9 @@ from lighteval_batch.runs.attempt import (
 )
 from lighteval_batch.runs.garbage_collection import collecting_rarely
 from lighteval_batch.runs.gate import noting_refusal, pin_baseline
-from lighteval_batch.runs.records import AttemptRecord, Skipped
+from lighteval_batch.runs.records import AttemptRecord, Pointer, Skipped
 from lighteval_batch.runs.units import UnitReader, finish_importing_arrow
+from lighteval_batch.runs.work_queue import line_up
 from lighteval_batch.storage.folder import Folder, in_parallel
 from lighteval_batch.tasks.loading import load_tasks
 from lighteval_batch.tasks.suites import pin_suites
@@ -43,14 +49,28 @@ from lighteval_batch.tasks.task import Task
 logger = logging.getLogger(__name__)
 
 
-def plan(manifest: Manifest, *, may_work: bool = True) -> Launch:
+def plan(manifest: Manifest, *, may_work: bool = True, only_new: bool = False) -> Launch:
     """Opens an attempt for each model, and records them as the manifest's latest.
 
     With `may_work`, this process may go on to load a model, so importing torch is no waste.
+    With `only_new`, the latest attempts stay, and the checkpoints that they lack are added.
     """
-    launch = _open_attempts(manifest, may_work=may_work)
+    if only_new and (latest := latest_attempts(manifest)):
+        for attempt in latest.attempts:
+            attempt.hold_to(manifest)
+        new = _open_attempts(manifest, may_work, unplanned(manifest, latest))
+        launch = replace(new, attempts=latest.attempts + new.attempts, kept=latest.kept | new.kept)
+    else:
+        launch = _open_attempts(manifest, may_work)
     pointer_to(launch, manifest).write(runs_folder(manifest), pointer_name(manifest))
     return launch
+
+
+def unplanned(manifest: Manifest, launch: Launch) -> list[Candidate]:
+    """Returns the checkpoints of the manifest's sweeps that have no attempt in a launch."""
+    names = set(in_parallel(lambda attempt: attempt.model.name, launch.attempts))
+    found = candidates_of(manifest, may_be_none=True)
+    return [candidate for candidate in found if candidate.entry.name not in names]
 
 
 def plan_once(manifest: Manifest, launch_id: str) -> Launch:
@@ -58,12 +78,12 @@ def plan_once(manifest: Manifest, launch_id: str) -> Launch:
     check_installed(manifest.exports)  # any of them may be the one that merges
     runs, tasks = runs_folder(manifest), None
     if not runs.exists(name := pointer_name(manifest, launch_id)):
-        candidate = _open_attempts(manifest, may_work=True)
+        candidate = _open_attempts(manifest, True)
         pointer, tasks = pointer_to(candidate, manifest), candidate.tasks
         if runs.create(name, pointer.model_dump_json().encode()):
             pointer.write(runs, pointer_name(manifest))
         else:
-            for attempt in candidate.attempts:
+            for attempt in (a for a in candidate.attempts if a.run_id not in candidate.kept):
                 attempt.folder.delete(ATTEMPT_FILE)
     # On a disk without links the winner's file exists a moment before its content does.
     read = tenacity.retry(
@@ -95,54 +115,120 @@ def plan_round(asking: Manifest, date: str, next_round: Round) -> Attempt:
     return asked
 
 
-def _open_attempts(manifest: Manifest, *, may_work: bool) -> Launch:
+def _open_attempts(
+    manifest: Manifest, may_work: bool, only: list[Candidate] | None = None
+) -> Launch:
     with noting_refusal(manifest):
-        launch = write_plans(manifest, may_work=may_work)
-    has_others = len({attempt.record.model_hash for attempt in launch.attempts}) > 1
-    for attempt in launch.attempts:
-        attempt.record.skipped = list(map(str, launch.skipped))
-        attempt.record.has_other_models = has_others
-        _save_attempt(attempt)
+        planner = Planner(manifest)
+        launch = planner.write_plans(only, may_work=may_work)
+    planner.open(launch, is_beside_others=only is not None)
     return launch
 
 
-@collecting_rarely()
-def write_plans(manifest: Manifest, *, may_work: bool = False, rehearse: bool = True) -> Launch:
-    """Stores each model's plan, and returns attempts that are not stored.
+class Planner:
+    """Plans models of one manifest. It loads the tasks once, however many checkpoints follow."""
 
-    No other command finds those attempts, which suits a dry run.
-    """
-    check_placement(manifest)
-    start = datetime.now(UTC)
-    finish_importing_arrow()
-    tasks = load_tasks(manifest, rehearse=rehearse)
-    manifest = manifest.model_copy(update={"suites": pin_suites(manifest.suites, tasks)})
-    runs_folder(manifest).check_writable()
-    if manifest.judge:
-        manifest = manifest.model_copy(update={"judge": _pinned_judge(manifest.judge, manifest)})
-    if manifest.baseline:
-        manifest = manifest.model_copy(update={"baseline": pin_baseline(manifest, tasks)})
-    launch = Launch([], tasks=tasks)
-    models = list(_pinned_models(manifest, launch.skipped))
-    # Importing torch pays only if this process is certain to need it.
-    caches = (TaskCache(model.cache, task.name) for model, _ in models for task in tasks)
-    will_work = may_work and any(cache.is_empty() for cache in caches)
-    configs = (model.entry.model_args for model, _ in models)
-    earlier: list[tuple[PinnedModel, Folder]] = []
-    with contextlib.nullcontext() if will_work else torch_hidden(configs):
-        for index, (model, in_sweep) in enumerate(models):
-            with _skipping(model.entry.name, launch.skipped if in_sweep else None):
-                run = ensure_plan(runs_folder(manifest), model, tasks, earlier)
-                earlier.append((model, run))
-                # A date for each model, or two of the same name would share a results file.
-                moment = start + timedelta(microseconds=index)
-                attempt = Attempt(run, moment.strftime(DATE_FORMAT))
-                attempt.record = _record_of(attempt, moment, manifest, model, tasks)
-                launch.attempts.append(attempt)
-            model.files.forget()
-    if not launch.attempts:
-        raise InputError("\n".join(map(str, launch.skipped)))
-    return launch
+    @collecting_rarely()
+    def __init__(self, manifest: Manifest, *, rehearse: bool = True) -> None:
+        check_placement(manifest)
+        finish_importing_arrow()
+        self._start: datetime | None = datetime.now(UTC)
+        self._code_sources = list(code_sources(manifest))
+        self._runs = runs_folder(manifest)
+        self.tasks = tasks = load_tasks(manifest, rehearse=rehearse)
+        manifest = manifest.model_copy(update={"suites": pin_suites(manifest.suites, tasks)})
+        self._runs.check_writable()
+        if judge := manifest.judge:
+            manifest = manifest.model_copy(update={"judge": _pinned_judge(judge, manifest)})
+        if manifest.baseline:
+            manifest = manifest.model_copy(update={"baseline": pin_baseline(manifest, tasks)})
+        self._manifest = manifest
+        self._has_several = len(manifest.models) > 1 or manifest.models[0].is_sweep
+        self._plans: dict[str, Folder] = {}  # by all that a model's requests depend on
+
+    @collecting_rarely()
+    def write_plans(self, only: list[Candidate] | None = None, *, may_work: bool = False) -> Launch:
+        """Stores the plans of every model, or of some, and returns attempts that are not stored.
+
+        No other command finds those attempts, which suits a dry run.
+        """
+        start, self._start = self._start or datetime.now(UTC), None
+        launch, models = Launch([], tasks=self.tasks), []
+        for candidate in candidates_of(self._manifest) if only is None else only:
+            with _skipping(candidate, launch.skipped):
+                pinned = pin_model(candidate.entry, self._manifest, in_sweep=candidate.in_sweep)
+                models.append((candidate, pinned))
+        dates = self._latest_dates() if self._has_several else {}
+        # Importing torch pays only if this process is certain to need it.
+        caches = (TaskCache(model.cache, task.name) for _, model in models for task in self.tasks)
+        keeps_torch = only is not None or (may_work and any(cache.is_empty() for cache in caches))
+        configs = (model.entry.model_args for _, model in models)
+        with contextlib.nullcontext() if keeps_torch else torch_hidden(configs):
+            for index, (candidate, model) in enumerate(models):
+                with _skipping(candidate, launch.skipped):
+                    # A date for each model, or two of the same name would share a results file.
+                    attempt = self._attempt_of(model, start + timedelta(microseconds=index))
+                    attempt.record.priority = candidate.priority
+                    kept = self._kept(attempt, dates) if candidate.is_checkpoint else None
+                    launch.attempts.append(kept or attempt)
+                    launch.kept.update([kept.run_id] if kept else [])
+                model.files.forget()
+        if not launch.attempts and only is None:
+            raise InputError("\n".join(map(str, launch.skipped)))
+        return launch
+
+    def open(self, launch: Launch, *, is_beside_others: bool = False) -> None:
+        """Stores a launch's attempts, and queues those that one engine can serve."""
+        has_others = is_beside_others or len({a.record.model_hash for a in launch.attempts}) > 1
+        skipped = list(map(str, launch.skipped))
+
+        def save(attempt: Attempt) -> None:
+            record = attempt.record
+            is_same = (record.skipped, record.has_other_models) == (skipped, has_others)
+            record.skipped, record.has_other_models = skipped, has_others
+            if not (is_same and attempt.run_id in launch.kept):
+                _save_attempt(attempt)
+
+        in_parallel(save, launch.attempts)
+        line_up(launch.pending)
+
+    def _attempt_of(self, model: PinnedModel, moment: datetime) -> Attempt:
+        run = ensure_plan(self._runs, model, self.tasks, self._plans if self._has_several else None)
+        attempt = Attempt(run, moment.strftime(DATE_FORMAT))
+        sources = self._code_sources if self._has_several else []
+        attempt.record = record = _record_of(
+            attempt, moment, self._manifest, model, self.tasks, sources
+        )
+        if self._has_several and record.pending_units:
+            record.queue_key = _queue_key(model, self._manifest)
+        return attempt
+
+    def _latest_dates(self) -> dict[str, str]:
+        """Returns the dates of the latest attempts under the manifest's name, by run id."""
+        with contextlib.suppress(FileNotFoundError, EvaluationError):
+            return dict(Pointer.read(self._runs, pointer_name(self._manifest)).attempts)
+        return {}
+
+    def _kept(self, attempt: Attempt, dates: dict[str, str]) -> Attempt | None:
+        """Returns the latest attempt in place of a new one that would only repeat its results."""
+        if attempt.record.pending_units or not (date := dates.get(attempt.run_id)):
+            return None
+        earlier = Attempt(attempt.run, date)
+        with contextlib.suppress(FileNotFoundError, EvaluationError):
+            path = results_path(attempt.manifest, attempt.model.name, earlier.results_date())
+            is_alike = fingerprint(earlier.manifest) == fingerprint(attempt.manifest)
+            if is_alike and Folder(attempt.manifest.output_dir).exists(path):
+                earlier.hold_to(self._manifest)
+                return earlier
+        return None
+
+
+def _queue_key(model: PinnedModel, manifest: Manifest) -> str:
+    """Hashes what the models of one set of jobs must have in common."""
+    entry = model.entry
+    jobs = entry.image, entry.python, manifest.for_model(entry).shards, entry.executor
+    engine = engine_key(entry.model_args, model.files)
+    return engine and short_hash([engine, model.cache_dir, *jobs, manifest.executor.model_dump()])
 
 
 def _pinned_judge(judge: ModelEntry, manifest: Manifest) -> ModelEntry:
@@ -151,24 +237,15 @@ def _pinned_judge(judge: ModelEntry, manifest: Manifest) -> ModelEntry:
     return pin_model(judge, manifest).entry
 
 
-def _pinned_models(
-    manifest: Manifest, skipped: list[Skipped]
-) -> Iterator[tuple[PinnedModel, bool]]:
-    for model in manifest.models:
-        for entry in checkpoints_of(model):
-            with _skipping(entry.name, skipped if model.is_sweep else None):
-                yield pin_model(entry, manifest, in_sweep=model.is_sweep), model.is_sweep
-
-
 @contextlib.contextmanager
-def _skipping(name: str, skipped: list[Skipped] | None) -> Iterator[None]:
+def _skipping(candidate: Candidate, skipped: list[Skipped]) -> Iterator[None]:
     """Notes a sweep's bad checkpoint in `skipped`, so that it withholds no other's results."""
     try:
         yield
     except (InputError, OSError) as error:
-        if skipped is None:
+        if not candidate.in_sweep:
             raise
-        skipped.append(Skipped(model=name, reason=describe(error)))
+        skipped.append(Skipped(model=candidate.entry.name, reason=describe(error)))
         logger.warning("%s", skipped[-1])
 
 
@@ -178,6 +255,7 @@ def _record_of(
     manifest: Manifest,
     model: PinnedModel,
     tasks: list[Task],
+    sources: Sequence[str] = (),
 ) -> AttemptRecord:
     """Makes an attempt's record: its pinned settings, and which units the cache lacks."""
     by_task = units_by_task(attempt.plan)
@@ -209,6 +287,7 @@ def _record_of(
         missing_requests=sum(len(set().union(*units.values())) for units in missing.values()),
         pending_units=pending,
         lenders=lenders,
+        code_sources=list(sources),
     )
 
 

@@ -6,6 +6,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from lighteval_batch.errors import some
 from lighteval_batch.results.health import health_of_scores
 from lighteval_batch.results.schema import ResultsFile
 
@@ -15,6 +16,14 @@ def print_scores(results: ResultsFile) -> None:
     columns = 5 if any(row[-1] for row in rows) else 4
     headers = "Task", "Metric", "Value", "Stderr", "Health"
     print_table(headers[:columns], (row[:columns] for row in rows))
+
+
+def headline(results: ResultsFile) -> str:
+    """Returns the scores that sum a model up, in one line: its suites', or else a few of all."""
+    rows = list(_score_rows(results))
+    chosen = [row for row in rows if row[0] in results.config_suites]
+    chosen = chosen or [row for row in rows if row[0] == "all"] or rows
+    return some([" ".join(filter(None, row)) for row in chosen])
 
 
 def _score_rows(results: ResultsFile) -> Iterable[Sequence[str]]:

@@ -3,7 +3,7 @@
 runs/{name}.json                               the pointer to a manifest's latest attempt
 runs/{run_id}/plan.json, requests.parquet      the plan and its units
 runs/{run_id}/manifest.yaml                    with every revision pinned
-runs/{run_id}/attempts/{date}/attempt.json     with claims/ and workers/ beside it
+runs/{run_id}/attempts/{date}/attempt.json     with claims/, workers/ and any queue/ beside it
 runs/{run_id}/attempts/{date}/merges/{date}    the date of the results that follow this date's
 """
 
@@ -65,6 +65,10 @@ class Attempt:
         """The start of the names of the parts that its workers write."""
         return short_hash([self.run_id, self.date])[:12]
 
+    @property
+    def is_stored(self) -> bool:
+        return self.folder.exists(ATTEMPT_FILE)
+
     @cached_property
     def record(self) -> AttemptRecord:
         return AttemptRecord.read(self.folder, ATTEMPT_FILE)
@@ -79,8 +83,18 @@ class Attempt:
 
     def hold_to(self, trusted: Manifest) -> None:
         """Lets the stored settings run nothing, here or in a new job, that `trusted` does not."""
-        refuse_more_code(self.manifest, trusted)
+        refuse_more_code(self.manifest, trusted, stored_sources=self.record.code_sources)
         self.manifest = self.manifest.model_copy(update={"executor": trusted.executor})
+
+    def hold_to_lead(self, lead: "Attempt") -> None:
+        """Lets a queued attempt do nothing that its lead, which the jobs were sent for, may not."""
+        refuse_more_code(self.manifest, lead.manifest, trusted_sources=lead.record.code_sources)
+        if self.cache_dir != lead.cache_dir:
+            raise InputError(f"{self.folder.url} has another cache than its jobs. Plan it again.")
+
+    def sibling(self, run_id: str, date: str) -> "Attempt":
+        """Returns another attempt in the same output folder."""
+        return Attempt(Folder(f"{self.run.url.rpartition('/')[0]}/{safe_name(run_id)}"), date)
 
     @property
     def standard(self) -> Standard:
@@ -101,13 +115,15 @@ class Attempt:
     @property
     def shards(self) -> int:
         """The number of shards to start, which is no more than there is work for."""
-        replicas = self.model.model_args.dp_size
-        return min(self.manifest.shards, -(-len(self.record.pending_units) // replicas))
+        most, replicas = self.model.shards or self.manifest.shards, self.model.model_args.dp_size
+        return min(most, -(-len(self.record.pending_units) // replicas))
 
-    def work_is_over(self) -> bool:
+    def work_is_over(self, *, is_failure_over: bool = True) -> bool:
         """Tells whether every unit was worked on. Whether all were answered is for merge to say."""
         claims = Claims(self.claims, owner="")
         claims.look()
+        if claims.has_failures and not is_failure_over:
+            return False
         return all(claims.is_done(str(unit)) for unit in self.record.pending_units)
 
     def results_date(self) -> str:
@@ -143,8 +159,8 @@ class Attempt:
         """Returns this attempt, then those of the rounds that its merge has asked for."""
         if not self.folder.exists(ROUNDS_FILE):
             return [self]
-        runs, run_ids = runs_folder(self.manifest), self.folder.read(ROUNDS_FILE).decode().split()
-        return [self, *(Attempt(runs / run_id, self.date) for run_id in run_ids)]
+        run_ids = self.folder.read(ROUNDS_FILE).decode().split()
+        return [self, *(self.sibling(run_id, self.date) for run_id in run_ids)]
 
     def statuses(self) -> list[WorkerStatus]:
         return list(filter(None, self.status_files()))
@@ -167,11 +183,12 @@ class Launch:
     attempts: list[Attempt]
     skipped: list[Skipped] = field(default_factory=list)
     tasks: list[Task] | None = None  # spares merge from loading them again
+    kept: set[str] = field(default_factory=set)  # the run ids of checkpoints with earlier results
 
     @property
     def pending(self) -> list[Attempt]:
         """The attempts that the cache did not answer whole."""
-        return [attempt for attempt in self.attempts if attempt.record.pending_units]
+        return [a for a in self.attempts if a.run_id not in self.kept and a.record.pending_units]
 
 
 @dataclass(frozen=True)
@@ -198,12 +215,17 @@ def runs_folder(manifest: Manifest) -> Folder:
 
 def pointer_to(launch: Launch, manifest: Manifest) -> Pointer:
     dated = [(attempt.run_id, attempt.date) for attempt in launch.attempts]
-    return Pointer(fingerprint=_fingerprint(manifest), attempts=dated, skipped=launch.skipped)
+    return Pointer(
+        fingerprint=fingerprint(manifest),
+        attempts=dated,
+        skipped=launch.skipped,
+        kept=sorted(launch.kept),
+    )
 
 
 def pointer_name(manifest: Manifest, launch_id: str = "") -> str:
     """Names the file that points to the manifest's latest attempts, or to one launch's."""
-    suffix = launch_id and f".{short_hash([launch_id, _fingerprint(manifest)])}"
+    suffix = launch_id and f".{short_hash([launch_id, fingerprint(manifest)])}"
     return f"{safe_name(manifest.name)}{suffix}.json"
 
 
@@ -215,14 +237,15 @@ def latest_attempts(
     if not runs.exists(name):
         return None
     pointer = Pointer.read(runs, name)
-    if not allow_edited and pointer.fingerprint != _fingerprint(manifest):
+    if not allow_edited and pointer.fingerprint != fingerprint(manifest):
         return None
     attempts = [Attempt(runs / run_id, date) for run_id, date in pointer.attempts]
-    intact = all(attempt.folder.exists(ATTEMPT_FILE) for attempt in attempts)
-    return Launch(attempts, pointer.skipped) if intact else None
+    intact = all(in_parallel(lambda attempt: attempt.is_stored, attempts))
+    return Launch(attempts, pointer.skipped, kept=set(pointer.kept)) if intact else None
 
 
-def _fingerprint(manifest: Manifest) -> str:
+def fingerprint(manifest: Manifest) -> str:
+    """Hashes what a manifest asks for, apart from where it runs."""
     # Without defaults, so that a release with a new key still finds its predecessor's runs.
     placement = {"shards", "executor"}
     return short_hash(manifest.model_dump(mode="json", exclude=placement, exclude_defaults=True))

@@ -69,6 +69,10 @@ class Claims:
     def owners(self) -> int:
         return sum(file.endswith(_SEEN) for file in self._files)
 
+    @property
+    def has_failures(self) -> bool:
+        return any(file.endswith(_FAILED) for file in self._files)
+
     def is_done(self, name: str) -> bool:
         return name in self._done or _CLOSED in self._files
 

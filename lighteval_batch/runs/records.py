@@ -86,6 +86,9 @@ class AttemptRecord(Record):
     # Of its manifest, for a merge job that sees only this attempt and must gate it.
     skipped: list[str] = []
     has_other_models: bool = False
+    queue_key: str = ""  # equal for attempts that the same workers can answer in turn
+    priority: int = 0  # in its queue: the highest first
+    code_sources: list[str] = []  # of its manifest: whose remote code its workers may also run
     _digest: str = ""
 
     @property
@@ -99,6 +102,8 @@ class AttemptRecord(Record):
         record, stored = validate(data), data["manifest"]
         if isinstance(stored, Manifest):
             stored = json.loads(stored.model_dump_json())
+        if record.code_sources:
+            stored = [stored, record.code_sources]
         record._digest = hashlib.sha256(json.dumps(stored, sort_keys=True).encode()).hexdigest()
         return record
 
@@ -128,6 +133,7 @@ class Pointer(Record):
     fingerprint: str
     attempts: list[tuple[str, str]]
     skipped: list[Skipped]
+    kept: list[str] = []  # the run ids whose attempts had results before this launch
 
 
 class WorkerStatus(Record):
@@ -143,6 +149,7 @@ class WorkerStatus(Record):
     errors: list[str] = []
     device: str = ""
     load_seconds: float = 0
+    is_warm: bool = False  # its engine was running already, and only took other weights
     busy_seconds: float = 0  # answering, less the waits for storage
     prompt_tokens: int = 0  # as computed, so what is shared counts once
     generated_tokens: int = 0

@@ -1,6 +1,7 @@
 """Folders on any fsspec storage. Names are never globbed, and files appear whole."""
 
 import contextlib
+import glob
 import os
 import re
 import tempfile
@@ -114,6 +115,16 @@ class Folder:
 
     def folders(self) -> list[str]:
         return sorted(self._entries("directory"))
+
+    @_failing_as_os_error()
+    def matching_folders(self) -> list[str]:
+        """Takes its own path for a glob of `*` and `?`, and returns the paths that match."""
+        pattern = re.sub(r"[^*?]+", lambda literal: glob.escape(literal[0]), self.path)
+        return [
+            path
+            for path, entry in self.fs.glob(pattern, detail=True).items()
+            if entry["type"] == "directory" or (entry.get("islink") and self.fs.isdir(path))
+        ]
 
     @_failing_as_os_error()
     def exists(self, name: str) -> bool:

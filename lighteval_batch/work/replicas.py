@@ -7,13 +7,18 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.runs.claims import Claims
 from lighteval_batch.runs.devices import showing_only, usable_cores, visible_gpus
-from lighteval_batch.work.worker import claims_of, work
+from lighteval_batch.runs.work_queue import JobInput, WorkQueue
+from lighteval_batch.work.turns import Post
+from lighteval_batch.work.worker import log_failure, work
+
+type _Running = dict[Post, subprocess.Popen[bytes]]
 
 _PARENT_VARIABLE = "LIGHTEVAL_BATCH_PARENT_PID"
 POLL_SECONDS = 0.1
@@ -39,28 +44,39 @@ def _check_gpus(attempt: Attempt, replicas: int) -> None:
 
 
 def work_shards(
-    attempt: Attempt, own_shards: Sequence[int], shards: int, only_replica: int | None = None
-) -> None:
-    """Run every replica of these shards. A single one runs in this process."""
-    replicas = range(attempt.model.model_args.dp_size) if only_replica is None else [only_replica]
-    workers = [(shard, replica) for shard in own_shards for replica in replicas]
-    _check_gpus(attempt, len(workers))
-    if len(workers) == 1:
-        work(attempt, *workers[0], shards)
-        return
-    processes: dict[tuple[int, int], subprocess.Popen[bytes]] = {}
+    queue: WorkQueue,
+    own_shards: Sequence[int],
+    shards: int,
+    only_replica: int | None = None,
+) -> Generator[int]:
+    """Runs every replica of these shards, and now and then yields an exit code so far.
+
+    A single replica runs in this process, and so only while the caller waits for the next code.
+    """
+    lead = queue.lead
+    replicas = range(lead.model.model_args.dp_size) if only_replica is None else [only_replica]
+    posts = [Post(shard, replica, shards) for shard in own_shards for replica in replicas]
+    processes: _Running = {}
     try:
-        for slot, (shard, replica) in enumerate(workers):
-            command = [sys.executable, "-P", "-m", "lighteval_batch", "work", attempt.folder.url]
-            command += [f"--shard={shard}", f"--replica={replica}", f"--shards={shards}"]
-            command += [f"--digest={attempt.record.digest}"]
-            environment = os.environ | worker_environment(attempt, slot, len(workers))
-            processes[shard, replica] = subprocess.Popen(
-                command, env=environment, stdin=subprocess.DEVNULL, stdout=sys.__stderr__
-            )
-        _supervise(attempt, dict(processes))
+        _check_gpus(lead, len(posts))
+        if len(posts) == 1:
+            yield from work(queue, posts[0])
+            return
+        for slot, post in enumerate(posts):
+            processes[post] = _start(queue, post, worker_environment(lead, slot, len(posts)))
+        yield from _supervise(queue, dict(processes))
+    except Exception as error:
+        yield log_failure(lead, error)
     finally:
         _stop(list(processes.values()))
+
+
+def _start(queue: WorkQueue, post: Post, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-P", "-m", "lighteval_batch", "work", *JobInput.of(queue).arguments]
+    command += [f"--shard={post.shard}", f"--replica={post.replica}", f"--shards={post.shards}"]
+    return subprocess.Popen(
+        command, env=os.environ | environment, stdin=subprocess.DEVNULL, stdout=sys.__stderr__
+    )
 
 
 def worker_environment(attempt: Attempt, slot: int, workers: int) -> dict[str, str]:
@@ -89,34 +105,39 @@ def end_with_parent() -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-def _supervise(attempt: Attempt, running: dict[tuple[int, int], subprocess.Popen[bytes]]) -> None:
+def _supervise(queue: WorkQueue, running: _Running) -> Iterator[int]:
     failures, codes = [], set()
     while running:
+        yield 0
         time.sleep(POLL_SECONDS)
-        for worker, process in list(running.items()):
+        for post, process in list(running.items()):
             if (code := process.poll()) is None:
                 continue
-            del running[worker]
-            claims_of(attempt, *worker).release_leftovers()
+            del running[post]
+            for entry in queue.entries():
+                if post.name in entry.workers or not queue.is_stored:
+                    Claims(entry.attempt.claims, owner=post.name).release_leftovers()
             if code:
                 cause = signal.Signals(-code).name if code < 0 else f"exit code {code}"
-                failures.append(f"Shard {worker[0]}, replica {worker[1]} ended with {cause}.")
+                failures.append(f"Shard {post.shard}, replica {post.replica} ended with {cause}.")
                 codes.add(code)
-                if not _worked_to_the_end(attempt, worker):
+                if not _worked_to_the_end(queue, post, code):
                     # A retry gets all the shard's GPUs to work again, and other shards go on.
-                    _stop([running.pop(other) for other in list(running) if other[0] == worker[0]])
+                    _stop([running.pop(p) for p in list(running) if p.shard == post.shard])
                 break
-            if attempt.work_is_over():
+            if queue.close_if_over():
                 running.clear()
                 break
     if failures:
         raise (InputError if InputError.exit_code in codes else EvaluationError)(" ".join(failures))
 
 
-def _worked_to_the_end(attempt: Attempt, worker: tuple[int, int]) -> bool:
-    """Tells whether a worker finished, and so failed only to report its failed requests."""
-    statuses = [status for status in attempt.statuses() if (status.shard, status.replica) == worker]
-    return bool(statuses) and max(statuses, key=lambda status: status.started_at).state == "done"
+def _worked_to_the_end(queue: WorkQueue, post: Post, code: int) -> bool:
+    """Tells whether a worker finished, and so failed only to report failed requests or models."""
+    if queue.is_stored:
+        return code in (EvaluationError.exit_code, InputError.exit_code)
+    own = [s for s in queue.lead.statuses() if (s.shard, s.replica) == (post.shard, post.replica)]
+    return bool(own) and max(own, key=lambda status: status.started_at).state == "done"
 
 
 def _stop(processes: list[subprocess.Popen[bytes]]) -> None:

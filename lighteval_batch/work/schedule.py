@@ -127,14 +127,18 @@ class Schedule:
                 self._look()
         return []
 
-    def wait_for_work(self, poll_seconds: float) -> bool:
-        """Waits until a unit is free and returns True, or returns False if the worker is to end.
+    def wait_for_work(
+        self, poll_seconds: float, has_other_work: Callable[[], bool] = lambda: False
+    ) -> bool:
+        """Waits until a unit is free and returns True, or returns False if the worker is to leave.
 
         One idle worker stays in case a busy one dies. The others give their GPUs back.
         """
         claims = self._claims
         while not (is_left := any(self._look())) or self._pace.is_resting():
             if all(claims.is_done(str(unit)) for portion in self._portions for unit in portion):
+                return False
+            if has_other_work():
                 return False
             stays = is_left or claims.holds(STANDBY) or claims.take([STANDBY])
             if stays:

@@ -2,61 +2,140 @@
 
 import contextlib
 import logging
+import threading
 import time
-from collections.abc import Iterator
+import weakref
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import partial
 
+from lighteval_batch.backends.held import HeldBackend, fetch
 from lighteval_batch.backends.protocol import Backend
-from lighteval_batch.backends.selection import load_backend
-from lighteval_batch.errors import EvaluationError, describe
+from lighteval_batch.errors import EvaluationError, describe, exit_code
 from lighteval_batch.models.model_files import ModelFiles
 from lighteval_batch.requests import Answer, Failure, Request
 from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.claims import Claims
-from lighteval_batch.runs.costs import Meter, TokenCount
+from lighteval_batch.runs.costs import Meter, TokenCount, generated_tokens
 from lighteval_batch.runs.outages import through_outage
 from lighteval_batch.runs.records import WorkerStatus
 from lighteval_batch.runs.stopping import STOP
 from lighteval_batch.runs.units import deal_units, finish_importing_arrow
+from lighteval_batch.runs.work_queue import WorkQueue
 from lighteval_batch.storage.folder import together
 from lighteval_batch.work.feed import Claimed, Feed
+from lighteval_batch.work.lengths import Lengths
 from lighteval_batch.work.saver import Saver
 from lighteval_batch.work.schedule import Pace, Schedule
+from lighteval_batch.work.turns import Post, Rota, Turn
 
 logger = logging.getLogger(__name__)
 
 MAX_ERRORS_KEPT = 10
 
 
-def claims_of(attempt: Attempt, shard: int, replica: int) -> Claims:
-    return Claims(attempt.claims, owner=f"{shard}-{replica}")
+def work(queue: WorkQueue, post: Post) -> Generator[int]:
+    """Answers a queue's attempts on one engine, and yields an exit code after each turn.
 
-
-def work(attempt: Attempt, shard: int, replica: int, shards: int) -> None:
+    One checkpoint's failure is logged, and stops no other.
+    """
     finish_importing_arrow()
+    rota = Rota(queue, post)
     try:
-        _Worker(attempt, shard, replica, shards).run()
+        with contextlib.closing(_Engine(rota)) as engine:
+            while turn := rota.next_turn():
+                code = 0
+                try:
+                    if turn.attempt is not queue.lead:
+                        turn.attempt.hold_to_lead(queue.lead)
+                    _Worker(turn, post, engine, rota).run()
+                except Exception as error:
+                    code = log_failure(turn.attempt, error)
+                rota.end(turn, has_failed=bool(code))
+                yield code
     finally:
         STOP.clear()  # a Python session goes on after Ctrl-C
 
 
-class _Worker:
-    """One replica's loop, which passes requests to a backend and its answers to a saver."""
+def log_failure(attempt: Attempt, error: Exception) -> int:
+    """Logs why the work on an attempt has failed, and returns the exit code for that."""
+    name = attempt.model.name if "record" in vars(attempt) else attempt.folder.url
+    logger.error("%s: %s", name, describe(error), exc_info=logger.isEnabledFor(logging.DEBUG))
+    return exit_code(error)
 
-    def __init__(self, attempt: Attempt, shard: int, replica: int, shards: int) -> None:
-        self._attempt = attempt
-        self._claims = claims = claims_of(attempt, shard, replica)
+
+class _Engine:
+    """A worker's backend, which it keeps from turn to turn. It fetches the next weights early."""
+
+    def __init__(self, rota: Rota) -> None:
+        self._rota, self._held = rota, HeldBackend()
+        self._started: weakref.WeakSet[Backend] = weakref.WeakSet()
+        self._fetched: dict[str, ModelFiles] = {}  # by the attempt's URL
+
+    def load(self, attempt: Attempt, status: WorkerStatus) -> tuple[Backend, ModelFiles]:
+        start, files = time.monotonic(), _planned_files(attempt)
+        files = self._fetched.get(attempt.folder.url, files)
+        backend = self._held.serving(attempt.model.model_args, files, _positions_needed(attempt))
+        status.is_warm = backend in self._started
+        self._started.add(backend)
+        try:
+            _planned_files(attempt)  # again: a trainer may have written to them during the load
+        except BaseException:
+            self.close()
+            raise
+        status.device, status.load_seconds = backend.device, time.monotonic() - start
+        return backend, files
+
+    def fetch_next(self) -> None:
+        """Starts to download the next checkpoint. Whatever fails here fails again in its turn."""
+        with contextlib.suppress(OSError, EvaluationError):
+            upcoming = self._rota.reserve_next()
+            if upcoming and upcoming.folder.url not in self._fetched:
+                self._fetched = {upcoming.folder.url: (files := _planned_files(upcoming))}
+                threading.Thread(target=_fetch_quietly, args=[files], daemon=True).start()
+
+    def close(self) -> None:
+        self._held.close()
+
+
+def _fetch_quietly(files: ModelFiles) -> None:
+    with contextlib.suppress(Exception):
+        fetch(files)
+
+
+def _planned_files(attempt: Attempt) -> ModelFiles:
+    files = ModelFiles(attempt.model.model_args, attempt.cache_dir)
+    if files.pins() != attempt.record.pins:
+        raise EvaluationError(
+            f"The files of {attempt.model.name} differ from those that were planned. "
+            "Plan again to evaluate them as they are now."
+        )
+    return files
+
+
+def _positions_needed(attempt: Attempt) -> int | None:
+    needs = [attempt.plan.units[index].positions or 0 for index in attempt.record.pending_units]
+    return max(needs) if needs and all(needs) else None
+
+
+class _Worker:
+    """One replica's turn at an attempt: it passes requests to a backend, and answers to a saver."""
+
+    def __init__(self, turn: Turn, post: Post, engine: _Engine, rota: Rota) -> None:
+        self._attempt = attempt = turn.attempt
+        self._engine, self._rota, self._stands_by = engine, rota, turn.stands_by
+        self._claims = claims = Claims(attempt.claims, owner=post.name)
         read_records = partial(together, lambda: attempt.plan, lambda: attempt.record)
         together(claims.release_leftovers, read_records)
-        units, replicas = attempt.plan.units, attempt.model.model_args.dp_size
-        portions = deal_units(units, attempt.record.pending_units, shards * replicas)
+        units, self._lengths = attempt.plan.units, Lengths()
+        dealt = deal_units(units, attempt.record.pending_units, turn.portions)
+        portions = list(map(Lengths.of(attempt).longest_first, dealt))
         claims.reopen_failed()
-        self._status = WorkerStatus(shard=shard, replica=replica)
+        self._status = WorkerStatus(shard=post.shard, replica=post.replica)
         self._meter = Meter(self._status)
         self._saver = Saver(attempt, claims, self._status)
         self._pace = Pace(news_seconds=self._saver.interval)
-        self._schedule = Schedule(units, portions, shard * replicas + replica, claims, self._pace)
+        self._schedule = Schedule(units, portions, turn.portion, claims, self._pace)
         self._feed: Feed | None = None
         self._backend: Backend | None = None
         self._in_flight: dict[Request, Claimed] = {}
@@ -83,12 +162,14 @@ class _Worker:
 
     def _close(self) -> None:
         with contextlib.ExitStack() as last_first:
-            if self._backend:
-                last_first.callback(self._backend.close)
+            if self._backend and self._status.state != "done":  # it may hold unanswered requests
+                last_first.callback(self._engine.close)
             last_first.callback(self._release_claims)
             if self._feed:
                 last_first.callback(self._feed.close)
             self._saver.close()
+            if self._status.state == "done":
+                self._lengths.keep_for(self._attempt)
 
     def _release_claims(self) -> None:
         with contextlib.suppress(OSError):  # they go stale by themselves
@@ -103,35 +184,20 @@ class _Worker:
                 with self._meter.engine(is_busy=True):
                     backend.answer(self._requests(feed), partial(self._deliver, feed))
             through_outage(self._saver.save)()
-            if not self._schedule.wait_for_work(self._saver.interval / 2):
+            poll_seconds, has_other_work = self._saver.interval / 2, self._rota.has_unvisited
+            if not (self._stands_by and self._schedule.wait_for_work(poll_seconds, has_other_work)):
                 return
             feed.is_dry = False
 
     def _load_backend(self) -> Backend:
-        start, files = time.monotonic(), self._planned_files()
-        config = self._attempt.model.model_args
-        self._backend = backend = load_backend(config, files, self._positions_needed())
-        self._meter.tokens = TokenCount.of(config, files)
-        self._planned_files()  # again: a trainer may have written to them during the load
+        backend, files = self._engine.load(self._attempt, self._status)
+        self._backend = backend
+        self._meter.tokens = TokenCount.of(self._attempt.model.model_args, files)
         self._saver.origin = replace(
             self._saver.origin, engine=backend.engine, device=backend.device
         )
-        self._status.device, self._status.load_seconds = backend.device, time.monotonic() - start
+        self._engine.fetch_next()
         return backend
-
-    def _positions_needed(self) -> int | None:
-        units = self._attempt.plan.units
-        needs = [units[index].positions or 0 for index in self._attempt.record.pending_units]
-        return max(needs) if needs and all(needs) else None
-
-    def _planned_files(self) -> ModelFiles:
-        files = ModelFiles(self._attempt.model.model_args, self._attempt.cache_dir)
-        if files.pins() != self._attempt.record.pins:
-            raise EvaluationError(
-                f"The files of {self._attempt.model.name} differ from those that were planned. "
-                "Plan again to evaluate them as they are now."
-            )
-        return files
 
     def _requests(self, feed: Feed) -> Iterator[Request]:
         while True:
@@ -148,6 +214,8 @@ class _Worker:
         unit, planned = self._in_flight.pop(request)
         if isinstance(outcome, Answer):
             self._saver.add(unit.task, planned.key, outcome)
+            if request.decoding:
+                self._lengths.note(unit.index, generated_tokens(outcome.tokens, outcome.text))
         else:
             feed.failed(unit, planned.key)
             self._saver.failed_units.add(unit.index)

@@ -123,7 +123,7 @@ def test_the_engines_window_is_what_the_requests_need(tmp_path, needed, window):
 
 def test_a_worker_asks_for_its_longest_prompt_and_budget(project, monkeypatch):
     asked = []
-    monkeypatch.setattr("lighteval_batch.work.worker.load_backend", lambda *a: asked.append(a[2]))
+    monkeypatch.setattr("lighteval_batch.backends.held.load_backend", lambda *a: asked.append(a[2]))
     project.say["max_new_tokens"] = 300
     project.run()
     assert asked[0] == len("0 and 0?") + 300

@@ -25,6 +25,7 @@ def server(project):
 @pytest.fixture
 def cluster(monkeypatch):
     cluster = Mock(Cluster)
+    cluster.submit.return_value = []
     monkeypatch.setattr(waiting, "MAX_POLL_SECONDS", 0)
     for name in "open_cluster", "cluster_of":
         monkeypatch.setattr(jobs, name, lambda _: cluster)
@@ -36,7 +37,9 @@ def test_waiting_bears_with_outages_and_nothing_else(project, cluster, monkeypat
 
     def wait(*replies):
         cluster.states.side_effect = replies
-        return list(waiting.wait_for_each(planned, [], cluster))
+        workers = waiting.ClusterWorkers(cluster)
+        workers.submit(planned.attempts)
+        return list(waiting.wait_for_each(planned, workers))
 
     assert wait(OSError(), SchedulerError(), [JobState(0, "done")]) == planned.attempts
     with pytest.raises(KeyError):

@@ -43,7 +43,7 @@ def test_the_models_answers_are_read_once_and_an_answered_round_starts_no_work(
     monkeypatch.setattr(merger, "Answers", reading := Mock(wraps=Answers))
     first = loop.merge_in_rounds(attempt, None, None)
     assert (reading.call_count, len(server.requests)) == (1, 10)
-    monkeypatch.setattr(loop, "work_locally", working := Mock())
+    monkeypatch.setattr(loop, "open_workers", working := Mock())
     assert loop.merge_in_rounds(attempt, None, None).results_url == first.results_url
     working.assert_not_called()
 

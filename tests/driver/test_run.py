@@ -76,7 +76,7 @@ def test_the_cache_file_and_the_details_load_with_datasets(project):
 
 def test_what_cannot_change_an_answer_computes_nothing(project, monkeypatch):
     first = project.run()
-    monkeypatch.setattr("lighteval_batch.work.worker.load_backend", None)
+    monkeypatch.setattr("lighteval_batch.backends.held.load_backend", None)
     project.pick["metrics"] = ["acc", "acc_norm"]
     placement = ["models.0.model_args.batch_size=2", "models.0.model_args.dp_size=2"]
     for overrides in [], ["shards=5"], ["output_dir=" + str(project.folder / "b")], placement:
@@ -195,16 +195,16 @@ def test_a_glob_adds_new_checkpoints_and_survives_bad_ones(project):
     for step in 10, 2:
         save_model(project.folder / f"ckpt[a]/step-{step}", seed=step)
     project.manifest["models"] = [{"model_args": "model_name=ckpt[a]/step-*,device=cpu"}]
-    names = [model["model_name"] for model in project.run().models]
-    assert names == ["ckpt[a]/step-2", "ckpt[a]/step-10"]
+    first = project.run().models
+    assert [model["model_name"] for model in first] == ["ckpt[a]/step-2", "ckpt[a]/step-10"]
 
     project.write("ckpt[a]/step-3/config.json", "{}")
     (save_model(project.folder / "ckpt[a]/step-4") / "model.safetensors").write_text("cut")
     save_model(project.folder / "ckpt[a]/step-20")
     finished = project.run()
     printed = json.loads(finished.stdout)
-    cached = [model["results"]["summary_general"]["cached_requests"] for model in printed["models"]]
-    assert (finished.code, cached) == (3, [20, 20, 0])
+    *old, new = printed["models"]
+    assert (finished.code, old, new["model_name"]) == (3, first, "ckpt[a]/step-20")
     assert "step-3 was skipped" in printed["errors"][0] and "cut short" in printed["errors"][1]
 
 
@@ -326,7 +326,7 @@ TASKS_TABLE = [LightevalTaskConfig("both", prompt, "rows.jsonl", None, metrics, 
     ],
 )
 def test_bad_input_exits_2_before_a_model_loads(project, monkeypatch, override, message):
-    monkeypatch.setattr("lighteval_batch.work.worker.load_backend", None)
+    monkeypatch.setattr("lighteval_batch.backends.held.load_backend", None)
     if isinstance(override, dict):
         project.say |= override
     finished = project.run(*[override] * isinstance(override, str))

@@ -148,17 +148,13 @@ def test_refusals(project, kind, override, message):
     assert finished.code == 2 and message in finished.stderr
 
 
-def test_requeues_that_save_nothing_are_bounded(project, monkeypatch):
-    def warned(*_):
-        raise SystemExit(128 + signal.SIGUSR2)
-
+def test_requeues_that_save_nothing_are_bounded(project):
     project.run("executor={kind: slurm, retries: 2}", command="plan")
     [run] = [folder for folder in (project.folder / "outputs/runs").iterdir() if folder.is_dir()]
-    monkeypatch.setattr(task, "try_work", warned)
-    codes = []
+    attempt, codes = Attempt.at(str(run)), []
     for _ in range(3):
-        with pytest.raises(SystemExit) as stop:
-            task.work_until_warned(Attempt.at(str(run)), 0, 1)
+        with pytest.raises(SystemExit) as stop, task.requeued_when_warned(attempt, [attempt], 0):
+            raise SystemExit(128 + signal.SIGUSR2)
         codes.append(stop.value.code)
     assert codes == [task.REQUEUE, task.REQUEUE, 1]
 

@@ -68,7 +68,8 @@ def test_revisions_run_in_order_and_only_when_new(project, hub, tokenized):
 
     save_model(hub.folder / "step3", seed=3)
     second = project.run()
-    assert [count for _, count in computed(second)] == [0, 10, 0]
+    assert second.models[::2] == json.loads(first.stdout)["models"]
+    assert computed(second)[1] == ("org/tiny@step3", 10)
     assert tokenized == ["org/tiny@step2"]
     pinned = [model["results"]["config_general"]["model_sha"] for model in second.models]
     assert pinned == [hub.commit_of(f"step{step}") for step in (2, 3, 10)]
@@ -84,14 +85,15 @@ def test_revisions_are_prefetched_for_a_run_offline(project, hub, monkeypatch):
 @pytest.mark.parametrize(
     "executor, each", [({"kind": "slurm"}, "--array"), ({"kind": "kubernetes"}, "kind: Job")]
 )
-def test_each_revision_is_rendered(project, executor, each):
+def test_revisions_are_rendered_as_one_set_of_jobs(project, executor, each):
     project.manifest |= {
         "models": [{"model_args": "model_name=org/tiny", "revisions": ["a", "b", "c", "a"]}],
         "executor": executor | {"image": "image"},
         "output_dir": "s3://bucket/out",
         "cache_dir": "s3://bucket/cache",
     }
-    assert project.run(command="render").stdout.count(each) == 3
+    rendered = project.run(command="render").stdout
+    assert rendered.count(each) == rendered.count("--queue") == 1
 
 
 @pytest.mark.parametrize(
@@ -125,7 +127,8 @@ def test_unfinished_checkpoints_wait_for_the_next_run(project, tokenized):
     for step in 1, 2, 3:
         save_model(folders[step], seed=step)
     second = project.run("executor.gpus=0")
-    assert (second.code, [count for _, count in computed(second)]) == (0, [0, 10, 10, 10])
+    assert second.models[:1] == json.loads(first.stdout)["models"]
+    assert [count for _, count in computed(second)[1:]] == [10, 10, 10]
     assert not tokenized
 
 

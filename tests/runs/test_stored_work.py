@@ -51,7 +51,7 @@ class Scripted:
 def backend(project, monkeypatch):
     """It is right on row 1 of 4."""
     backend = Scripted()
-    monkeypatch.setattr("lighteval_batch.work.worker.load_backend", lambda *_: backend)
+    monkeypatch.setattr("lighteval_batch.backends.held.load_backend", lambda *_: backend)
     model_args = {"model_name": "served", "base_url": "http://127.0.0.1:1/v1"}
     project.manifest["models"] = [{"backend": "endpoint", "model_args": model_args}]
     project.manifest["tasks"] = ["say|0"]

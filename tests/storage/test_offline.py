@@ -44,7 +44,7 @@ def test_a_local_run_tries_no_connection_and_another_process_hits_its_answers(pr
 
 def test_an_absent_dataset_is_named_offline_before_a_model_loads(project, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("lighteval_batch.work.worker.load_backend", None)
+    monkeypatch.setattr("lighteval_batch.backends.held.load_backend", None)
     project.say["dataset"] = "org/absent"
     refused = project.run()
     assert refused.code == 2 and "'org/absent'" in refused.stderr

@@ -8,6 +8,7 @@ import pytest
 
 from lighteval_batch import EvaluationTracker, Pipeline, PipelineParameters, TransformersModelConfig
 from lighteval_batch.config.manifest import load_manifest
+from tests.support.tiny_models import save_model
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M"
 AWKWARD = """it's "a" $(touch x) $HOME; `b`"""
@@ -32,6 +33,15 @@ def make_slow(project, rows):
     project.say |= {"max_new_tokens": 100, "min_new_tokens": 100}
     project.manifest["tasks"] = ["say"]
     project.model_args["batch_size"] = 1
+
+
+def make_sweep(project, steps):
+    """Saves checkpoints that take a second or two each, and returns their folders."""
+    make_slow(project, 10)
+    project.model_args["model_name"] = "step-*"
+    project.manifest["shards"] = 2
+    del project.manifest["models"][0]["name"]
+    return [save_model(project.folder / f"step-{step}", seed=step) for step in steps]
 
 
 def make_awkward(project):

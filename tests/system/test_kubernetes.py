@@ -21,6 +21,7 @@ from tests.support.clusters import (
     local_results,
     make_awkward,
     make_slow,
+    make_sweep,
     share_done,
     status,
     wait_until,
@@ -70,9 +71,12 @@ class Namespace:
             p["metadata"]["name"] for p in pods if p["spec"]["containers"][0]["args"][0] == command
         )
 
-    def upload_model(self, folder):
+    def upload(self, folder, name):
         for file in Path(folder).iterdir():
-            self.s3.put_file(str(file), f"{self.root}/model/{file.name}")
+            self.s3.put_file(str(file), f"{self.root}/{name}/{file.name}")
+
+    def upload_model(self, folder):
+        self.upload(folder, "model")
         self.project.model_args["model_name"] = f"{self.root}/model"
 
     def driver_ending(self):
@@ -177,6 +181,25 @@ def test_helm_install_upgrade_and_uninstall(project, namespace):
     call("helm", "uninstall", f"--namespace={namespace.name}", "nightly")
     wait_until(lambda: not namespace.get("jobs,cronjobs"))
     assert len(namespace.results()) == 3
+
+
+def test_helm_watches_thirteen_checkpoints_with_two_pods(project, namespace):
+    *folders, late = make_sweep(project, range(1, 14))
+    for folder in folders:
+        namespace.upload(folder, folder.name)
+    project.model_args["model_name"] = f"{namespace.root}/step-*"
+    namespace.helm("install", "--set=watch.enabled=true,watch.every=2,watch.untilIdle=1")
+    wait_until(namespace.results)
+    namespace.upload(late, late.name)
+    assert namespace.driver_ending() == "Complete"
+    results = {r["config_general"]["model_name"].rpartition("/")[2]: r for r in namespace.results()}
+    assert len(results) == len(namespace.results()) == 13
+    pods = [pod["spec"]["containers"][0]["args"][0] for pod in namespace.get("pods")]
+    assert len(namespace.shards_jobs()) <= 1 and pods.count("work") <= 2
+    reports = namespace.s3.cat(f"{namespace.root}/out/runs/*/attempts/*/workers/*").values()
+    assert sum(bool(r["device"]) and not r["is_warm"] for r in map(json.loads, reports)) == 2
+    alone = local_results(project, f"models.0.model_args.model_name={project.folder}/step-13")
+    assert_same_results(results["step-13"], alone)
 
 
 def test_the_chart_renders_the_same_every_time_and_checks_its_values(project, namespace):

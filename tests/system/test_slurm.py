@@ -20,6 +20,7 @@ from tests.support.clusters import (
     local_results,
     make_awkward,
     make_slow,
+    make_sweep,
     share_done,
     status,
     wait_until,
@@ -184,6 +185,43 @@ def test_planning_in_a_job_and_limits_that_span_the_run(project, executor):
 
     refused = project.run("tasks=nonesuch")
     assert refused.code == 2 and "Unknown task 'nonesuch'" in refused.stderr
+
+
+def gpu_tasks_ever():
+    jobs = slurm("squeue", "--noheader", "--array", "--states=all", "--format=%i %b")
+    return {job for job in jobs.splitlines() if "gpu" in job}
+
+
+def test_twelve_checkpoints_and_one_in_mid_run_take_two_allocations(project, executor):
+    make_sweep(project, range(1, 13))
+    before = gpu_tasks_ever()
+    assert project.cli("run", project.save(), "--detach").code == 0
+    wait_until(lambda: project.files("cache/*/*/parts/*/*.parquet"))
+    save_model(project.folder / "step-13", seed=13)
+    models = project.run().models
+    assert [model["model_name"] for model in models] == [f"step-{n}" for n in range(1, 14)]
+    assert len(gpu_tasks_ever() - before) == 2
+    reports = [json.loads(file.read_text()) for file in project.files("outputs/**/workers/*")]
+    assert sum(bool(report["device"]) and not report["is_warm"] for report in reports) == 2
+    assert len(json.loads(project.run(command="logs").stdout)) == 2 + 13
+    alone = local_results(project, f"models.0.model_args.model_name={project.folder}/step-13")
+    assert_same_results(models[-1]["results"], alone)
+
+
+def test_watch_goes_on_beside_the_jobs_of_one_that_was_killed(project, executor):
+    make_sweep(project, [1, 2, 3])
+    project.manifest["shards"], executor["sbatch"] = 1, {"hold": True}
+    before, command = gpu_tasks_ever(), [*COMMAND, "watch", project.save(), "--every=1"]
+    with subprocess.Popen(command) as killed:
+        wait_until(lambda: len(project.files("outputs/**/slurm.json")) == 3)
+        killed.kill()
+    save_model(project.folder / "step-4", seed=4)
+    with subprocess.Popen([*command, "--until-idle=1"]) as resumed:
+        wait_until(lambda: len(queued()) == 1 + 4)
+        slurm("scontrol", "release", next(job for job in queued() if job.endswith("_0")))
+    assert resumed.returncode == 0 and len(gpu_tasks_ever() - before) == 1
+    results = project.files("outputs/results/*/*.json")
+    assert [file.parent.name for file in results] == [f"step-{n}" for n in range(1, 5)]
 
 
 def test_in_an_apptainer_container(project, executor):

@@ -34,7 +34,7 @@ class Interrupted:
 @pytest.fixture
 def backend(monkeypatch):
     backend = Interrupted()
-    monkeypatch.setattr("lighteval_batch.work.worker.load_backend", lambda *_: backend)
+    monkeypatch.setattr("lighteval_batch.backends.held.load_backend", lambda *_: backend)
     return backend
 
 

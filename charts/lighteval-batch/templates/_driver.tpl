@@ -3,10 +3,14 @@
 {{- if $manifest.Error }}{{ fail (printf "The manifest is not valid YAML: %s" $manifest.Error) }}{{ end }}
 {{- include "lighteval.refuseSecrets" $manifest }}
 {{- $executor := $manifest.executor | default dict }}
-{{- $arguments := list "run" "/manifest/manifest.yaml" "--set=executor.kind=kubernetes" (printf "--set=executor.namespace=%s" .Release.Namespace) }}
+{{- $arguments := list (.Values.watch.enabled | ternary "watch" "run") "/manifest/manifest.yaml" "--set=executor.kind=kubernetes" (printf "--set=executor.namespace=%s" .Release.Namespace) }}
 {{- if not $manifest.name }}{{ $arguments = append $arguments (printf "--set=name=%s" .Release.Name) }}{{ end }}
 {{- if not $executor.image }}{{ $arguments = append $arguments (printf "--set=executor.image=%s" .Values.image) }}{{ end }}
 {{- if not $executor.service_account }}{{ $arguments = append $arguments (printf "--set=executor.service_account=%s-shards" (include "lighteval.name" .)) }}{{ end }}
+{{- with .Values.watch }}{{ if .enabled }}
+{{- $arguments = append $arguments (printf "--every=%d" (int64 .every)) }}
+{{- if not (kindIs "invalid" .untilIdle) }}{{ $arguments = append $arguments (printf "--until-idle=%d" (int64 .untilIdle)) }}{{ end }}
+{{- end }}{{ end }}
 {{- $hasScratch := false }}
 {{- range $executor.volumes }}{{ if eq .name "scratch" }}{{ $hasScratch = true }}{{ end }}{{ end -}}
 backoffLimit: {{ .Values.retries }}

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -27,19 +27,26 @@ def refuse_stored_code(manifest: Manifest, *other_folders: str) -> None:
                 )
 
 
-def refuse_more_code(stored: Manifest, trusted: Manifest) -> None:
+def refuse_more_code(
+    stored: Manifest,
+    trusted: Manifest,
+    *,
+    stored_sources: Iterable[str] = (),
+    trusted_sources: Iterable[str] = (),
+) -> None:
     """Raises InputError if a stored run allows more than the user's manifest does.
 
-    A run's record is in output_dir, which others may be able to write.
+    A run's record is in output_dir, which others may be able to write. Each side may have
+    more sources of remote code than its manifest names.
     """
-    allowed = list(_trusted_sources(trusted))
+    allowed = [*code_sources(trusted), *trusted_sources]
     if (
         stored.custom_tasks != trusted.custom_tasks
         or stored.allow_code_execution > trusted.allow_code_execution
         or not _loaders(stored) <= _loaders(trusted)
         or not all(
             any(_is_named_by(source, pattern) for pattern in allowed)
-            for source in _trusted_sources(stored)
+            for source in [*code_sources(stored), *stored_sources]
         )
     ):
         raise InputError(
@@ -58,7 +65,8 @@ def _loaders(manifest: Manifest) -> set[str]:
     for model in manifest.models_and_judge:
         passed_on = {"model_loading_kwargs", *(model.model_args.model_extra or ())}
         arguments = model.model_args.model_dump(mode="json", include=passed_on)
-        found.add(json.dumps([model.image, model.python, arguments], sort_keys=True))
+        program = model.image, model.python, model.executor
+        found.add(json.dumps([*program, arguments], sort_keys=True))
     return found
 
 
@@ -80,10 +88,11 @@ def _code_of(manifest: Manifest) -> Iterator[str]:
             yield from (str(file) for file in files if file.suffix.lower() == ".py")
     if any(entry.name.startswith(LM_EVAL) for entry in manifest.tasks):
         yield from map(str, lm_eval_files(manifest.custom_tasks))  # they can name functions
-    yield from (source for source in _trusted_sources(manifest) if _is_place(source))
+    yield from (source for source in code_sources(manifest) if _is_place(source))
 
 
-def _trusted_sources(manifest: Manifest) -> Iterator[str]:
+def code_sources(manifest: Manifest) -> Iterator[str]:
+    """Yields the models and tokenizers, or globs of them, whose own code may run."""
     for config in (model.model_args for model in manifest.models_and_judge):
         if config.trust_remote_code:
             yield "/".join(filter(None, [config.model_name, config.subfolder]))

@@ -1,4 +1,4 @@
-"""Runs a manifest on Kubernetes: an Indexed Job for each model. The driver merges."""
+"""Runs a manifest on Kubernetes: an Indexed Job for each queue of models. The driver merges."""
 
 import logging
 import time
@@ -12,7 +12,6 @@ from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.errors import InputError
 from lighteval_batch.executors.cluster import (
     EDITED_WHILE_LIVE,
-    JobInput,
     JobState,
     SchedulerError,
 )
@@ -22,6 +21,7 @@ from lighteval_batch.executors.kubernetes.objects import Object
 from lighteval_batch.plan.placement import check_placement
 from lighteval_batch.plan.planner import plan
 from lighteval_batch.runs.attempt import Attempt, Launch
+from lighteval_batch.runs.work_queue import JobInput, WorkQueue, queues_of
 
 logger = logging.getLogger(__name__)
 
@@ -75,9 +75,9 @@ class KubernetesCluster:
     def stop_driver(self) -> None:
         self._api.delete_job(detached.driver_name(self._manifest))
 
-    def plan(self) -> Launch:
+    def plan(self, *, only_new: bool = False) -> Launch:
         self._check_jobs()
-        return plan(self._manifest, may_work=False)
+        return plan(self._manifest, may_work=False, only_new=only_new)
 
     def _check_jobs(self) -> None:
         """Finds what any Job would lack, the judge's too, before a GPU is paid for."""
@@ -86,14 +86,16 @@ class KubernetesCluster:
             objects.shards_job(manifest, model, JobInput.placeholder(manifest, 0), manifest.shards)
 
     def submit(self, attempts: list[Attempt]) -> list[Attempt]:
-        for attempt in attempts:
-            if attempt.work_is_over():
-                continue  # its Job may be gone by now
-            job = objects.shards_job(
-                attempt.manifest, attempt.model, JobInput.of(attempt), attempt.shards
-            )
+        for queue, members in queues_of(attempts):
+            lead = queue.lead
+            if lead not in members or queue.close_if_over():
+                continue  # it has had its Job, which may be gone by now
+            run, turns = JobInput.of(queue), len(members)
+            job = objects.shards_job(lead.manifest, lead.model, run, lead.shards, turns)
+            if "activeDeadlineSeconds" in job["spec"]:
+                queue.close()  # there is no time for more
             if self._api.create(objects.owned_by_driver(job)):
-                logger.info("%s: created the Job %s", attempt.model.name, job["metadata"]["name"])
+                logger.info("%s: created the Job %s", lead.model.name, job["metadata"]["name"])
         return []
 
     def render(self) -> str:
@@ -101,9 +103,12 @@ class KubernetesCluster:
         return yaml.safe_dump_all(
             (
                 objects.shards_job(
-                    manifest, model, JobInput.placeholder(manifest, index), manifest.shards
+                    manifest,
+                    model,
+                    JobInput.placeholder(manifest, index),
+                    model.shards or manifest.shards,
                 )
-                for index, model in enumerate(manifest.each_revision())
+                for index, model in enumerate(manifest.models)
             ),
             sort_keys=False,
         )
@@ -151,7 +156,9 @@ class KubernetesCluster:
         self._api.delete_job(_job_name(attempt))
 
     def tidy(self, attempt: Attempt) -> bool:
-        since = self._complete_since.setdefault(attempt.folder.url, time.monotonic())
+        if not WorkQueue.of(attempt).close_if_over():
+            return True  # its shards are at another checkpoint
+        since = self._complete_since.setdefault(_job_name(attempt), time.monotonic())
         if is_overdue := time.monotonic() - since > FINISH_SECONDS:
             self.cancel(attempt)
         return is_overdue
@@ -166,7 +173,8 @@ class KubernetesCluster:
 
 
 def _job_name(attempt: Attempt) -> str:
-    return objects.job_name(attempt.manifest, attempt.model, attempt.folder.url)
+    lead = WorkQueue.of(attempt).lead
+    return objects.job_name(lead.manifest, lead.model, lead.folder.url)
 
 
 def _ending(job: Object) -> str | None:

@@ -8,7 +8,7 @@ from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.executors import KubernetesExecutorConfig
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.errors import InputError
-from lighteval_batch.executors.cluster import JobInput
+from lighteval_batch.runs.work_queue import JobInput
 
 type Object = dict[str, Any]
 JOB_LABEL = "batch.kubernetes.io/job-name"
@@ -29,13 +29,16 @@ def object_name(label: str, identity: str, room: int = MAX_NAME_LENGTH) -> str:
 
 
 def job_name(manifest: Manifest, model: ModelEntry, url: str) -> str:
-    room = MAX_NAME_LENGTH - (manifest.shards > 1000)
+    room = MAX_NAME_LENGTH - ((model.shards or manifest.shards) > 1000)
     return object_name(f"{manifest.name}-{model.name}", url, room)
 
 
-def shards_job(manifest: Manifest, model: ModelEntry, run: JobInput, shards: int) -> Object:
-    """Returns the Indexed Job that runs one model's shards."""
-    config, gpus = config_of(manifest), manifest.gpus_of(model)
+def shards_job(
+    manifest: Manifest, model: ModelEntry, run: JobInput, shards: int, turns: int = 1
+) -> Object:
+    """Returns the Indexed Job that runs a model's shards, for so many checkpoints in turn."""
+    config, gpus = config_of(manifest.for_model(model)), manifest.gpus_of(model)
+    config = config.model_copy(update={"deadline": config.deadline and config.deadline * turns})
     image = model.image or config.image
     if not image:
         raise InputError("executor.image is required on Kubernetes. `make images` builds them.")

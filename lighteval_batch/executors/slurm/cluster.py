@@ -1,9 +1,10 @@
-"""Runs a manifest on Slurm: an array for each model, and a merge job after it."""
+"""Runs a manifest on Slurm: an array for each queue of models, and a merge job for each model."""
 
 import logging
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -11,13 +12,14 @@ from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.executors import SlurmExecutorConfig
 from lighteval_batch.config.manifest import Manifest, ModelEntry
 from lighteval_batch.errors import EvaluationError, InputError
-from lighteval_batch.executors.cluster import LIVE, JobInput, JobState
+from lighteval_batch.executors.cluster import LIVE, JobState
 from lighteval_batch.executors.slurm import queue
 from lighteval_batch.executors.slurm.scripts import Script, Scripts, log_path
 from lighteval_batch.executors.slurm.submissions import Array, Submission
 from lighteval_batch.plan.placement import check_placement, places_of
 from lighteval_batch.plan.planner import plan
 from lighteval_batch.runs.attempt import Attempt, Launch, latest_attempts
+from lighteval_batch.runs.work_queue import JobInput, WorkQueue, queues_of
 
 logger = logging.getLogger(__name__)
 
@@ -31,12 +33,14 @@ class _Lanes:
 
     def __init__(self, limit: int | None, live_arrays: list[str]) -> None:
         self._lanes = deque([live_arrays] * (limit or 0), maxlen=limit or 0)
+        self.live_arrays = set(live_arrays)
 
     def ahead_of(self, tasks: int) -> list[str]:
         return sorted({job for lane in islice(self._lanes, tasks) for job in lane})
 
     def add(self, job_id: str, tasks: int) -> None:
         self._lanes.extend([[job_id]] * tasks)  # pushes out the lanes that it took
+        self.live_arrays.add(job_id)
 
 
 class SlurmCluster:
@@ -65,10 +69,10 @@ class SlurmCluster:
         jobs = queue.known_jobs([self._plan_name])
         return next((job for job, (state, _) in jobs.items() if state in LIVE), None)
 
-    def plan(self) -> Launch:
+    def plan(self, *, only_new: bool = False) -> Launch:
         manifest = self._manifest
         if not self._config.plan:
-            return plan(manifest, may_work=False)
+            return plan(manifest, may_work=False, only_new=only_new)
         check_placement(manifest)
         name, job_id = self._plan_name, self._live_plan_job()
         if not job_id:
@@ -76,7 +80,7 @@ class SlurmCluster:
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             file.write_text(manifest.to_yaml(), encoding="utf-8")
             self._make_folders()
-            job_id = Scripts(manifest).plan(name, str(file)).send()
+            job_id = Scripts(manifest).plan(name, [str(file), *["--only-new"] * only_new]).send()
         logger.info("Planning in job %s.", job_id)
         while (job := queue.known_jobs([name]).get(job_id)) and job[0] in LIVE:
             time.sleep(PLAN_POLL_SECONDS)
@@ -90,31 +94,34 @@ class SlurmCluster:
 
     def submit(self, attempts: list[Attempt]) -> list[Attempt]:
         sent = {attempt: Submission.of(attempt) for attempt in attempts}
-        waiting = [
+        unsent = [
             attempt
             for attempt, submission in sent.items()
-            if not (submission and submission.is_whole)
+            if not (submission and submission.is_whole) and not attempt.folder.exists(_CANCELLED)
         ]
-        waiting = [attempt for attempt in waiting if not attempt.folder.exists(_CANCELLED)]
+        waiting = [
+            (attempt, work)
+            for work, members in queues_of(unsent)
+            for attempt in sorted(members, key=lambda attempt: attempt is not work.lead)
+        ]
         if not waiting:
             return []
         self._make_folders()
-        names = [name for submission in sent.values() if submission for name in submission.names]
-        known = queue.known_jobs(names) if names else {}
+        names = {name for submission in sent.values() if submission for name in submission.names}
+        known = queue.known_jobs(sorted(names)) if names else {}
         live = [job for job, (state, _) in known.items() if state in LIVE]
         live_arrays = sorted({job.partition("_")[0] for job in live if "_" in job})
         lanes = _Lanes(self._config.max_running, live_arrays)
         size, queued = self._config.max_array_size or queue.max_array_size(), len(live)
-        for position, attempt in enumerate(waiting):
-            shards = self._capped(attempt.shards)
-            submission = sent[attempt] or self._new_submission(attempt.folder.url, shards)
+        for position, (attempt, work) in enumerate(waiting):
+            if not (submission := sent[attempt] or self._submission_in(work, attempt)):
+                continue
             queued += submission.shards + 1 - len(submission.shard_by_job())
             if self._config.max_queued and queued > self._config.max_queued:
-                return waiting[position:]
+                return [attempt for attempt, _ in waiting[position:]]
+            inputs = JobInput.of(work), JobInput.of(WorkQueue.alone(attempt))
             try:
-                self._send(
-                    submission, attempt.model, JobInput.of(attempt), lanes, size, Script.send
-                )
+                self._send(submission, attempt.model, *inputs, lanes, size, Script.send)
             except EvaluationError as error:
                 if not submission.job_ids:
                     raise
@@ -128,6 +135,14 @@ class SlurmCluster:
             )
         return []
 
+    def _submission_in(self, work: WorkQueue, attempt: Attempt) -> Submission | None:
+        """Begins an attempt's submission: behind a lead, with its arrays unless it has none."""
+        if attempt is work.lead:
+            return self._new_submission(attempt.folder.url, self._capped(attempt.shards))
+        if (shared := Submission.of(work.lead)) and shared.is_whole:
+            return shared.model_copy(update={"merge_job": None, "is_whole": False})
+        return None
+
     def render(self) -> str:
         texts: list[str] = []
 
@@ -137,10 +152,12 @@ class SlurmCluster:
 
         lanes = _Lanes(self._config.max_running, [])
         size = self._config.max_array_size or DEFAULT_MAX_ARRAY_SIZE
-        for index, model in enumerate(self._manifest.each_revision()):
-            run = JobInput.placeholder(self._manifest, index)
-            submission = self._new_submission(run.url, self._capped(self._manifest.shards))
-            self._send(submission, model, run, lanes, size, keep)
+        for index, model in enumerate(self._manifest.models):
+            run, shards = JobInput.placeholder(self._manifest, index), model.shards
+            submission = self._new_submission(
+                run.url, self._capped(shards or self._manifest.shards)
+            )
+            self._send(submission, model, run, replace(run, is_queue=False), lanes, size, keep)
         return "\n\n".join(texts)
 
     def states(self, attempt: Attempt) -> list[JobState]:
@@ -164,13 +181,18 @@ class SlurmCluster:
         attempt.folder.write(_CANCELLED, b"")  # or a waiting launcher would submit it later
         if submission := Submission.of(attempt):
             live = {job.partition("_")[0] for job in queue.known_jobs(submission.names)}
-            # The merge job first, or the end of the arrays would start it.
-            if job_ids := [job for job in reversed(submission.job_ids) if job in live]:
+            # All merge jobs first, or the end of the arrays would start them.
+            merges = list(queue.known_jobs([submission.merge_name]))
+            if job_ids := merges + [a.job_id for a in submission.arrays if a.job_id in live]:
                 queue.slurm("scancel", "--quiet", *job_ids)
 
     def tidy(self, attempt: Attempt) -> bool:
-        """Cancels the shards that still wait. The merge job then starts by itself."""
-        if submission := Submission.of(attempt):
+        """Has the merge job start: by cancelling idle shards, or else ahead of busy ones."""
+        if not (submission := Submission.of(attempt)):
+            return False
+        if not WorkQueue.of(attempt).close_if_over():
+            self._release_merge(attempt, submission)
+        else:
             jobs = queue.known_jobs([submission.name])
             waiting = {
                 job.partition("_")[0] for job, (state, _) in jobs.items() if state == "queued"
@@ -179,6 +201,14 @@ class SlurmCluster:
             if arrays := waiting.intersection(submission.job_ids):
                 queue.slurm("scancel", "--quiet", "--state=PENDING", *arrays)
         return False
+
+    def _release_merge(self, attempt: Attempt, submission: Submission) -> None:
+        job = submission.merge_job or ""
+        if queue.known_jobs([submission.merge_name]).get(job) == ("queued", "Dependency"):
+            config = self._manifest.for_model(attempt.model).executor
+            assert isinstance(config, SlurmExecutorConfig)
+            users_own = config.merge.sbatch.get("dependency", "")
+            queue.slurm("scontrol", "update", f"JobId={job}", f"Dependency={users_own}")
 
     def _capped(self, shards: int) -> int:
         limit = self._config.max_queued
@@ -193,12 +223,13 @@ class SlurmCluster:
         submission: Submission,
         model: ModelEntry,
         run: JobInput,
+        to_merge: JobInput,
         lanes: _Lanes,
         size: int,
         send: Callable[[Script], str],
     ) -> None:
         """Sends the arrays that `submission` still lacks, then its merge job."""
-        scripts = Scripts(self._manifest)
+        scripts = Scripts(self._manifest.for_model(model))
         for offset in range(len(submission.shard_by_job()), submission.shards, size):
             shards = range(offset, min(offset + size, submission.shards))
             after = lanes.ahead_of(len(shards))
@@ -209,7 +240,9 @@ class SlurmCluster:
             submission.arrays.append(
                 Array(job_id=job_id, offset=offset, indexes=list(range(len(shards))))
             )
-        submission.merge_job = send(scripts.merge(submission.name, model, run, submission.job_ids))
+        # Slurm refuses to wait for a job that it has forgotten.
+        after = [job_id for job_id in submission.job_ids if job_id in lanes.live_arrays]
+        submission.merge_job = send(scripts.merge(submission.name, model, to_merge, after))
         submission.is_whole = True
 
     def _make_folders(self) -> None:

@@ -14,9 +14,10 @@ from submitit.slurm.slurm import SlurmExecutor
 
 from lighteval_batch.config.executors import SlurmExecutorConfig, SlurmResources
 from lighteval_batch.config.manifest import Manifest, ModelEntry
-from lighteval_batch.executors.cluster import JobInput, SchedulerError
+from lighteval_batch.executors.cluster import SchedulerError
 from lighteval_batch.executors.slurm.submissions import COMPLETE, REQUEUE
 from lighteval_batch.plan.placement import places_of
+from lighteval_batch.runs.work_queue import JobInput
 
 WARNING_SECONDS = 90
 # Slurm's commands are not in a container, so the script runs them when the task asks.
@@ -110,10 +111,10 @@ class Scripts:
             f"{name}-merge", self._config.merge, after, model, ["merge", *run.arguments]
         )
 
-    def plan(self, name: str, manifest_file: str) -> Script:
+    def plan(self, name: str, arguments: list[str]) -> Script:
         assert self._config.plan
         model = self._manifest.models[0]
-        return self._cpu_job(name, self._config.plan, [], model, ["plan", manifest_file])
+        return self._cpu_job(name, self._config.plan, [], model, ["plan", *arguments])
 
     def _cpu_job(
         self,

@@ -38,7 +38,11 @@ class Submission(Record):
 
     @property
     def names(self) -> list[str]:
-        return [self.name, f"{self.name}-merge"]
+        return [self.name, self.merge_name]
+
+    @property
+    def merge_name(self) -> str:
+        return f"{self.name}-merge"
 
     @property
     def job_ids(self) -> list[str]:

@@ -1,0 +1,243 @@
+"""`watch`: evaluates each checkpoint of a training run as it appears, the newest first."""
+
+import logging
+import math
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from lighteval_batch.analysis.exports.exporters import check_installed
+from lighteval_batch.cache.keys import short_hash
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.config.parsing.text import natural_order
+from lighteval_batch.driver.arrivals import SETTLE_SECONDS, Arrivals
+from lighteval_batch.driver.loop import RunSummary, attach, merge_each
+from lighteval_batch.driver.waiting import Workers, open_workers
+from lighteval_batch.errors import EvaluationError, IncompleteError, InputError, describe
+from lighteval_batch.executors.cluster import Cluster, SchedulerError
+from lighteval_batch.executors.selection import open_cluster
+from lighteval_batch.merge.merger import Merged, stored_results
+from lighteval_batch.plan.planner import Planner
+from lighteval_batch.results.score_table import headline
+from lighteval_batch.runs.attempt import (
+    Attempt,
+    Launch,
+    fingerprint,
+    pointer_name,
+    pointer_to,
+    runs_folder,
+)
+from lighteval_batch.runs.records import Pointer, Record, Skipped, task_digest
+from lighteval_batch.storage.folder import in_parallel, safe_name
+
+logger = logging.getLogger(__name__)
+
+# Planning reads a checkpoint's weights, so a backlog is planned as it is worked off.
+MOST_OPEN = 16
+TRIES = 3  # of a checkpoint whose jobs die without a word
+SECOND_LOOK_SECONDS = 600  # at one that could not be planned, since storage may have failed
+
+
+class Evaluated(BaseModel):
+    """A checkpoint that has results, and how its folder looked then."""
+
+    signature: str
+    run_id: str
+    date: str
+
+
+class Progress(Record):
+    """The checkpoints that a watch has evaluated, by name, so that it resumes without a look."""
+
+    fingerprint: str  # of the manifest and its tasks
+    checkpoints: dict[str, Evaluated] = {}
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """Why a checkpoint has no results. It is taken again once its folder changes."""
+
+    signature: str
+    reason: str
+    expires_at: float = math.inf
+
+
+def watch(manifest: Manifest, every: float, until_idle: float | None = None) -> RunSummary:
+    """Follows a manifest's globs, until nothing was new for `until_idle` seconds or for ever."""
+    if not any(model.model_args.is_sweep for model in manifest.models):
+        raise InputError("watch needs a model_name with a glob, such as checkpoints/step-*.")
+    check_installed(manifest.exports)
+    cluster = open_cluster(manifest)
+    with open_workers(cluster) as workers:
+        return Watcher(manifest, cluster, workers).follow(every, until_idle)
+
+
+class Watcher:
+    """Takes checkpoints from their arrival to their results."""
+
+    def __init__(self, manifest: Manifest, cluster: Cluster | None, workers: Workers) -> None:
+        self._manifest, self._cluster, self._workers = manifest, cluster, workers
+        self._planner, self._arrivals = Planner(manifest), Arrivals(manifest)
+        self._runs, self._file = runs_folder(manifest), f"{safe_name(manifest.name)}.watched"
+        self._progress = self._stored_progress()
+        self._done = self._progress.checkpoints
+        self._dates = self._latest_dates()
+        self._open: dict[Attempt, str] = {}  # with the signature of each
+        self._kept = {done.run_id for done in self._done.values()}
+        self._due: list[str] = []
+        self._failures: dict[str, _Failure] = {}
+        self._tries: Counter[str] = Counter()
+        self._summary = RunSummary()
+
+    def follow(self, every: float, until_idle: float | None) -> RunSummary:
+        self._attach()
+        logger.info("Watching. %d checkpoints have results.", len(self._done))
+        next_poll = 0.0
+        while True:
+            try:
+                if (now := time.monotonic()) >= next_poll:
+                    self.poll()
+                    idle_at = self._arrivals.changed_at + (until_idle or 0)
+                    is_idle = until_idle is not None and not (self._open or self._due)
+                    if is_idle and now >= idle_at:
+                        return self._summed_up()
+                    pause = min(every, SETTLE_SECONDS) if self._due else every
+                    next_poll = min(time.monotonic() + pause, idle_at if is_idle else math.inf)
+                if self._merge_ended():
+                    next_poll = 0
+            except (OSError, SchedulerError) as error:
+                if isinstance(error, SchedulerError) and not self._done:
+                    raise  # nothing has worked yet, so it is more likely a mistake than an outage
+                logger.warning("Still watching: %s", describe(error))
+                next_poll = time.monotonic() + max(every, SETTLE_SECONDS)
+            pause = max(next_poll - time.monotonic(), 0)
+            (self._workers.go_on if self._open else time.sleep)(pause)
+
+    def poll(self) -> None:
+        """Looks at the globs, and starts on the checkpoints that are whole."""
+        arrivals, now = self._arrivals, time.monotonic()
+        self._failures = {name: f for name, f in self._failures.items() if f.expires_at > now}
+        busy = {attempt.model.name for attempt in self._open}
+        before = [*self._due, *self._failures]
+        self._due = arrivals.poll(
+            {name: done.signature for name, done in self._done.items()},
+            {name: failure.signature for name, failure in self._failures.items()},
+            busy=busy,
+        )
+        for name in dict.fromkeys(name for name in before if name not in arrivals.present):
+            logger.warning("%s was skipped: It was deleted before it had results.", name)
+            self._failures.pop(name, None)
+        newest = max((attempt.record.priority for attempt in self._open), default=0)
+        whole = list(filter(arrivals.has_settled, self._due))
+        room = MOST_OPEN - len(self._open)
+        if taken := [
+            name
+            for place, name in enumerate(whole)
+            if place < room or arrivals.present[name].priority > newest
+        ]:
+            self._start(taken)
+
+    def _start(self, names: list[str]) -> None:
+        arrivals = self._arrivals
+        launch = self._planner.write_plans([arrivals.present[name] for name in names])
+        self._planner.open(Launch(launch.attempts, kept=launch.kept), is_beside_others=True)
+        self._due = [name for name in self._due if name not in names]
+        for name in names:
+            self._failures.pop(name, None)
+        for skipped in launch.skipped:
+            signature, expiry = arrivals.signature(skipped.model), SECOND_LOOK_SECONDS
+            failure = _Failure(signature, skipped.reason, time.monotonic() + expiry)
+            self._failures[skipped.model] = failure
+        for attempt in launch.attempts:
+            self._dates[attempt.run_id] = attempt.date
+            self._kept.discard(attempt.run_id)
+        self._kept |= launch.kept
+        self._point()
+        for attempt in launch.pending:
+            logger.info(
+                "%s: %d requests to answer", attempt.model.name, attempt.record.missing_requests
+            )
+        self._open |= {a: arrivals.signature(a.model.name) for a in launch.attempts}
+        self._workers.submit(launch.pending)
+
+    def _attach(self) -> None:
+        """Takes over the attempts whose jobs an earlier watch or run has left live."""
+        if live := self._cluster and attach(self._manifest, self._cluster):
+            # With no signature: once it has results, it is planned again in case it has changed.
+            self._open = dict.fromkeys(live.pending, "")
+            self._kept -= {attempt.run_id for attempt in self._open}
+            self._workers.submit(list(self._open))
+
+    def _merge_ended(self) -> bool:
+        """Merges an attempt whose work has ended, and returns whether there was one."""
+        if not (attempt := next(filter(self._workers.has_ended, self._open), None)):
+            return False
+        name, signature = attempt.model.name, self._open.pop(attempt)
+        launch = Launch([attempt], tasks=self._planner.tasks, kept=self._kept)
+        outcome = merge_each([attempt], launch, self._cluster)
+        self._arrivals.changed_at = time.monotonic()
+        if not outcome.merged:
+            self._note_failure(attempt, signature, outcome.errors[0])
+            return True
+        [merged] = outcome.merged
+        logger.info("%s: %s. Results: %s", name, headline(merged.file.content), merged.results_url)
+        for error in outcome.errors:
+            logger.error("%s", error)
+        self._summary.errors += outcome.errors
+        self._summary.comparisons += outcome.comparisons
+        if (earlier := self._done.get(name)) and earlier.run_id != attempt.run_id:
+            self._dates.pop(earlier.run_id, None)
+        self._done[name] = Evaluated(signature=signature, run_id=attempt.run_id, date=attempt.date)
+        self._kept.add(attempt.run_id)
+        self._progress.write(self._runs, self._file)
+        self._point()
+        return True
+
+    def _note_failure(self, attempt: Attempt, signature: str, error: EvaluationError) -> None:
+        """Leaves a checkpoint due if its jobs died or made progress, and else gives it up."""
+        name, statuses = attempt.model.name, attempt.statuses()
+        self._tries[name] += 1
+        is_at_fault = any(s.errors for s in statuses) and not any(s.answered for s in statuses)
+        if isinstance(error, IncompleteError) and not is_at_fault and self._tries[name] < TRIES:
+            logger.warning("%s\nIt is taken again.", error)
+            self._due.append(name)
+        else:
+            logger.error("%s", error)
+            self._failures[name] = _Failure(signature, str(error))
+
+    def _skipped(self) -> list[Skipped]:
+        return [Skipped(model=name, reason=f.reason) for name, f in self._failures.items()]
+
+    def _point(self) -> None:
+        """Records its attempts as the manifest's latest, for `status`, `cancel` and `run`."""
+        attempts = [Attempt(self._runs / run_id, date) for run_id, date in self._dates.items()]
+        pointer = pointer_to(Launch(attempts, self._skipped(), kept=self._kept), self._manifest)
+        pointer.write(self._runs, pointer_name(self._manifest))
+
+    def _latest_dates(self) -> dict[str, str]:
+        dates = {done.run_id: done.date for done in self._done.values()}
+        if self._runs.exists(name := pointer_name(self._manifest)):
+            pointer = Pointer.read(self._runs, name)
+            if pointer.fingerprint == fingerprint(self._manifest):
+                dates |= pointer.attempts
+        return dates
+
+    def _stored_progress(self) -> Progress:
+        manifest, tasks = self._manifest, self._planner.tasks
+        digests = [task_digest(task, m.model_args) for m in manifest.models for task in tasks]
+        fresh = Progress(fingerprint=short_hash([fingerprint(manifest), digests]))
+        stored = Progress.read(self._runs, self._file) if self._runs.exists(self._file) else fresh
+        return stored if stored.fingerprint == fresh.fingerprint else fresh
+
+    def _summed_up(self) -> RunSummary:
+        def read(name: str) -> Merged | None:
+            done = self._done[name]
+            attempt = Attempt(self._runs / done.run_id, done.date)
+            return stored_results(attempt) if attempt.is_stored else None
+
+        found = in_parallel(read, sorted(self._done, key=natural_order))
+        self._summary.merged = list(filter(None, found))
+        self._summary.errors += [IncompleteError(str(skipped)) for skipped in self._skipped()]
+        return self._summary

@@ -1,0 +1,164 @@
+"""The attempts that one set of workers answers in turn, so that one engine serves them all.
+
+The first attempt leads: the jobs are its own, and the queue is in its folder.
+
+queue/{priority}_{run_id}_{date}       an attempt that is still to be answered
+queue/{priority}_{run_id}_{date}_0-1   this worker has chosen it
+queue/closed                           a worker has found nothing left, and may be gone
+lead                                   in each attempt's own folder: the lead's run id and date
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.runs.attempt import Attempt
+from lighteval_batch.storage.folder import in_parallel
+
+LEAD_FILE = "lead"
+_CLOSED = "closed"
+
+
+@dataclass
+class Entry:
+    """An attempt in a queue, and the workers that have chosen it."""
+
+    attempt: Attempt
+    priority: int = 0
+    workers: set[str] = field(default_factory=set)
+
+    @property
+    def name(self) -> str:
+        return f"{self.priority}_{self.attempt.run_id}_{self.attempt.date}"
+
+
+class WorkQueue:
+    """One set of workers' attempts. A model that shares with no other is a queue with no files."""
+
+    def __init__(self, lead: Attempt, *, is_stored: bool) -> None:
+        self.lead, self.is_stored = lead, is_stored
+        self._folder = lead.folder / "queue"
+
+    @classmethod
+    def alone(cls, attempt: Attempt) -> Self:
+        return cls(attempt, is_stored=False)
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> Self:
+        """Returns the queue that an attempt is in."""
+        if not (attempt.record.queue_key and attempt.folder.exists(LEAD_FILE)):
+            return cls.alone(attempt)
+        lead = attempt.sibling(*attempt.folder.read(LEAD_FILE).decode().split())
+        return cls(attempt if lead.folder.url == attempt.folder.url else lead, is_stored=True)
+
+    def entries(self) -> list[Entry]:
+        """Lists what is still queued: by priority, and then in the order of planning."""
+        if not self.is_stored:
+            return [Entry(self.lead)]
+        found: dict[str, Entry] = {}
+        for name in sorted(self._folder.versions()[0] - {_CLOSED}):
+            priority, run_id, date, *worker = name.split("_")
+            if not worker:
+                found[name] = Entry(self.lead.sibling(run_id, date), int(priority))
+            elif entry := found.get(name.rpartition("_")[0]):
+                entry.workers.update(worker)
+        return sorted(found.values(), key=lambda entry: (-entry.priority, entry.attempt.date))
+
+    def admit(self, attempts: Sequence[Attempt]) -> bool:
+        """Adds attempts, and returns whether its workers are certain to come to them.
+
+        A worker closes the queue before its last look at it. So either that look finds these
+        entries, or this call finds the queue closed.
+        """
+        names = [Entry(attempt, attempt.record.priority).name for attempt in attempts]
+        in_parallel(self._folder.touch, names)
+        if self._folder.exists(_CLOSED):
+            self._folder.delete_all(names)
+            return False
+        lead = f"{self.lead.run_id} {self.lead.date}".encode()
+        in_parallel(lambda attempt: attempt.folder.write(LEAD_FILE, lead), attempts)
+        return True
+
+    def choose(self, entry: Entry, worker: str) -> None:
+        """Tells the other workers that this one is taking an attempt."""
+        if self.is_stored and worker not in entry.workers:
+            self._folder.touch(f"{entry.name}_{worker}")
+
+    def remove(self, entry: Entry) -> None:
+        if self.is_stored:
+            self._folder.delete_all([entry.name, *(f"{entry.name}_{w}" for w in entry.workers)])
+
+    def close(self) -> None:
+        """Admits no more attempts."""
+        if self.is_stored:
+            self._folder.touch(_CLOSED)
+
+    def close_if_over(self) -> bool:
+        """Tells whether all its work is over, and then sees to it that this stays true."""
+        if not self._is_over():
+            return False
+        self.close()
+        return not self.is_stored or self._is_over()
+
+    def _is_over(self) -> bool:
+        return all(entry.attempt.work_is_over() for entry in self.entries())
+
+
+@dataclass(frozen=True)
+class JobInput:
+    """Where a job finds its settings, and the digest by which it knows them for the launcher's."""
+
+    url: str
+    digest: str
+    is_queue: bool = False  # the job goes on with the attempts that are queued behind this one
+
+    @classmethod
+    def of(cls, queue: WorkQueue) -> Self:
+        return cls(queue.lead.folder.url, queue.lead.record.digest, queue.is_stored)
+
+    @classmethod
+    def placeholder(cls, manifest: Manifest, index: int) -> Self:
+        url = f"{manifest.output_dir}/runs/RUN_ID_{index}/attempts/DATE"
+        return cls(url, "DIGEST", manifest.models[index].is_sweep)
+
+    @property
+    def arguments(self) -> list[str]:
+        return [self.url, f"--digest={self.digest}", *["--queue"] * self.is_queue]
+
+
+def line_up(attempts: Iterable[Attempt]) -> None:
+    """Puts new attempts that one engine can serve in one queue."""
+    for group in _by_key(attempts).values():
+        # Its share of the work decides how many shards start.
+        lead = max(group, key=lambda attempt: attempt.shards)
+        WorkQueue(lead, is_stored=True).admit(group)
+
+
+def join(attempts: Iterable[Attempt], running: Iterable[WorkQueue]) -> None:
+    """Moves attempts that have no jobs yet to the queues of running workers that can serve them."""
+    groups = _by_key(attempts)
+    for queue in running:
+        key = queue.lead.record.queue_key
+        if key in groups and queue.admit(groups[key]):
+            del groups[key]
+
+
+def queues_of(attempts: Sequence[Attempt]) -> list[tuple[WorkQueue, list[Attempt]]]:
+    """Returns each queue that these attempts are in, with those of them that it holds."""
+    given = {attempt.folder.url: attempt for attempt in attempts}
+    found: dict[str, tuple[WorkQueue, list[Attempt]]] = {}
+    for attempt, queue in zip(attempts, in_parallel(WorkQueue.of, attempts), strict=True):
+        url = queue.lead.folder.url
+        queue.lead = given.get(url, queue.lead)
+        found.setdefault(url, (queue, []))[1].append(attempt)
+    return list(found.values())
+
+
+def _by_key(attempts: Iterable[Attempt]) -> dict[str, list[Attempt]]:
+    groups = defaultdict(list)
+    for attempt in attempts:
+        if attempt.record.queue_key:
+            groups[attempt.record.queue_key].append(attempt)
+    return groups
