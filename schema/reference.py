@@ -61,6 +61,7 @@ SECTIONS = (
         "An item of a [suite](suites.md). It also takes the keys of a [task entry](#task-entry).",
     ),
     Section("## Baseline", ("Baseline",), "The rules of [the gate](compare.md#the-gate)."),
+    Section("## Stopping early", ("StopEarly",), "The keys of `stop_early`."),
     Section("## Executor", ("LocalExecutorConfig", *CLUSTERS), "`kind` decides the other keys."),
     Section("### Local", ("LocalExecutorConfig",)),
     Section("### Both clusters", CLUSTERS),

@@ -33,6 +33,7 @@ from lighteval_batch.config.parsing.overrides import apply_override
 from lighteval_batch.config.parsing.text import Text, absolute, is_url, located, natural_order
 from lighteval_batch.config.parsing.yaml_files import dump_yaml, load_yaml
 from lighteval_batch.config.steps import name_at_step
+from lighteval_batch.config.stop_early import StopEarly
 from lighteval_batch.config.suites import Members, SuiteMember, SuiteName, with_members
 from lighteval_batch.config.task_entries import FewShotSeeds, TaskEntry, expand_task_entries
 from lighteval_batch.errors import InputError
@@ -148,6 +149,8 @@ class Manifest(Outputs):
     """The model that grades answers, for metrics that need one."""
     baseline: Annotated[Baseline | None, LocationOrMapping] = None
     """Earlier results. A model that does significantly worse fails the run with exit code 4."""
+    stop_early: StopEarly | None = None
+    """Ends the run once a question is settled, at a stated error rate. Default: every sample."""
     allow_code_execution: bool = False
     """Let code tasks run generated programs, in a sandbox."""
     custom_tasks: Annotated[list[Location], OneOrMany] = []
@@ -167,6 +170,14 @@ class Manifest(Outputs):
         is_tracked = any(Target.parse(target).kind not in TABLES for target in self.exports)
         if is_tracked and len(set(names)) < len(names):
             raise ValueError("A tracker keeps scores by name, so give each model a name of its own")
+        return self
+
+    @model_validator(mode="after")
+    def _check_gate(self) -> Self:
+        if self.stop_early and (self.stop_early.goal == "gate") != bool(self.baseline):
+            raise ValueError(
+                "stop_early: The goal gate needs a baseline, and no other can have one"
+            )
         return self
 
     @model_validator(mode="after")

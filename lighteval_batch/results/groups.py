@@ -29,8 +29,9 @@ def weights_in_groups(configs: dict[str, TaskConfig]) -> Weights:
         if config.groups is None:
             found = {group: 1 for group in groups_of(task, config) if sizes[group] > 1}
         else:
+            size = config.full_num_docs or config.effective_num_docs
             found = {
-                group: config.effective_num_docs if by_size[metric] else 1
+                group: size if by_size[metric] else 1
                 for group, by_size in config.groups.items()
                 if metric in by_size
             }

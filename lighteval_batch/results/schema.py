@@ -78,6 +78,21 @@ class Engine(Section):
     device: str
 
 
+class StoppedEarly(Section):
+    """Where and why a run ended before its last sample. Its scores of `tasks` are estimates."""
+
+    goal: str  # precision, gate or best
+    score: str  # the key in the results of the task, average or suite that was settled
+    metric: str
+    samples: int  # that were asked, of all of `tasks`
+    of: int
+    interval: tuple[float, float]  # that holds the full run's score
+    confidence: float
+    tasks: list[str]  # those that were cut short
+    # Of a gate: passed or failed. Of a race: best, beaten, or close (within the margin).
+    verdict: str | None = None
+
+
 class General(Section):
     """The model, and the run that evaluated it."""
 
@@ -101,6 +116,7 @@ class General(Section):
     workers: list[Worker] = []
     usage: Totals | None = None
     engines: list[Engine] = []
+    stopped_early: StoppedEarly | None = None  # absent from a full run's
     attempt_date: str | None = None  # only where an attempt's answers were scored anew
 
 
@@ -143,6 +159,7 @@ class TaskConfig(Section):
     metrics: list[MetricConfig]
     original_num_docs: SkipValidation[int] = 0  # the rows that the task has
     effective_num_docs: SkipValidation[int] = 0  # those that were scored
+    full_num_docs: int | None = None  # only if it stopped early: those that a full run scores
     version: SkipValidation[int | float | str | None] = None
     # Of an lm-eval task: for each group and metric, whether its tasks weigh by their size.
     groups: dict[str, dict[str, bool]] | None = None

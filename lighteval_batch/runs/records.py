@@ -46,6 +46,7 @@ class Unit(BaseModel):
     cost: int  # about the tokens to compute
     requests: int
     positions: int | None = None  # the most that a request takes; unknown in older plans
+    round: int = 0  # with `stop_early`, the first round that needs it
 
 
 class TaskRecord(BaseModel):
