@@ -63,6 +63,10 @@ class Answer:
     finish_reason: Literal["stop", "length", "refusal"] | None = None
     padding: int = 0
     engine: str = field(default="", compare=False)  # where it differs from its backend's
+    # Counts that `tokens` does not give, where they are known. The first two are a server's.
+    billed_prompt: int | None = field(default=None, compare=False)
+    billed_generated: int | None = field(default=None, compare=False)  # thoughts included
+    thought_tokens: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

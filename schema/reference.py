@@ -61,6 +61,8 @@ SECTIONS = (
         "An item of a [suite](suites.md). It also takes the keys of a [task entry](#task-entry).",
     ),
     Section("## Baseline", ("Baseline",), "The rules of [the gate](compare.md#the-gate)."),
+    Section("## Model prices", ("ModelPrices", "Prices"), "Of `prices`, and of `prices.judge`."),
+    Section("## Prices", ("Prices",), "`prices` also takes the [keys above](#model-prices)."),
     Section("## Executor", ("LocalExecutorConfig", *CLUSTERS), "`kind` decides the other keys."),
     Section("### Local", ("LocalExecutorConfig",)),
     Section("### Both clusters", CLUSTERS),

@@ -18,6 +18,7 @@ from lighteval_batch.requests import Answer
 from lighteval_batch.storage.folder import FORMAT_VERSION, check_format
 from lighteval_batch.storage.pieces import parquet_writer, read_pieces
 
+_COUNTS = "billed_prompt", "billed_generated", "thought_tokens"
 SCHEMA = pa.schema(
     {
         "key": pa.string(),
@@ -32,6 +33,7 @@ SCHEMA = pa.schema(
         "engine": pa.string(),
         "device": pa.string(),
         "revision": pa.int32(),
+        **dict.fromkeys(_COUNTS, pa.int32()),
     },
     metadata={"format_version": str(FORMAT_VERSION)},
 )
@@ -144,6 +146,9 @@ def decode_pieces(
         for batch in read_pieces(file, schema.names):
             if "revision" not in batch.column_names:  # it was written before the first fix
                 batch = batch.append_column("revision", pa.repeat(0, len(batch)))
+            for name in schema.names[len(batch.column_names) :]:
+                if name in _COUNTS:  # an earlier release did not keep them
+                    batch = batch.append_column(name, pa.nulls(len(batch), pa.int32()))
             whole = batch if batch.schema.equals(schema) else batch.cast(schema)
             whole = reviewed(whole) if has_expired(whole) else whole
             yield whole.select(KEY_SCHEMA.names) if only_keys else whole

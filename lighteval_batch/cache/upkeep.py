@@ -52,7 +52,7 @@ def entries(cache: Folder) -> list[Entry]:
                 model_hash,
                 tasks=len(tasks),
                 size=sum(info["size"] for _, info in of_tasks),
-                written_at=max(_written_at(info) for _, info in of_tasks),
+                written_at=max(written_at(info) for _, info in of_tasks),
                 part_files=[match[0] for match, _ in of_tasks if match["task"]],
                 copies=[match[0] for match, _ in of_tasks if match["copy"]],
             )
@@ -60,7 +60,7 @@ def entries(cache: Folder) -> list[Entry]:
     return sorted(listed, key=lambda entry: entry.written_at)
 
 
-def _written_at(info: dict[str, Any]) -> float:
+def written_at(info: dict[str, Any]) -> float:
     """Returns when a listed file was written.
 
     Each kind of storage has its own key. A file of unknown age counts as new.

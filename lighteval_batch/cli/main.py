@@ -18,6 +18,7 @@ from lighteval_batch.cli import (
     commands,
     job_commands,
     outside_commands,
+    prune_commands,
     results_commands,
     task_commands,
 )
@@ -86,6 +87,7 @@ def build_parser() -> ArgumentParser:
     results_commands.add_results(parsers)
     task_commands.add_tasks(parsers)
     cache_commands.add_cache(parsers)
+    prune_commands.add_prune(parsers)
     job_commands.add_slurm_task(parsers)
     commands.add_schema(parsers)
     return parser

@@ -53,6 +53,7 @@ def print_side_by_side(runs: "list[Results]") -> None:
 
 def show_summary(summary: "RunSummary", *, as_json: bool) -> int:
     """Prints the scores, the gate and the errors of a run, and returns its exit code."""
+    from lighteval_batch.results.cost_line import cost_line
     from lighteval_batch.results.score_table import print_scores
 
     if as_json:
@@ -65,6 +66,8 @@ def show_summary(summary: "RunSummary", *, as_json: bool) -> int:
         elif summary.merged:
             print(summary.merged[0].model_name)
             print_scores(summary.merged[0].file.content)
+        if line := cost_line([merged.file.content for merged in summary.merged]):
+            print(line)
         for merged in summary.merged:
             print(f"Results: {merged.results_url}")
         for comparison in summary.comparisons:
@@ -149,6 +152,7 @@ def show_estimates(estimates: "list[Estimate]", *, has_judge: bool, as_json: boo
 
 def _estimate_cells(estimate: "Estimate") -> dict[str, object]:
     tokens = estimate.prompt_tokens
+    cost = {f"Cost, {estimate.currency}": _span(estimate.cost, ",.4f")} if estimate.currency else {}
     return {
         "Model": estimate.model,
         "Samples": f"{estimate.samples:,}",
@@ -159,6 +163,7 @@ def _estimate_cells(estimate: "Estimate") -> dict[str, object]:
         "GPUs": estimate.gpus,
         "Job-hours": _span(estimate.job_hours, ",.3f"),
         "GPU-hours": _span(estimate.gpu_hours, ",.3f"),
+        **cost,
         "Rates from": ", ".join(estimate.rates_from),
     }
 

@@ -32,6 +32,7 @@ from lighteval_batch.config.parsing.model_args import expand_model_args
 from lighteval_batch.config.parsing.overrides import apply_override
 from lighteval_batch.config.parsing.text import Text, absolute, is_url, located, natural_order
 from lighteval_batch.config.parsing.yaml_files import dump_yaml, load_yaml
+from lighteval_batch.config.prices import Prices
 from lighteval_batch.config.steps import name_at_step
 from lighteval_batch.config.suites import Members, SuiteMember, SuiteName, with_members
 from lighteval_batch.config.task_entries import FewShotSeeds, TaskEntry, expand_task_entries
@@ -148,6 +149,8 @@ class Manifest(Outputs):
     """The model that grades answers, for metrics that need one."""
     baseline: Annotated[Baseline | None, LocationOrMapping] = None
     """Earlier results. A model that does significantly worse fails the run with exit code 4."""
+    prices: Prices | None = None
+    """With these, results and `--dry-run` also give money."""
     allow_code_execution: bool = False
     """Let code tasks run generated programs, in a sandbox."""
     custom_tasks: Annotated[list[Location], OneOrMany] = []

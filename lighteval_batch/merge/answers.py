@@ -15,6 +15,7 @@ from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.errors import IncompleteError, some
 from lighteval_batch.merge.responses import Answered, samples_of
 from lighteval_batch.merge.scoring import Sample
+from lighteval_batch.merge.tokens import Ledger
 from lighteval_batch.runs.attempt import Attempt, units_by_task
 from lighteval_batch.runs.claims import close_claims
 from lighteval_batch.runs.units import UnitReader, deal_units, finish_importing_arrow, to_requests
@@ -62,6 +63,7 @@ class Answers:
         # Of the tasks whose samples were read.
         self.counts: dict[str, dict[str, int]] = {}
         self.engines: set[tuple[str, str]] = set()
+        self.ledger = Ledger(attempt.model.model_args)
 
     @property
     def is_complete(self) -> bool:
@@ -95,6 +97,7 @@ class Answers:
         self.counts[task.name] = {"requests": 0, "cached_requests": cached}
         if config.has_tokenizer:
             self.counts[task.name]["prompt_tokens"] = 0
+        self.ledger.start(task.name)
         return samples_of(task, self._answered(task.name), config, generation)
 
     def _answered(self, task_name: str) -> Iterator[Answered]:
@@ -115,7 +118,10 @@ class Answers:
                 self.engines.update(zip(*origins, strict=True))
                 if fitted := sum(engine.endswith(FITTED) for engine in origins[0]):
                     counts["budget_fitted"] = counts.get("budget_fitted", 0) + fitted
-                yield from map(Answered._make, zip(planned, to_answers(table), strict=True))
+                answers = to_answers(table)
+                self.ledger.add(task_name, planned, answers, table["writer"].to_pylist())
+                yield from map(Answered._make, zip(planned, answers, strict=True))
+                del answers  # before the next are read
 
     def tidy(self) -> None:
         """Warns of a mix of models, drops the claims and compacts the cache."""

@@ -8,6 +8,7 @@ from lighteval_batch.config.task_entries import TaskEntry
 from lighteval_batch.errors import IncompleteError
 from lighteval_batch.merge.answers import Answers, AnswerSource
 from lighteval_batch.merge.scoring import Sample, blaming
+from lighteval_batch.merge.tokens import Ledger
 from lighteval_batch.metrics.judge import JudgeLLM, worth_judging
 from lighteval_batch.metrics.metric import Metric
 from lighteval_batch.runs.attempt import Attempt, Round
@@ -31,6 +32,7 @@ class Judging:
             key: [[] for _ in range(task.available_docs)] for key, task in questions.items()
         }
         self.attempt: Attempt | None = None  # the judge's, once it has replied
+        self.ledger: Ledger | None = None
 
     def next_round(self) -> Round | None:
         """Returns the questions that have no reply yet, if there are any."""
@@ -51,7 +53,7 @@ class Judging:
                 reply = verdict.responses[SamplingMethod.GENERATIVE].final_text[0]
                 self._replies[key][int(verdict.doc.id)].append(reply)
         verdicts.tidy()
-        self.attempt, self._unasked = asked, {}
+        self.attempt, self.ledger, self._unasked = asked, verdicts.ledger, {}
 
     def with_replies(self, task: Task, samples: Iterable[Sample]) -> Iterator[Sample]:
         """Gives each of a task's samples what the judge has said of it."""

@@ -89,7 +89,7 @@ class Merger:
         attempt, answers = self._attempt, self._answers
         manifest, record = attempt.manifest, attempt.record
         tracker = self._tracker or Tracker(manifest)
-        usage = Usage(attempt, self._judging.attempt)
+        usage = Usage(attempt, answers.ledger, self._judging)
         score_tasks(manifest, self._tasks, answers, self._judging, tracker, usage)
         general = tracker.general_config_logger
         general.log_model_info(attempt.model, record.pins, record.model_hash)

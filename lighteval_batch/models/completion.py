@@ -1,13 +1,14 @@
 """Turns generated tokens into text, and decides when a generation ends, for all backends."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.models.chat_format import ChatFormat
-from lighteval_batch.models.thoughts import Tags, ends_in_thought, first_stop
+from lighteval_batch.models.thoughts import Tags, answer_spans, ends_in_thought, first_stop
 from lighteval_batch.models.tokenizing import adds_first_space
 from lighteval_batch.requests import Answer, Decoding
 
@@ -69,6 +70,27 @@ class Detokenizer:
         if not self.may_complete(tokens[-1]):
             return False
         return self.tags[1] in self.decode(tokens[-self._longest_marker - 2 :])
+
+    def thought_tokens(self, tokens: list[int], text: str, *, thinking: bool) -> int:
+        """Counts the tokens of a generation's thoughts, with their markers."""
+        spans = answer_spans(text, self.tags, thinking=thinking)
+        if spans == [(0, len(text))]:
+            return 0
+        # Few tokens can close a thought, so finding the one that does takes few decodings.
+        closers = [count for count, token in enumerate(tokens, 1) if self.may_complete(token)]
+
+        def reaching(position: int, counts: Sequence[int]) -> int:
+            if not position:
+                return 0
+            start = text[:position]
+            at = bisect_left(counts, True, key=lambda n: self.decode(tokens[:n]).startswith(start))
+            return counts[at] if at < len(counts) else len(tokens)
+
+        return len(tokens) - sum(
+            (len(tokens) if end == len(text) else reaching(end, range(len(tokens))))
+            - reaching(start, closers)
+            for start, end in spans
+        )
 
     def may_start_marker(self, tokens: list[int]) -> bool:
         """Tells whether these are only white space, or the start of a marker."""
@@ -168,6 +190,9 @@ class Completion:
         text = self._text.decode(self.tokens)
         answer = text_answer(text, self._decoding, self._text.tags, ended=ended)
         answer.tokens = self.tokens
+        answer.thought_tokens = self._text.thought_tokens(
+            self.tokens, answer.text, thinking=self._decoding.thinking
+        )
         return answer
 
     def _sees_stop(self) -> bool:

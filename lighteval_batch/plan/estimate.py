@@ -1,6 +1,7 @@
 """What an attempt would cost, from its plan, the cache and the rates of earlier attempts."""
 
 import contextlib
+from collections import Counter
 from copy import copy
 from dataclasses import dataclass
 
@@ -10,7 +11,15 @@ from lighteval_batch.models.model_files import ModelFiles, torch_hidden
 from lighteval_batch.plan.planner import Planner
 from lighteval_batch.requests import Request
 from lighteval_batch.runs.attempt import Attempt
-from lighteval_batch.runs.costs import LONG_GENERATION, Pricing, Rates, TokenCount
+from lighteval_batch.runs.costs import (
+    LONG_GENERATION,
+    Pricing,
+    Rates,
+    TokenCount,
+    gpus_held,
+    guess_tokens,
+    money,
+)
 from lighteval_batch.runs.units import UnitReader, deal_units
 
 type Range = tuple[float, float]
@@ -31,6 +40,8 @@ class Estimate:
     job_hours: Range | None  # of all jobs together; None if no run has recorded a rate
     gpu_hours: Range | None
     rates_from: list[str]  # devices
+    cost: Range | None  # None without a price, or without what it applies to
+    currency: str | None
 
 
 class _Work:
@@ -53,20 +64,32 @@ def estimates(manifest: Manifest) -> list[Estimate]:
     launch = Planner(manifest, rehearse=False).write_plans()
     samples = sum(len(task.docs) for task in launch.tasks or ())
     with torch_hidden(model.model_args for model in manifest.models):
-        return [_estimate(attempt, samples) for attempt in launch.attempts]
+        running = Counter[str]()
+        return [_estimate(attempt, samples, running) for attempt in launch.attempts]
 
 
-def _estimate(attempt: Attempt, samples: int) -> Estimate:
+def _estimate(attempt: Attempt, samples: int, running: Counter[str]) -> Estimate:
+    """`running` counts, by queue, the engines that earlier models start. This adds its own."""
     config, portions = attempt.model.model_args, _missing_work(attempt)
     tokens = sum(portion.scored.total + portion.completed.total for portion in portions)
     generated = sum(h.least_generated for h in portions), sum(h.most_generated for h in portions)
     pricing = Rates.of(attempt).pricing()
+    queue = attempt.record.queue_key or attempt.date
+    warm = min(running[queue], len(portions))
+    new_jobs = max(attempt.shards - -(-running[queue] // config.dp_size), 0)
+    running[queue] += len(portions) - warm
     hours: Range | None = None if portions else (0.0, 0.0)
     if portions and pricing.covers(generated[1]):
-        least, most = (_seconds(pricing, portions, count) for count in generated)
+        loading = (len(portions) - warm) * pricing.load_seconds + warm * pricing.swap_seconds
+        least, most = (loading + _seconds(pricing, portions, count) for count in generated)
         hours = least / 3600 / config.dp_size, most / 3600 / config.dp_size
-    is_on_own_cpu = config.device == "cpu" and attempt.manifest.executor.kind == "local"
-    gpus = 0 if is_on_own_cpu else attempt.manifest.gpus_of(attempt.model)
+    gpus, prices = gpus_held(attempt), attempt.manifest.prices
+    gpu_hours = hours and (hours[0] * gpus, hours[1] * gpus)
+    prompt = tokens if config.has_tokenizer else guess_tokens(tokens)
+    low, high = (
+        money(attempt, prices, spent, prompt, count)
+        for spent, count in zip(gpu_hours or (None, None), generated, strict=True)
+    )
     requests = sum(unit.requests for unit in attempt.plan.units)
     return Estimate(
         model=attempt.model.name,
@@ -75,18 +98,20 @@ def _estimate(attempt: Attempt, samples: int) -> Estimate:
         cached_share=sum(attempt.record.cached_requests.values()) / max(requests, 1),
         prompt_tokens=tokens if config.has_tokenizer else None,
         generated_tokens=generated,
-        jobs=attempt.shards,
-        gpus=attempt.shards * gpus,
+        jobs=new_jobs,
+        gpus=new_jobs * gpus,
         job_hours=hours,
-        gpu_hours=hours and (hours[0] * gpus, hours[1] * gpus),
+        gpu_hours=gpu_hours,
         rates_from=pricing.timings[0].devices if pricing.timings else [],
+        cost=None if low is None or high is None else (low, high),
+        currency=prices.currency if prices else None,
     )
 
 
 def _seconds(pricing: Pricing, portions: list[_Work], generated: int) -> float:
     scoring = pricing.seconds(sum(portion.scored.total for portion in portions), 0)
     completing = pricing.seconds(sum(portion.completed.total for portion in portions), generated)
-    return len(portions) * pricing.load_seconds + scoring + completing
+    return scoring + completing
 
 
 def _missing_work(attempt: Attempt) -> list[_Work]:

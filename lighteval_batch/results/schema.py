@@ -48,18 +48,50 @@ class Worker(Section):
     load_seconds: float
     busy_seconds: float
     device: str  # empty if it never loaded the model
-    gpus: int
+    gpus: int | float  # its share of its job's
+
+
+class TokenCounts(Section):
+    """The tokens of some requests. None is unknown."""
+
+    prompt: int | None
+    generated: int | None  # thoughts and answers
+    thought: int | None
+    answer: int | None
+    generations: int
+    mean_answer: float | None
+
+
+class TaskTokens(Section):
+    """The tokens behind a score, and those of them that the cache did not have."""
+
+    tokens: TokenCounts
+    paid_tokens: TokenCounts
+
+
+class Spending(TaskTokens):
+    """What one model took: the evaluated one, or the judge."""
+
+    worker_hours: float
+    gpu_hours: float
+    cost: float | None
+    tasks: dict[str, TaskTokens]
 
 
 class Totals(Section):
-    """The hours that the workers took, and those that the cache saved."""
+    """What the run took, with its judge and the attempts that it resumed, and what was saved."""
 
-    gpus_per_worker: int
+    gpus_per_worker: int | float
     worker_hours: float
     gpu_hours: float
     saved_worker_hours: float | None  # an estimate, and None without a recorded rate
     saved_gpu_hours: float | None
     unreadable_workers: int  # reports that are missing from the workers and the hours
+    resumed_attempts: int = 0
+    cost: float | None = None
+    currency: str | None = None
+    model: Spending | None = None
+    judge: Spending | None = None
 
 
 class Judge(Section):

@@ -247,7 +247,7 @@ def latest_attempts(
 def fingerprint(manifest: Manifest) -> str:
     """Hashes what a manifest asks for, apart from where it runs."""
     # Without defaults, so that a release with a new key still finds its predecessor's runs.
-    placement = {"shards", "executor"}
+    placement = {"shards", "executor", "prices"}
     return short_hash(manifest.model_dump(mode="json", exclude=placement, exclude_defaults=True))
 
 

@@ -7,7 +7,7 @@ against the clock. Merge keeps what the meters showed as `Rates`, which price la
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
@@ -21,6 +21,7 @@ from lighteval_batch.backends.selection import shares_prefixes
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.config.models import ModelConfig
+from lighteval_batch.config.prices import ModelPrices
 from lighteval_batch.errors import EvaluationError
 from lighteval_batch.models.model_files import ModelFiles
 from lighteval_batch.requests import Answer, Failure, Request, common_prefix, shared_length
@@ -92,6 +93,28 @@ def generation_cost(max_new_tokens: int | None) -> int:
     return _cost(0, min(max_new_tokens or LONG_GENERATION, LONG_GENERATION)) // 2
 
 
+def gpus_held(attempt: Attempt, *, is_on_cpu: bool = False) -> int:
+    """Returns the GPUs of one job. A scheduler holds them even for a model that runs on a CPU."""
+    is_on_cpu = is_on_cpu or attempt.model.model_args.device == "cpu"
+    is_local = attempt.manifest.executor.kind == "local"
+    return 0 if is_on_cpu and is_local else attempt.manifest.gpus_of(attempt.model)
+
+
+def money(
+    attempt: Attempt,
+    prices: ModelPrices | None,
+    gpu_hours: float | None,
+    prompt: int | None,
+    generated: int | None,
+) -> float | None:
+    """Prices an endpoint by its tokens, and any other model by its GPU-hours. None is unknown."""
+    if not prices:
+        return None
+    if attempt.model.backend == "endpoint":
+        return prices.of_tokens(prompt, generated)
+    return 0.0 if gpu_hours == 0 else gpu_hours and prices.of_gpus(gpu_hours)
+
+
 class Meter:
     """Counts a worker's seconds and tokens into its status."""
 
@@ -130,7 +153,8 @@ class Timing(BaseModel):
     """The seconds and tokens of one attempt, over all its replicas."""
 
     devices: list[str]
-    load_seconds: float  # of one replica
+    load_seconds: float | None  # of one replica's cold start, if there was one
+    swap_seconds: float | None = None  # for a running engine to take other weights
     busy_seconds: float
     prompt_tokens: int
     generated_tokens: int
@@ -166,7 +190,12 @@ class Pricing:
 
     @property
     def load_seconds(self) -> float:
-        return fmean(timing.load_seconds for timing in self.timings)
+        return _mean(timing.load_seconds for timing in self.timings) or 0.0
+
+    @property
+    def swap_seconds(self) -> float:
+        """The seconds for a running engine to take other weights, and 0 until one is timed."""
+        return _mean(timing.swap_seconds for timing in self.timings) or 0.0
 
     def covers(self, generated_tokens: int) -> bool:
         """Tells whether the timings can price so many generated tokens.
@@ -192,14 +221,23 @@ def record_rate(attempt: Attempt, workers: list[WorkerStatus]) -> None:
         return
     timing = Timing(
         devices=sorted({worker.device for worker in workers}),
-        load_seconds=fmean(worker.load_seconds for worker in workers),
+        load_seconds=_mean(worker.load_seconds for worker in workers if not worker.is_warm),
+        swap_seconds=_mean(worker.load_seconds for worker in workers if worker.is_warm),
         busy_seconds=sum(worker.busy_seconds for worker in workers),
         prompt_tokens=sum(worker.prompt_tokens for worker in workers),
         generated_tokens=sum(worker.generated_tokens for worker in workers),
     )
     attempts = Rates.of(attempt).attempts | {attempt.date: timing}
-    kept = {date: attempts[date] for date in sorted(attempts)[-ATTEMPTS_KEPT:]}
+    dates = sorted(attempts)
+    # A long sweep has one cold start, which its swaps must not push out.
+    cold = [date for date in dates if attempts[date].load_seconds is not None]
+    kept = {date: attempts[date] for date in cold[-1:] + dates[-ATTEMPTS_KEPT:]}
     Rates(attempts=kept).write(*_place(attempt))
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
 
 
 def _cost(prompt_tokens: int, generated_tokens: int) -> int:

@@ -12,6 +12,7 @@ from lighteval_batch.config.outputs import Target
 from lighteval_batch.results.reading import Results
 from lighteval_batch.storage.folder import folder_and_name
 
+_TOKEN_COLUMNS = {f"{kind}_tokens": kind for kind in ("prompt", "answer", "thought")}
 SCHEMA = pa.schema(
     {
         "model": pa.string(),
@@ -27,6 +28,8 @@ SCHEMA = pa.schema(
         "results": pa.string(),
         "health": pa.string(),
         "is_sound": pa.bool_(),
+        **dict.fromkeys(_TOKEN_COLUMNS, pa.int64()),
+        "mean_answer_tokens": pa.float64(),
     }
 )
 # Some spreadsheets skip blanks first, and some take the full-width signs too.
@@ -55,7 +58,16 @@ def _rows(results: Results) -> Iterator[dict[str, Any]]:
             "results": source.url if len(source.files) == 1 else None,
             "health": str(score.health),
             "is_sound": not score.health.unsound,
+            **_tokens(source, score.task),
         }
+
+
+def _tokens(results: Results, task: str) -> dict[str, float | None]:
+    usage = results.content.config_general.usage
+    if not (usage and usage.model and (own := usage.model.tasks.get(task))):
+        return {}
+    columns = _TOKEN_COLUMNS | {"mean_answer_tokens": "mean_answer"}
+    return {column: getattr(own.tokens, name) for column, name in columns.items()}
 
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:

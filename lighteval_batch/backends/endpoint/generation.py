@@ -99,9 +99,7 @@ class Generator:
         is_unclear = not ended and text.strip() and not holds_tag(text, self._tags)
         if is_unclear and await self._thoughts.are_open():
             text = self._tags[0] + text
-        return replace(
-            text_answer(text, decoding, self._tags, ended=ended), engine=model_note(reply)
-        )
+        return _with_notes(text_answer(text, decoding, self._tags, ended=ended), reply)
 
     async def _greeting(self) -> str:
         async def greet(decoding: Decoding) -> Answer:
@@ -147,7 +145,7 @@ class Generator:
         else:
             body["prompt"] = as_text(context)
         reply = await self._ask("/completions", body, decoding)
-        return replace(self._completion_answer(reply, decoding), engine=model_note(reply))
+        return _with_notes(self._completion_answer(reply, decoding), reply)
 
     def _completion_answer(self, reply: Reply, decoding: Decoding) -> Answer:
         choice = reply["choices"][0]
@@ -211,6 +209,29 @@ def _check_is_empty_answer(choice: dict[str, Any]) -> None:
     """
     if choice["finish_reason"] != "length" and choice.get("matched_stop") is None:
         raise RequestFailedError("The server's reply has no content, no thought and no refusal.")
+
+
+def _with_notes(answer: Answer, reply: Reply) -> Answer:
+    """Adds what a reply says of its model and of the tokens that it took."""
+
+    def count(*path: str) -> int | None:
+        value: Any = reply.get("usage")
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value if type(value) is int and 0 <= value < 2**31 else None
+
+    prompt, generated = count("prompt_tokens"), count("completion_tokens")
+    thought = count("completion_tokens_details", "reasoning_tokens") or count("reasoning_tokens")
+    if prompt and generated is not None:  # some leave thoughts out of all but the total
+        unlisted = max((count("total_tokens") or 0) - prompt - generated, 0)
+        generated, thought = generated + unlisted, thought or unlisted
+    return replace(
+        answer,
+        engine=model_note(reply),
+        billed_prompt=prompt or None,  # a server that does not count says 0
+        billed_generated=generated if prompt else generated or None,
+        thought_tokens=thought or answer.thought_tokens,
+    )
 
 
 def _ended(choice: dict[str, Any], text: str | None) -> bool:
