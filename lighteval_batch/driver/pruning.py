@@ -67,9 +67,8 @@ class Pruning:
         kept = {key for key, names in self._files.items() if any(map(self._is_recent.get, names))}
         for name, named in self._pointers.items():
             of_launch = _LAUNCH_POINTER.fullmatch(name)
-            if self._is_recent[name] or not (
-                of_launch and f"{of_launch[1]}.json" in self._pointers
-            ):
+            is_latest = not (of_launch and f"{of_launch[1]}.json" in self._pointers)
+            if is_latest or self._is_recent[name]:
                 kept |= named
         live = set(filter(self._may_have_jobs, self._files.keys() - kept))
         kept |= live

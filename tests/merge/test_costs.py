@@ -88,21 +88,21 @@ def test_an_endpoint_and_its_judge_are_priced_by_what_they_report(project):
     assert unknown["cost"] is unknown["model"]["tokens"]["generated"] is None
 
 
-def test_a_dead_attempts_hours_count_once(project, monkeypatch):
+def test_a_dead_attempts_hours_count_once(project):
     project.manifest |= {"tasks": ["say|0"], "prices": {"gpu_hour": 2}}
-    project.model_args.update(device="auto", tp_size=2)
-    with monkeypatch.context() as patched:
-        patched.setattr("lighteval_batch.plan.planner.check_placement", lambda *_: None)
-        [planned] = json.loads(project.run(command="plan").stdout)
+    [planned] = json.loads(project.run(command="plan").stdout)
+    dead = Attempt.at(planned["run"])
+    dead.model.model_args.device, dead.model.model_args.dp_size = "cuda", 2
+    dead.record.manifest.executor.gpus = 4  # two for each replica
+    dead.record.write(dead.folder, "attempt.json")
     status = WorkerStatus(shard=0, replica=0, started_at=0, updated_at=5400, device="H100")
-    status.write(Attempt.at(planned["run"]).workers, "dead.json")
-    project.model_args.update(device="auto", tp_size=1)
+    status.write(dead.workers, "dead.json")
     usage = usage_of(project.run())
     assert (usage["resumed_attempts"], usage["gpu_hours"], usage["cost"]) == (1, 3, 6)
     assert usage_of(project.run())["gpu_hours"] == 0
 
 
-def test_a_sweep_starts_one_engine_and_a_swap_is_no_cold_start(project, tiny_model, monkeypatch):
+def test_a_sweep_starts_one_engine_and_a_swap_is_no_cold_start(project, tiny_model):
     [planned] = json.loads(project.run(command="plan").stdout)
     attempt = Attempt.at(planned["run"])
     common = {"shard": 0, "replica": 0, "prompt_tokens": 1, "generated_tokens": 1}
