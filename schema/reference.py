@@ -62,6 +62,8 @@ SECTIONS = (
     ),
     Section("## Baseline", ("Baseline",), "The rules of [the gate](compare.md#the-gate)."),
     Section("## Stopping early", ("StopEarly",), "The keys of `stop_early`."),
+    Section("## Model prices", ("ModelPrices", "Prices"), "Of `prices`, and of `prices.judge`."),
+    Section("## Prices", ("Prices",), "`prices` also takes the [keys above](#model-prices)."),
     Section("## Executor", ("LocalExecutorConfig", *CLUSTERS), "`kind` decides the other keys."),
     Section("### Local", ("LocalExecutorConfig",)),
     Section("### Both clusters", CLUSTERS),
