@@ -88,13 +88,17 @@ class HeldBackend:
     def _swapped(self, config: ModelConfig, files: ModelFiles) -> bool:
         if not isinstance(self._backend, LocalBackend):
             return False
+        fetch(files)  # if that fails, the engine is still good for the next model
         # Whatever interrupts a swap, the mixed weights are not to be used again.
         self._key = ""
         try:
-            return self._backend.swap(config, files)
+            is_swapped = self._backend.swap(config, files)
         except Exception as error:
             logger.warning(
                 "%s could not be loaded in place, so its engine starts anew: %s",
                 *(config.model_name, describe(error)),
             )
             return False
+        how = "is loaded in place" if is_swapped else "needs a new engine"
+        logger.info("%s %s.", config.model_name, how)
+        return is_swapped

@@ -10,8 +10,10 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
-from typing import IO, Any, override
+from typing import IO, Any, ClassVar, override
+from weakref import WeakValueDictionary
 
 import xxhash
 
@@ -184,6 +186,35 @@ def _without_provenance(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: settings[key] for key in sorted(settings.keys() - _PROVENANCE)}
 
 
+class _Stage:
+    """A temporary copy of a remote checkpoint, which lasts while anything refers to it.
+
+    All who open the same files share one, as the adapters of one base do. So can threads.
+    """
+
+    _ALL: ClassVar[WeakValueDictionary[tuple[str, str], "_Stage"]] = WeakValueDictionary()
+    _LOCK = threading.Lock()
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="lighteval-batch-")
+        self._file_locks: dict[str, threading.Lock] = {}
+        self.path = Path(self._folder.name)
+
+    @classmethod
+    def of(cls, url: str, sha: str) -> "_Stage":
+        with cls._LOCK:
+            stage = cls._ALL[url, sha] = cls._ALL.get((url, sha)) or cls()
+        return stage
+
+    def add(self, name: str, download: Callable[[str], object]) -> None:
+        """Downloads a file unless it is there. It takes its name only once it is whole."""
+        with self._file_locks.setdefault(name, threading.Lock()):
+            if not (self.path / name).exists():
+                unfinished = self.path / f".{name}.part"
+                download(os.fspath(unfinished))
+                unfinished.rename(self.path / name)
+
+
 class RemoteCheckpoint(Checkpoint):
     """A checkpoint at an fsspec URL. Engines read local files, so it is staged on disk."""
 
@@ -191,9 +222,7 @@ class RemoteCheckpoint(Checkpoint):
         self._folder = Folder(url)
         self._listing = self._folder.files()
         self.sizes = {name: entry["size"] for name, entry in self._listing.items()}
-        self._stage: tempfile.TemporaryDirectory[str] | None = None
-        self._stage_lock = threading.Lock()
-        self._file_locks = {name: threading.Lock() for name in self._listing}
+        self._stage: _Stage | None = None
 
     @override
     def open(self, name: str) -> IO[bytes]:
@@ -205,16 +234,10 @@ class RemoteCheckpoint(Checkpoint):
 
     @override
     def _fetch(self, names: list[str]) -> Path:
-        with self._stage_lock:
-            self._stage = self._stage or tempfile.TemporaryDirectory(prefix="lighteval-batch-")
-        stage = Path(self._stage.name)
+        stage = self._stage = self._stage or _Stage.of(self._folder.url, self.sha(weights=True))
         for name in names:
-            with self._file_locks[name]:
-                if not (stage / name).exists():
-                    unfinished = stage / f".{name}.part"
-                    self._folder.fs.get_file(self._listing[name]["name"], os.fspath(unfinished))
-                    unfinished.rename(stage / name)
-        return stage
+            stage.add(name, partial(self._folder.fs.get_file, self._listing[name]["name"]))
+        return stage.path
 
 
 class NoCheckpoint(Checkpoint):

@@ -32,6 +32,7 @@ _VOCABULARIES = {"tokenizer.json", "tokenizer.model", "vocab.json", TEKKEN_FILE}
 _NOT_CAUSAL = re.compile(r"For(MaskedLM|PreTraining|\w+Classification|QuestionAnswering)$")
 _LAST_TOKENIZER: dict[object, Any] = {}
 _RECURRENT_LAYERS = {"linear_attention", "mamba", "conv", "hybrid", "hybrid_sliding"}
+_QUANTIZATION_KEYS = {"quantization_config", "compression_config"}
 _SIGNS_OF_RECURRENCE = re.compile(r"conv|mamba|linear_att|hybrid")
 
 
@@ -133,6 +134,10 @@ class ModelFiles:
         settings = self.stored_settings()
         return settings.get("dtype") or settings.get("torch_dtype")
 
+    def is_quantized(self) -> bool:
+        has_own_file = any("quant" in name for name in self.weights.architecture_digests())
+        return has_own_file or bool(self.stored_settings().keys() & _QUANTIZATION_KEYS)
+
     def has_long_rope(self) -> bool:
         """Tells whether the model uses LongRoPE.
 
@@ -154,8 +159,7 @@ class ModelFiles:
         return set(kinds or ())
 
     def has_recurrent_layers(self) -> bool:
-        """Tells whether some layers keep a state in place of each token's keys and values."""
-        return bool(self.layer_kinds() & _RECURRENT_LAYERS)
+        return any_is_recurrent(self.layer_kinds())
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -169,11 +173,11 @@ class ModelFiles:
         return tokenizer
 
     def _shared_tokenizer(self, folder: Path) -> Any:
-        """Reads the tokenizer, unless it is the last one read, as when work follows plan."""
+        """Reads the tokenizer, unless the last one read had the same files, as in a sweep."""
         from transformers import AutoTokenizer  # another class after `torch_hidden`
 
         settings = self._config.trust_remote_code, self._config.override_chat_template
-        key = AutoTokenizer, folder, self.tokenizer_files.sha(weights=False), settings
+        key = AutoTokenizer, *self.tokenizer_files.settings_digests().items(), settings
         if (tokenizer := _LAST_TOKENIZER.get(key)) is None:
             _LAST_TOKENIZER.clear()
             tokenizer = _LAST_TOKENIZER[key] = self._read_tokenizer(folder)
@@ -267,6 +271,11 @@ class ModelFiles:
             raise InputError(
                 f"Cannot load the {what} of {self._config.model_name}: {describe(error)}"
             ) from error
+
+
+def any_is_recurrent(layer_kinds: Iterable[str]) -> bool:
+    """Tells whether some layers keep a state in place of each token's keys and values."""
+    return not _RECURRENT_LAYERS.isdisjoint(layer_kinds)
 
 
 @contextlib.contextmanager

@@ -65,13 +65,19 @@ def test_every_architecture_equals_its_forward_passes(model_type, record_propert
     record_property("runner", type(runner).__name__)
 
 
-@pytest.mark.parametrize("kind", ["chunked_attention", "full_attention"])
-def test_llama_4_scales_queries_by_their_true_positions(kind):
+@pytest.mark.parametrize(
+    ("kind", "is_remote_code"),
+    [("chunked_attention", False), ("full_attention", False), ("full_attention", True)],
+)
+def test_llama_4_scales_queries_by_their_true_positions(kind, is_remote_code):
     config = tiny_model_of("llama4_text").config
     config.layer_types = [kind] * 3 + ["full_attention"]
     config.floor_scale, config.attn_scale = 65, 1.0  # beyond the trial, as the real 8,192 is
     requests = [Request(tokens(range(n, 2 * n)), decoding=Decoding(3)) for n in (30, 70)]
-    checked_runner(AutoModelForCausalLM.from_config(config).to(DEVICE).eval(), requests)
+    model = AutoModelForCausalLM.from_config(config).to(DEVICE).eval()
+    if is_remote_code:
+        model.__class__ = type("RemoteLlama4", (type(model),), {})
+    checked_runner(model, requests)
 
 
 def test_a_hybrid_reads_shared_shots_once():

@@ -18,6 +18,7 @@ from lighteval_batch.backends.engines.hybrids import caches_prefixes, default_ar
 from lighteval_batch.backends.engines.messages import Setup
 from lighteval_batch.backends.engines.process import EngineError, EngineProcess
 from lighteval_batch.backends.engines.saved_states import SavedStates, mark_branches
+from lighteval_batch.backends.engines.swaps import Mould
 from lighteval_batch.backends.protocol import Deliver, Delivery
 from lighteval_batch.config.engine_models import EngineModelConfig
 from lighteval_batch.config.models import ModelConfig
@@ -39,6 +40,7 @@ MAX_SET_ASIDE = 4096
 READ_AHEAD = 64
 # Fewer if they generate so many tokens, which another replica may have time for.
 READ_AHEAD_NEW_TOKENS = 4096
+_SWAP = "swap"
 _UNIT_REFUSED = re.compile(r"prefix.match.unit|Prefix caching every")
 
 
@@ -46,9 +48,8 @@ class EngineBackend:
     """The backend for vLLM and SGLang, which run in a process of their own."""
 
     def __init__(self, setup: Setup, config: EngineModelConfig, files: ModelFiles) -> None:
-        self._setup, self._config = setup, config
-        self._files = files  # files that were staged from a URL last as long as this
-        self._rules = StopRules(files.tokenizer, files.end_tokens(), config)
+        self._become(setup, config, files)
+        self._mould = Mould.of(setup, files)  # now, since a trainer may delete the checkpoint
         self._longest_short = longest_short(config, files) or sys.maxsize
         self._saves_states = caches_prefixes(config) and files.has_recurrent_layers()
         self._start_engine(is_for_long=False)
@@ -84,10 +85,23 @@ class EngineBackend:
                 return
 
     def is_ready_for(self, positions: int | None) -> bool:
-        return self._is_idle and _window(self._files, positions) <= self._setup.window
+        has_window = _window(self._files, positions) <= self._setup.window
+        return self._is_idle and self._process.is_running() and has_window
 
     def swap(self, config: ModelConfig, files: ModelFiles) -> bool:
-        return False
+        assert isinstance(config, EngineModelConfig)
+        setup = replace(setup_of(config, files, None), window=self._setup.window)
+        if not self._mould or self._mould != Mould.of(setup, files):
+            return False
+        self._process.send({"name": _SWAP, "folder": setup.adapter or setup.weights})
+        timeout = config.start_timeout
+        while (
+            self._process.receive(timeout, "start_timeout", log_is_progress=True)["name"] != _SWAP
+        ):
+            pass  # tokens that were under way when a call was aborted
+        self._become(setup, config, files)
+        self._forget_prefixes()
+        return True
 
     def close(self) -> None:
         self._is_idle = False
@@ -97,6 +111,11 @@ class EngineBackend:
                 "%s computed %d prompt tokens, and read %d from its prefix cache.",
                 *(self.engine, self.prompt_tokens - self.cached_tokens, self.cached_tokens),
             )
+
+    def _become(self, setup: Setup, config: EngineModelConfig, files: ModelFiles) -> None:
+        self._setup, self._config = setup, config
+        self._files = files  # files that were staged from a URL last as long as this
+        self._rules = StopRules(files.tokenizer, files.end_tokens(), config)
 
     def _next_calls(self, requests: Iterator[Request], deliver: Deliver) -> deque[Call]:
         if len(self._set_aside) >= MAX_SET_ASIDE:
@@ -119,9 +138,13 @@ class EngineBackend:
         self._process, ready = self._started(setup)
         self.engine, self.device = ready["engine"], ready["device"]
         self._is_for_long, self._cache_tokens = is_for_long, ready["cache_tokens"]
+        self._ready = ready
+        self._forget_prefixes()
+
+    def _forget_prefixes(self) -> None:
         self._owners: PrefixOwners | SavedStates = PrefixOwners()
         if self._saves_states:
-            self._owners = SavedStates(ready["state_step"], ready["state_overhang"])
+            self._owners = SavedStates(self._ready["state_step"], self._ready["state_overhang"])
 
     def _started(self, setup: Setup) -> tuple[EngineProcess, dict[str, Any]]:
         """Starts the engine, and again with only the user's arguments if it refuses a default."""

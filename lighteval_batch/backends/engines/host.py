@@ -73,6 +73,9 @@ class Host:
             elif "decoding" in call:
                 async for news in engine.generate(**call):
                     self._reply({"name": name, **news})
+            elif "folder" in call:
+                await engine.swap(call["folder"])
+                self._reply({"name": name})
             else:
                 await engine.abort(name)
         except RefusedError as error:

@@ -81,4 +81,7 @@ class Engine(Protocol):
 
     async def abort(self, name: str) -> None: ...
 
+    async def swap(self, folder: str) -> None:
+        """Loads other weights, or another adapter if it has one, and empties the prefix cache."""
+
     def shutdown(self) -> None: ...

@@ -85,6 +85,9 @@ class EngineProcess:
             self._fail(f"failed: {reply['crash'].rstrip('.')}")
         return reply
 
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
     def close(self, grace_seconds: float = SHUTDOWN_SECONDS) -> None:
         if self._calls.closed:
             return

@@ -13,6 +13,7 @@ os.environ.setdefault("SGLANG_HOST_IP", "127.0.0.1")  # a shard stays within one
 
 import torch
 from sglang import Engine
+from sglang.srt.managers.io_struct import UpdateWeightFromDiskReqInput
 from sglang.srt.server_args import ServerArgs
 
 from lighteval_batch.backends.engines.hybrids import sglang_chunk_step
@@ -24,6 +25,8 @@ from lighteval_batch.errors import InputError
 SPARE_POSITIONS = 8
 STEP_TOKENS = 4096
 _ADAPTER = "adapter"
+# The cache can be flushed only once the calls that were aborted have ended.
+_DRAIN_SECONDS = 60
 
 
 def argument_names() -> list[str]:
@@ -57,6 +60,12 @@ def engine_arguments(setup: Setup) -> dict[str, Any]:
 def _free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def _check(has_worked: bool, message: str) -> None:
+    """SGLang returns a failure where others raise it."""
+    if not has_worked:
+        raise RuntimeError(message)
 
 
 class SglangEngine:
@@ -136,6 +145,21 @@ class SglangEngine:
 
     async def abort(self, name: str) -> None:
         self._llm.tokenizer_manager.abort_request(name)
+
+    async def swap(self, folder: str) -> None:
+        manager = self._llm.tokenizer_manager
+        flushed = await manager.flush_cache(timeout_s=_DRAIN_SECONDS)
+        _check(flushed.success, f"The prefix cache was not flushed. {flushed.message}")
+        if self._adapter:
+            unloaded = await self._llm.async_unload_lora_adapter(self._adapter)
+            _check(unloaded.success, unloaded.error_message)
+            loaded = await self._llm.async_load_lora_adapter(self._adapter, folder)
+            _check(loaded.success, loaded.error_message)
+        else:
+            # The engine's own method cannot be called while its loop runs.
+            update = UpdateWeightFromDiskReqInput(model_path=folder)
+            has_worked, message, _ = await manager.update_weights_from_disk(update)
+            _check(has_worked, message)
 
     def shutdown(self) -> None:
         self._llm.shutdown()

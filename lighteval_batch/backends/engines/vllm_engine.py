@@ -64,6 +64,10 @@ def engine_arguments(setup: Setup) -> dict[str, Any]:
     return defaults | setup.arguments | fixed
 
 
+def _adapter_request(number: int, folder: str) -> LoRARequest:
+    return LoRARequest(f"adapter-{number}", number, folder)
+
+
 class VllmEngine:
     """The `Engine` that vLLM runs."""
 
@@ -75,7 +79,7 @@ class VllmEngine:
             )
         self.loop = asyncio.new_event_loop()
         self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**engine_arguments(setup)))
-        self._adapter = setup.adapter and LoRARequest("adapter", 1, setup.adapter)
+        self._adapter: Any = setup.adapter and _adapter_request(1, setup.adapter)
         self._end_tokens = setup.end_tokens
         cache = self._llm.vllm_config.cache_config
         self.ready = Ready(
@@ -127,6 +131,23 @@ class VllmEngine:
 
     async def abort(self, name: str) -> None:
         await self._llm.abort(name)
+
+    async def swap(self, folder: str) -> None:
+        # The pause ends aborted calls and resets the prefix cache, or raises. Only then may the
+        # reload borrow that cache's memory, without which a full GPU has no room for it.
+        await self._llm.pause_generation(clear_cache=True)
+        if self._adapter:
+            await self._swap_adapter(folder)
+        else:
+            await self._llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
+        await self._llm.resume_generation()
+
+    async def _swap_adapter(self, folder: str) -> None:
+        number = self._adapter.lora_int_id
+        await self._llm.remove_lora(number)
+        self._adapter = _adapter_request(number + 1, folder)
+        if not await self._llm.add_lora(self._adapter):
+            raise RuntimeError("The adapter was not loaded.")
 
     def shutdown(self) -> None:
         self._llm.shutdown()

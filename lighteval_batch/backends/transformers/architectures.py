@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from lighteval_batch.models.model_files import any_is_recurrent
+
 
 def depends_on_length(config: Any) -> bool:
     """Some rotary embeddings change with the longest sequence in the batch."""
@@ -19,6 +21,11 @@ def ignores_given_positions(config: Any) -> bool:
     return bool(getattr(config.get_text_config(), "attn_temperature_tuning", False))
 
 
-def is_recurrent(model: Any) -> bool:
-    """Padding on the left would pass through its state."""
-    return bool(getattr(model, "_is_stateful", False))
+def takes_left_padding(model: Any) -> bool:
+    """Tells, without a trial, whether padding before a prompt leaves its answer as it is.
+
+    It would pass through a recurrent state, which a model without `layer_types` may have too.
+    """
+    kinds = getattr(model.config.get_text_config(), "layer_types", None) or ()
+    has_state = any_is_recurrent(kinds) or getattr(model, "_is_stateful", False)
+    return not has_state and not ignores_given_positions(model.config)

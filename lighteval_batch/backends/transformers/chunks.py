@@ -33,21 +33,21 @@ def chunks_fitted(model: Any) -> Iterator[None]:
         for layer in layers:
             if largest := getattr(layer, "chunk_size", None):
                 stack.callback(setattr, layer, "chunk_size", largest)
-                hook = partial(_set_attribute, largest)
+                hook = partial(_fit_chunk_attribute, largest)
             elif "Delta" in type(layer).__name__ and inspect.getfullargspec(layer.forward).varkw:
-                hook = partial(_pass_argument, _DELTA_RULE_CHUNK)
+                hook = partial(_fit_chunk_keyword, _DELTA_RULE_CHUNK)
             else:
                 continue
             stack.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
         yield
 
 
-def _set_attribute(largest: int, layer: Any, args: Any, kwargs: dict[str, Any]) -> _Call:
+def _fit_chunk_attribute(largest: int, layer: Any, args: Any, kwargs: dict[str, Any]) -> _Call:
     layer.chunk_size = _even_chunk(largest, args, kwargs)
     return args, kwargs
 
 
-def _pass_argument(largest: int, _: nn.Module, args: Any, kwargs: dict[str, Any]) -> _Call:
+def _fit_chunk_keyword(largest: int, _: nn.Module, args: Any, kwargs: dict[str, Any]) -> _Call:
     return args, kwargs | {"chunk_size": _even_chunk(largest, args, kwargs)}
 
 

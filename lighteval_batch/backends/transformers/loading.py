@@ -1,19 +1,18 @@
-"""Loads a checkpoint, and any adapter, as a model that predicts the next token of a text."""
+"""Loads a checkpoint as a model that predicts the next token of a text."""
 
 import importlib.util
-import os
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
 from lighteval_batch.config.models import TransformersModelConfig
-from lighteval_batch.errors import EvaluationError, InputError, describe, some
+from lighteval_batch.errors import EvaluationError, InputError, some
 from lighteval_batch.models.model_files import ModelFiles
 
 
 def load_model(config: TransformersModelConfig, files: ModelFiles) -> Any:
+    """Returns the model with only such an adapter as lies beside its weights."""
     if files.adapter and not importlib.util.find_spec("peft"):
         raise InputError(
             f"{config.model_name} holds an adapter, and peft is not installed. "
@@ -21,7 +20,7 @@ def load_model(config: TransformersModelConfig, files: ModelFiles) -> Any:
         )
     transformers.logging.disable_progress_bar()
     fixed: dict[str, Any] = {"dtype": config.dtype, "trust_remote_code": config.trust_remote_code}
-    options = _placement(config) | config.model_loading_kwargs | fixed
+    options = _placement(config) | _kernels(config) | config.model_loading_kwargs | fixed
     if memory := options.get("max_memory"):  # a manifest's keys are text, and a GPU's is a number
         options["max_memory"] = {int(k) if str(k).isdigit() else k: v for k, v in memory.items()}
     settings = files.settings
@@ -37,9 +36,6 @@ def load_model(config: TransformersModelConfig, files: ModelFiles) -> Any:
             f"The checkpoint lacks weights that {type(model).__name__} needs, and they would be "
             f"random: {some(missing)}."
         )
-    # transformers itself applies an adapter that lies beside the weights.
-    if files.adapter and files.adapter is not files.weights:
-        model = _adapted(model, files.adapter.local_folder(weights=True))
     return model.eval()
 
 
@@ -55,34 +51,14 @@ def _loader(config: TransformersModelConfig, settings: Any) -> Any:
     return transformers.AutoModelForCausalLM
 
 
-def _adapted(model: Any, folder: Path) -> Any:
-    """Not merged: in half precision, that rounds much of an adapter away."""
-    import peft
-
-    # An adapter that was trained with new tokens brings its own embeddings.
-    embeddings = model.get_input_embeddings()
-    name = next(name for name, layer in model.named_modules() if layer is embeddings)
-    saved = peft.load_peft_weights(os.fspath(folder), device="cpu")
-    for ending in "weight", "base_layer.weight", "token_adapter.base_layer.weight":
-        if (weight := saved.get(f"base_model.model.{name}.{ending}")) is not None:
-            model.resize_token_embeddings(len(weight), mean_resizing=False)
-    try:
-        adapted = peft.PeftModel.from_pretrained(
-            model, folder, torch_device="cpu", strict_adapter_check="error"
-        )
-    except torch.OutOfMemoryError:
-        raise
-    except (RuntimeError, ValueError) as error:
-        raise InputError(
-            f"The adapter does not fit its base model: {describe(error)[:500]}"
-        ) from error
-    return adapted.get_base_model()
+def _kernels(config: TransformersModelConfig) -> dict[str, Any]:
+    # One expert at a time stays in the processor's cache, which saves a quarter of the time.
+    return {"experts_implementation": "eager"} if config.device == "cpu" else {}
 
 
 def _placement(config: TransformersModelConfig) -> dict[str, Any]:
     if config.device == "cpu":
-        # One expert at a time stays in the processor's cache, which saves a quarter of the time.
-        return {"experts_implementation": "eager"}
+        return {}
     if torch.cuda.device_count() < config.tp_size:
         raise EvaluationError(
             f"The model needs {config.tp_size} GPUs, and torch {torch.__version__} sees "

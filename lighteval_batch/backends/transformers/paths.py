@@ -14,7 +14,7 @@ import transformers
 from lighteval_batch.backends.transformers.architectures import (
     depends_on_length,
     ignores_given_positions,
-    is_recurrent,
+    takes_left_padding,
 )
 from lighteval_batch.backends.transformers.branches import branches_of
 from lighteval_batch.backends.transformers.fork_runner import (
@@ -41,6 +41,7 @@ _TRIAL_LIMITS = Limits(64, 64, rows=8, row_bytes=2**30, least_spared_tokens=1, p
 _TRIAL_TEXT = "One day the old man took his boat out to sea, and he did not come back till dark."
 # The mean error in a log-probability that rounding may cause.
 _FULL_PRECISION_ERROR, _HALF_PRECISION_ERROR = 0.0005, 0.2
+_CLEAR_MARGIN = 4
 
 
 def choose_path(model: Any, rules: StopRules) -> Path:
@@ -48,7 +49,7 @@ def choose_path(model: Any, rules: StopRules) -> Path:
     # What these do with long prompts would not show in a short trial.
     is_remote_code = not type(model).__module__.startswith("transformers.models.")
     if is_remote_code or depends_on_length(model.config):
-        return partial(PlainRunner, pads_left=not is_recurrent(model))
+        return partial(PlainRunner, pads_left=takes_left_padding(model))
     with _quiet_transformers():
         for path in _candidates(model):
             if _holds(_passes_trial, path, model, rules):
@@ -100,6 +101,24 @@ def _passes_trial(path: Path, model: Any, rules: StopRules) -> bool:
     ]
     error, logit_size = _mean_error(model, cases)
     logger.debug("%s is off by %.2g in its trial.", path, error)
+    return error < _allowed_error(model, logit_size)
+
+
+def shows_faults(model: Any, rules: StopRules) -> bool:
+    """Tells whether a wrong path would fail its trial on these weights.
+
+    Only then does the choice hold for other weights. Early in training, a model may give much the
+    same answer whatever it attends to.
+    """
+    text = _trial_tokens(model, rules)
+    contexts = np.stack([text[:4], np.append(text[8:11], text[3])])
+    logits = model(input_ids=as_tensor(contexts, model), use_cache=False).logits[:, -1].float()
+    one, other = logits.log_softmax(-1)
+    allowed = _allowed_error(model, logits.amax(-1).abs().mean().item())
+    return (one - other).abs().mean().item() > _CLEAR_MARGIN * allowed
+
+
+def _allowed_error(model: Any, logit_size: float) -> float:
     is_coarse = (
         model.dtype.itemsize < 4
         or getattr(model, "is_quantized", False)
@@ -107,7 +126,7 @@ def _passes_trial(path: Path, model: Any, rules: StopRules) -> bool:
     )
     # GPT-2's logits lie near -100, where bfloat16 has only a number every 0.5.
     rounding = logit_size * torch.finfo(model.dtype).eps
-    return error < max(_HALF_PRECISION_ERROR if is_coarse else _FULL_PRECISION_ERROR, rounding)
+    return max(_HALF_PRECISION_ERROR if is_coarse else _FULL_PRECISION_ERROR, rounding)
 
 
 def _trial_tokens(model: Any, rules: StopRules) -> Tokens:

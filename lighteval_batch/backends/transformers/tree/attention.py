@@ -299,7 +299,7 @@ def _attend_with_totals(
 ) -> tuple[Tensor, Tensor]:
     """Like `_attend`, with the log-sum-exp of each query's scores, which torch keeps to itself."""
     folded = query.transpose(1, 2).flatten(2, 3)
-    kernel = _cpu_kernel if query.is_cpu and scoring.softcap is None else _step_by_step
+    kernel = _cpu_kernel if query.is_cpu and scoring.softcap is None else _unfused_kernel
     output, totals = (
         part.unflatten(2, (query.shape[1], -1)).transpose(1, 2)
         for part in kernel(folded, keys, values, mask, scoring)
@@ -319,9 +319,10 @@ def _cpu_kernel(
     return output.to(query.dtype), totals[..., None]
 
 
-def _step_by_step(
+def _unfused_kernel(
     query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scoring: _Scoring
 ) -> tuple[Tensor, Tensor]:
+    """Attention in plain tensor operations, for any device and for scores with a cap."""
     # Unscaled products can pass float16's range. Only models with a cap or sinks expect them in it.
     dtype = torch.float32 if scoring.softcap is None and scoring.sinks is None else query.dtype
     scores = torch.matmul(query.to(dtype), keys.to(dtype).mT).float().mul_(scoring.scale)
