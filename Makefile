@@ -107,7 +107,8 @@ test-engines:
 .PRECIOUS: $(ENGINES)/%/installed
 test-engine-%: $(ENGINES)/%/installed
 	$(<D)/bin/pytest -m $(firstword $(subst -, ,$*)) $(ARGS) \
-		tests/backends/test_conformance.py tests/system/test_engine_runs.py tests/system/test_reference.py
+		tests/backends/test_conformance.py tests/backends/test_swaps.py \
+		tests/system/test_engine_runs.py tests/system/test_reference.py
 
 # It installs nothing: the Python is .venv's or else the machine's with whatever `make gpu-kit` left.
 test-gpu: GPU_PYTHON = $(or $(PYTHON),$(wildcard $(BIN)/python),python3)

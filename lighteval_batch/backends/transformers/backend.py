@@ -40,6 +40,7 @@ class TransformersBackend:
     def __init__(
         self, model: Any, rules: StopRules, limits: Limits, path: Path | None = None
     ) -> None:
+        self._model: Any = None
         self._adapter: Adapter | None = None
         self._is_path_proven = False  # for other weights too
         self._start(model, rules, limits, path)
@@ -83,7 +84,7 @@ class TransformersBackend:
         """Frees the model's memory, also while somebody still refers to this backend."""
         if self._model is None:
             return
-        parts = weakref.WeakSet(self._model.modules())
+        parts: weakref.WeakSet[Any] = weakref.WeakSet(self._model.modules())
         self._model, self._adapter, self._is_idle = None, None, False
         del self.runner
         if parts:  # a collection takes a third of a second, and few models have cycles
