@@ -14,7 +14,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.cache.standards import Standard
@@ -88,7 +88,12 @@ class Attempt:
 
     def hold_to_lead(self, lead: "Attempt") -> None:
         """Lets a queued attempt do nothing that its lead, which the jobs were sent for, may not."""
-        refuse_more_code(self.manifest, lead.manifest, trusted_sources=lead.record.code_sources)
+        refuse_more_code(
+            self.manifest,
+            lead.manifest,
+            stored_sources=self.record.code_sources,
+            trusted_sources=lead.record.code_sources,
+        )
         if self.cache_dir != lead.cache_dir:
             raise InputError(f"{self.folder.url} has another cache than its jobs. Plan it again.")
 
@@ -247,7 +252,8 @@ def latest_attempts(
 def fingerprint(manifest: Manifest) -> str:
     """Hashes what a manifest asks for, apart from where it runs."""
     # Without defaults, so that a release with a new key still finds its predecessor's runs.
-    placement = {"shards", "executor", "prices"}
+    placement: dict[str, Any] = dict.fromkeys(["shards", "executor", "prices"], True)
+    placement["models"] = {"__all__": {"shards"}}
     return short_hash(manifest.model_dump(mode="json", exclude=placement, exclude_defaults=True))
 
 

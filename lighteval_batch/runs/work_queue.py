@@ -151,7 +151,10 @@ def queues_of(attempts: Sequence[Attempt]) -> list[tuple[WorkQueue, list[Attempt
     found: dict[str, tuple[WorkQueue, list[Attempt]]] = {}
     for attempt, queue in zip(attempts, in_parallel(WorkQueue.of, attempts), strict=True):
         url = queue.lead.folder.url
-        queue.lead = given.get(url, queue.lead)
+        if url in given:
+            queue.lead = given[url]
+        elif url not in found:  # only a file in output_dir names it, and workers will trust it
+            queue.lead.hold_to_lead(attempt)
         found.setdefault(url, (queue, []))[1].append(attempt)
     return list(found.values())
 

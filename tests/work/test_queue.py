@@ -231,3 +231,25 @@ def test_a_models_wrong_executor_keys_are_refused(project, two_sizes, keys, mess
     project.manifest["executor"], two_sizes["executor"] = {"kind": "slurm"}, keys
     refused = project.cli("render", project.save())
     assert refused.code == 2 and message in refused.stderr
+
+
+def test_a_forged_lead_brings_no_code(project):
+    save_steps(project, 1)
+    [attempt] = planned(project).attempts
+    project.manifest["name"] = "forged"
+    project.manifest["models"][0]["model_args"] += ",trust_remote_code=true"
+    [forged] = planned(project).attempts
+    attempt.folder.write("lead", f"{forged.run_id} {forged.date}".encode())
+    del project.manifest["name"]
+    save_steps(project)
+    refused = project.run(command="work")
+    assert refused.code == 2 and "names code" in refused.stderr and not forged.statuses()
+
+
+def test_weights_that_are_overwritten_after_the_load_change_no_answer(project, monkeypatch):
+    [folder] = save_steps(project, 1)
+    other = save_model(project.folder / "other", seed=5) / "model.safetensors"
+    project.run(f"output_dir={project.folder}/undisturbed", f"cache_dir={project.folder}/apart")
+    monkeypatch.setattr(worker._Engine, "fetch_next", lambda _: shutil.copy(other, folder))
+    assert project.run().code == 0
+    assert logprobs(project, "outputs") == logprobs(project, "undisturbed") != {}

@@ -36,7 +36,15 @@ def load_model(config: TransformersModelConfig, files: ModelFiles) -> Any:
             f"The checkpoint lacks weights that {type(model).__name__} needs, and they would be "
             f"random: {some(missing)}."
         )
+    _detach_from_files(model)
     return model.eval()
+
+
+def _detach_from_files(model: Any) -> None:
+    """Copies the CPU's weights, which map their files and would change if those are rewritten."""
+    for tensor in *model.parameters(), *model.buffers():
+        if tensor.is_cpu and type(tensor) in (torch.nn.Parameter, torch.Tensor):
+            tensor.data = tensor.data.clone()
 
 
 def _loader(config: TransformersModelConfig, settings: Any) -> Any:
