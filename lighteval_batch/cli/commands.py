@@ -15,6 +15,7 @@ from lighteval_batch.cli.flags import (
     add_manifest_command,
     add_overrides,
     add_queue,
+    interval,
     seconds,
     whole_number,
 )
@@ -44,7 +45,7 @@ def add_stages(commands: Commands) -> None:
     how.add_argument("--dry-run", action="store_true", help="only print tokens and GPU-hours")
     watcher = add("watch", watch, "Evaluate each checkpoint of the manifest's globs as it appears.")
     watcher.add_argument(
-        "--every", type=seconds, default=60, metavar="SECONDS", help="between polls; default: 60"
+        "--every", type=interval, default=60, metavar="SECONDS", help="between polls; default: 60"
     )
     watcher.add_argument(
         "--until-idle",

@@ -54,6 +54,12 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+def interval(text: str) -> float:
+    if not (value := seconds(text)):
+        raise ArgumentTypeError("it must be more than 0 seconds")
+    return value
+
+
 def whole_number(text: str) -> int:
     if not text.isdecimal():
         raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")

@@ -94,6 +94,9 @@ def _signature(candidate: Candidate) -> str:
     if not candidate.is_from_glob:
         return "fixed"
     config = candidate.entry.model_args
-    files = Folder("/".join(filter(None, [config.model_name, config.subfolder]))).files()
+    try:
+        files = Folder("/".join(filter(None, [config.model_name, config.subfolder]))).files()
+    except PermissionError:
+        return "unreadable"  # planning names it, and it stops no other
     versions = [file_version(files[name]) for name in model_files_among(files)]
     return short_hash([sorted(files), versions])

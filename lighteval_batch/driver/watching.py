@@ -5,6 +5,7 @@ import math
 import time
 from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 
 from pydantic import BaseModel
 
@@ -20,6 +21,7 @@ from lighteval_batch.executors.cluster import Cluster, SchedulerError
 from lighteval_batch.executors.selection import open_cluster
 from lighteval_batch.merge.merger import Merged, stored_results
 from lighteval_batch.plan.planner import Planner
+from lighteval_batch.results.paths import results_path
 from lighteval_batch.results.score_table import headline
 from lighteval_batch.runs.attempt import (
     Attempt,
@@ -30,7 +32,7 @@ from lighteval_batch.runs.attempt import (
     runs_folder,
 )
 from lighteval_batch.runs.records import Pointer, Record, Skipped, task_digest
-from lighteval_batch.storage.folder import in_parallel, safe_name
+from lighteval_batch.storage.folder import Folder, in_parallel, safe_name
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +85,7 @@ class Watcher:
         self._runs, self._file = runs_folder(manifest), f"{safe_name(manifest.name)}.watched"
         self._progress = self._stored_progress()
         self._done = self._progress.checkpoints
-        self._dates = self._latest_dates()
+        self._latest = self._latest_attempts()
         self._open: dict[Attempt, str] = {}  # with the signature of each
         self._kept = {done.run_id for done in self._done.values()}
         self._due: list[str] = []
@@ -105,7 +107,7 @@ class Watcher:
                         return self._summed_up()
                     pause = min(every, SETTLE_SECONDS) if self._due else every
                     next_poll = min(time.monotonic() + pause, idle_at if is_idle else math.inf)
-                if self._merge_ended():
+                while self._merge_ended():  # all of them, while the GPUs are free for a judge
                     next_poll = 0
             except (OSError, SchedulerError) as error:
                 if isinstance(error, SchedulerError) and not self._done:
@@ -126,9 +128,13 @@ class Watcher:
             {name: failure.signature for name, failure in self._failures.items()},
             busy=busy,
         )
-        for name in dict.fromkeys(name for name in before if name not in arrivals.present):
-            logger.warning("%s was skipped: It was deleted before it had results.", name)
-            self._failures.pop(name, None)
+        gone = dict.fromkeys(name for name in before if name not in arrivals.present)
+        for name in gone:
+            self._start_over(name)
+            if name not in self._done:
+                logger.warning("%s was skipped: It was deleted before it had results.", name)
+        if gone:
+            self._point()
         newest = max((attempt.record.priority for attempt in self._open), default=0)
         whole = list(filter(arrivals.has_settled, self._due))
         room = MOST_OPEN - len(self._open)
@@ -145,13 +151,13 @@ class Watcher:
         self._planner.open(Launch(launch.attempts, kept=launch.kept), is_beside_others=True)
         self._due = [name for name in self._due if name not in names]
         for name in names:
-            self._failures.pop(name, None)
+            self._start_over(name)
         for skipped in launch.skipped:
             signature, expiry = arrivals.signature(skipped.model), SECOND_LOOK_SECONDS
             failure = _Failure(signature, skipped.reason, time.monotonic() + expiry)
             self._failures[skipped.model] = failure
         for attempt in launch.attempts:
-            self._dates[attempt.run_id] = attempt.date
+            self._latest[attempt.model.name] = attempt.run_id, attempt.date
             self._kept.discard(attempt.run_id)
         self._kept |= launch.kept
         self._point()
@@ -187,8 +193,7 @@ class Watcher:
             logger.error("%s", error)
         self._summary.errors += outcome.errors
         self._summary.comparisons += outcome.comparisons
-        if (earlier := self._done.get(name)) and earlier.run_id != attempt.run_id:
-            self._dates.pop(earlier.run_id, None)
+        del self._tries[name]
         self._done[name] = Evaluated(signature=signature, run_id=attempt.run_id, date=attempt.date)
         self._kept.add(attempt.run_id)
         self._progress.write(self._runs, self._file)
@@ -206,30 +211,55 @@ class Watcher:
         else:
             logger.error("%s", error)
             self._failures[name] = _Failure(signature, str(error))
+            del self._tries[name]
+
+    def _start_over(self, name: str) -> None:
+        """Forgets a checkpoint's failure and its unfinished attempt, but not one with results."""
+        self._failures.pop(name, None)
+        self._latest.pop(name, None)
+        if done := self._done.get(name):
+            self._latest[name] = done.run_id, done.date
 
     def _skipped(self) -> list[Skipped]:
         return [Skipped(model=name, reason=f.reason) for name, f in self._failures.items()]
 
     def _point(self) -> None:
         """Records its attempts as the manifest's latest, for `status`, `cancel` and `run`."""
-        attempts = [Attempt(self._runs / run_id, date) for run_id, date in self._dates.items()]
+        attempts = [Attempt(self._runs / run_id, date) for run_id, date in self._latest.values()]
         pointer = pointer_to(Launch(attempts, self._skipped(), kept=self._kept), self._manifest)
         pointer.write(self._runs, pointer_name(self._manifest))
 
-    def _latest_dates(self) -> dict[str, str]:
-        dates = {done.run_id: done.date for done in self._done.values()}
+    def _latest_attempts(self) -> dict[str, tuple[str, str]]:
+        """Returns the run id and date of each checkpoint's latest attempt, by its name."""
+        latest = {name: (done.run_id, done.date) for name, done in self._done.items()}
         if self._runs.exists(name := pointer_name(self._manifest)):
             pointer = Pointer.read(self._runs, name)
             if pointer.fingerprint == fingerprint(self._manifest):
-                dates |= pointer.attempts
-        return dates
+                known = set(latest.values())
+                others = [pair for pair in pointer.attempts if pair not in known]
+                names = in_parallel(lambda pair: self._name_of(*pair), others)
+                latest |= {name: pair for name, pair in zip(names, others, strict=True) if name}
+        return latest
+
+    def _name_of(self, run_id: str, date: str) -> str | None:
+        attempt = Attempt(self._runs / run_id, date)
+        return attempt.model.name if attempt.is_stored else None
 
     def _stored_progress(self) -> Progress:
         manifest, tasks = self._manifest, self._planner.tasks
         digests = [task_digest(task, m.model_args) for m in manifest.models for task in tasks]
         fresh = Progress(fingerprint=short_hash([fingerprint(manifest), digests]))
         stored = Progress.read(self._runs, self._file) if self._runs.exists(self._file) else fresh
-        return stored if stored.fingerprint == fresh.fingerprint else fresh
+        if stored.fingerprint == fresh.fingerprint:
+            listed = list(stored.checkpoints.items())
+            are_there = in_parallel(lambda item: self._has_results(*item), listed)
+            fresh.checkpoints = dict(compress(listed, are_there))
+        return fresh
+
+    def _has_results(self, name: str, done: Evaluated) -> bool:
+        attempt = Attempt(self._runs / done.run_id, done.date)
+        path = results_path(self._manifest, name, attempt.results_date())
+        return attempt.is_stored and Folder(self._manifest.output_dir).exists(path)
 
     def _summed_up(self) -> RunSummary:
         def read(name: str) -> Merged | None:

@@ -33,7 +33,9 @@ class LocalWorkers:
         if not self._start:
             for attempt in attempts:
                 _check_runnable(attempt)
-        join(attempts, self._waiting)
+        # Workers that never ran out of work would never leave the GPUs to a judge.
+        must_end = bool(self._steps and self._waiting[0].lead.manifest.judge)
+        join(attempts, list(self._waiting)[must_end:])
         for queue, members in queues_of(attempts):
             url = queue.lead.folder.url
             if not (known := next((q for q in self._waiting if q.lead.folder.url == url), None)):

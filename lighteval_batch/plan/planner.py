@@ -132,7 +132,7 @@ class Planner:
     def __init__(self, manifest: Manifest, *, rehearse: bool = True) -> None:
         check_placement(manifest)
         finish_importing_arrow()
-        self._start: datetime | None = datetime.now(UTC)
+        self._made_at = datetime.now(UTC)
         self._code_sources = list(code_sources(manifest))
         self._runs = runs_folder(manifest)
         self.tasks = tasks = load_tasks(manifest, rehearse=rehearse)
@@ -152,7 +152,7 @@ class Planner:
 
         No other command finds those attempts, which suits a dry run.
         """
-        start, self._start = self._start or datetime.now(UTC), None
+        start = self._made_at if only is None else datetime.now(UTC)
         launch, models = Launch([], tasks=self.tasks), []
         for candidate in candidates_of(self._manifest) if only is None else only:
             with _skipping(candidate, launch.skipped):

@@ -1,9 +1,11 @@
 """Following a training run whose checkpoints come, go and break."""
 
+import itertools
 import json
 import re
 import shutil
 import subprocess
+import time
 from unittest.mock import Mock
 
 import pytest
@@ -11,6 +13,9 @@ import pytest
 from lighteval_batch.backends import held
 from lighteval_batch.config.manifest import load_manifest
 from lighteval_batch.driver import arrivals, watching
+from lighteval_batch.executors.local import LocalWorkers
+from lighteval_batch.plan.planner import Planner, plan
+from lighteval_batch.runs.work_queue import WorkQueue
 from tests.conftest import COMMAND
 from tests.support.clusters import make_slow, wait_until
 from tests.support.tiny_models import save_model
@@ -147,6 +152,58 @@ def test_it_may_start_before_the_trainer_and_needs_a_glob(project):
     assert watch(project).models == []
     refused = watch(project, "--set=models.0.model_args.model_name=org/model")
     assert refused.code == 2 and "needs a model_name with a glob" in refused.stderr
+
+
+@pytest.mark.parametrize("first_command", ["run", "watch"])
+def test_the_attempt_of_a_checkpoint_that_was_mended_is_forgotten(project, first_command):
+    thin = save_model(project.folder / "thin", hidden_size=16)
+    shutil.copy(thin / "model.safetensors", save_step(project, 1))
+    assert (watch(project) if first_command == "watch" else project.run()).code == 3
+    save_step(project, 1)
+    models = watch(project).models
+    merged = project.run(command="merge")
+    assert (merged.code, merged.models) == (0, models)
+
+
+def test_only_deleted_results_come_again_and_not_those_of_other_shards(project):
+    for step in 1, 2:
+        save_step(project, step)
+    watch(project)
+    shutil.rmtree(project.folder / "outputs/results/step-1")
+    project.manifest["models"][0]["shards"] = 1
+    assert scored(watch(project)) == ["step-1"] and results(project) == ["step-1", "step-2"]
+
+
+def test_a_folder_that_cannot_be_read_stops_no_other(project, monkeypatch):
+    monkeypatch.setattr(arrivals.Folder, "files", Mock(side_effect=[{}, PermissionError()]))
+    for step in 1, 2:
+        project.write(f"step-{step}/config.json", "{}")
+    assert arrivals.Arrivals(load_manifest(project.save())).poll() == ["step-2", "step-1"]
+
+
+def test_the_wait_for_a_checkpoint_is_no_part_of_its_time(project):
+    planner = Planner(manifest := load_manifest(project.save()))
+    save_step(project, 1)
+    written_at = time.time()
+    [attempt] = planner.write_plans(arrivals.candidates_of(manifest)).attempts
+    assert attempt.record.start_time >= written_at
+
+
+def test_new_checkpoints_do_not_keep_a_judge_from_the_gpus(project):
+    project.manifest["judge"] = {"model_args": f"model_name={save_step(project, 1)},device=cpu"}
+    workers = LocalWorkers(lambda _: (0 for _ in itertools.count()))
+    workers.submit(plan(manifest := load_manifest(project.save())).pending)
+    workers.go_on(0)
+    save_step(project, 2)
+    new = plan(manifest, only_new=True).attempts[-1]
+    workers.submit([new])
+    assert WorkQueue.of(new).lead is new
+
+
+def test_polls_need_a_pause_between_them(project, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        watch(project, "--every=0")
+    assert "more than 0" in capsys.readouterr().err
 
 
 @pytest.mark.slow
