@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from lighteval_batch.analysis.report.scores import Cell, labels, score_rows, unlike_tasks
+from lighteval_batch.analysis.report.winners import RACE_VERDICTS
 from lighteval_batch.errors import some
 from lighteval_batch.results.groups import groups_of
 from lighteval_batch.results.reading import Results
+from lighteval_batch.results.stops import LEGEND
 
 MOST_TASKS = 10  # a larger group is shown by its average alone
 MOST_MODELS_ACROSS = 8
@@ -35,6 +37,9 @@ class SideBySide:
             row
             for row in rows
             if not any((group, row.metric) in large for group in groups.get(row.task, ()))
+            or any(
+                cell and cell.health.stopped and cell.health.stopped.interval for cell in row.cells
+            )
         ]
 
     def lines(self, best: str, as_text: Callable[[str], str] = str) -> list[list[str]]:
@@ -58,17 +63,39 @@ class SideBySide:
         return [["Model", *map(" ".join, names)], *map(list, zip(models, *cells, strict=True))]
 
     def notes(self) -> list[str]:
-        """Returns the lines below the table: each model's faults, and what is not comparable."""
-        notes = []
+        """Returns the lines below the table: stops, faults, and what is not comparable."""
+        notes = self._stops()
         shown = {(row.task, row.metric) for row in self._rows if row.task != "all"}
         for label, run in zip(self._labels, self._runs, strict=True):
             faults = dict.fromkeys(
-                f"{score.task}: {score.health}"
+                f"{score.task}: {score.health.faults}"
                 for score in run.scores
-                if (score.task, score.metric) in shown and str(score.health)
+                if (score.task, score.metric) in shown and score.health.faults
             )
             if faults:
                 notes.append(f"Health of {label}: {'; '.join(faults)}.")
         if unlike := unlike_tasks(self._runs):
             notes.append(f"The models were scored on different samples of {some(unlike)}.")
         return notes
+
+    def _stops(self) -> list[str]:
+        """Says where each model stopped early, by its settled scores or else its first estimate."""
+        notes = []
+        for label, run in zip(self._labels, self._runs, strict=True):
+            stops = [(score, stop) for score in run.scores if (stop := score.health.stopped)]
+            stops = [(score, stop) for score, stop in stops if stop.interval] or stops[:1]
+            notes += [f"{label}, {s.task} {s.metric}: {stop}." for s, stop in stops]
+        return [LEGEND, *notes] if notes else []
+
+    def winners(self) -> list[str]:
+        """Returns a line for each score on which the models were raced, which says who won."""
+        found = []
+        for row in self._rows:
+            cells = {
+                label: cell for label, cell in zip(self._labels, row.cells, strict=True) if cell
+            }
+            stops = [cell.health.stopped for cell in cells.values()]
+            if any(stop and stop.verdict in RACE_VERDICTS for stop in stops):
+                best = " and ".join(label for label, cell in cells.items() if cell.is_best)
+                found.append(f"Winner on {row.task} {row.metric}: {best or 'none of these'}.")
+        return found

@@ -48,7 +48,7 @@ def print_side_by_side(runs: "list[Results]") -> None:
     scores = SideBySide(runs)
     header, *rows = scores.lines("{}*")
     print_table(header, rows)
-    print("* is the best of the models.", *scores.notes(), sep="\n")
+    print("* is the best of the models.", *scores.notes(), *scores.winners(), sep="\n")
 
 
 def show_summary(summary: "RunSummary", *, as_json: bool) -> int:

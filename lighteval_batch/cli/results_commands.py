@@ -52,10 +52,13 @@ def compare_runs(options: Namespace) -> int:
     keys = {key: getattr(options, key) for key in ("tolerance", "confidence", "common_samples")}
     chosen = {"metrics": options.metric, "suites": options.suite}
     rules = ComparisonRules.parse(keys | chosen, "compare")
-    from lighteval_batch.analysis.compare.sides import find_sides
+    from lighteval_batch.analysis.compare.sides import find_sides, refuse_stopped
 
     locations = options.baseline, options.candidate
     baseline, candidate = find_sides(locations, options.last, has_seeds=options.seeds)
+    if options.fail_on_regression:
+        refuse_stopped(baseline, "a baseline")
+        refuse_stopped(candidate, "gated by compare")
     from lighteval_batch.analysis.compare import formats
     from lighteval_batch.analysis.compare.comparison import compare
 

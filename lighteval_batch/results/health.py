@@ -1,4 +1,4 @@
-"""What went wrong on the way to a score, such as answers that were cut off.
+"""What a score does not tell by itself, such as answers that were cut off or a run that stopped.
 
 It is shown wherever the score is, since a score of 0 does not say whether the model was wrong.
 """
@@ -11,6 +11,7 @@ from typing import Self
 from lighteval_batch.config.suites import SCORE
 from lighteval_batch.results.groups import weights_in_groups
 from lighteval_batch.results.schema import ResultsFile, SuiteConfig, Summary
+from lighteval_batch.results.stops import Stop, stops_of_scores
 
 # Past this share of failed answers, a score says more about the failure than about the model.
 MOST_FAILED_SHARE = 0.1
@@ -32,22 +33,28 @@ class Health:
 
     counts: Mapping[str, int] = field(default_factory=dict)  # those that are not 0
     unsound: str | None = None
+    stopped: Stop | None = None  # if the score is an estimate
 
     @classmethod
     def of_all(cls, parts: Iterable["Health"]) -> Self:
         """Returns the health of a mean: its parts' faults summed, and unsound if any part is."""
-        counts, unsound = Counter[str](), None
+        counts, unsound, stopped = Counter[str](), None, None
         for part in parts:
             counts.update(part.counts)
-            unsound = unsound or part.unsound
-        return cls(counts, unsound)
+            unsound, stopped = unsound or part.unsound, stopped or part.stopped
+        return cls(counts, unsound, stopped)
 
     def __str__(self) -> str:
+        return "; ".join(str(part) for part in (self.stopped, self.faults) if part)
+
+    @property
+    def faults(self) -> str:
         counts = ", ".join(f"{count:,} {_WORDS[name]}" for name, count in self.counts.items())
         return ": ".join(filter(None, [self.unsound and f"measures {self.unsound}", counts]))
 
     def mark(self, score: str) -> str:
-        """Returns a printed score, in brackets if it is unsound."""
+        """Returns a printed score, after a tilde if it is an estimate, in brackets if unsound."""
+        score = f"~{score}" if self.stopped and score else score
         return f"[{score}]" if self.unsound and score else score
 
 
@@ -79,9 +86,12 @@ def health_of_scores(
                 causes |= {(part, metric): cause for part in configs[task].parts}
     keys = [*counts, *causes]
     found = defaultdict(Health, {key: Health(counts[key], causes.get(key)) for key in keys})
-    for key, suite in (file.config_suites if suites is None else suites).items():
+    suites = file.config_suites if suites is None else suites
+    for key, suite in suites.items():
         # A task's faults count once, however many of its metrics are members.
         of_tasks = {task: found[task, metric] for task, metric in suite.shares}
         unsound = Health.of_all(found[part] for part in suite.shares).unsound
         found[key, SCORE] = replace(Health.of_all(of_tasks.values()), unsound=unsound)
+    for scored, stop in stops_of_scores(file, suites).items():
+        found[scored] = replace(found[scored], stopped=stop)
     return found

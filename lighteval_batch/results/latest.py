@@ -3,7 +3,8 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from itertools import chain, groupby
 from typing import override
 
@@ -11,29 +12,30 @@ from lighteval_batch.config.parsing.text import absolute, natural_order
 from lighteval_batch.config.policy.secrets import refuse_secret
 from lighteval_batch.errors import InputError, some
 from lighteval_batch.results.groups import averages, groups_of
+from lighteval_batch.results.health import Health
 from lighteval_batch.results.paths import RESULTS_FILE
 from lighteval_batch.results.reading import Results, reading
-from lighteval_batch.results.schema import Scores
 from lighteval_batch.storage.folder import Folder, in_parallel, safe_path
 
 logger = logging.getLogger(__name__)
 
 _MILLISECOND = len("2025-01-01T00-00-00.000")
+_SIZES = {"effective_num_docs", "full_num_docs", "parts"}
 type Read = Callable[[str], Results]
 
 
 def find_results(location: str, read: Read = Results.read) -> list[Results]:
     """Returns a file, or the latest of each model below a folder, step-2 before step-10."""
-    return _latest(_read_below(location, read, _read_newest))
+    return _latest_whole(_read_below(location, read, _read_to_whole))
 
 
 def each_folders_latest(location: str) -> list[Results]:
     """Returns what `find_results` does, and also models of one name in different folders."""
     by_folder = defaultdict(list)
-    for results in _read_below(location, Results.read, _read_newest):
+    for results in _read_below(location, Results.read, _read_to_whole):
         by_folder[results.url.rpartition("/")[0]].append(results)
     folders = sorted(by_folder, key=natural_order)
-    return [results for folder in folders for results in _latest(by_folder[folder])]
+    return [results for folder in folders for results in _latest_whole(by_folder[folder])]
 
 
 def latest_scores(location: str, read: Read = Results.read) -> list[Results]:
@@ -112,6 +114,57 @@ def _latest(oldest_first: list[Results]) -> list[Results]:
     return sorted(kept.values(), key=lambda results: natural_order(results.model_name))
 
 
+@dataclass(frozen=True, eq=False)
+class StandIn(Results):
+    """A full run's results, in place of those of a later attempt at the same that stopped early."""
+
+    stopped: Results
+
+    @property
+    @override
+    def attempt_date(self) -> str:
+        return self.stopped.attempt_date
+
+
+def _latest_whole(oldest_first: list[Results]) -> list[Results]:
+    """Returns each model's latest results, but a full run's where they only estimate those."""
+
+    def whole(latest: Results) -> Results:
+        for full in reversed(oldest_first) if latest.cut_tasks else ():
+            is_alike = full.model_name == latest.model_name and set(full.tasks) == set(latest.tasks)
+            if is_alike and all(_completes(full, latest, task) for task in latest.tasks):
+                logger.info("%s stopped early, so the full run %s counts.", latest.url, full.url)
+                return StandIn(full.url, full.content, latest)
+        return latest
+
+    return list(map(whole, _latest(oldest_first)))
+
+
+@lru_cache(maxsize=4096)  # a sweep's table is written again after each model
+def _completes(full: Results, stopped: Results, task: str) -> bool:
+    """Tells whether a run has the score of a task that another would have had at its end."""
+    if task not in full.tasks or task in full.cut_tasks:
+        return False
+    if not full.general.model_hash or _settings(full, task) != _settings(stopped, task):
+        return False
+    if task not in stopped.cut_tasks:
+        return full.content.results[task] == stopped.content.results[task]
+    try:  # only the details show that a prompt, a gold or a metric's code is the same
+        asked = dict(stopped.keyed_rows(task, ["metric"]))
+        same = sum(asked.get(key) == row for key, row in full.keyed_rows(task, ["metric"]))
+    except InputError as error:
+        logger.warning("An estimate of %s replaces the full score in %s. %s", task, full.url, error)
+        return False
+    return same == len(asked)
+
+
+def _settings(results: Results, task: str) -> tuple[object, ...]:
+    general, config = results.general, results.tasks[task]
+    size = config.full_num_docs or config.effective_num_docs
+    judge = general.judge and general.judge.model_hash
+    return general.model_hash, judge, size, config.model_dump(exclude=_SIZES, warnings=False)
+
+
 def _read_newest(urls: list[str], read: Read) -> list[Results]:
     """Reads a folder's files. If it is one model's, years of its nightly results are skipped."""
     newest = read(urls[-1])
@@ -121,25 +174,37 @@ def _read_newest(urls: list[str], read: Read) -> list[Results]:
     return [newest, *(read(url) for url in urls[:-1] if url >= first)]
 
 
+def _read_to_whole(urls: list[str], read: Read) -> list[Results]:
+    """Reads a folder's newest files, and the earlier ones too if one of those stopped early."""
+    found = _read_newest(urls, read)
+    is_stopped = any(results.cut_tasks for results in found)
+    return [*found, *_read_others(urls, read, found)] if is_stopped else found
+
+
+def _read_others(urls: list[str], read: Read, known: list[Results]) -> Iterator[Results]:
+    """Yields the files that are not known yet, the newest first."""
+    for url in sorted(set(urls) - {results.url for results in known}, reverse=True):
+        try:
+            yield read(url)
+        except InputError as error:
+            logger.warning("An earlier run is left out. %s", error)
+
+
 def _read_all(urls: list[str], read: Read) -> list[Results]:
     """Reads a folder's files, and drops those whose every score has a later one."""
     found = _read_newest(urls, read)
     seen = set(chain.from_iterable(map(_scored, found)))
-    for url in sorted(set(urls) - {results.url for results in found}, reverse=True):
-        try:
-            results = read(url)
-        except InputError as error:
-            logger.warning("An earlier run is left out. %s", error)
-            continue
+    for results in _read_others(urls, read, found):
         if not seen.issuperset(scored := _scored(results)):
             seen.update(scored)
             found.append(results)
     return found
 
 
-def _scored(results: Results) -> list[tuple[str, str, str]]:
-    model_hash = str(results.general.model_hash)
-    return [(results.model_name, model_hash, row) for row in (*results.tasks, *results.suites)]
+def _scored(results: Results) -> list[tuple[object, ...]]:
+    """Identifies each of a file's scores. No estimate is a later one of a full score."""
+    model = results.model_name, results.general.model_hash, bool(results.cut_tasks)
+    return [(*model, row) for row in (*results.tasks, *results.suites)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,21 +222,35 @@ class Combined(Results):
     def source(self, task: str) -> Results:
         return self.sources.get(task, self)
 
+    @cached_property
+    @override
+    def health(self) -> defaultdict[tuple[str, str], Health]:
+        found = super().health
+        for row, source in self.sources.items():  # only its own file has a score's interval
+            for key in ((row, metric) for metric in self.content.results.get(row, ())):
+                found[key] = replace(found[key], stopped=source.health[key].stopped)
+        return found
+
 
 def combined(newest_first: list[Results]) -> Results:
     """Joins a model's files, and takes the averages anew over the tasks of them all."""
-    newest = newest_first[0]
     sources: dict[str, Results] = {}
     for results in newest_first:
         sources |= {task: results for task in results.tasks if task not in sources}
+    for task, latest in sources.items():
+        if task in latest.cut_tasks:
+            sources[task] = next((f for f in newest_first if _completes(f, latest, task)), latest)
     scores = {task: source.content.results[task] for task, source in sources.items()}
-    suites = _current_suites(newest_first, scores)
-    if len(sources) == len(newest.tasks) and len(suites) == len(newest.suites):
+    suites = _current_suites(newest_first, sources)
+    used = {*sources.values(), *suites.values()}
+    newest = next(results for results in newest_first if results in used)
+    if len(used) == 1 and len(suites) == len(newest.suites):
         return newest
     configs = {task: source.tasks[task] for task, source in sources.items()}
     of_parts = {part: sources[task] for task in sources for part in configs[task].parts}
     parts = {part: source.content.results[part] for part, source in of_parts.items()}
     content = newest.content.model_copy()
+    content.config_general = newest.general.model_copy(update={"stopped_early": None})
     content.results, content.config_tasks = scores | parts | averages(scores, configs), configs
     content.summary_tasks = {task: source.content.summary(task) for task, source in sources.items()}
     content.results |= {key: file.content.results.get(key, {}) for key, file in suites.items()}
@@ -179,19 +258,30 @@ def combined(newest_first: list[Results]) -> Results:
     return Combined(newest.url, content, sources | of_parts | dict(_whole_groups(sources)) | suites)
 
 
-def _current_suites(newest_first: list[Results], scores: dict[str, Scores]) -> dict[str, Results]:
-    """Returns the latest file of each suite, unless a member has had another score since."""
-    files: dict[str, Results] = {}
-    for results in newest_first:
-        files |= {key: results for key in results.suites if key not in files}
-    return {
-        key: file
-        for key, file in files.items()
-        if all(
-            scores.get(task, {}).get(metric) == file.content.results.get(task, {}).get(metric)
-            for task, metric in file.suites[key].shares
+def _current_suites(newest_first: list[Results], sources: dict[str, Results]) -> dict[str, Results]:
+    """Returns the latest file of each suite, unless a member has had another score since.
+
+    An estimate gives way to a full run of the same suite, as its members do.
+    """
+
+    def has(file: Results, task: str, metric: str) -> bool:
+        first, second = (
+            (own.content.results.get(task, {}).get(metric), task in own.cut_tasks)
+            for own in (file, sources.get(task, file))
         )
-    }
+        return first == second
+
+    def estimates(file: Results, task: str) -> bool:
+        return task in file.cut_tasks and _completes(sources[task], file, task)
+
+    found = {}
+    for key in dict.fromkeys(key for results in newest_first for key in results.suites):
+        latest, *_ = files = [results for results in newest_first if key in results.suites]
+        shares = latest.suites[key].shares
+        if all(has(latest, task, metric) or estimates(latest, task) for task, metric in shares):
+            alike = (file for file in files if file.suites[key].shares == shares)
+            found[key] = next((f for f in alike if all(has(f, *part) for part in shares)), latest)
+    return found
 
 
 def _whole_groups(sources: dict[str, Results]) -> Iterator[tuple[str, Results]]:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +21,7 @@ from lighteval_batch.results.details import COLUMNS, Detail
 from lighteval_batch.results.health import Health, health_of_scores
 from lighteval_batch.results.paths import RESULTS_FILE, details_folder, details_name
 from lighteval_batch.results.schema import General, ResultsFile, SuiteConfig, TaskConfig
+from lighteval_batch.results.stops import cut_tasks
 from lighteval_batch.storage.folder import Folder, check_format, folder_and_name
 from lighteval_batch.storage.pieces import read_pieces
 
@@ -114,10 +115,20 @@ class Results:
         """Each scored task's config. Groups are not among them."""
         return self.content.tasks
 
+    @cached_property
+    def cut_tasks(self) -> set[str]:
+        """The tasks whose scores are estimates, since the run stopped early."""
+        return cut_tasks(self.content)
+
     @property
     def suites(self) -> dict[str, SuiteConfig]:
         """Each suite's config, by its key in the scores."""
         return self.content.config_suites
+
+    @cached_property
+    def health(self) -> defaultdict[tuple[str, str], Health]:
+        """Each score's health, by row and metric."""
+        return health_of_scores(self.content)
 
     @cached_property
     def scores(self) -> list[Score]:
@@ -128,7 +139,6 @@ class Results:
         }
         anywhere = {name: up for of_task in directions.values() for name, up in of_task.items()}
         directions |= {key: {SCORE: suite.higher_is_better} for key, suite in self.suites.items()}
-        health = health_of_scores(self.content)
         return [
             Score(
                 task,
@@ -136,7 +146,7 @@ class Results:
                 _number(value),
                 _number(values.get(f"{metric}_stderr")),
                 directions.get(task, anywhere).get(metric, True),
-                health[task, metric],
+                self.health[task, metric],
             )
             for task, values in sorted(
                 self.content.results.items(), key=lambda item: item[0] not in self.tasks

@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from lighteval_batch.errors import some
 from lighteval_batch.results.health import health_of_scores
 from lighteval_batch.results.schema import ResultsFile
+from lighteval_batch.results.stops import LEGEND, cut_tasks
 
 
 def print_scores(results: ResultsFile) -> None:
@@ -16,13 +17,21 @@ def print_scores(results: ResultsFile) -> None:
     columns = 5 if any(row[-1] for row in rows) else 4
     headers = "Task", "Metric", "Value", "Stderr", "Health"
     print_table(headers[:columns], (row[:columns] for row in rows))
+    if cut_tasks(results):
+        print(LEGEND)
 
 
 def headline(results: ResultsFile) -> str:
-    """Returns the scores that sum a model up, in one line: its suites', or else a few of all."""
+    """Returns the scores that sum a model up, in one line: its suites', or else a few of all.
+
+    The score at which a run stopped early comes first.
+    """
     rows = list(_score_rows(results))
     chosen = [row for row in rows if row[0] in results.config_suites]
     chosen = chosen or [row for row in rows if row[0] == "all"] or rows
+    if record := results.config_general.stopped_early:
+        settled = [row for row in rows if (row[0], row[1]) == (record.score, record.metric)]
+        chosen = settled + [row for row in chosen if row not in settled]
     return some([" ".join(filter(None, row)) for row in chosen])
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from lighteval_batch.analysis.compare.sides import Side, find_sides
+from lighteval_batch.analysis.compare.sides import Side, find_sides, refuse_stopped
 from lighteval_batch.config.baseline import Baseline
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.parsing.text import absolute
@@ -47,6 +47,7 @@ def pin_baseline(manifest: Manifest, tasks: list[Task]) -> Baseline:
     if not (manifest.save_details or manifest.push_to_hub):
         raise InputError("A baseline is compared sample by sample, so save_details must be true.")
     [side] = find_sides([rules.results], rules.last, has_seeds=rules.seeds)
+    refuse_stopped(side, "a baseline")
     for results in side.runs:
         _check_samples(rules, results, tasks)
         _check_suites(manifest, results)

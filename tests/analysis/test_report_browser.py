@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from benchmarks.report import chromium
 from lighteval_batch.analysis.report.page import render
 from lighteval_batch.results.latest import find_results
-from tests.support.report import HOSTILE, gpu_usage, sample, write_run
+from tests.support.report import HOSTILE, gpu_usage, sample, write_run, write_stopped
 
 pytestmark = pytest.mark.browser
 HOSTILE_NAME = "<img src=x onerror=alert(1)>"
@@ -154,6 +154,17 @@ def test_hostile_text_stays_text(page):
     assert page.locator("img").count() == 0 and page.title() == "Evaluation report"
     policy = page.locator("meta[http-equiv]").get_attribute("content")
     assert policy.startswith("default-src 'none'") and "unsafe" not in policy
+
+
+def test_an_estimate_is_a_hollow_point(browser, tmp_path):
+    write_stopped(tmp_path, "step-1", 5, 20)
+    write_stopped(tmp_path, "step-2", 6)
+    with browser.new_page(offline=True) as page:
+        page.set_content(render(find_results(str(tmp_path))).html.decode())
+        stopped, whole = (page.locator("#chart circle").nth(n) for n in (0, 1))
+        expect(stopped).to_contain_text("~0.5, stopped early at 40 of 200 samples, 95% interval")
+        expect(stopped).to_have_css("fill", "rgb(255, 255, 255)")
+        expect(whole).not_to_have_css("fill", "rgb(255, 255, 255)")
 
 
 def test_the_curve_rises_and_the_shards_follow_each_other(page):

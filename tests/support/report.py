@@ -43,6 +43,38 @@ def write_run(folder, name, tasks, *, date=DATE, lower=(), **general):
     return file
 
 
+def write_stopped(folder, name, right, asked=None, verdict=None, *, day=1, query="?", **general):
+    """Writes a run of `g:a`, `g:b` and `c`, of 100 rows each, and the suite of the first two.
+
+    The model gets `right` of every ten rows right. With `asked`, the suite stops after so many.
+    """
+    sizes = {"g:a|0": asked or 100, "g:b|0": asked or 100, "c|0": 100}
+    kinds = [{"specific": {"kind": "x" if n < 5 else "y"}} for n in range(100)]
+    rows = [sample(n, f"{n}{query}", {"acc": float(n % 10 < right)}, kinds[n]) for n in range(100)]
+    tasks = {task: rows[:size] for task, size in sizes.items()}
+    date, score, cut = f"2026-01-0{day}T00-00-00.000000", right / 10, ["g:a|0", "g:b|0"]
+    file = write_run(folder, name, tasks, date=date, **{"model_hash": name} | general)
+    data = json.loads(file.read_text())
+    for task, size in sizes.items():
+        data["config_tasks"][task]["effective_num_docs"] = size
+    data["summary_tasks"] = {t: {"hashes": {"hash_examples": str(n)}} for t, n in sizes.items()}
+    data["config_tasks"]["g:a|0"]["parts"] = {"g:a[kind=x]|0": 5}
+    data["results"] |= {key: {"acc": score} for key in ["g:a[kind=x]|0", "g:_average|0", "all"]}
+    data["results"]["suite:core"] = {"score": score, "score_stderr": 0.05}
+    member = {"name": "g", "metric": "acc", "weight": 1, "tasks": dict.fromkeys(cut, 1)}
+    data["config_suites"] = {"suite:core": {"higher_is_better": True, "members": [member]}}
+    if asked:
+        for task in cut:
+            data["config_tasks"][task]["full_num_docs"] = 100
+        data["config_general"]["stopped_early"] = {
+            **{"goal": "best" if verdict else "precision", "verdict": verdict, "tasks": cut},
+            **{"score": "suite:core", "metric": "score", "samples": 2 * asked, "of": 200},
+            **{"interval": [score - 0.25, score + 0.25], "confidence": 0.95},
+        }
+    file.write_text(json.dumps(data))
+    return file
+
+
 def write_odd_run(folder, name, value):
     rows = [sample(n, f"{n}?", {ODD_METRIC: value}) for n in range(10)]
     return write_run(folder, name, dict.fromkeys(ODD_TASKS, rows))

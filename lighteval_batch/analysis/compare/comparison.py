@@ -24,6 +24,7 @@ from lighteval_batch.metrics.statistics import ByRow
 from lighteval_batch.results.groups import Weights, weights_in_groups
 from lighteval_batch.results.reading import Results, Score
 from lighteval_batch.results.schema import Part, SuiteConfig
+from lighteval_batch.results.stops import described
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,11 @@ def _changes_of_tasks(comparison: Comparison, is_needed: Callable[[Part], bool])
     scores = _common_scores(comparison, is_needed)
     names = [f"{other.model_name}: " if others[1:] else "" for other in others]
     differences = [
+        f"{run.model_name} {described(record)}"
+        for run in comparison.runs
+        if (record := run.general.stopped_early)
+    ]
+    differences += [
         f"{name}Only the {role} has {some(only)}"
         for name, run in zip(names, others, strict=True)
         for role, one, other in (("baseline", first, run), ("other", run, first))

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 from xml.etree import ElementTree
 
@@ -11,6 +12,7 @@ from lighteval_batch.analysis.compare.sides import Side
 from lighteval_batch.analysis.markdown import as_text, table
 from lighteval_batch.results.health import Health, health_of_scores
 from lighteval_batch.results.reading import Results
+from lighteval_batch.results.stops import Stop
 
 type Summary = dict[str, Any]
 type Healths = defaultdict[tuple[str, str], Health]  # of one run
@@ -80,7 +82,24 @@ def _entry(comparison: Comparison, change: Change, tests: int) -> dict[str, Any]
 
 def _health(change: Change, healths: Sequence[Sequence[Healths]]) -> dict[str, Any]:
     both = (Health.of_all(run[change.task, change.metric] for run in side) for side in healths)
-    return {f"{role}_health": vars(side) for role, side in zip(_ROLES, both, strict=True)}
+    return {
+        f"{role}_health": vars(side) | {"stopped": side.stopped and vars(side.stopped)}
+        for role, side in zip(_ROLES, both, strict=True)
+    }
+
+
+def _health_in(entry: dict[str, Any], role: str) -> Health:
+    told = entry[f"{role}_health"]
+    return Health(told["counts"], told["unsound"], told["stopped"] and Stop(**told["stopped"]))
+
+
+def _marked(entry: dict[str, Any], role: str) -> str:
+    """Returns a side's score. It is of the paired samples, so either side's stop cuts it short."""
+    health = _health_in(entry, role)
+    if entry["test"]:
+        both = Health.of_all(_health_in(entry, own) for own in _ROLES)
+        health = replace(health, stopped=both.stopped)
+    return health.mark(_shown(entry[role], ".4f"))
 
 
 def opening(summary: Summary) -> Iterator[str]:
@@ -106,10 +125,7 @@ def cells(summary: Summary) -> list[dict[str, str]]:
             "Task": entry["task"],
             "Metric": entry["metric"],
             "Samples": str(entry["samples"]),
-            **{
-                role.title(): Health(**entry[f"{role}_health"]).mark(_shown(entry[role], ".4f"))
-                for role in _ROLES
-            },
+            **{role.title(): _marked(entry, role) for role in _ROLES},
             "Difference": _shown(entry["difference"], "+.4f"),
             f"{summary['confidence'] * 100:g}% interval": " to ".join(
                 _shown(bound, "+.4f") for bound in entry["interval"] or ()
@@ -124,7 +140,7 @@ def cells(summary: Summary) -> list[dict[str, str]]:
         for entry in summary["changes"]
     ]
     for role in _ROLES:
-        told = [str(Health(**entry[f"{role}_health"])) for entry in summary["changes"]]
+        told = [str(_health_in(entry, role)) for entry in summary["changes"]]
         if any(told):
             rows = [
                 row | {f"{role.title()} health": text} for row, text in zip(rows, told, strict=True)

@@ -24,6 +24,7 @@ class Samples:
         self._metrics = results.details(task, ["metric"])["metric"].combine_chunks()
         # lighteval records no hash, and its bootstrap errors are far too small.
         self.has_true_errors = bool(results.general.model_hash)
+        self.is_cut = task in results.cut_tasks
         self._values: dict[str, list[Any]] = {}
         self.rows: dict[Key, int] = {}
         self.aspects: list[dict[str, int]] = []
@@ -93,6 +94,8 @@ def _unmatched(first: Samples, second: Samples) -> list[str]:
     ids = [{row_id for (row_id, _), _ in keys} for keys in only]
     if reworded := ids[0] & ids[1]:
         return [f"the questions differ in {len(reworded)} samples, such as row {min(reworded)}"]
+    if (second.is_cut or not only[0]) and (first.is_cut or not only[1]):
+        return []  # stopping early is told once, and not for each task
     return [
         f"{len(only[0])} samples are only in the baseline, and {len(only[1])} only in the other"
     ]

@@ -17,6 +17,7 @@ from lighteval_batch.config.steps import sweep_name
 from lighteval_batch.errors import InputError, some
 from lighteval_batch.results.latest import each_folders_latest, one_models_results
 from lighteval_batch.results.reading import Results
+from lighteval_batch.results.stops import described
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,16 @@ class Side:
             return of_runs[0]
         mean = self.by_seed(of_runs).mean(axis=0)
         return mean if mean.ndim else float(mean)
+
+
+def refuse_stopped(side: Side, use: str) -> None:
+    """Raises InputError if a run stopped early. `use` says what it cannot be, as "a baseline"."""
+    for run in side.runs:
+        if record := run.general.stopped_early:
+            raise InputError(
+                f"{run.url} cannot be {use}, since it {described(record)}. To finish it, remove "
+                "stop_early from its manifest and run that again. Nothing is asked twice."
+            )
 
 
 def find_sides(locations: Sequence[str], last: int | None, *, has_seeds: bool) -> list[Side]:
@@ -83,7 +94,9 @@ def _pooled(location: str, last: int, *, has_seeds: bool) -> Side:
             raise InputError(
                 f"The last {last} are asked for, and {location} has {len(runs)} of {name}."
             )
-    return Side([runs[-last:] for runs in seeds.values()])
+    side = Side([runs[-last:] for runs in seeds.values()])
+    refuse_stopped(side, "in a pool")
+    return side
 
 
 def _matching(location: str) -> list[Results]:

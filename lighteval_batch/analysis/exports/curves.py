@@ -9,6 +9,7 @@ from lighteval_batch.config.steps import sweep_name
 from lighteval_batch.results.reading import Results, Score
 
 _HEALTH = "/health/"
+_VERDICTS = {"passed": 1, "best": 1, "close": 0, "beaten": -1, "failed": -1}
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,18 @@ class Point:
 
 
 def _name_of(score: Score) -> str:
-    name = f"{score.task}/{score.metric}"
+    name = f"{score.task}/{score.metric}{'_stopped' if score.health.stopped else ''}"
     return f"{name}_unsound" if score.health.unsound else name
+
+
+def _numbers(score: Score) -> dict[str, float | None]:
+    """Returns a score and what qualifies it, by the ending of their names."""
+    numbers = {"": score.value, "_stderr": score.stderr}
+    if stop := score.health.stopped:
+        low, high = stop.interval or (None, None)
+        numbers |= {"_samples": stop.samples, "_of": stop.of, "_low": low, "_high": high}
+        numbers["_verdict"] = _VERDICTS.get(stop.verdict or "")
+    return numbers
 
 
 def curves(all_results: Sequence[Results]) -> dict[str, list[Point]]:
@@ -45,7 +56,7 @@ def curves(all_results: Sequence[Results]) -> dict[str, list[Point]]:
         values = {
             _name_of(score) + suffix: number
             for score in results.scores
-            for suffix, number in [("", score.value), ("_stderr", score.stderr)]
+            for suffix, number in _numbers(score).items()
             if number is not None
         }
         values |= {

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from lighteval_batch.config.outputs import Target
 from lighteval_batch.results.reading import Results
+from lighteval_batch.results.stops import Stop
 from lighteval_batch.storage.folder import folder_and_name
 
 _TOKEN_COLUMNS = {f"{kind}_tokens": kind for kind in ("prompt", "answer", "thought")}
@@ -30,6 +31,13 @@ SCHEMA = pa.schema(
         "is_sound": pa.bool_(),
         **dict.fromkeys(_TOKEN_COLUMNS, pa.int64()),
         "mean_answer_tokens": pa.float64(),
+        "stopped_early": pa.bool_(),
+        "stopped_samples": pa.int64(),
+        "stopped_of": pa.int64(),
+        "interval_low": pa.float64(),
+        "interval_high": pa.float64(),
+        "confidence": pa.float64(),
+        "verdict": pa.string(),
     }
 )
 # Some spreadsheets skip blanks first, and some take the full-width signs too.
@@ -59,6 +67,8 @@ def _rows(results: Results) -> Iterator[dict[str, Any]]:
             "health": str(score.health),
             "is_sound": not score.health.unsound,
             **_tokens(source, score.task),
+            "stopped_early": bool(stop := score.health.stopped),
+            **(_stop_cells(stop) if stop else {}),
         }
 
 
@@ -68,6 +78,18 @@ def _tokens(results: Results, task: str) -> dict[str, float | None]:
         return {}
     columns = _TOKEN_COLUMNS | {"mean_answer_tokens": "mean_answer"}
     return {column: getattr(own.tokens, name) for column, name in columns.items()}
+
+
+def _stop_cells(stop: Stop) -> dict[str, Any]:
+    low, high = stop.interval or (None, None)
+    return {
+        "stopped_samples": stop.samples,
+        "stopped_of": stop.of,
+        "interval_low": low,
+        "interval_high": high,
+        "confidence": stop.confidence,
+        "verdict": stop.verdict,
+    }
 
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:

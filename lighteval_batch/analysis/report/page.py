@@ -12,6 +12,7 @@ from lighteval_batch.analysis.report.scores import curves, labels, score_rows, u
 from lighteval_batch.analysis.report.timeline import duration, timeline
 from lighteval_batch.errors import some
 from lighteval_batch.results.reading import Results
+from lighteval_batch.results.stops import LEGEND
 
 SAMPLES_BYTES = 25_000_000
 _ASSETS = files(__package__) / "assets"
@@ -41,6 +42,8 @@ def render(runs: list[Results], samples_bytes: int = SAMPLES_BYTES) -> Page:
     )
     if unlike := unlike_tasks(runs):
         notes.append(f"The models were scored on different samples of {some(unlike)}.")
+    if any(cell and cell.health.stopped for row in rows for cell in row.cells):
+        notes.append(f"{LEGEND} Its dot is hollow.")
     style, script = _asset("report.css"), "\n".join(map(_asset, _SCRIPTS))
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -79,7 +82,7 @@ def _notes(undetailed: list[str], tasks: list[PackedTask]) -> list[str]:
         kept = some([f"{task.name} keeps {task.kept:,} of {task.total:,}" for task in cut])
         notes.append(
             f"{left_out:,} of {sum(task.total for task in tasks):,} samples are left out, so that "
-            f"the report opens quickly: {kept}. The scores are of all samples."
+            f"the report opens quickly: {kept}. The scores count them too."
         )
     return notes
 

@@ -1,16 +1,18 @@
 """The table of scores, and the curves of checkpoint sweeps."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from lighteval_batch.analysis.report.winners import race_winners
 from lighteval_batch.config.steps import sweep_name
 from lighteval_batch.requests import common_prefix
 from lighteval_batch.results.groups import groups_of
 from lighteval_batch.results.health import Health
 from lighteval_batch.results.reading import Results, Score
 
-type Behind = frozenset[tuple[str, str | None]]  # a row's tasks, each with its questions' hash
+type Behind = frozenset[tuple[str, str | None]]  # a row's tasks, each with what tells its questions
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,13 @@ def score_rows(runs: list[Results]) -> list[ScoreRow]:
             scores[score.task, score.metric][index] = score
     tasks = {task for run in runs for task in run.tasks}
     rows, behind = [], list(map(_samples_by_row, runs))
+    planned = [_samples_by_row(run, _full_size) for run in runs]
     for (task, metric), by_run in scores.items():
         is_higher = next(iter(by_run.values())).higher_is_better
-        is_fair = len({behind[index][task] for index in by_run}) == 1
+        whole = [index for index, score in by_run.items() if not score.health.stopped]
+        is_fair = len({behind[index][task] for index in whole}) <= 1
+        if len(whole) < len(by_run):
+            is_fair &= len({planned[index][task] for index in by_run}) == 1
         cells = _cells(by_run, is_higher, is_fair)
         ordered = [cells.get(index) for index in range(len(runs))]
         rows.append(ScoreRow(task, metric, is_higher, task not in tasks, ordered))
@@ -76,19 +82,26 @@ def score_rows(runs: list[Results]) -> list[ScoreRow]:
     )
 
 
-def _samples_by_row(run: Results) -> defaultdict[str, Behind]:
+def _examples(run: Results, task: str) -> str | None:
+    return hashes.hash_examples if (hashes := run.content.summary(task).hashes) else None
+
+
+def _full_size(run: Results, task: str) -> str | None:
+    config = run.tasks.get(task)
+    return str(config.full_num_docs or config.effective_num_docs) if config else None
+
+
+def _samples_by_row(
+    run: Results, examples: Callable[[Results, str], str | None] = _examples
+) -> defaultdict[str, Behind]:
     """Identifies the samples behind each row. Scores over different ones have no best."""
-
-    def examples(task: str) -> str | None:
-        return hashes.hash_examples if (hashes := run.content.summary(task).hashes) else None
-
     found = defaultdict(list)
     for task, config in run.tasks.items():
         for row in task, "all", *groups_of(task, config), *config.parts:
-            found[row].append((task, examples(task)))
+            found[row].append((task, examples(run, task)))
     for row, suite in run.suites.items():
         found[row] = [
-            (f"{task} {metric} {share:.9f}", examples(task))
+            (f"{task} {metric} {share:.9f}", examples(run, task))
             for (task, metric), share in suite.shares.items()
         ]
     return defaultdict(frozenset, {row: frozenset(own) for row, own in found.items()})
@@ -110,7 +123,11 @@ def _cells(scores: dict[int, Score], higher_is_better: bool, is_fair: bool) -> d
     if not spans:
         return {}
     lows, values, highs = zip(*spans.values(), strict=True)
-    best = max(values) if higher_is_better else min(values)
+    if any(score.health.stopped for score in scores.values()):
+        best = race_winners({index: scores[index] for index in spans}) if values[1:] else set()
+    else:
+        top = max(values) if higher_is_better else min(values)
+        best = {index for index, span in spans.items() if span[1] == top and len(set(values)) > 1}
     is_fair &= not any(score.health.unsound for score in scores.values())
     least, width = min(lows), max(highs) - min(lows)
     return {
@@ -118,7 +135,7 @@ def _cells(scores: dict[int, Score], higher_is_better: bool, is_fair: bool) -> d
             span[1],
             scores[index].stderr,
             scores[index].health,
-            is_best=is_fair and span[1] == best and len(set(values)) > 1,
+            is_best=is_fair and index in best,
             bar=[round(5 + 90 * (end - least) / width, 1) if width else 50 for end in span],
         )
         for index, span in spans.items()
@@ -126,7 +143,10 @@ def _cells(scores: dict[int, Score], higher_is_better: bool, is_fair: bool) -> d
 
 
 def curves(runs: list[Results], rows: list[ScoreRow]) -> list[dict[str, Any]]:
-    """Returns a chart for each row with a sweep of two steps or more: step, value and error."""
+    """Returns a chart for each row with a sweep of two steps or more.
+
+    A point is a step, a value and an error, and for an estimate also where its run stopped.
+    """
     sweeps = defaultdict(list)
     for index, run in enumerate(runs):
         if run.step is not None:
@@ -140,11 +160,16 @@ def curves(runs: list[Results], rows: list[ScoreRow]) -> list[dict[str, Any]]:
             last = tasks[max(steps)[1]] if row.is_group else {row.task}
             cells = [(step, row.cells[i]) for step, i in sorted(steps) if tasks[i] == last]
             points = [
-                (step, cell.value, cell.stderr)
+                (
+                    step,
+                    cell.value,
+                    cell.stderr,
+                    *([str(stop)] if (stop := cell.health.stopped) else []),
+                )
                 for step, cell in cells
                 if cell and not cell.health.unsound
             ]
-            if len({step for step, _, _ in points}) > 1:
+            if len({step for step, *_ in points}) > 1:
                 lines[name] = points
         if lines:
             better = "higher" if row.higher_is_better else "lower"

@@ -44,7 +44,7 @@ function drawCurve({ title, lines }) {
   const dashes = (index) => ({ "stroke-dasharray": DASHES[index % DASHES.length] });
   const label = (left, top, anchor, text) =>
     svg("text", { x: left, y: top, "text-anchor": anchor }, text);
-  const point = (name, [step, value, error]) => [
+  const point = (name, [step, value, error, stop]) => [
     svg("line", {
       x1: x.at(step),
       x2: x.at(step),
@@ -53,8 +53,13 @@ function drawCurve({ title, lines }) {
     }),
     svg(
       "circle",
-      { cx: x.at(step), cy: y.at(value), r: 3.5 },
-      svg("title", {}, `${name}, step ${counted(step)}: ${tickText(value)}`),
+      { cx: x.at(step), cy: y.at(value), r: 3.5, ...(stop && { class: "stopped" }) },
+      svg(
+        "title",
+        {},
+        `${name}, step ${counted(step)}: `,
+        stop ? `~${tickText(value)}, ${stop}` : tickText(value),
+      ),
     ),
   ];
   byId("chart").replaceChildren();
