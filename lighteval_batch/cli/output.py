@@ -151,13 +151,15 @@ def show_estimates(estimates: "list[Estimate]", *, has_judge: bool, as_json: boo
 
 
 def _estimate_cells(estimate: "Estimate") -> dict[str, object]:
-    tokens = estimate.prompt_tokens
+    tokens, fewest = estimate.prompt_tokens, estimate.fewest_prompt_tokens
     cost = {f"Cost, {estimate.currency}": _span(estimate.cost, ",.4f")} if estimate.currency else {}
     return {
         "Model": estimate.model,
-        "Samples": f"{estimate.samples:,}",
+        "Samples": _span((estimate.fewest_samples or estimate.samples, estimate.samples), ","),
         "Cached": f"{estimate.cached_share:.1%}",
-        "Prompt tokens": "unknown" if tokens is None else f"{tokens:,}",
+        "Prompt tokens": _span(
+            None if tokens is None else (tokens if fewest is None else fewest, tokens), ","
+        ),
         "Generated tokens": _span(estimate.generated_tokens, ","),
         "Jobs": estimate.jobs,
         "GPUs": estimate.gpus,

@@ -12,15 +12,19 @@ from itertools import chain
 from lighteval_batch.config.executors import DEFAULT_RETRIES
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.driver.loop import RunSummary, merge_each
+from lighteval_batch.driver.refereeing import RefereedWorkers
 from lighteval_batch.executors.local import LocalWorkers
 from lighteval_batch.executors.slurm.submissions import COMPLETE, REQUEUE, Array, Submission
 from lighteval_batch.merge.merger import stored_results
 from lighteval_batch.plan.planner import plan_once
 from lighteval_batch.runs.attempt import Attempt, Launch
+from lighteval_batch.runs.claims import Claims
 from lighteval_batch.runs.work_queue import WorkQueue
 from lighteval_batch.storage.folder import in_parallel
 
 logger = logging.getLogger(__name__)
+
+_REFEREE = "referee"
 
 
 def array_position() -> tuple[int, int]:
@@ -38,11 +42,40 @@ def work(queues: list[WorkQueue], shard: int, shards: int) -> int:
     """Answers a shard of what the launcher has planned, and returns the exit code."""
     for queue in queues:
         attempts = [entry.attempt for entry in queue.entries()]
-        with requeued_when_warned(queue.lead, attempts, shard):
-            code = LocalWorkers.of_shard(shard, shards).work_off([queue])
-        if code or not queue.close_if_over():
-            return code
+        local = LocalWorkers.of_shard(shard, shards, referees=True)
+        with (
+            requeued_when_warned(queue.lead, attempts, shard),
+            _refereed(local, queue.lead, shard) as workers,
+        ):
+            local.add(queue)
+            while local.is_busy:
+                if queue.lead.record.question:
+                    workers.follow_queue(queue)
+                    workers.look()
+                workers.go_on()
+        if local.exit_code or not queue.close_if_over():
+            return local.exit_code
     return COMPLETE
+
+
+@contextlib.contextmanager
+def _refereed(local: LocalWorkers, first: Attempt, shard: int) -> Iterator[RefereedWorkers]:
+    """Gives a task's workers a referee. It is on duty in one task of the array at a time."""
+    duty = Claims(first.entrants()[0].folder / _REFEREE, owner=str(shard))
+
+    def is_on_duty() -> bool:
+        if duty.holds(_REFEREE):
+            duty.refresh()
+        else:
+            duty.look()
+        return duty.holds(_REFEREE) or bool(duty.take([_REFEREE]))
+
+    with contextlib.closing(RefereedWorkers(local, is_on_duty=is_on_duty)) as workers:
+        try:
+            yield workers
+        finally:
+            with contextlib.suppress(OSError):  # it goes stale by itself
+                duty.release()
 
 
 def run_alone(
@@ -50,20 +83,24 @@ def run_alone(
 ) -> int:
     """Plans, works and merges, since plain sbatch has no launcher and no merge job."""
     launch, codes = _plan_for_array(manifest), []
-    pending, workers = launch.pending, LocalWorkers.of_shard(shard, shards)
-    with requeued_when_warned(launch.attempts[0], pending, shard), contextlib.closing(workers):
-        workers.submit(pending)
+    first, pending = launch.attempts[0], launch.pending
+    local = LocalWorkers.of_shard(shard, shards, referees=True)
+    with requeued_when_warned(first, pending, shard), _refereed(local, first, shard) as workers:
+        workers.tasks = launch.tasks
+        workers.attach(pending)
+        workers.look()
         for attempt in launch.attempts:
             while not workers.has_ended(attempt):
                 workers.go_on()
             if attempt.run_id in launch.kept:
                 is_due = shard == 0
             else:
-                is_due = attempt.work_is_over() and not stored_results(attempt)
+                needed = attempt.entrants() if attempt.is_undecided else [attempt]
+                is_due = all(own.work_is_over() for own in needed) and not stored_results(attempt)
             if is_due:  # at once, since the next model's work may end in a requeue
                 show(summary := merge_each([attempt], launch))
                 codes.append(summary.exit_code)
-    code = max([workers.exit_code, *codes])
+    code = max([local.exit_code, *codes])
     return code or (COMPLETE if all(attempt.work_is_over() for attempt in pending) else 0)
 
 

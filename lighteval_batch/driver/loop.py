@@ -1,15 +1,17 @@
-"""Takes a manifest through plan, work and merge, and through each round that merge asks for."""
+"""Takes a manifest through plan, work and merge."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lighteval_batch.analysis.exports.exporters import check_installed, publish
 from lighteval_batch.config.manifest import Manifest
+from lighteval_batch.driver.refereeing import RefereedWorkers
+from lighteval_batch.driver.rounds import merge_in_rounds
 from lighteval_batch.driver.waiting import (
     ClusterWorkers,
-    Workers,
     open_workers,
     scheduler_blamed,
     wait_for_each,
@@ -17,14 +19,13 @@ from lighteval_batch.driver.waiting import (
 from lighteval_batch.errors import EvaluationError, GateError, IncompleteError, InputError, describe
 from lighteval_batch.executors.cluster import EDITED_WHILE_LIVE, Cluster
 from lighteval_batch.executors.selection import open_cluster
-from lighteval_batch.merge.answers import is_answered
-from lighteval_batch.merge.merger import Merged, Merger, stored_results
-from lighteval_batch.plan.planner import plan, plan_round, unplanned
+from lighteval_batch.merge.merger import Merged, stored_results
+from lighteval_batch.plan.planner import plan, unplanned
 from lighteval_batch.results.reading import Results
 from lighteval_batch.results.tracker import Tracker
-from lighteval_batch.runs.attempt import Attempt, Launch, Round, latest_attempts
+from lighteval_batch.runs.attempt import Attempt, Launch, latest_attempts
 from lighteval_batch.runs.gate import gate
-from lighteval_batch.tasks.task import Task
+from lighteval_batch.runs.records import Skipped
 
 logger = logging.getLogger(__name__)
 
@@ -52,26 +53,43 @@ def run(manifest: Manifest, *, detach: bool = False, tracker: Tracker | None = N
     cluster = open_cluster(manifest)
     if cluster and detach and cluster.start_driver():
         return RunSummary()
-    with open_workers(cluster) as workers:
+    with open_refereed(cluster) as workers:
         launch = _submit(manifest, cluster, workers)
-        if not (isinstance(workers, ClusterWorkers) and detach):
+        if not (isinstance(jobs := workers.workers, ClusterWorkers) and detach):
             return merge_each(wait_for_each(launch, workers), launch, cluster, tracker)
-    if held_back := workers.held_back:
-        logger.warning("%d models wait for room in the queue. Run this again.", len(held_back))
-    pending = set(launch.pending)
-    return merge_each([a for a in launch.attempts if a not in pending], launch, cluster)
+    if jobs.held_back:
+        logger.warning("%d models wait for room in the queue. Run this again.", len(jobs.held_back))
+    cached = [attempt for attempt in launch.attempts if not jobs.is_open(attempt)]
+    if racing := [a for a in cached if any(map(jobs.is_open, a.entrants())) and a.is_undecided]:
+        logger.warning(
+            "%d cached models wait for the race to end. Then run this again.", len(racing)
+        )
+    return merge_each([attempt for attempt in cached if attempt not in racing], launch, cluster)
 
 
-def _submit(manifest: Manifest, cluster: Cluster | None, workers: Workers) -> Launch:
+def open_refereed(cluster: Cluster | None) -> closing[RefereedWorkers]:
+    """Returns an executor's workers, with a referee unless its jobs have their own."""
+    workers = open_workers(cluster)
+    has_own = cluster and cluster.has_own_referee
+    return closing(
+        RefereedWorkers(workers, is_on_duty=None) if has_own else RefereedWorkers(workers)
+    )
+
+
+def _submit(manifest: Manifest, cluster: Cluster | None, workers: RefereedWorkers) -> Launch:
     """Plans a manifest and submits it. Beside live jobs, that is only its new checkpoints."""
     live = cluster and attach(manifest, cluster)
     if not (cluster and live):
-        launch = cluster.plan() if cluster else plan(manifest)
+        launch = cluster.plan() if cluster else plan(manifest, may_work=not manifest.stop_early)
+        workers.tasks = launch.tasks
         workers.submit(launch.pending)
         return launch
-    workers.submit(live.pending)
-    if not unplanned(manifest, live):
+    workers.attach(live.pending)
+    if not (new := unplanned(manifest, live)):
         return live
+    if manifest.stop_early and manifest.stop_early.goal == "best":
+        reason = "A race takes no late entrant. Run this again when it has ended."
+        return replace(live, skipped=[Skipped(model=c.entry.name, reason=reason) for c in new])
     known = {attempt.folder.url: attempt for attempt in live.attempts}
     launch = cluster.plan(only_new=True)
     workers.submit([attempt for attempt in launch.pending if attempt.folder.url not in known])
@@ -118,27 +136,6 @@ def _gate(attempt: Attempt, summary: RunSummary) -> None:
         summary.comparisons.append(comparison)
         if reasons := comparison["gate"]["reasons"]:
             summary.errors.append(GateError(f"{attempt.model.name}: {' '.join(reasons)}"))
-
-
-def merge_in_rounds(attempt: Attempt, tasks: list[Task] | None, tracker: Tracker | None) -> Merged:
-    """Merges an attempt, and has its executor answer each round that the merge asks for."""
-    merger, rounds = Merger(attempt, tasks, tracker), []
-    while isinstance(result := merger.merge(), Round):
-        rounds.append(asked := plan_round(attempt.manifest, attempt.date, result))
-        attempt.note_rounds(rounds)
-        answer_round(asked, merger.receive)
-    return result
-
-
-def answer_round(asked: Attempt, receive: Callable[[Attempt], None]) -> None:
-    """Has a round's executor answer what the cache lacks, and then hands the round over."""
-    cluster = open_cluster(asked.manifest)
-    if not is_answered(asked):
-        with open_workers(cluster) as workers:
-            workers.submit([asked])
-            list(wait_for_each(Launch([asked]), workers))
-    with scheduler_blamed(asked, cluster):
-        receive(asked)
 
 
 def attach(manifest: Manifest, cluster: Cluster) -> Launch | None:

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 from lighteval_batch.analysis.exports.exporters import check_installed, publish
 from lighteval_batch.config.manifest import Manifest
-from lighteval_batch.driver.loop import RunSummary, answer_round
+from lighteval_batch.driver.loop import RunSummary
+from lighteval_batch.driver.rounds import answer_round
 from lighteval_batch.errors import InputError
 from lighteval_batch.merge.judging import Judging
 from lighteval_batch.merge.merger import Merged, score_tasks

@@ -50,12 +50,23 @@ class Workers(Protocol):
     def go_on(self, at_most_seconds: float = ...) -> None:
         """Lets the work go on for a while."""
 
+    def make_room(self) -> None:
+        """Frees this machine's GPUs if a judge needs them. The work resumes with `go_on`."""
+
     def close(self) -> None:
         """Ends the processes on this machine. A cluster's jobs keep running."""
 
 
-def open_workers(cluster: Cluster | None) -> contextlib.closing[Workers]:
-    return contextlib.closing(ClusterWorkers(cluster) if cluster else LocalWorkers())
+def open_workers(cluster: Cluster | None) -> Workers:
+    return ClusterWorkers(cluster) if cluster else LocalWorkers()
+
+
+def has_live_shards(cluster: Cluster, attempt: Attempt) -> bool:
+    return any(job.is_live and job.shard is not None for job in cluster.states(attempt))
+
+
+def poll_pause(since: float) -> float:
+    return min(max((time.monotonic() - since) / 20, MIN_POLL_SECONDS), MAX_POLL_SECONDS)
 
 
 def wait_for_each(launch: Launch, workers: Workers) -> Iterator[Attempt]:
@@ -81,7 +92,7 @@ class ClusterWorkers:
         if not attempts:
             return
         queues = (queue for queue, _ in queues_of(list(self._open)))
-        join(attempts, (queue for queue in queues if self._has_live_shards(queue.lead)))
+        join(attempts, (queue for queue in queues if has_live_shards(self._cluster, queue.lead)))
         self._open |= {attempt: set() for attempt in attempts}
         self.held_back = list(attempts)  # so that what fails here is sent at the next look
         self.held_back = self._cluster.submit(list(self._open))
@@ -95,14 +106,16 @@ class ClusterWorkers:
         return has_ended
 
     def go_on(self, at_most_seconds: float = math.inf) -> None:
-        elapsed = time.monotonic() - self._last_end
-        time.sleep(min(max(elapsed / 20, MIN_POLL_SECONDS), MAX_POLL_SECONDS, at_most_seconds))
+        time.sleep(min(poll_pause(self._last_end), max(at_most_seconds, MIN_POLL_SECONDS)))
+
+    def is_open(self, attempt: Attempt) -> bool:
+        return any(own.folder.url == attempt.folder.url for own in self._open)
+
+    def make_room(self) -> None:
+        pass
 
     def close(self) -> None:
         pass
-
-    def _has_live_shards(self, attempt: Attempt) -> bool:
-        return any(job.is_live and job.shard is not None for job in self._cluster.states(attempt))
 
     def _look(self, attempt: Attempt) -> bool:
         if self.held_back:

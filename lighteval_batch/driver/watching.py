@@ -14,8 +14,8 @@ from lighteval_batch.cache.keys import short_hash
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.parsing.text import natural_order
 from lighteval_batch.driver.arrivals import SETTLE_SECONDS, Arrivals
-from lighteval_batch.driver.loop import RunSummary, attach, merge_each
-from lighteval_batch.driver.waiting import Workers, open_workers
+from lighteval_batch.driver.loop import RunSummary, attach, merge_each, open_refereed
+from lighteval_batch.driver.refereeing import RefereedWorkers
 from lighteval_batch.errors import EvaluationError, IncompleteError, InputError, describe
 from lighteval_batch.executors.cluster import Cluster, SchedulerError
 from lighteval_batch.executors.selection import open_cluster
@@ -48,6 +48,7 @@ class Evaluated(BaseModel):
     signature: str
     run_id: str
     date: str
+    standing: tuple[float, str] | None = None  # in a race, if whole: its signed score and results
 
 
 class Progress(Record):
@@ -72,17 +73,36 @@ def watch(manifest: Manifest, every: float, until_idle: float | None = None) -> 
         raise InputError("watch needs a model_name with a glob, such as checkpoints/step-*.")
     check_installed(manifest.exports)
     cluster = open_cluster(manifest)
-    with open_workers(cluster) as workers:
+    with open_refereed(cluster) as workers:
         return Watcher(manifest, cluster, workers).follow(every, until_idle)
+
+
+def _standing(attempt: Attempt, merged: Merged) -> tuple[float, str] | None:
+    question = attempt.record.question
+    if not question or attempt.has_stopped:
+        return None
+    scores = merged.file.content.results
+    parts = [
+        (scores[task].get(metric), share)
+        for task, shares in question.shares.items()
+        for metric, share in shares.items()
+    ]
+    if any(score is None for score, _ in parts):
+        return None
+    return question.sign * sum((score or 0) * share for score, share in parts), merged.results_url
 
 
 class Watcher:
     """Takes checkpoints from their arrival to their results."""
 
-    def __init__(self, manifest: Manifest, cluster: Cluster | None, workers: Workers) -> None:
+    def __init__(
+        self, manifest: Manifest, cluster: Cluster | None, workers: RefereedWorkers
+    ) -> None:
         self._manifest, self._cluster, self._workers = manifest, cluster, workers
         self._planner, self._arrivals = Planner(manifest), Arrivals(manifest)
         self._runs, self._file = runs_folder(manifest), f"{safe_name(manifest.name)}.watched"
+        workers.tasks = self._planner.tasks
+        self._is_race = bool(manifest.stop_early and manifest.stop_early.goal == "best")
         self._progress = self._stored_progress()
         self._done = self._progress.checkpoints
         self._latest = self._latest_attempts()
@@ -138,6 +158,8 @@ class Watcher:
         newest = max((attempt.record.priority for attempt in self._open), default=0)
         whole = list(filter(arrivals.has_settled, self._due))
         room = MOST_OPEN - len(self._open)
+        if self._is_race and not self._best_so_far():
+            whole = [] if self._open else whole[:1]  # the others need it to race against
         if taken := [
             name
             for place, name in enumerate(whole)
@@ -148,7 +170,11 @@ class Watcher:
     def _start(self, names: list[str]) -> None:
         arrivals = self._arrivals
         launch = self._planner.write_plans([arrivals.present[name] for name in names])
-        self._planner.open(Launch(launch.attempts, kept=launch.kept), is_beside_others=True)
+        self._planner.open(
+            Launch(launch.attempts, kept=launch.kept),
+            is_beside_others=True,
+            incumbent=self._best_so_far(),
+        )
         self._due = [name for name in self._due if name not in names]
         for name in names:
             self._start_over(name)
@@ -174,7 +200,7 @@ class Watcher:
             # With no signature: once it has results, it is planned again in case it has changed.
             self._open = dict.fromkeys(live.pending, "")
             self._kept -= {attempt.run_id for attempt in self._open}
-            self._workers.submit(list(self._open))
+            self._workers.attach(list(self._open))
 
     def _merge_ended(self) -> bool:
         """Merges an attempt whose work has ended, and returns whether there was one."""
@@ -194,7 +220,12 @@ class Watcher:
         self._summary.errors += outcome.errors
         self._summary.comparisons += outcome.comparisons
         del self._tries[name]
-        self._done[name] = Evaluated(signature=signature, run_id=attempt.run_id, date=attempt.date)
+        self._done[name] = Evaluated(
+            signature=signature,
+            run_id=attempt.run_id,
+            date=attempt.date,
+            standing=_standing(attempt, merged) if self._is_race else None,
+        )
         self._kept.add(attempt.run_id)
         self._progress.write(self._runs, self._file)
         self._point()
@@ -219,6 +250,10 @@ class Watcher:
         self._latest.pop(name, None)
         if done := self._done.get(name):
             self._latest[name] = done.run_id, done.date
+
+    def _best_so_far(self) -> str:
+        """Returns the URL of a race's best whole results, or nothing until there are any."""
+        return max((d.standing for d in self._done.values() if d.standing), default=(0, ""))[1]
 
     def _skipped(self) -> list[Skipped]:
         return [Skipped(model=name, reason=f.reason) for name, f in self._failures.items()]

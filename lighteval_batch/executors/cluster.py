@@ -39,6 +39,8 @@ class JobState:
 class Cluster(Protocol):
     """A scheduler that runs a manifest's shards as jobs."""
 
+    has_own_referee: bool  # its shards decide when to stop early, since a driver may be gone
+
     def start_driver(self) -> bool:
         """Hands the whole run to the cluster. Returns False if its jobs need no driver."""
 

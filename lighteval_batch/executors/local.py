@@ -1,6 +1,7 @@
 """Runs shards as processes on this machine, one queue of attempts at a time."""
 
 import contextlib
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -26,8 +27,14 @@ class LocalWorkers:
         self.exit_code = 0
 
     @classmethod
-    def of_shard(cls, shard: int, shards: int | None, replica: int | None = None) -> "LocalWorkers":
-        return cls(lambda queue: work_shards(queue, [shard], shards or queue.lead.shards, replica))
+    def of_shard(
+        cls, shard: int, shards: int | None, replica: int | None = None, *, referees: bool = False
+    ) -> "LocalWorkers":
+        def start(queue: WorkQueue) -> Generator[int]:
+            count = shards or queue.lead.shards
+            return work_shards(queue, [shard], count, replica, referees=referees)
+
+        return cls(start)
 
     def submit(self, attempts: Sequence[Attempt]) -> None:
         if not self._start:
@@ -41,6 +48,13 @@ class LocalWorkers:
             if not (known := next((q for q in self._waiting if q.lead.folder.url == url), None)):
                 self._waiting.append(queue)
             self._queues |= dict.fromkeys(members, known or queue)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._waiting)
+
+    def add(self, queue: WorkQueue) -> None:
+        self._waiting.append(queue)
 
     def work_off(self, queues: Iterable[WorkQueue]) -> int:
         """Works on these queues to their end, and returns the exit code."""
@@ -62,23 +76,33 @@ class LocalWorkers:
         self._queues.pop(attempt, None)
         return True
 
-    def go_on(self, at_most_seconds: float = LOOK_SECONDS) -> None:
+    def go_on(self, at_most_seconds: float = math.inf) -> None:
         until = time.monotonic() + min(at_most_seconds, LOOK_SECONDS)
         while self._waiting and self._step() and time.monotonic() < until:
             pass
 
     def _step(self) -> bool:
         """Lets the first queue's workers go on for a moment. Returns False once they have ended."""
-        self._steps = self._steps or (self._start or _all_that_fit)(self._waiting[0])
+        queue = self._waiting[0]
+        if not self._steps and queue.lead.record.question and queue.close_if_over():
+            self._waiting.popleft()
+            return False
+        self._steps = self._steps or (self._start or _all_that_fit)(queue)
         if (code := next(self._steps, None)) is None:
             self._steps = None
             self._waiting.popleft()
         self.exit_code = max(self.exit_code, code or 0)
         return code is not None
 
+    def make_room(self) -> None:
+        judge = self._waiting and self._waiting[0].lead.manifest.judge
+        if judge and judge.model_args.device != "cpu":
+            self.close()
+
     def close(self) -> None:
         if self._steps:
             self._steps.close()
+        self._steps = None
 
 
 def _check_runnable(attempt: Attempt) -> None:
@@ -91,4 +115,4 @@ def _check_runnable(attempt: Attempt) -> None:
 def _all_that_fit(queue: WorkQueue) -> Generator[int]:
     """Starts no shard that would have to wait for a GPU: the others take its units."""
     shards = shards_that_fit(queue.lead)
-    return work_shards(queue, range(shards), shards)
+    return work_shards(queue, range(shards), shards, referees=True)

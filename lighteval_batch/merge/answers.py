@@ -1,7 +1,7 @@
 """All of an attempt's answers, read from the cache and checked against its plan."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any, Protocol
 
@@ -43,27 +43,40 @@ class AnswerSource(Protocol):
 class Answers:
     """The cached answers to one attempt's requests, from which it builds samples."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(
+        self, attempt: Attempt, rounds: range | None = None, only: Iterable[str] | None = None
+    ) -> None:
+        """With `stop_early`, it may hold only some `rounds`, and `only` some tasks."""
         finish_importing_arrow()
-        self._attempt, self._units = attempt, units_by_task(attempt.plan)
+        self._attempt, names = attempt, attempt.plan.tasks if only is None else only
         shelf = Shelf(HEAVY_COLUMNS)  # one for all tasks
-        self._caches = {
-            name: TaskCache(attempt.model_cache, name, shelf=shelf) for name in attempt.plan.tasks
-        }
+        self._caches = {name: TaskCache(attempt.model_cache, name, shelf=shelf) for name in names}
         self._stored = dict(
             in_parallel(lambda name: (name, self._caches[name].read()), self._caches)
         )
         self._reader = UnitReader(attempt.run)
+        self._units = units_by_task(attempt.plan)
         for name, lenders in attempt.record.lenders.items():
             for lender in lenders:
                 self._borrow(name, lender)
-        self._rows = {name: self._rows_of(name) for name in self._units}
+        self.select(rounds or attempt.rounds)
         # Arrow would keep what sorting and hashing took, and the samples cannot use that.
         pa.default_memory_pool().release_unused()
         # Of the tasks whose samples were read.
         self.counts: dict[str, dict[str, int]] = {}
         self.engines: set[tuple[str, str]] = set()
         self.ledger = Ledger(attempt.model.model_args)
+
+    def select(self, rounds: range) -> None:
+        """Stands for the requests of these rounds from now on, without reading the cache again."""
+        plan, self._rounds = self._attempt.plan, rounds
+        self._units = {
+            name: within
+            for name, units in units_by_task(plan).items()
+            if name in self._caches
+            and (within := [unit for unit in units if plan.units[unit].round in rounds])
+        }
+        self._rows = {name: self._rows_of(name) for name in self._units}
 
     @property
     def is_complete(self) -> bool:
@@ -93,7 +106,7 @@ class Answers:
         """
         attempt = self._attempt
         config, generation = attempt.model.model_args, self.generation(task)
-        cached = attempt.record.cached_requests.get(task.name, 0)
+        cached = attempt.record.cached_in(task.name, self._rounds)
         self.counts[task.name] = {"requests": 0, "cached_requests": cached}
         if config.has_tokenizer:
             self.counts[task.name]["prompt_tokens"] = 0
@@ -104,7 +117,7 @@ class Answers:
         """Yields each of a task's requests with its answer, in the order of their samples."""
         stored, counts = self._stored[task_name], self.counts[task_name]
         sizes = stored.shelf.sizes(stored.table)
-        for units in self._reader.blocks(self._units[task_name]):
+        for units in self._reader.blocks(self._units.get(task_name, [])):
             requests, shelf = self._reader.shelved(units)
             rows = np.concatenate([self._rows[task_name][unit].to_numpy() for unit in units])
             order = np.lexsort([requests[name].to_numpy() for name in ("order", "sample")])

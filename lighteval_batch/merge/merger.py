@@ -20,6 +20,7 @@ from lighteval_batch.results.schema import ResultsFile
 from lighteval_batch.results.tracker import Tracker
 from lighteval_batch.runs.attempt import Attempt, Round
 from lighteval_batch.runs.costs import record_rate
+from lighteval_batch.runs.draw import Draw
 from lighteval_batch.runs.garbage_collection import collecting_rarely
 from lighteval_batch.runs.records import task_digest
 from lighteval_batch.storage.folder import Folder
@@ -68,11 +69,16 @@ class Merger:
         tracker: Tracker | None = None,
     ) -> None:
         self._attempt, self._tracker = attempt, tracker
+        decision = attempt.decision
+        self._stopped = decision.stopped if decision else None
         self._answers = Answers(attempt)
         self._answers.check_complete()
         self._tasks = tasks or load_tasks(attempt.manifest, rehearse=False)
         for task in self._tasks:
-            _check_unchanged(attempt, task)
+            check_unchanged(attempt, task)
+        if self._stopped and attempt.record.question:
+            draw = Draw(attempt.record.question, self._tasks)
+            self._tasks = [draw.within(task, attempt.rounds) for task in self._tasks]
         self._judging = Judging(attempt.manifest.judge, self._tasks, self._answers)
 
     @collecting_rarely()
@@ -93,6 +99,8 @@ class Merger:
         score_tasks(manifest, self._tasks, answers, self._judging, tracker, usage)
         general = tracker.general_config_logger
         general.log_model_info(attempt.model, record.pins, record.model_hash)
+        if self._stopped:
+            general.section.stopped_early = self._stopped
         general.log_engines(answers.engines)
         general.log_run_info(attempt.run_id, record.start_time, manifest)
         with contextlib.suppress(OSError, EvaluationError):  # only estimates rest on it
@@ -117,7 +125,8 @@ def score_tasks(
     with scoring_pool(task.config.metrics for task in tasks) as pool:
         for task in tasks:
             samples = judging.with_replies(task, answers.samples(task))
-            _score_task(task, samples, tracker, usage, pool)
+            for sample in scored(task, samples, pool):
+                _log_sample(task.name, sample, tracker, usage)
             counts = {**answers.counts[task.name], "skipped_rows": task.skipped_rows}
             tracker.details_logger.log_requests(task.name, **counts)
             tracker.task_config_logger.log(task, answers.generation(task))
@@ -149,7 +158,7 @@ def _readable_results(attempt: Attempt, date: str) -> Results | None:
         return None
 
 
-def _check_unchanged(attempt: Attempt, task: Task) -> None:
+def check_unchanged(attempt: Attempt, task: Task) -> None:
     if task_digest(task, attempt.model.model_args) != attempt.plan.tasks[task.name].digest:
         raise InputError(
             f"The prompts or settings of {task.name} have changed since it was planned. "
@@ -157,22 +166,20 @@ def _check_unchanged(attempt: Attempt, task: Task) -> None:
         )
 
 
-def _score_task(
-    task: Task,
-    samples: Iterator[Sample],
-    tracker: Tracker,
-    usage: Usage | None,
-    pool: ScoringPool | None,
-) -> None:
+def scored(task: Task, samples: Iterator[Sample], pool: ScoringPool | None) -> Iterator[Sample]:
+    """Yields a task's samples with their scores, and holds only a batch of them at a time."""
     metrics = task.config.metrics
     is_whole = any(metric.batched_compute for metric in metrics)
     limits = (sys.maxsize, sys.maxsize) if is_whole else (BYTES_AT_ONCE, SAMPLES_AT_ONCE)
     for batch in batched_by_size(samples, size_in_memory, *limits):
         score(batch, metrics, pool)
-        for sample in batch:
-            if usage:
-                usage.count(task.name, sample.responses)
-            response = joined(list(sample.responses.values()))
-            tracker.metrics_logger.log(task.name, sample.scores)
-            tracker.details_logger.log(task.name, sample.doc, response, sample.scores)
+        yield from batch
         batch.clear()  # before the next is built
+
+
+def _log_sample(name: str, sample: Sample, tracker: Tracker, usage: Usage | None) -> None:
+    if usage:
+        usage.count(name, sample.responses)
+    response = joined(list(sample.responses.values()))
+    tracker.metrics_logger.log(name, sample.scores)
+    tracker.details_logger.log(name, sample.doc, response, sample.scores)

@@ -45,7 +45,7 @@ def samples_of(
     settings = {name: generation[key] for name, key in _DOC_SETTINGS.items() if generation}
     methods = [method.value for method in task.methods]
     pattern = task.config.extract and AnswerPattern(task.config.extract)
-    for doc, groups in zip(task.docs, _by_method(answered), strict=False):
+    for doc, groups in zip(task.docs, _by_method(answered, task.places), strict=True):
         responses = {method: build_response(groups[method], config) for method in methods}
         if unconditioned := groups[UNCONDITIONED]:
             logprobs = build_response(unconditioned, config).logprobs
@@ -58,20 +58,18 @@ def samples_of(
         yield sample
 
 
-def _by_method(answered: Iterable[Answered]) -> Iterator[defaultdict[str, list[Answered]]]:
-    """Yields each sample's answers by method, and then empty ones without end.
-
-    A sample with an empty text has no request.
-    """
-    index, groups = 0, defaultdict[str, list[Answered]](list)
-    for entry in answered:
-        while index < entry.planned.sample:
-            yield groups
-            index, groups = index + 1, defaultdict(list)
-        groups[entry.planned.method].append(entry)
-    while True:
+def _by_method(
+    answered: Iterable[Answered], places: Iterable[int]
+) -> Iterator[defaultdict[str, list[Answered]]]:
+    """Yields the answers of the sample at each place, by method. An empty text has none."""
+    entries = iter(answered)
+    entry = next(entries, None)
+    for place in places:
+        groups = defaultdict[str, list[Answered]](list)
+        while entry and entry.planned.sample == place:
+            groups[entry.planned.method].append(entry)
+            entry = next(entries, None)
         yield groups
-        groups = defaultdict(list)
 
 
 def build_response(answered: Sequence[Answered], config: ModelConfig) -> ModelResponse:

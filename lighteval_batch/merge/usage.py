@@ -45,7 +45,12 @@ class Usage:
         model = self._spending(self._attempt, self._resumed, self._ledger, prices)
         judge = None
         if (asked := self._judging.attempt) and (ledger := self._judging.ledger):
-            rounds = [round_ for earlier in self._resumed for round_ in earlier.with_rounds()[1:]]
+            rounds = [
+                round_
+                for asker in (self._attempt, *self._resumed)
+                for round_ in asker.with_rounds()[1:]
+                if round_.folder.url != asked.folder.url
+            ]
             judge = self._spending(asked, rounds, ledger, prices and prices.of_judge)
         parts = [model, judge] if judge else [model]
         costs = [part.cost for part in parts if part.cost is not None]
@@ -86,15 +91,15 @@ class Usage:
 
     def _saved_hours(self) -> float | None:
         """Prices each task's cached share of its tokens at the recorded rates, if any."""
-        plan, record = self._attempt.plan, self._attempt.record
+        plan, record, rounds = self._attempt.plan, self._attempt.record, self._attempt.rounds
         if not any(record.cached_requests.values()):
             return 0.0
         if not (pricing := Rates.of(self._attempt).pricing()).timings:
             return None
         seconds = 0.0 if record.pending_units else pricing.load_seconds
         for task, indexes in units_by_task(plan).items():
-            units = [plan.units[index] for index in indexes]
-            share = record.cached_requests.get(task, 0) / sum(unit.requests for unit in units)
+            units = [plan.units[index] for index in indexes if plan.units[index].round in rounds]
+            share = record.cached_in(task, rounds) / sum(unit.requests for unit in units)
             generated = self._generated_tokens[task]
             if share and not pricing.covers(generated):
                 return None

@@ -77,6 +77,10 @@ def _is_counted(aggregation: Callable[[list[Any]], float]) -> bool:
     return getattr(aggregation, "__func__", None) is CountedComputation.compute_corpus
 
 
+def is_mean(aggregation: object) -> bool:
+    return aggregation in _MEANS
+
+
 def score_and_error(
     aggregation: Callable[[list[Any]], float],
     values: list[Any],
@@ -89,7 +93,7 @@ def score_and_error(
     """
     count = len(values) // seeds
     runs = [values[start : start + count] for start in range(0, len(values), count)]
-    if seeds > 1 and aggregation in _MEANS:
+    if seeds > 1 and is_mean(aggregation):
         runs = [np.mean(runs, axis=0).tolist()]
     scores, errors = zip(*(_of_one_run(aggregation, run, draws) for run in runs), strict=True)
     # The seeds share their samples, so their errors do not cancel.
@@ -99,7 +103,7 @@ def score_and_error(
 def by_row(aggregation: Callable[[list[Any]], float], values: list[Any], seeds: int) -> ByRow:
     """Returns how a task's score depends on its rows. The scorer takes each at most once."""
     runs = list(map(list, batched(values, count := len(values) // seeds)))
-    if aggregation in _MEANS:
+    if is_mean(aggregation):
         return np.reshape(np.array(values, float), (seeds, count, -1)).mean(axis=(0, 2))
     if (owner := getattr(aggregation, "__self__", None)) and _is_counted(aggregation):
         scorers = list(map(owner.scorer, runs))
@@ -119,7 +123,7 @@ def _of_one_run(
             lambda drawn: scorer(np.bincount(drawn, minlength=count) * 1.0), count, draws
         )
         return float(scorer(np.ones(count))), error
-    if aggregation in _MEANS and count > 1:
+    if is_mean(aggregation) and count > 1:
         return float(aggregation(values)), float(np.std(values, ddof=1) / math.sqrt(count))
     return float(aggregation(values)), bootstrap_error(aggregation, values, draws)
 

@@ -1,9 +1,10 @@
 """What an attempt would cost, from its plan, the cache and the rates of earlier attempts."""
 
 import contextlib
+import math
 from collections import Counter
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lighteval_batch.cache.store import TaskCache
 from lighteval_batch.config.manifest import Manifest
@@ -20,6 +21,7 @@ from lighteval_batch.runs.costs import (
     guess_tokens,
     money,
 )
+from lighteval_batch.runs.draw import Draw
 from lighteval_batch.runs.units import UnitReader, deal_units
 
 type Range = tuple[float, float]
@@ -42,6 +44,8 @@ class Estimate:
     rates_from: list[str]  # devices
     cost: Range | None  # None without a price, or without what it applies to
     currency: str | None
+    fewest_samples: int | None = None  # both only if it may stop early
+    fewest_prompt_tokens: int | None = None
 
 
 class _Work:
@@ -61,16 +65,41 @@ class _Work:
 
 
 def estimates(manifest: Manifest) -> list[Estimate]:
-    launch = Planner(manifest, rehearse=False).write_plans()
+    launch = Planner(manifest, rehearse=bool(manifest.stop_early)).write_plans()
     samples = sum(len(task.docs) for task in launch.tasks or ())
     with torch_hidden(model.model_args for model in manifest.models):
         running = Counter[str]()
-        return [_estimate(attempt, samples, running) for attempt in launch.attempts]
+        whole = [_estimate(attempt, samples, running) for attempt in launch.attempts]
+        if not (question := launch.attempts[0].record.question):
+            return whole
+        draw, running = Draw(question, launch.tasks or ()), Counter[str]()
+        fewest = sum(len(draw.within(task, range(1)).docs) for task in launch.tasks or ())
+        first = [_estimate(attempt, fewest, running, last_round=0) for attempt in launch.attempts]
+    return list(map(_from_first_round, first, whole))
 
 
-def _estimate(attempt: Attempt, samples: int, running: Counter[str]) -> Estimate:
+def _from_first_round(first: Estimate, whole: Estimate) -> Estimate:
+    """Returns the estimate of a run that may stop after its first round, or after its last."""
+
+    def widened(low: Range | None, high: Range | None) -> Range | None:
+        return low and high and (low[0], high[1])
+
+    return replace(
+        whole,
+        fewest_samples=first.samples,
+        fewest_prompt_tokens=first.prompt_tokens,
+        generated_tokens=(first.generated_tokens[0], whole.generated_tokens[1]),
+        job_hours=widened(first.job_hours, whole.job_hours),
+        gpu_hours=widened(first.gpu_hours, whole.gpu_hours),
+        cost=widened(first.cost, whole.cost),
+    )
+
+
+def _estimate(
+    attempt: Attempt, samples: int, running: Counter[str], last_round: float = math.inf
+) -> Estimate:
     """`running` counts, by queue, the engines that earlier models start. This adds its own."""
-    config, portions = attempt.model.model_args, _missing_work(attempt)
+    config, portions = attempt.model.model_args, _missing_work(attempt, last_round)
     tokens = sum(portion.scored.total + portion.completed.total for portion in portions)
     generated = sum(h.least_generated for h in portions), sum(h.most_generated for h in portions)
     pricing = Rates.of(attempt).pricing()
@@ -114,9 +143,10 @@ def _seconds(pricing: Pricing, portions: list[_Work], generated: int) -> float:
     return scoring + completing
 
 
-def _missing_work(attempt: Attempt) -> list[_Work]:
+def _missing_work(attempt: Attempt, last_round: float) -> list[_Work]:
     """Counts the missing requests for each replica, since each reads a task's shots for itself."""
-    units, pending = attempt.plan.units, attempt.record.pending_units
+    units = attempt.plan.units
+    pending = [unit for unit in attempt.record.pending_units if units[unit].round <= last_round]
     if not pending:
         return []
     config = attempt.model.model_args

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 from collections.abc import Iterator
+from itertools import groupby
 
 from lighteval_batch.backends.selection import encoder_for
 from lighteval_batch.cache.keys import short_hash
@@ -10,6 +11,7 @@ from lighteval_batch.plan.pinning import PinnedModel
 from lighteval_batch.plan.task_requests import TaskRequests, has_users_budget
 from lighteval_batch.runs.attempt import PLAN_FILE
 from lighteval_batch.runs.costs import TokenCount, generation_cost, guess_tokens
+from lighteval_batch.runs.draw import Draw
 from lighteval_batch.runs.records import Plan, TaskRecord, task_digest
 from lighteval_batch.runs.units import REQUESTS_FILE, PlannedRequest, UnitWriter
 from lighteval_batch.storage.folder import Folder
@@ -27,6 +29,7 @@ def ensure_plan(
     model: PinnedModel,
     tasks: list[Task],
     others: dict[str, Folder] | None = None,
+    draw: Draw | None = None,
 ) -> Folder:
     """Writes a model's plan unless it is stored, and returns the folder of its run.
 
@@ -34,14 +37,13 @@ def ensure_plan(
     """
     digests = {task.name: task_digest(task, model.entry.model_args) for task in tasks}
     bounded = [has_users_budget(task, model.entry.model_args) for task in tasks]
-    run = runs / short_hash(
-        [PLANNER_VERSION, model.entry.name, model.model_hash, [*digests.items()], bounded]
-    )
+    inputs = [PLANNER_VERSION, model.entry.name, model.model_hash, [*digests.items()], bounded]
+    run = runs / short_hash([*inputs, draw.question.seed, draw.counts] if draw else inputs)
     if not _is_stored(run):
         if others and (alike := others.get(model.encoding)) and _is_stored(alike):
             _copy_plan(alike, run)
         else:
-            _write_plan(run, model, tasks, digests)
+            _write_plan(run, model, tasks, digests, draw)
     if others is not None:
         others[model.encoding] = run
     return run
@@ -58,7 +60,7 @@ def _copy_plan(source: Folder, run: Folder) -> None:
 
 
 def _write_plan(
-    run: Folder, model: PinnedModel, tasks: list[Task], digests: dict[str, str]
+    run: Folder, model: PinnedModel, tasks: list[Task], digests: dict[str, str], draw: Draw | None
 ) -> None:
     config = model.entry.model_args
     encoder = encoder_for(config, model.files)
@@ -66,16 +68,30 @@ def _write_plan(
     total_cost = sum(_rough_cost(task, builders[task.name]) for task in tasks)
     unit_cost = max(total_cost // UNITS_WANTED, MIN_UNIT_COST)
     with run.writing(REQUESTS_FILE) as file, contextlib.closing(UnitWriter(file)) as writer:
-        for name, builder in builders.items():
-            for block in builder.blocks():
-                for requests, cost in cut_into_units(block, unit_cost):
-                    writer.add(name, requests, cost)
+        for task in tasks:
+            rounds = draw.rounds_of(task).tolist() if draw else None
+            for block in builders[task.name].blocks():
+                for number, of_round in _by_round(block, rounds):
+                    for requests, cost in cut_into_units(of_round, unit_cost):
+                        writer.add(task.name, requests, cost, number)
                 block.clear()  # before the next is built
     planned = {
         name: TaskRecord(digest=digests[name], generation=builder.generation)
         for name, builder in builders.items()
     }
     Plan(tasks=planned, units=writer.units).write(run, PLAN_FILE)
+
+
+def _by_round(
+    block: list[PlannedRequest], rounds: list[int] | None
+) -> Iterator[tuple[int, list[PlannedRequest]]]:
+    """Splits a block by the round of each request's sample, so that no unit is in two."""
+    if rounds is None:
+        yield 0, block
+        return
+    block.sort(key=lambda item: rounds[item.sample])
+    for number, items in groupby(block, lambda item: rounds[item.sample]):
+        yield number, list(items)
 
 
 def cut_into_units(

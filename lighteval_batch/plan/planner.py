@@ -21,6 +21,7 @@ from lighteval_batch.models.model_files import torch_hidden
 from lighteval_batch.plan.model_plan import ensure_plan
 from lighteval_batch.plan.pinning import Candidate, PinnedModel, candidates_of, pin_model
 from lighteval_batch.plan.placement import check_placement
+from lighteval_batch.plan.question import draw_for
 from lighteval_batch.plan.reuse import Missing, lenders_of, reuse_answers
 from lighteval_batch.results.paths import results_path
 from lighteval_batch.runs.attempt import (
@@ -36,6 +37,7 @@ from lighteval_batch.runs.attempt import (
     runs_folder,
     units_by_task,
 )
+from lighteval_batch.runs.draw import Draw
 from lighteval_batch.runs.garbage_collection import collecting_rarely
 from lighteval_batch.runs.gate import noting_refusal, pin_baseline
 from lighteval_batch.runs.records import AttemptRecord, Pointer, Skipped
@@ -78,7 +80,7 @@ def plan_once(manifest: Manifest, launch_id: str) -> Launch:
     check_installed(manifest.exports)  # any of them may be the one that merges
     runs, tasks = runs_folder(manifest), None
     if not runs.exists(name := pointer_name(manifest, launch_id)):
-        candidate = _open_attempts(manifest, True)
+        candidate = _open_attempts(manifest, not manifest.stop_early)
         pointer, tasks = pointer_to(candidate, manifest), candidate.tasks
         if runs.create(name, pointer.model_dump_json().encode()):
             pointer.write(runs, pointer_name(manifest))
@@ -142,7 +144,8 @@ class Planner:
             manifest = manifest.model_copy(update={"judge": _pinned_judge(judge, manifest)})
         if manifest.baseline:
             manifest = manifest.model_copy(update={"baseline": pin_baseline(manifest, tasks)})
-        self._manifest = manifest
+        self._manifest, self._draw = manifest, draw_for(manifest, tasks)
+        self._is_race = bool(manifest.stop_early and manifest.stop_early.goal == "best")
         self._has_several = len(manifest.models) > 1 or manifest.models[0].is_sweep
         self._plans: dict[str, Folder] = {}  # by all that a model's requests depend on
 
@@ -158,6 +161,7 @@ class Planner:
             with _skipping(candidate, launch.skipped):
                 pinned = pin_model(candidate.entry, self._manifest, in_sweep=candidate.in_sweep)
                 models.append((candidate, pinned))
+        may_keep = only is not None or not self._draw  # a run decides anew, with today's metrics
         dates = self._latest_dates() if self._has_several else {}
         # Importing torch pays only if this process is certain to need it.
         caches = (TaskCache(model.cache, task.name) for _, model in models for task in self.tasks)
@@ -169,7 +173,9 @@ class Planner:
                     # A date for each model, or two of the same name would share a results file.
                     attempt = self._attempt_of(model, start + timedelta(microseconds=index))
                     attempt.record.priority = candidate.priority
-                    kept = self._kept(attempt, dates) if candidate.is_checkpoint else None
+                    kept = (
+                        self._kept(attempt, dates) if may_keep and candidate.is_checkpoint else None
+                    )
                     launch.attempts.append(kept or attempt)
                     launch.kept.update([kept.run_id] if kept else [])
                 model.files.forget()
@@ -177,8 +183,16 @@ class Planner:
             raise InputError("\n".join(map(str, launch.skipped)))
         return launch
 
-    def open(self, launch: Launch, *, is_beside_others: bool = False) -> None:
-        """Stores a launch's attempts, and queues those that one engine can serve."""
+    def open(self, launch: Launch, *, is_beside_others: bool = False, incumbent: str = "") -> None:
+        """Stores a launch's attempts, and queues those that one engine can serve.
+
+        In a race they are each other's rivals, or beside others those of the `incumbent` results.
+        """
+        entrants = [] if is_beside_others else [(a.run_id, a.date) for a in launch.attempts]
+        for attempt in launch.attempts if self._is_race else ():
+            if attempt.record.question and attempt.run_id not in launch.kept:
+                race = {"entrants": entrants, "incumbent": incumbent}
+                attempt.record.question = attempt.record.question.model_copy(update=race)
         has_others = is_beside_others or len({a.record.model_hash for a in launch.attempts}) > 1
         skipped = list(map(str, launch.skipped))
 
@@ -193,14 +207,15 @@ class Planner:
         line_up(launch.pending)
 
     def _attempt_of(self, model: PinnedModel, moment: datetime) -> Attempt:
-        run = ensure_plan(self._runs, model, self.tasks, self._plans if self._has_several else None)
+        others = self._plans if self._has_several else None
+        run = ensure_plan(self._runs, model, self.tasks, others, self._draw)
         attempt = Attempt(run, moment.strftime(DATE_FORMAT))
         sources = self._code_sources if self._has_several else []
         attempt.record = record = _record_of(
-            attempt, moment, self._manifest, model, self.tasks, sources
+            attempt, moment, self._manifest, model, self.tasks, sources, self._draw
         )
         if self._has_several and record.pending_units:
-            record.queue_key = _queue_key(model, self._manifest)
+            record.queue_key = _queue_key(model, self._manifest, self._is_race)
         return attempt
 
     def _latest_dates(self) -> dict[str, str]:
@@ -211,23 +226,29 @@ class Planner:
 
     def _kept(self, attempt: Attempt, dates: dict[str, str]) -> Attempt | None:
         """Returns the latest attempt in place of a new one that would only repeat its results."""
-        if attempt.record.pending_units or not (date := dates.get(attempt.run_id)):
+        if not (date := dates.get(attempt.run_id)):
             return None
         earlier = Attempt(attempt.run, date)
         with contextlib.suppress(FileNotFoundError, EvaluationError):
             path = results_path(attempt.manifest, attempt.model.name, earlier.results_date())
             is_alike = fingerprint(earlier.manifest) == fingerprint(attempt.manifest)
-            if is_alike and Folder(attempt.manifest.output_dir).exists(path):
+            is_answered = not attempt.record.pending_units or earlier.has_stopped
+            if is_alike and is_answered and Folder(attempt.manifest.output_dir).exists(path):
                 earlier.hold_to(self._manifest)
                 return earlier
         return None
 
 
-def _queue_key(model: PinnedModel, manifest: Manifest) -> str:
+def _queue_key(model: PinnedModel, manifest: Manifest, is_race: bool) -> str:
     """Hashes what the models of one set of jobs must have in common."""
     entry = model.entry
     jobs = entry.image, entry.python, manifest.for_model(entry).shards, entry.executor
-    engine = engine_key(entry.model_args, model.files)
+    config = entry.model_args
+    engine = engine_key(config, model.files)
+    if is_race and manifest.executor.kind == "local":
+        # Queues run one after the other here, and a race needs all its models in turn.
+        alike = config.gpus_per_replica, config.dp_size, config.device, entry.backend
+        engine = short_hash([*alike, config.passed_on(), getattr(config, "base_url", "")])
     return engine and short_hash([engine, model.cache_dir, *jobs, manifest.executor.model_dump()])
 
 
@@ -256,12 +277,14 @@ def _record_of(
     model: PinnedModel,
     tasks: list[Task],
     sources: Sequence[str] = (),
+    draw: Draw | None = None,
 ) -> AttemptRecord:
     """Makes an attempt's record: its pinned settings, and which units the cache lacks."""
     by_task = units_by_task(attempt.plan)
     with contextlib.closing(UnitReader(attempt.run)) as reader:
         missing = _missing_keys(attempt, model, tasks, reader)
-        lenders = lenders_of(attempt.plan, reader) if any(missing.values()) else {}
+        # A task that stops early could not lend all its answers.
+        lenders = lenders_of(attempt.plan, reader) if any(missing.values()) and not draw else {}
     missing |= {name: {} for name in lenders}
     cached = {
         name: sum(attempt.plan.units[unit].requests for unit in units)
@@ -287,8 +310,18 @@ def _record_of(
         missing_requests=sum(len(set().union(*units.values())) for units in missing.values()),
         pending_units=pending,
         lenders=lenders,
+        question=draw and draw.question,
+        cached_by_round=_cached_by_round(attempt, missing, draw) if draw else {},
         code_sources=list(sources),
     )
+
+
+def _cached_by_round(attempt: Attempt, missing: Missing, draw: Draw) -> dict[str, list[int]]:
+    cached = {name: [0] * (draw.last_round + 1) for name in draw.counts}
+    for index, unit in enumerate(attempt.plan.units):
+        if unit.task in cached:
+            cached[unit.task][unit.round] += unit.requests - len(missing[unit.task].get(index, ()))
+    return cached
 
 
 def _missing_keys(

@@ -216,6 +216,7 @@ class TaskConfigLogger:
             self.tasks_configs[task.name].groups = groups
         rare = {
             "system_prompt": task.entry.system_prompt,
+            "full_num_docs": task.whole and len(task.whole.docs) // task.seeds,
             "extract": config.extract,
             "parts": {key: len(places) // task.seeds for key, places in task.parts.items()} or None,
         }

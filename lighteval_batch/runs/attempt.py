@@ -8,8 +8,10 @@ runs/{run_id}/attempts/{date}/merges/{date}    the date of the results that foll
 """
 
 import contextlib
+import math
 import os
 import re
+import sys
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -24,13 +26,21 @@ from lighteval_batch.config.outputs import SERVICES, Target
 from lighteval_batch.config.policy.stored_code import refuse_more_code
 from lighteval_batch.errors import EvaluationError, InputError
 from lighteval_batch.runs.claims import Claims
-from lighteval_batch.runs.records import AttemptRecord, Plan, Pointer, Skipped, WorkerStatus
+from lighteval_batch.runs.records import (
+    AttemptRecord,
+    Decision,
+    Plan,
+    Pointer,
+    Skipped,
+    WorkerStatus,
+)
 from lighteval_batch.storage.folder import Folder, in_parallel, safe_name
 from lighteval_batch.tasks.task import Task
 
 DATE_FORMAT = "%Y-%m-%dT%H-%M-%S.%f"
 PLAN_FILE = "plan.json"
 ATTEMPT_FILE = "attempt.json"
+_DECISION_FILE = "decision.json"
 ROUNDS_FILE = "judging"  # the run id of each of an attempt's rounds, one on a line
 
 
@@ -43,6 +53,7 @@ class Attempt:
         self.claims = self.folder / "claims"
         self.workers = self.folder / "workers"
         self._merges = self.folder / "merges"
+        self._decision: Decision | None = None
 
     @classmethod
     def at(cls, url: str) -> Self:
@@ -123,13 +134,51 @@ class Attempt:
         most, replicas = self.model.shards or self.manifest.shards, self.model.model_args.dp_size
         return min(most, -(-len(self.record.pending_units) // replicas))
 
-    def work_is_over(self, *, is_failure_over: bool = True) -> bool:
-        """Tells whether every unit was worked on. Whether all were answered is for merge to say."""
+    def work_is_over(self, *, up_to: float = math.inf, is_failure_over: bool = True) -> bool:
+        """Tells whether every unit was worked on, or every one up to a round of `stop_early`.
+
+        Whether all were answered is for merge to say.
+        """
+        units = self.record.pending_units
+        if self.record.question:
+            if self.has_stopped:
+                return True
+            units = [unit for unit in units if self.plan.units[unit].round <= up_to]
         claims = Claims(self.claims, owner="")
         claims.look()
         if claims.has_failures and not is_failure_over:
             return False
-        return all(claims.is_done(str(unit)) for unit in self.record.pending_units)
+        return all(claims.is_done(str(unit)) for unit in units)
+
+    @property
+    def decision(self) -> Decision | None:
+        """Where it ends, once that is decided. An attempt with no question has none."""
+        if not self._decision and self.record.question and self.folder.exists(_DECISION_FILE):
+            self._decision = Decision.read(self.folder, _DECISION_FILE)
+        return self._decision
+
+    @property
+    def rounds(self) -> range:
+        """The rounds of its plan that count: all, unless it has stopped early."""
+        return range(decision.last_round + 1 if (decision := self.decision) else sys.maxsize)
+
+    @property
+    def has_stopped(self) -> bool:
+        return bool((decision := self.decision) and decision.stopped)
+
+    @property
+    def is_undecided(self) -> bool:
+        return bool(self.record.question and not self.decision)
+
+    def decide(self, decision: Decision) -> None:
+        decision.write(self.folder, _DECISION_FILE)
+        self._decision = decision
+
+    def entrants(self) -> list["Attempt"]:
+        """Returns all attempts of its race in their order, or else only itself."""
+        dated = self.record.question.entrants if self.record.question else []
+        own = self.run_id, self.date
+        return [self if entrant == own else self.sibling(*entrant) for entrant in dated] or [self]
 
     def results_date(self) -> str:
         """Returns the date of its results: its own, until a merge finds that the scores changed."""
@@ -156,9 +205,10 @@ class Attempt:
         """Whether it answers a `Round` of another attempt, and so has no results of its own."""
         return self.record.is_judging
 
-    def note_rounds(self, rounds: list["Attempt"]) -> None:
-        """Stores which attempts answer its rounds, so that other commands find their jobs."""
-        self.folder.write(ROUNDS_FILE, "\n".join(asked.run_id for asked in rounds).encode())
+    def note_round(self, asked: "Attempt") -> None:
+        """Stores which attempt answers one of its rounds, so that other commands find its jobs."""
+        run_ids = dict.fromkeys(known.run_id for known in [*self.with_rounds()[1:], asked])
+        self.folder.write(ROUNDS_FILE, "\n".join(run_ids).encode())
 
     def with_rounds(self) -> list["Attempt"]:
         """Returns this attempt, then those of the rounds that its merge has asked for."""

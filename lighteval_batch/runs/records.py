@@ -13,6 +13,7 @@ from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.models import ModelConfig
 from lighteval_batch.errors import EvaluationError
 from lighteval_batch.models.model_files import Pins
+from lighteval_batch.results.schema import StoppedEarly
 from lighteval_batch.samples import SamplingMethod
 from lighteval_batch.storage.folder import FORMAT_VERSION, Folder, check_format
 from lighteval_batch.tasks.task import Task
@@ -72,6 +73,29 @@ class Plan(Record):
     units: list[Unit]
 
 
+class Question(BaseModel):
+    """The score that `stop_early` is to settle, as plan has found it among the tasks."""
+
+    key: str  # in the results
+    metric: str
+    higher_is_better: bool
+    shares: dict[str, dict[str, float]]  # of the score, by task and metric
+    seed: int
+    entrants: list[tuple[str, str]] = []  # of a race: each attempt's run id and date
+    incumbent: str = ""  # under `watch`, the results of the best checkpoint so far
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.higher_is_better else -1
+
+
+class Decision(Record):
+    """The round at which an attempt ends. Unless it has stopped early, that is the plan's last."""
+
+    last_round: int
+    stopped: StoppedEarly | None
+
+
 class AttemptRecord(Record):
     """All that workers and merge need to know of an attempt, beside its plan."""
 
@@ -87,6 +111,8 @@ class AttemptRecord(Record):
     # Of its manifest, for a merge job that sees only this attempt and must gate it.
     skipped: list[str] = []
     has_other_models: bool = False
+    question: Question | None = None  # only if it may stop early
+    cached_by_round: dict[str, list[int]] = {}  # for the question's tasks
     queue_key: str = ""  # equal for attempts that the same workers can answer in turn
     priority: int = 0  # in its queue: the highest first
     code_sources: list[str] = []  # of its manifest: whose remote code its workers may also run
@@ -96,6 +122,11 @@ class AttemptRecord(Record):
     def digest(self) -> str:
         """The hash of its manifest as stored, which holds across releases that have other keys."""
         return self._digest
+
+    def cached_in(self, task: str, rounds: range) -> int:
+        """Returns how many of a task's requests of some rounds the cache had."""
+        by_round = self.cached_by_round.get(task) or [self.cached_requests.get(task, 0)]
+        return sum(by_round[rounds.start : rounds.stop])
 
     @model_validator(mode="wrap")
     @classmethod

@@ -70,7 +70,7 @@ class UnitWriter:
         self._writer = parquet_writer(file, _SCHEMA)
         self.units: list[Unit] = []
 
-    def add(self, task: str, planned: list[PlannedRequest], cost: int) -> None:
+    def add(self, task: str, planned: list[PlannedRequest], cost: int, of_round: int = 0) -> None:
         requests = [item.request for item in planned]
         columns = {name: [getattr(item, name) for item in planned] for name in _LABELS}
         columns["context"] = [request.context for request in requests]
@@ -79,7 +79,9 @@ class UnitWriter:
         columns["truncated"] = [request.truncated for request in requests]
         self._writer.write_table(pa.table(columns, _SCHEMA), row_group_size=len(planned))
         positions = max(map(_positions, requests))
-        self.units.append(Unit(task=task, cost=cost, requests=len(planned), positions=positions))
+        self.units.append(
+            Unit(task=task, cost=cost, requests=len(planned), positions=positions, round=of_round)
+        )
 
     def close(self) -> None:
         self._writer.close()
@@ -157,7 +159,17 @@ class UnitReader:
 
 
 def deal_units(units: Sequence[Unit], pending: Sequence[int], workers: int) -> list[list[int]]:
-    """Gives each worker a portion of about equal cost: neighbouring units, which share prefixes."""
+    """Gives each worker a portion of about equal cost in each round."""
+    portions: list[list[int]] = [[] for _ in range(workers)]
+    in_order = sorted(pending, key=lambda unit: units[unit].round)
+    for _, of_round in groupby(in_order, key=lambda unit: units[unit].round):
+        for portion, dealt in zip(portions, _deal(units, list(of_round), workers), strict=True):
+            portion += dealt
+    return portions
+
+
+def _deal(units: Sequence[Unit], pending: Sequence[int], workers: int) -> list[list[int]]:
+    """Gives each worker neighbouring units, which share prefixes."""
     total, dealt = sum(units[unit].cost for unit in pending), 0
     portions: list[list[int]] = [[] for _ in range(workers)]
     for unit in pending:

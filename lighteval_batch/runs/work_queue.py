@@ -2,16 +2,19 @@
 
 The first attempt leads: the jobs are its own, and the queue is in its folder.
 
-queue/{priority}_{run_id}_{date}       an attempt that is still to be answered
+queue/{priority}_{run_id}_{date}       an attempt that is still to be answered. In a race,
+                                       {priority}.{round} stands for one of its rounds
 queue/{priority}_{run_id}_{date}_0-1   this worker has chosen it
 queue/closed                           a worker has found nothing left, and may be gone
 lead                                   in each attempt's own folder: the lead's run id and date
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
+from weakref import WeakValueDictionary
 
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.runs.attempt import Attempt
@@ -27,11 +30,25 @@ class Entry:
 
     attempt: Attempt
     priority: int = 0
+    round: int | None = None  # in a race, an attempt has an entry for each round
     workers: set[str] = field(default_factory=set)
+
+    @classmethod
+    def all_of(cls, attempt: Attempt) -> list[Self]:
+        record = attempt.record
+        if not (record.question and record.question.entrants):
+            return [cls(attempt, record.priority)]
+        rounds = {attempt.plan.units[unit].round for unit in record.pending_units}
+        return [cls(attempt, record.priority, number) for number in rounds]
+
+    def is_over(self, *, is_failure_over: bool = True) -> bool:
+        up_to = math.inf if self.round is None else self.round
+        return self.attempt.work_is_over(up_to=up_to, is_failure_over=is_failure_over)
 
     @property
     def name(self) -> str:
-        return f"{self.priority}_{self.attempt.run_id}_{self.attempt.date}"
+        rank = f"{self.priority}" if self.round is None else f"{self.priority}.{self.round}"
+        return f"{rank}_{self.attempt.run_id}_{self.attempt.date}"
 
 
 class WorkQueue:
@@ -40,6 +57,7 @@ class WorkQueue:
     def __init__(self, lead: Attempt, *, is_stored: bool) -> None:
         self.lead, self.is_stored = lead, is_stored
         self._folder = lead.folder / "queue"
+        self._opened: WeakValueDictionary[tuple[str, str], Attempt] = WeakValueDictionary()
 
     @classmethod
     def alone(cls, attempt: Attempt) -> Self:
@@ -54,17 +72,25 @@ class WorkQueue:
         return cls(attempt if lead.folder.url == attempt.folder.url else lead, is_stored=True)
 
     def entries(self) -> list[Entry]:
-        """Lists what is still queued: by priority, and then in the order of planning."""
+        """Lists what is still queued: by round, by priority, and then in the order of planning."""
         if not self.is_stored:
             return [Entry(self.lead)]
         found: dict[str, Entry] = {}
         for name in sorted(self._folder.versions()[0] - {_CLOSED}):
-            priority, run_id, date, *worker = name.split("_")
+            rank, run_id, date, *worker = name.split("_")
             if not worker:
-                found[name] = Entry(self.lead.sibling(run_id, date), int(priority))
+                priority, _, number = rank.partition(".")
+                of_round = int(number) if number else None
+                found[name] = Entry(self._attempt(run_id, date), int(priority), of_round)
             elif entry := found.get(name.rpartition("_")[0]):
                 entry.workers.update(worker)
-        return sorted(found.values(), key=lambda entry: (-entry.priority, entry.attempt.date))
+        return sorted(found.values(), key=lambda e: (e.round or 0, -e.priority, e.attempt.date))
+
+    def _attempt(self, run_id: str, date: str) -> Attempt:
+        """Opens an attempt once for all its entries, and for as long as anything uses it."""
+        if not (attempt := self._opened.get((run_id, date))):
+            attempt = self._opened[run_id, date] = self.lead.sibling(run_id, date)
+        return attempt
 
     def admit(self, attempts: Sequence[Attempt]) -> bool:
         """Adds attempts, and returns whether its workers are certain to come to them.
@@ -72,7 +98,7 @@ class WorkQueue:
         A worker closes the queue before its last look at it. So either that look finds these
         entries, or this call finds the queue closed.
         """
-        names = [Entry(attempt, attempt.record.priority).name for attempt in attempts]
+        names = [entry.name for attempt in attempts for entry in Entry.all_of(attempt)]
         in_parallel(self._folder.touch, names)
         if self._folder.exists(_CLOSED):
             self._folder.delete_all(names)
@@ -103,7 +129,7 @@ class WorkQueue:
         return not self.is_stored or self._is_over()
 
     def _is_over(self) -> bool:
-        return all(entry.attempt.work_is_over() for entry in self.entries())
+        return all(entry.is_over() for entry in self.entries())
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,15 @@ def pin_suites(suites: Suites, tasks: Sequence[Task]) -> Suites:
     pinned = {}
     for name, members in suites.items():
         try:
-            pinned[name] = [_pinned(member, tasks) for member in members]
+            pinned[name] = [pin_member(member, tasks) for member in members]
             _check_members(pinned[name], {task.name: task for task in tasks})
         except InputError as error:
             raise InputError(f"suites.{name}: {error}") from error
     return pinned
 
 
-def _pinned(member: SuiteMember, tasks: Sequence[Task]) -> SuiteMember:
+def pin_member(member: SuiteMember, tasks: Sequence[Task]) -> SuiteMember:
+    """Returns a member with its tasks and metric named."""
     by_name = {task.name: task for task in tasks}
     listed = [task.name for task in tasks if member.stands_for(task.name, task.listed_as)]
     names = member.tasks or listed or [member.key]
@@ -51,10 +52,10 @@ def _knows_its_scores(task: Task) -> bool:
 
 def _metric_names(task: Task) -> list[str]:
     declared = (name for metric in task.config.metrics for name in metric.names)
-    return list(dict.fromkeys([*_directions(task), *declared]))
+    return list(dict.fromkeys([*directions_of(task), *declared]))
 
 
-def _directions(task: Task) -> dict[str, bool]:
+def directions_of(task: Task) -> dict[str, bool]:
     """Tells for each score, where it is known, whether higher is better."""
     found: dict[str, bool] = {}
     for metric in task.config.metrics:
@@ -73,7 +74,9 @@ def _check_members(members: list[SuiteMember], tasks: dict[str, Task]) -> None:
             raise InputError(f"{member.key} {member.metric} is listed twice. Give it a weight.")
         seen.add(key)
         for name in member.tasks or ():
-            examples[_directions(tasks[name]).get(member.metric or "")] = f"{name} {member.metric}"
+            examples[directions_of(tasks[name]).get(member.metric or "")] = (
+                f"{name} {member.metric}"
+            )
     if True in examples and False in examples:
         raise InputError(
             f"Higher is better for {examples[True]}, and lower for {examples[False]}, so their "

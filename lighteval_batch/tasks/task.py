@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import xxhash
 
@@ -34,6 +34,7 @@ class Task:
     seeds: int = 1  # `docs` holds every sample once for each, a seed after the other
     skipped_rows: int = field(default=0, kw_only=True)  # by the prompt function
     listed_as: Sequence[str] = field(default=(), kw_only=True)  # the entries that stand for it
+    whole: "Task | None" = field(default=None, kw_only=True)  # if it has only some samples of that
     tokenizes_jointly: ClassVar[bool] = False  # a prompt with its choice, and not each alone
 
     @property
@@ -53,6 +54,19 @@ class Task:
         """The tokens that its definition allows an answer."""
         budget = self.config.sampling.max_new_tokens or self.config.generation_size or 0
         return budget if budget > 0 else None
+
+    @cached_property
+    def places(self) -> Sequence[int]:
+        """Where its samples are in the plan, which has all of them."""
+        return range(len(self.docs))
+
+    def only(self, places: Sequence[int]) -> Self:
+        """Returns the task with only these samples, which every seed must have, to score them."""
+        if len(places) == len(self.docs):
+            return self
+        part = replace(self, docs=[self.docs[place] for place in places], whole=self)
+        part.places = places
+        return part
 
     def groups(self) -> Groups | None:
         """Returns the averages that it counts in, or None where its name says which those are."""

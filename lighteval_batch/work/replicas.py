@@ -48,10 +48,13 @@ def work_shards(
     own_shards: Sequence[int],
     shards: int,
     only_replica: int | None = None,
+    *,
+    referees: bool = False,
 ) -> Generator[int]:
     """Runs every replica of these shards, and now and then yields an exit code so far.
 
     A single replica runs in this process, and so only while the caller waits for the next code.
+    It gets a process of its own if the caller `referees` meanwhile.
     """
     lead = queue.lead
     replicas = range(lead.model.model_args.dp_size) if only_replica is None else [only_replica]
@@ -59,7 +62,7 @@ def work_shards(
     processes: _Running = {}
     try:
         _check_gpus(lead, len(posts))
-        if len(posts) == 1:
+        if len(posts) == 1 and not (referees and lead.record.question):
             yield from work(queue, posts[0])
             return
         for slot, post in enumerate(posts):

@@ -1,5 +1,6 @@
 """Saves a worker's progress in the background: answers first, then the claims that rest on them."""
 
+import itertools
 import logging
 import threading
 import time
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 LOCAL_SECONDS = 2
 REMOTE_SECONDS = 10
+GLANCES_PER_SAVE = 10  # at whether a run has stopped early
 
 
 class Saver:
@@ -32,6 +34,8 @@ class Saver:
         self.answers = CacheWriter(attempt.model_cache, attempt.tag)
         is_local = attempt.model_cache.is_local and attempt.folder.is_local
         self.interval = LOCAL_SECONDS if is_local else REMOTE_SECONDS
+        self.has_stopped = False  # the attempt's question is settled
+        self._is_awaited = False
         self._received = 0
         self._answered_units: list[int] = []
         self.failed_units: set[int] = set()
@@ -47,6 +51,10 @@ class Saver:
 
     def unit_answered(self, unit: int) -> None:
         self._answered_units.append(unit)
+
+    def hurry(self) -> None:
+        """Saves at the next glance, since a decision may be waiting for these answers."""
+        self._is_awaited = True
 
     def check(self) -> None:
         if self._error and self._is_hopeless():
@@ -90,9 +98,15 @@ class Saver:
         return bool(self._error) and time.monotonic() - self._saved_at > MAX_OUTAGE_SECONDS
 
     def _keep_saving(self) -> None:
-        while not self._stopping.wait(self.interval):
+        glances = GLANCES_PER_SAVE if self._attempt.record.question else 1
+        for glance in itertools.count(1):
+            if self._stopping.wait(self.interval / glances):
+                return
             try:
-                self.save()
+                if self._is_awaited or glance % glances == 0:
+                    self._is_awaited = False
+                    self.save()
+                self.has_stopped = self._attempt.has_stopped
             except Exception as error:
                 if not self._error:
                     logger.warning("Cannot save yet, and will try again: %s", describe(error))

@@ -97,7 +97,10 @@ class Schedule:
         worker: int,
         claims: Claims,
         pace: Pace,
+        may_begin: Callable[[int], bool] = lambda _: True,
     ) -> None:
+        """`may_begin` tells whether to go on to a round of `stop_early`."""
+        self._may_begin, self._round = may_begin, 0
         self._units, self._portions, self._claims, self._pace = units, portions, claims, pace
         self._portion = deque(portions[worker] if worker < len(portions) else [])
         self._free = self._free_units()  # at the last listing
@@ -165,12 +168,28 @@ class Schedule:
         return list(chosen)
 
     def _candidates(self, has_collided: bool) -> Iterator[int]:
+        """Yields its own units, and before each later round the free ones of earlier rounds."""
         while self._portion:
+            if (next_round := self._units[self._portion[0]].round) > self._round:
+                yield from self._of_others(has_collided, before=next_round)
+                if not self._may_begin(next_round):
+                    return
+                self._round = next_round
             if self._claims.is_free(str(unit := self._portion.popleft())):
                 yield unit
+        yield from self._of_others(has_collided, before=math.inf)
+
+    def _of_others(self, has_collided: bool, before: float) -> Iterator[int]:
         left = [[u for u in portion if self._claims.is_free(str(u))] for portion in self._free]
         if sum(map(len, left)) > FEW_UNITS or not self._pace.has_fresh_news():
-            left = [list(portion) for portion in self._look()]
+            left = self._look()
+        for number in sorted({self._units[unit].round for portion in left for unit in portion}):
+            if number >= before or not self._may_begin(number):
+                return
+            of_round = [[u for u in portion if self._units[u].round == number] for portion in left]
+            yield from self._stolen(of_round, has_collided)
+
+    def _stolen(self, left: list[list[int]], has_collided: bool) -> Iterator[int]:
         while left := [portion for portion in left if portion]:
             # The last unit of the worker with the most left, which would reach it latest. Thieves
             # that come at once all choose that one, so the losers scatter.

@@ -15,7 +15,6 @@ from lighteval_batch.errors import EvaluationError, describe, exit_code
 from lighteval_batch.models.model_files import ModelFiles
 from lighteval_batch.requests import Answer, Failure, Request
 from lighteval_batch.runs.attempt import Attempt
-from lighteval_batch.runs.claims import Claims
 from lighteval_batch.runs.costs import Meter, TokenCount, generated_tokens
 from lighteval_batch.runs.outages import through_outage
 from lighteval_batch.runs.records import WorkerStatus
@@ -118,26 +117,35 @@ def _positions_needed(attempt: Attempt) -> int | None:
     return max(needs) if needs and all(needs) else None
 
 
+class _SettledError(Exception):
+    """Ends a backend's requests in flight, which a settled question has no use for."""
+
+
 class _Worker:
     """One replica's turn at an attempt: it passes requests to a backend, and answers to a saver."""
 
     def __init__(self, turn: Turn, post: Post, engine: _Engine, rota: Rota) -> None:
         self._attempt = attempt = turn.attempt
         self._engine, self._rota, self._stands_by = engine, rota, turn.stands_by
-        self._claims = claims = Claims(attempt.claims, owner=post.name)
+        self._claims = claims = rota.claims_on(turn.entry)
+        self._last_round = turn.last_round
         read_records = partial(together, lambda: attempt.plan, lambda: attempt.record)
         together(claims.release_leftovers, read_records)
         units, self._lengths = attempt.plan.units, Lengths()
         dealt = deal_units(units, attempt.record.pending_units, turn.portions)
         portions = list(map(Lengths.of(attempt).longest_first, dealt))
+        portions = [sorted(portion, key=lambda unit: units[unit].round) for portion in portions]
         claims.reopen_failed()
         self._status = WorkerStatus(shard=post.shard, replica=post.replica)
         self._meter = Meter(self._status)
         self._saver = Saver(attempt, claims, self._status)
         self._pace = Pace(news_seconds=self._saver.interval)
-        self._schedule = Schedule(units, portions, turn.portion, claims, self._pace)
+        self._schedule = Schedule(
+            units, portions, turn.portion, claims, self._pace, self._may_begin
+        )
         self._feed: Feed | None = None
         self._backend: Backend | None = None
+        self._is_ending = False
         self._in_flight: dict[Request, Claimed] = {}
 
     def run(self) -> None:
@@ -175,19 +183,34 @@ class _Worker:
         with contextlib.suppress(OSError):  # they go stale by themselves
             self._claims.release()
 
+    def _may_begin(self, number: int) -> bool:
+        """Goes on with a race's next round while loading would otherwise outweigh the work."""
+        status = self._status
+        return number <= self._last_round or 0 < status.busy_seconds < status.load_seconds
+
     def _answer_all(self) -> None:
         self._feed = feed = Feed(self._attempt, self._schedule, self._claims, self._saver)
         while True:
             # The engine is loaded only once a request is known to need it.
-            if feed.has_next():
+            if not self._attempt.has_stopped and feed.has_next():
                 backend = self._backend or self._load_backend()
-                with self._meter.engine(is_busy=True):
-                    backend.answer(self._requests(feed), partial(self._deliver, feed))
+                try:
+                    with self._meter.engine(is_busy=True):
+                        backend.answer(self._requests(feed), partial(self._deliver, feed))
+                except _SettledError:
+                    self._engine.close()
             through_outage(self._saver.save)()
-            poll_seconds, has_other_work = self._saver.interval / 2, self._rota.has_unvisited
-            if not (self._stands_by and self._schedule.wait_for_work(poll_seconds, has_other_work)):
+            if self._attempt.has_stopped or not self._stands_by:
+                return
+            if not self._schedule.wait_for_work(self._saver.interval / 2, self._is_to_leave):
                 return
             feed.is_dry = False
+
+    def _is_to_leave(self) -> bool:
+        return self._saver.has_stopped or self._has_other_work()
+
+    def _has_other_work(self) -> bool:
+        return self._rota.has_unvisited(besides=self._attempt)
 
     def _load_backend(self) -> Backend:
         backend, files = self._engine.load(self._attempt, self._status)
@@ -202,7 +225,7 @@ class _Worker:
     def _requests(self, feed: Feed) -> Iterator[Request]:
         while True:
             with self._meter.engine(is_busy=False):
-                if not feed.has_next():
+                if self._saver.has_stopped or not feed.has_next():
                     return
             unit, planned = claimed = feed.pop()
             unit.started_at = unit.started_at or time.monotonic()
@@ -229,4 +252,16 @@ class _Worker:
         if not unit.unanswered:
             self._pace.unit_took(time.monotonic() - unit.started_at)
             self._saver.unit_answered(unit.index)
+            if self._attempt.record.question and self._has_ended_round(unit.index):
+                self._saver.hurry()
         self._saver.check()
+        if self._saver.has_stopped and not self._is_ending:
+            self._is_ending = True
+            # A server bills what is in flight anyway, and another checkpoint needs the engine.
+            if self._attempt.model.backend != "endpoint" and not self._has_other_work():
+                raise _SettledError
+
+    def _has_ended_round(self, answered: int) -> bool:
+        units = self._attempt.plan.units
+        in_flight = (units[claimed.unit.index].round for claimed in self._in_flight.values())
+        return all(number > units[answered].round for number in in_flight)

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 
 from lighteval_batch.config.manifest import load_manifest
-from lighteval_batch.driver import loop
+from lighteval_batch.driver import rounds
 from lighteval_batch.merge import merger
 from lighteval_batch.merge.answers import Answers, is_answered
 from lighteval_batch.plan.planner import plan
@@ -41,10 +41,10 @@ def test_the_models_answers_are_read_once_and_an_answered_round_starts_no_work(
     server, attempt, monkeypatch
 ):
     monkeypatch.setattr(merger, "Answers", reading := Mock(wraps=Answers))
-    first = loop.merge_in_rounds(attempt, None, None)
+    first = rounds.merge_in_rounds(attempt, None, None)
     assert (reading.call_count, len(server.requests)) == (1, 10)
-    monkeypatch.setattr(loop, "open_workers", working := Mock())
-    assert loop.merge_in_rounds(attempt, None, None).results_url == first.results_url
+    monkeypatch.setattr(rounds, "open_workers", working := Mock())
+    assert rounds.merge_in_rounds(attempt, None, None).results_url == first.results_url
     working.assert_not_called()
 
 
@@ -54,8 +54,8 @@ def test_the_loop_takes_any_number_of_rounds_of_the_model_itself(
     more = [plan(load_manifest(project.save(), [f"tasks=say|{n}"])).tasks for n in (1, 2)]
     stand_in = Mock(merger.Merger)
     stand_in.merge.side_effect = [*(Round(attempt.model, tasks) for tasks in more), "results"]
-    monkeypatch.setattr(loop, "Merger", lambda *_: stand_in)
-    assert loop.merge_in_rounds(attempt, None, None) == "results"
+    monkeypatch.setattr(rounds, "Merger", lambda *_: stand_in)
+    assert rounds.merge_in_rounds(attempt, None, None) == "results"
     received = [call.args[0] for call in stand_in.receive.call_args_list]
     assert [list(asked.plan.tasks) for asked in received] == [["say|1"], ["say|2"]]
     assert all(map(is_answered, received)) and len(server.requests) == 20

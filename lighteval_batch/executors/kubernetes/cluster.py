@@ -36,6 +36,8 @@ _INDEX = "batch.kubernetes.io/job-completion-index"
 class KubernetesCluster:
     """The `Cluster` for Kubernetes."""
 
+    has_own_referee = False
+
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
         self._complete_since: dict[str, float] = {}

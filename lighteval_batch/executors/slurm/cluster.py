@@ -46,6 +46,8 @@ class _Lanes:
 class SlurmCluster:
     """The `Cluster` for Slurm. Its merge jobs finish a run, so it needs no driver."""
 
+    has_own_referee = True
+
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
 

@@ -205,7 +205,7 @@ class LmEvalMetric(scoring.BridgedMetric):
         self._task.apply_filters()
         scores: list[dict[str, Any]] = [{} for _ in docs]
         for filter_name in samples[0][0].filtered_resps:
-            rows = list(islice(self._rows, min(len(docs), len(self._instances))))
+            rows = list(islice(self._rows, max(int(doc.id) for doc in docs) + 1))
             for doc, instances, by_name in zip(docs, samples, scores, strict=True):
                 results = [instance.filtered_resps[filter_name] for instance in instances]
                 for name, value in self._task.process_results(rows[int(doc.id)], results).items():
@@ -283,7 +283,7 @@ class LmEvalTask(Task):
     @property
     @override
     def methods(self) -> list[SamplingMethod]:
-        return self.docs[0].sampling_methods
+        return (self.whole or self).docs[0].sampling_methods
 
     @override
     def groups(self) -> Groups:
