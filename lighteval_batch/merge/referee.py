@@ -189,7 +189,9 @@ class Referee:
     def _stopped(self, entrant: _Entrant, verdict: str | None) -> StoppedEarly:
         draw, question, confidence = self._draw, self._draw.question, self._settings.confidence
         values, rests_on_scores = self._values(entrant), self._settings.goal != "precision"
-        bounds = sequential.interval(draw.design, values, confidence, at_every_round=rests_on_scores)
+        bounds = sequential.interval(
+            draw.design, values, confidence, at_every_round=rests_on_scores
+        )
         low, high = sorted(question.sign * bound for bound in bounds)
         return StoppedEarly(
             goal=self._settings.goal,

@@ -6,6 +6,7 @@ and `compare --fail-on-regression` gates a folder's latest ones.
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -111,7 +112,7 @@ def gate(attempt: Attempt, results_url: str) -> dict[str, Any] | None:
     """Compares new results with the baseline. None for the baseline's own model beside others."""
     # SciPy takes a second to import, which a run without a baseline is spared.
     from lighteval_batch.analysis.compare.comparison import compare
-    from lighteval_batch.analysis.compare.formats import summary_of
+    from lighteval_batch.analysis.compare.formats import as_settled, summary_of
 
     rules = attempt.manifest.baseline
     assert rules
@@ -119,8 +120,17 @@ def gate(attempt: Attempt, results_url: str) -> dict[str, Any] | None:
     hashes = {run.general.model_hash for run in baseline.runs}
     if attempt.record.model_hash in hashes and attempt.record.has_other_models:
         return None
-    comparison = compare(baseline, Side.of(Results.read(results_url)), rules)
-    return summary_of(comparison, [*attempt.record.skipped, *objections(comparison)])
+    candidate = Results.read(results_url)
+    comparison = compare(baseline, Side.of(candidate), rules, may_have_stopped=True)
+    if not (stopped := candidate.general.stopped_early):
+        return summary_of(comparison, [*attempt.record.skipped, *objections(comparison)])
+    # An ordinary test of samples that were chosen by looking at them would mislead.
+    cut = {(score.task, score.metric) for score in candidate.scores if score.health.stopped}
+    whole = [change for change in comparison.changes if (change.task, change.metric) not in cut]
+    found = [*attempt.record.skipped, *objections(replace(comparison, changes=whole))]
+    if stopped.verdict != "passed":
+        found.append(f"Significantly worse: {stopped.score} {stopped.metric}.")
+    return as_settled(summary_of(comparison, found), stopped)
 
 
 def objections(comparison: "Comparison") -> list[str]:
@@ -131,7 +141,7 @@ def objections(comparison: "Comparison") -> list[str]:
         found.append("The candidate is the baseline itself: the same weights and settings.")
     if worse := [f"{c.task} {c.metric}" for c in changes if comparison.verdict(c) == "worse"]:
         found.append(f"Significantly worse: {some(worse, 10)}.")
-    elif not any(change.difference for change in changes):
+    elif changes and not any(change.difference for change in changes):
         found.append(f"No score could be tested: {changes[0].why_untested}.")
     elif untested and comparison.rules.is_selective:
         first = untested[0]

@@ -113,16 +113,28 @@ class Comparison:
         return round(-gain - self.rules.tolerance, 12) <= 0
 
 
-def compare(baseline: Side, candidate: Side, rules: ComparisonRules) -> Comparison:
+def compare(
+    baseline: Side, candidate: Side, rules: ComparisonRules, *, may_have_stopped: bool = False
+) -> Comparison:
     """Pairs the runs' samples and tests each score. Raises InputError if they do not pair."""
     comparison = Comparison(baseline, candidate, rules)
+    stops = [
+        f"{run.model_name} {described(record)}"
+        for run in comparison.runs
+        if (record := run.general.stopped_early)
+    ]
+    comparison.notes += stops if may_have_stopped else []
     suites = _chosen_suites(comparison.runs, rules)
     members = {part for suite in suites.values() for part in suite.shares}
 
     def is_shown(metric: str) -> bool:
         return metric in rules.metrics or not rules.is_selective
 
-    of_tasks = _changes_of_tasks(comparison, lambda part: is_shown(part[1]) or part in members)
+    of_tasks = _changes_of_tasks(
+        comparison,
+        lambda part: is_shown(part[1]) or part in members,
+        [] if may_have_stopped else stops,
+    )
     changes = [change for change in of_tasks if is_shown(change.metric)]
     changes += averages(changes, weights_in_groups(baseline.last.tasks))
     by_part = {(change.task, change.metric): change for change in of_tasks}
@@ -153,17 +165,14 @@ def _chosen_suites(runs: list[Results], rules: ComparisonRules) -> dict[str, Sui
     return {SUITE + name: suites[SUITE + name] for name in rules.suites}
 
 
-def _changes_of_tasks(comparison: Comparison, is_needed: Callable[[Part], bool]) -> list[Change]:
-    """Tests each needed score of a task, and notes how each run differs from the first."""
+def _changes_of_tasks(
+    comparison: Comparison, is_needed: Callable[[Part], bool], differences: list[str]
+) -> list[Change]:
+    """Tests each needed score of a task, and notes how else each run differs from the first."""
     rules, (first, *others) = comparison.rules, comparison.runs
     scores = _common_scores(comparison, is_needed)
     names = [f"{other.model_name}: " if others[1:] else "" for other in others]
-    differences = [
-        f"{run.model_name} {described(record)}"
-        for run in comparison.runs
-        if (record := run.general.stopped_early)
-    ]
-    differences += [
+    differences = differences + [
         f"{name}Only the {role} has {some(only)}"
         for name, run in zip(names, others, strict=True)
         for role, one, other in (("baseline", first, run), ("other", run, first))

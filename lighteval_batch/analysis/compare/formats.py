@@ -12,8 +12,10 @@ from lighteval_batch.analysis.compare.sides import Side
 from lighteval_batch.analysis.markdown import as_text, table
 from lighteval_batch.results.health import Health, health_of_scores
 from lighteval_batch.results.reading import Results
+from lighteval_batch.results.schema import StoppedEarly
 from lighteval_batch.results.stops import Stop
 
+_OF_A_TEST = "interval", "p_value", "corrected_p_value", "detectable_difference"
 type Summary = dict[str, Any]
 type Healths = defaultdict[tuple[str, str], Health]  # of one run
 _ROLES = "baseline", "candidate"
@@ -41,6 +43,16 @@ def summary_of(comparison: Comparison, objections: list[str] | None) -> Summary:
         "notes": [*comparison.notes, *untested],
         "gate": None if objections is None else {"passed": not objections, "reasons": objections},
     }
+
+
+def as_settled(summary: Summary, stopped: StoppedEarly) -> Summary:
+    """Gives a gate that stopped early its own verdict, in place of tests on the cut scores."""
+    for entry in summary["changes"]:
+        if entry["candidate_health"]["stopped"]:
+            entry |= dict.fromkeys(_OF_A_TEST) | {"verdict": "not tested"}
+        if (entry["task"], entry["metric"]) == (stopped.score, stopped.metric):
+            entry["verdict"] = "not worse" if stopped.verdict == "passed" else "worse"
+    return summary
 
 
 def _side(side: Side) -> dict[str, Any]:
