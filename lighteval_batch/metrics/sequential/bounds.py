@@ -1,7 +1,7 @@
 """How far the mean of all rows can be from the mean of those drawn."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from statistics import NormalDist
 
@@ -11,6 +11,8 @@ from lighteval_batch.metrics.sequential.design import Design, Values
 
 # The share of the permitted errors that is planned for. The rest is for the normal approximation.
 _SPENT = 0.8
+# Less for a single look whose round the spread has chosen, since a mean near 0 or 1 has less of it.
+_SPENT_AT_ONCE = 0.7
 
 
 def normal_quantile(tail: float) -> float:
@@ -20,7 +22,9 @@ def normal_quantile(tail: float) -> float:
 
 def allowance(design: Design, risk: float, *, at_every_round: bool = True) -> float:
     """Returns the standard errors by which an estimate is too high with at most this chance."""
-    return boundary(design.variances if at_every_round else (), _SPENT * risk)
+    if at_every_round:
+        return boundary(design.variances, _SPENT * risk)
+    return normal_quantile(_SPENT_AT_ONCE * risk)
 
 
 @cache
@@ -62,40 +66,59 @@ class Drawn:
     Values may have a first axis, with one entry for each model.
     """
 
-    def __init__(self, design: Design, values: Values) -> None:
-        counts = tuple(map(len, values))
+    def __init__(self, design: Design, counts: tuple[int, ...]) -> None:
         assert counts in design.counts, "Only a complete round is decided on"
         self.is_whole = counts == design.counts[-1]
         self.counts = np.array(counts)
         self._starts = self.counts.cumsum() - self.counts
         self._unseen = 1 - self.counts / design.sizes
+        self._is_open = self.counts < design.sizes
+        self._bessel = self.counts / np.maximum(self.counts - 1, 1)
+
+    @staticmethod
+    def of(design: Design, values: Values) -> "Drawn":
+        return _drawn(design, tuple(map(len, values)))
 
     def means(self, values: np.ndarray) -> np.ndarray:
         """Returns each stratum's mean."""
-        return np.add.reduceat(values, self._starts, axis=-1) / self.counts
+        return self._sums(values) / self.counts
 
     def deviations(self, values: np.ndarray) -> np.ndarray:
         """Returns each value less its stratum's mean."""
         return values - self.means(values).repeat(self.counts, axis=-1)
 
-    def upper(
-        self, values: np.ndarray, weights: np.ndarray, top: float, errors: float
-    ) -> np.ndarray:
-        """Returns the most that the weighted sum of the strata's means over all rows can be.
+    def bounds(
+        self, values: np.ndarray, weights: np.ndarray, scale: tuple[float, float], errors: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the least and the most that the weighted sum of all rows' means can be.
 
-        That is so many standard errors above the estimate. As in Wilson's interval, the error is
-        the one that would hold at the bound, which the skew tells. One more row is imagined at
-        `top`, the highest possible value, where it would count most: a run of ties proves little.
+        Each is so many standard errors from the estimate. As in Wilson's interval, the error is the
+        one that would hold at the bound, which the skew tells. One more row is imagined at that end
+        of the `scale`, in the stratum where it counts most, since a run of ties proves little.
+        Half of that row's step is added for continuity.
         """
         means = self.means(values)
         deviations = values - means.repeat(self.counts, axis=-1)
         squares = deviations * deviations
-        pull = weights / self.counts  # of one row on the estimate
-        second = pull**2 * self._unseen
-        third = pull**3 * self._unseen**2
-        rows = self.counts**2 / np.maximum(self.counts - 1, 1)  # with Bessel's correction
-        room = top - means
-        variance = self.means(squares) @ (second * rows) + (second * room**2).max(axis=-1)
-        skew = self.means(squares * deviations) @ (third * rows) + (third * room**3).max(axis=-1)
-        shift = errors**2 / 2 * np.maximum(skew, 0) / np.maximum(variance, 1e-300)
-        return means @ weights + shift + np.sqrt(shift**2 + errors**2 * variance)
+        # What one row's squared and cubed deviation add to the estimate's variance and skew.
+        pull = weights / self.counts
+        second = pull * pull * self._unseen
+        third = second * pull * (1 + 2 * self._unseen) / 3  # the few rows left are skewed too
+        variance = self._sums(squares) @ (second * self._bessel)
+        skew = self._sums(squares * deviations) @ (third * self._bessel)
+
+        def distance(room: np.ndarray, skew: np.ndarray) -> np.ndarray:
+            spread = variance + (second * room**2).max(axis=-1)
+            skew = np.maximum(skew + (third * room**3).max(axis=-1), 0)
+            shift = errors**2 / 2 * skew / (spread + 1e-300)
+            continuity = (pull * room * self._is_open).max(axis=-1) / 2
+            return continuity + shift + (shift**2 + errors**2 * spread) ** 0.5
+
+        estimate, (bottom, top) = means @ weights, scale
+        return estimate - distance(means - bottom, -skew), estimate + distance(top - means, skew)
+
+    def _sums(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self._starts, axis=-1)
+
+
+_drawn = lru_cache(Drawn)

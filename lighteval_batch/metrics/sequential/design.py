@@ -49,4 +49,4 @@ class Design:
             if 1.1 * taken < counts.sum() and 1.1 * counts[counted].sum() < totals[-1]:
                 taken = counts.sum()
                 yield counts
-            total *= 1.5 if total < 1000 else 1.25
+            total *= 1.5 if total < np.clip(totals[-1] / 4, 300, 1000) else 1.2
