@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from lighteval_batch.analysis.report.scores import Cell, labels, score_rows, unlike_tasks
-from lighteval_batch.analysis.report.winners import RACE_VERDICTS
 from lighteval_batch.errors import some
 from lighteval_batch.results.groups import groups_of
 from lighteval_batch.results.reading import Results
@@ -24,7 +23,7 @@ class SideBySide:
         configs = {task: config for run in runs for task, config in run.tasks.items()}
         groups = {task: groups_of(task, config) for task, config in configs.items()}
         sizes = Counter(group for own in groups.values() for group in own)
-        rows = score_rows(self._runs)
+        self._all_rows = rows = score_rows(self._runs)
         uses = Counter(row.metric for row in rows if not row.is_group)
         # The average of one task's score would only repeat it.
         rows = [row for row in rows if row.task != "all" or uses[row.metric] > 1]
@@ -87,15 +86,9 @@ class SideBySide:
             notes += [f"{label}, {s.task} {s.metric}: {stop}." for s, stop in stops]
         return [LEGEND, *notes] if notes else []
 
-    def winners(self) -> list[str]:
-        """Returns a line for each score on which the models were raced, which says who won."""
-        found = []
-        for row in self._rows:
-            cells = {
-                label: cell for label, cell in zip(self._labels, row.cells, strict=True) if cell
-            }
-            stops = [cell.health.stopped for cell in cells.values()]
-            if any(stop and stop.verdict in RACE_VERDICTS for stop in stops):
-                best = " and ".join(label for label, cell in cells.items() if cell.is_best)
-                found.append(f"Winner on {row.task} {row.metric}: {best or 'none of these'}.")
-        return found
+    def winner(self, task: str, metric: str) -> str:
+        """Says who won a race on this score."""
+        rows = (row for row in self._all_rows if (row.task, row.metric) == (task, metric))
+        cells = (pair for row in rows for pair in zip(self._labels, row.cells, strict=True))
+        best = " and ".join(label for label, cell in cells if cell and cell.is_best)
+        return f"Winner on {task} {metric}: {best}." if best else f"No winner on {task} {metric}."

@@ -41,14 +41,16 @@ def print_comparison(summary: dict[str, Any]) -> None:
         print(line)
 
 
-def print_side_by_side(runs: "list[Results]") -> None:
+def print_side_by_side(runs: "list[Results]", raced: tuple[str, str] | None = None) -> None:
     from lighteval_batch.analysis.side_by_side import SideBySide
     from lighteval_batch.results.score_table import print_table
 
     scores = SideBySide(runs)
     header, *rows = scores.lines("{}*")
     print_table(header, rows)
-    print("* is the best of the models.", *scores.notes(), *scores.winners(), sep="\n")
+    print("* is the best of the models.", *scores.notes(), sep="\n")
+    if raced:
+        print(scores.winner(*raced))
 
 
 def show_summary(summary: "RunSummary", *, as_json: bool) -> int:
@@ -62,7 +64,7 @@ def show_summary(summary: "RunSummary", *, as_json: bool) -> int:
         print_json({"models": models, "comparisons": summary.comparisons, "errors": errors})
     else:
         if len(summary.merged) > 1:
-            print_side_by_side([merged.file for merged in summary.merged])
+            print_side_by_side([merged.file for merged in summary.merged], summary.raced)
         elif summary.merged:
             print(summary.merged[0].model_name)
             print_scores(summary.merged[0].file.content)

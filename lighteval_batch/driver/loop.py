@@ -37,6 +37,7 @@ class RunSummary:
     merged: list[Merged] = field(default_factory=list)
     errors: list[EvaluationError] = field(default_factory=list)
     comparisons: list[dict[str, Any]] = field(default_factory=list)  # with the baseline
+    raced: tuple[str, str] | None = None  # the row and metric on which the models were raced
 
     @property
     def exit_code(self) -> int:
@@ -112,6 +113,7 @@ def merge_each(
                 may_be_merged = cluster and not tracker and attempt.run_id not in launch.kept
                 stored = stored_results(attempt) if may_be_merged else None
                 summary.merged.append(stored or merge_in_rounds(attempt, launch.tasks, tracker))
+            summary.raced = summary.raced or attempt.raced
             if not tracker:
                 summary.errors += publish(attempt.manifest, summary.merged[-1].file, exported)
                 if len(attempt.manifest.exports) < len(attempt.record.manifest.exports):

@@ -300,7 +300,10 @@ class Watcher:
         def read(name: str) -> Merged | None:
             done = self._done[name]
             attempt = Attempt(self._runs / done.run_id, done.date)
-            return stored_results(attempt) if attempt.is_stored else None
+            if not attempt.is_stored:
+                return None
+            self._summary.raced = self._summary.raced or attempt.raced
+            return stored_results(attempt)
 
         found = in_parallel(read, sorted(self._done, key=natural_order))
         self._summary.merged = list(filter(None, found))

@@ -174,6 +174,13 @@ class Attempt:
         decision.write(self.folder, _DECISION_FILE)
         self._decision = decision
 
+    @property
+    def raced(self) -> tuple[str, str] | None:
+        """The row and metric of the score on which it races other models, if it does."""
+        question, settings = self.record.question, self.manifest.stop_early
+        is_race = settings and settings.goal == "best"
+        return (question.key, question.metric) if question and is_race else None
+
     def entrants(self) -> list["Attempt"]:
         """Returns all attempts of its race in their order, or else only itself."""
         dated = self.record.question.entrants if self.record.question else []

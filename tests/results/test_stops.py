@@ -17,6 +17,7 @@ from lighteval_batch.results.latest import find_results, results_in
 from lighteval_batch.results.reading import Results
 from lighteval_batch.results.score_table import headline, print_scores
 from tests.support.mock_hub import MockHub
+from tests.support.mock_server import MockServer, chat
 from tests.support.report import write_stopped
 
 TOLD = "stopped early at 40 of 200 samples, 95% interval 0.2500 to 0.7500"
@@ -93,7 +94,8 @@ def test_a_curve_tells_its_estimates(tmp_path):
         ([(7, 10, "beaten"), (5,), (6,)], "m2"),
         ([(6, 50, "best"), (7,)], "m0"),
         ([(3, 50, "best"), (9,)], "m1"),  # which was not in the race
-        ([(9, 10, "beaten"), (1,)], None),  # the winner is not among them
+        ([(9, 10, "beaten"), (6,)], "m1"),
+        ([(9, 10, "beaten"), (6, 10, "beaten")], None),  # the winner is not among them
         ([(6, 50, "best"), (7, 50, "best")], None),  # of two races
         ([(6, 50), (7, 50)], None),  # of no race
     ],
@@ -110,9 +112,36 @@ def test_a_lucky_estimate_is_never_the_best(tmp_path, capsys, models, winner):
     }
     assert best.pop("suite:core") == ([winner] if winner else [])
     assert best.pop("c|0") and not any(best.values())
-    print_side_by_side(runs)
+    print_side_by_side(runs, ("suite:core", "score"))
     last = capsys.readouterr().out.splitlines()[-1]
-    assert (last == f"Winner on suite:core score: {winner}.") == bool(winner)
+    told = f"Winner on suite:core score: {winner}." if winner else "No winner on suite:core score."
+    assert last == told
+
+
+def test_a_race_names_its_winner_and_spares_full_scores(project):
+    def race(*names):
+        project.manifest["models"] = [
+            {"backend": "endpoint", "model_args": {"model_name": name, "base_url": server.url}}
+            for name in names
+        ]
+        return project.cli("run", project.save()).stdout
+
+    def reply(body):
+        row = int(body["messages"][-1]["content"].split()[0])
+        return chat(str(2 * row) if body["model"] == "good" else "no")
+
+    project.manifest |= {"tasks": ["say"], "stop_early": {"goal": "best", "score": "say"}}
+    with MockServer() as server:
+        server.reply = reply
+        project.write_rows(120)
+        assert "~" not in race("good")  # alone, it has none to beat
+        printed = race("bad", "good")
+        assert "Winner on say|0 em: good." in printed and "~1.0000*" in printed
+        found = results_in([str(project.folder / "outputs")])
+        assert [run.cut_tasks for run in found] == [{"say|0"}, set()]
+        project.manifest["max_samples"] = 4
+        printed = race("bad", "good")
+        assert "Winner on say|0 em: good." in printed and "~" not in printed
 
 
 def test_a_full_run_outlasts_a_later_estimate_of_it(project):
