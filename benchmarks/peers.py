@@ -98,12 +98,14 @@ def lm_eval_command(
     shots: int,
     batch_size: int,
     dtype: str = "float32",
+    backend: str = "hf",
+    arguments: str = "",
 ) -> list[str]:
     """`rows` names each task's, or says how many of its first ones."""
     return [
         str(peers / "bin/lm_eval"),
-        "--model=hf",
-        f"--model_args=pretrained={model},dtype={dtype}",
+        f"--model={backend}",
+        f"--model_args=pretrained={model},dtype={dtype},{arguments}".rstrip(","),
         "--device=cpu",
         f"--tasks={','.join(tasks)}",
         f"--num_fewshot={shots}",

@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.table import Row, markdown
 from benchmarks.workloads import WORKLOADS
 
-PARTS = ("model_time", "commands", "growth", "storage", "scaling", "gate", "report")
+PARTS = ("model_time", "commands", "growth", "storage", "scaling", "watching", "gate", "report")
 
 
 def run_part(part: str, options: argparse.Namespace) -> None:

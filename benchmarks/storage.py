@@ -41,15 +41,17 @@ def _connect(url: str, attempt: Attempt) -> Attempt:
     return own
 
 
+def new_bucket_folder() -> str:
+    if urlsplit(os.environ.get("AWS_ENDPOINT_URL", "")).hostname != "127.0.0.1":
+        raise RuntimeError("Run this under tests/system/clusters/with_s3.sh.")
+    return f"s3://{os.environ['S3_BUCKET']}/{uuid.uuid4().hex}"
+
+
 def measured(count: int, scratch: Path) -> tuple[float, float]:
     """The share of the shards' time in which their engines stood still, and requests a shard."""
-    server = os.environ.get("AWS_ENDPOINT_URL", "")
-    if urlsplit(server).hostname != "127.0.0.1":
-        raise RuntimeError("Run this under tests/system/clusters/with_s3.sh.")
-    storage = f"s3://{os.environ['S3_BUCKET']}/{uuid.uuid4().hex}"
-    attempt = WORKLOAD.planned(count, scratch / f"storage-{count}", storage)
+    attempt = WORKLOAD.planned(count, scratch / f"storage-{count}", new_bucket_folder())
     requests: list[str] = []
-    with Proxy(server, _Delayed, requests) as proxy:
+    with Proxy(os.environ["AWS_ENDPOINT_URL"], _Delayed, requests) as proxy:
         try:
             _, reports = run_shards(
                 attempt, WORKLOAD, [Shard()] * count, partial(_connect, proxy.url, attempt)
