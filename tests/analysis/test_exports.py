@@ -115,6 +115,20 @@ def test_tensorboard(project):
     assert scalars("boards/run/step-N", "eval/quiz|5/pass@1") == CURVE
 
 
+def test_a_running_tensorboard_keeps_the_later_points_when_an_earlier_one_comes(project):
+    """Its server reads each new file once, and a step drops the points from that step on."""
+    seen, shown = set(), []
+    for step in 10, 40, 30, 20, 30:
+        file = write_results(project, f"run/step-{step}", 0.5)
+        assert project.cli("export", file, "--to=tensorboard:boards").code == 0
+        for events in sorted(set(project.files("boards/**/events*")) - seen):
+            [(read, _)] = scalars(events, "eval/quiz|5/pass@1")
+            shown = [*(earlier for earlier in shown if earlier < read), read]
+            seen.add(events)
+    assert shown == [10, 20, 30, 40]
+    assert scalars("boards/run/step-N", "eval/quiz|5/pass@1") == [(step, 0.5) for step in shown]
+
+
 @pytest.mark.slow
 def test_mlflow(project):
     from mlflow import MlflowClient
