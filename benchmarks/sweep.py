@@ -58,9 +58,13 @@ class Tools:
     folder: Path
     backend: str
     model_args: str
+    looped: list[str]  # the checkpoints that a loop takes
 
     def outputs(self, tool: str) -> Path:
         return self.folder / tool.replace(" ", "-")
+
+    def checkpoints(self, tool: str) -> list[str]:
+        return self.looped if tool in (ALONE, LM_EVAL) else CHECKPOINTS
 
     def manifest(self, tool: str, pattern: str) -> Path:
         model_args = f"model_name={pattern},device=cpu,dtype={WORKLOAD.dtype},{self.model_args}"
@@ -89,14 +93,14 @@ class Tools:
         rows = dict.fromkeys(names, sorted(int(doc.id) for doc in task.docs))
         backend = "hf" if self.backend == "transformers" else self.backend
         settings = names, rows, WORKLOAD.shots, size, WORKLOAD.dtype, backend, self.model_args
-        return [peers.lm_eval_command(peers_dir.resolve(), c, *settings) for c in CHECKPOINTS]
+        return [peers.lm_eval_command(peers_dir.resolve(), c, *settings) for c in self.looped]
 
-    def results(self, tool: str) -> list[dict[str, Any]]:
-        return [json.loads(self._file(tool, name, "*.json").read_text()) for name in CHECKPOINTS]
+    def results(self, tool: str, names: list[str]) -> list[dict[str, Any]]:
+        return [json.loads(self._file(tool, name, "results_*.json").read_text()) for name in names]
 
-    def log_probabilities(self, tool: str) -> np.ndarray:
+    def log_probabilities(self, tool: str, names: list[str]) -> np.ndarray:
         """Of every choice, in a row for each checkpoint."""
-        files = (self._file(tool, name, "*/*.parquet") for name in CHECKPOINTS)
+        files = (self._file(tool, name, "*/details_*.parquet") for name in names)
         tables = (pq.ParquetFile(file).read().to_pylist() for file in files)
         return np.array([np.hstack([_logprobs(row) for row in table]) for table in tables])
 
@@ -110,9 +114,9 @@ def _logprobs(row: dict[str, Any]) -> list[float]:
 
 
 def checked_against(tool: str, tools: Tools) -> Row:
-    ours = tools.log_probabilities(SWEEP)
-    difference = np.abs(ours - tools.log_probabilities(tool)).max()
-    scores = [[file["results"] for file in tools.results(name)] for name in (SWEEP, tool)]
+    names, ours = tools.checkpoints(tool), tools.log_probabilities(SWEEP, CHECKPOINTS)
+    difference = np.abs(ours[-len(names) :] - tools.log_probabilities(tool, names)).max()
+    scores = [[file["results"] for file in tools.results(t, names)] for t in (SWEEP, tool)]
     if not difference <= TOLERANCE or scores[0] != scores[1]:
         raise ValueError(f"The sweep differs from {tool}, by {difference} in a log-probability.")
     # Were two checkpoints alike, weights that stayed behind would go unseen.
@@ -124,7 +128,8 @@ def checked_against(tool: str, tools: Tools) -> Row:
 
 
 def later_load(tools: Tools) -> Row:
-    workers = [w for file in tools.results(SWEEP) for w in file["config_general"]["workers"]]
+    files = tools.results(SWEEP, CHECKPOINTS)
+    workers = [worker for file in files for worker in file["config_general"]["workers"]]
     cold, *later = (w["load_seconds"] for w in sorted(workers, key=lambda w: w["start_time"]))
     load, busy = statistics.median(later), sum(worker["busy_seconds"] for worker in workers)
     note = f"median {load:.2f} s, longest {max(later):.2f} s, cold {cold:.1f} s"
@@ -139,11 +144,18 @@ def rows(tools: Tools, others: dict[str, list[list[str]]]) -> Iterator[Row]:
     for tool, commands in (others | {SWEEP: [tools.run(SWEEP, "step-*")]}).items():
         measured[tool] = taken = reduce(operator.add, (measure(c, tools.folder) for c in commands))
         note = f"{taken.processor_seconds:.1f} s of processor; load {os.getloadavg()[0]:.1f}"
-        yield Row(tools.backend, f"Time of {tool}", taken.seconds, "s", beside=note)
+        yield Row(
+            tools.backend,
+            f"{len(tools.checkpoints(tool))} by {tool}",
+            taken.seconds,
+            "s",
+            beside=note,
+        )
     ours = measured.pop(SWEEP)
     for tool, theirs in measured.items():
-        note = f"{theirs.processor_seconds / ours.processor_seconds:.2f}× in processor time"
-        ratio = theirs.seconds / ours.seconds
+        scale = len(CHECKPOINTS) / len(tools.checkpoints(tool))
+        ratio = scale * theirs.seconds / ours.seconds
+        note = f"{scale * theirs.processor_seconds / ours.processor_seconds:.2f}× in processor time"
         yield Row(tools.backend, f"Speed-up over {tool}", ratio, "×", 3, beside=note)
     yield later_load(tools)
     yield from (checked_against(tool, tools) for tool in measured if tool != LM_EVAL)
@@ -157,19 +169,24 @@ def main() -> None:
     parser.add_argument("--model-args", default="", help="the engine's own, for every tool")
     parser.add_argument("--earlier", type=Path, help="a checkout of an earlier release")
     parser.add_argument("--peers", type=Path, help="its bin/lm_eval can run this backend")
-    parser.add_argument("--no-loop", action="store_true", help="check against --earlier alone")
+    parser.add_argument(
+        "--loop",
+        type=int,
+        choices=range(1, len(CHECKPOINTS) + 1),
+        default=len(CHECKPOINTS),
+        help="the loops take only so many checkpoints, the last, and their times are scaled",
+    )
     options = parser.parse_args()
-    if options.folder.exists() or (options.no_loop and not options.earlier):
-        parser.error("The folder must be new, and --no-loop needs --earlier.")
+    if options.folder.exists():
+        parser.error("The folder must be new.")
 
-    tools = Tools(options.folder.resolve(), options.backend, options.model_args)
+    looped = CHECKPOINTS[-options.loop :]
+    tools = Tools(options.folder.resolve(), options.backend, options.model_args, looped)
     peers.link_datasets(options.datasets_dir, tools.folder)
     save_checkpoints(tools.folder)
-    others = {}
+    others = {ALONE: [tools.run(ALONE, name) for name in looped]}
     if options.earlier:
         others[EARLIER] = [tools.run(EARLIER, "step-*", options.earlier)]
-    if not options.no_loop:
-        others[ALONE] = [tools.run(ALONE, name) for name in CHECKPOINTS]
     if options.peers:
         others[LM_EVAL] = tools.lm_eval_loop(options.peers)
     for row in rows(tools, others):
