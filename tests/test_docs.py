@@ -29,6 +29,7 @@ from tests.conftest import ROOT
 
 PACKAGE = ROOT / "lighteval_batch"
 CHART = ROOT / "charts/lighteval-batch"
+GUIDE = ROOT / "docs/training.md"  # test_training_guide.py runs it
 FOLDERS = "docs", "examples", "charts", "tests"
 PAGES = sorted([*ROOT.glob("*.md"), *(p for f in FOLDERS for p in (ROOT / f).rglob("*.md"))])
 EXAMPLES = sorted(
@@ -232,7 +233,7 @@ def test_yaml_blocks_load(path, tmp_path):
 @pytest.mark.slow
 def test_python_blocks_run(shared, tmp_path):
     """As one script, each page's in their order, so that torch is imported once."""
-    examples = [code for page in PAGES for code in blocks(page, "python")]
+    examples = [code for page in PAGES if page != GUIDE for code in blocks(page, "python")]
     for dataset in (shared / "data/hub").iterdir():
         (tmp_path / dataset.name).symlink_to(dataset)
     mirror = "import lighteval_batch as L, functools as F\n"
@@ -326,6 +327,8 @@ def check_pip(arguments):
 
 
 def check_python(arguments):
+    if arguments == ["train.py"]:  # the guide's
+        return
     assert arguments[0] == "-m"
     module = ROOT / arguments[1].replace(".", "/")
     assert module.with_suffix(".py").exists() or (module / "__main__.py").exists(), arguments
@@ -411,7 +414,8 @@ def test_the_quick_commands_run(project, shared, monkeypatch):
         "render": ["--set=executor.kind=slurm"],
         "tasks show": [f"--datasets-dir={shared}/data/hub"],
     }
-    own = {tuple(w[1:]) for page in PAGES for w in commands(page) if w[0] == "lighteval-batch"}
+    pages = [page for page in PAGES if page != GUIDE]
+    own = {tuple(w[1:]) for page in pages for w in commands(page) if w[0] == "lighteval-batch"}
     quick = sorted(arguments for arguments in own if runs_here(list(arguments)))
     for arguments in quick:
         added = additions.get(arguments[0]) or additions.get(" ".join(arguments[:2]), [])
