@@ -24,6 +24,22 @@ def served(server, accuracy):
     return {"backend": "endpoint", "model_args": model_args | {"concurrency": 4}}
 
 
+def make_race(project, server):
+    """Returns where each of three models stops when the race is run here."""
+    project.manifest["models"] = [served(server, accuracy) for accuracy in (30, 70, 64)]
+    project.manifest["stop_early"] = {"goal": "best", "score": "say|0"}
+    here = [f"{key}_dir={project.folder}/local-{key}" for key in ("cache", "output")]
+    models = project.run("executor={kind: local}", *here).models
+    server.requests.clear()
+    server.seconds = 0.1  # so that jobs which start some seconds apart are still in one race
+    return stops_in(model["results"] for model in models)
+
+
+def stops_in(results):
+    generals = [own["config_general"] for own in results]
+    return {general["model_name"]: general["stopped_early"] for general in generals}
+
+
 def grading(project):
     """For a fixture: each model is named for its accuracy on the project's generative task."""
 

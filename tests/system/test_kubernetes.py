@@ -26,6 +26,7 @@ from tests.support.clusters import (
     status,
     wait_until,
 )
+from tests.support.graded_server import ROWS, grading, make_race, stops_in
 
 pytestmark = pytest.mark.kubernetes
 DRIVER, SHARDS = (f"localhost/lighteval-batch-{name}:test" for name in ("driver", "transformers"))
@@ -200,6 +201,22 @@ def test_helm_watches_thirteen_checkpoints_with_two_pods(project, namespace):
     assert sum(bool(r["device"]) and not r["is_warm"] for r in map(json.loads, reports)) == 2
     alone = local_results(project, f"models.0.model_args.model_name={project.folder}/step-13")
     assert_same_results(results["step-13"], alone)
+
+
+@pytest.fixture
+def server(project):
+    yield from grading(project)
+
+
+def test_a_race_under_helm_stops_where_it_does_locally(project, namespace, server):
+    expected = make_race(project, server)
+    for model in project.manifest["models"]:
+        model["model_args"]["base_url"] = server.url.replace(
+            "127.0.0.1", os.environ["CLUSTER_LOOPBACK"]
+        )
+    namespace.helm("install")
+    assert namespace.driver_ending() == "Complete"
+    assert stops_in(namespace.results()) == expected and len(server.requests) < 1.5 * ROWS
 
 
 def test_the_chart_renders_the_same_every_time_and_checks_its_values(project, namespace):

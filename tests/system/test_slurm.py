@@ -25,6 +25,7 @@ from tests.support.clusters import (
     status,
     wait_until,
 )
+from tests.support.graded_server import ROWS, grading, make_race, stops_in
 from tests.support.tiny_models import save_model
 
 pytestmark = pytest.mark.slurm
@@ -222,6 +223,27 @@ def test_watch_goes_on_beside_the_jobs_of_one_that_was_killed(project, executor)
     assert resumed.returncode == 0 and len(gpu_tasks_ever() - before) == 1
     results = project.files("outputs/results/*/*.json")
     assert [file.parent.name for file in results] == [f"step-{n}" for n in range(1, 5)]
+
+
+@pytest.fixture
+def server(project):
+    yield from grading(project)
+
+
+@pytest.mark.parametrize("has_launcher", [True, False])
+def test_a_race_stops_where_it_does_locally(project, executor, server, has_launcher):
+    expected = make_race(project, server)
+    if has_launcher:
+        assert project.cli("run", project.save(), "--detach").code == 0
+    else:
+        del project.manifest["executor"]
+        program = {"LIGHTEVAL_BATCH": str(Path(sys.executable).with_name("lighteval-batch"))}
+        command = ["sbatch", "--array=0-1", ROOT / "slurm/eval.sbatch", project.save()]
+        subprocess.run(command, cwd=project.folder, env=os.environ | program, check=True)
+    wait_until(lambda: not queued())
+    files = project.files("outputs/results/*/*.json")
+    assert stops_in(json.loads(file.read_text()) for file in files) == expected
+    assert len(files) == 3 and len(server.requests) < 1.5 * ROWS
 
 
 def test_in_an_apptainer_container(project, executor):
