@@ -77,8 +77,9 @@ class Referee:
                     if judged := self._score(entrant):
                         self.asker = entrant.attempt
                         return judged
-            for place, verdict in self._verdicts().items():
-                self._end(place, self._stopped(self._racing[place], verdict))
+            stops = {p: self._stopped(p, verdict) for p, verdict in self._verdicts().items()}
+            for place, stopped in stops.items():
+                self._end(place, stopped)
             self._round += 1
         self._round = self._draw.last_round
         for place in list(self._racing):
@@ -163,6 +164,7 @@ class Referee:
             tolerance=rules.tolerance,
             gate_confidence=rules.confidence,
             tests=self._gated_scores(),
+            sharing=self._draw.question.sharing,
             confidence=confidence,
         )
         return {} if passes is None else {0: _GATE_VERDICTS[passes]}
@@ -186,11 +188,16 @@ class Referee:
         suites = rules.suites if rules.is_selective else self._manifest.suites
         return selected + len(suites)
 
-    def _stopped(self, entrant: _Entrant, verdict: str | None) -> StoppedEarly:
+    def _stopped(self, place: int, verdict: str | None) -> StoppedEarly:
         draw, question, confidence = self._draw, self._draw.question, self._settings.confidence
-        values, rests_on_scores = self._values(entrant), self._settings.goal != "precision"
+        is_compared = self._settings.goal != "precision"
+        others = [part for entrant in self._racing.values() for part in self._values(entrant)]
         bounds = sequential.interval(
-            draw.design, values, confidence, at_every_round=rests_on_scores
+            draw.design,
+            self._values(self._racing[place]),
+            confidence,
+            beside=self._earlier if is_compared and self._entrants == 1 else others,
+            at_every_round=is_compared,
         )
         low, high = sorted(question.sign * bound for bound in bounds)
         return StoppedEarly(

@@ -58,6 +58,7 @@ def _question(manifest: Manifest, settings: StopEarly, tasks: Sequence[Task]) ->
         higher_is_better=directions_of(by_name[first]).get(first_metric, True),
         shares=shares,
         seed=settings.seed,
+        sharing=max(map(len, suite.shared_rows), default=1),
     )
 
 

@@ -81,6 +81,7 @@ class Question(BaseModel):
     higher_is_better: bool
     shares: dict[str, dict[str, float]]  # of the score, by task and metric
     seed: int
+    sharing: int = 1  # the most of those tasks that have the same rows
     entrants: list[tuple[str, str]] = []  # of a race: each attempt's run id and date
     incumbent: str = ""  # under `watch`, the results of the best checkpoint so far
 

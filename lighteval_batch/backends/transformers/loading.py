@@ -41,9 +41,10 @@ def load_model(config: TransformersModelConfig, files: ModelFiles) -> Any:
 
 
 def _detach_from_files(model: Any) -> None:
-    """Copies the CPU's weights, which map their files and would change if those are rewritten."""
+    """Copies the weights that map their files, and so would change if those are rewritten."""
     for tensor in *model.parameters(), *model.buffers():
-        if tensor.is_cpu and type(tensor) in (torch.nn.Parameter, torch.Tensor):
+        is_plain = tensor.is_cpu and type(tensor) in (torch.nn.Parameter, torch.Tensor)
+        if is_plain and not tensor.untyped_storage().resizable():  # torch's own memory is
             tensor.data = tensor.data.clone()
 
 
