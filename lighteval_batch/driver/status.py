@@ -32,7 +32,7 @@ def statuses(attempt: Attempt) -> list[Status]:
     cluster = cluster_of(attempt)
     jobs = cluster.states(attempt) if cluster else []
     rows = []
-    for job in jobs or [_reported_state(history[-1]) for history in reports.values()]:
+    for job in jobs or [_reported_state(history[-1], attempt) for history in reports.values()]:
         history = reports[job.shard]
         latest = {report.replica: report for report in history}.values()
         rate = sum(report.rate for report in latest) if job.state == "running" else None
@@ -52,7 +52,9 @@ def statuses(attempt: Attempt) -> list[Status]:
     return [Status(name, "all", state, share, rate, rate and (1 - share) * total / rate), *rows]
 
 
-def _reported_state(report: WorkerStatus) -> JobState:
+def _reported_state(report: WorkerStatus, attempt: Attempt) -> JobState:
     if report.state == "stopped":
+        if attempt.has_stopped:  # by the driver, which had no more use for it
+            return JobState(report.shard, "done")
         return JobState(report.shard, "failed", "It was stopped.")
     return JobState(report.shard, report.state)

@@ -68,13 +68,19 @@ class LocalWorkers:
         if self._steps and attempt.manifest.judge:
             return False  # the judge needs the GPUs
         if (queue := self._queues.get(attempt)) and queue in self._waiting:
-            if not (queue.is_stored and attempt.work_is_over()):
+            if not (attempt.has_stopped or (queue.is_stored and attempt.work_is_over())):
                 return False
             if queue is self._waiting[0] and queue.close_if_over():
-                while queue in self._waiting:  # so that no GPU is held during the last merge
-                    self._step()
+                self._let_go(queue, attempt)
         self._queues.pop(attempt, None)
         return True
+
+    def _let_go(self, queue: WorkQueue, last: Attempt) -> None:
+        """Ends a queue's workers, so that no GPU is held during its last merge."""
+        if last.has_stopped and last.model.backend != "endpoint":
+            self.close()  # in the middle of a step whose answers no one needs
+        while queue in self._waiting:
+            self._step()
 
     def go_on(self, at_most_seconds: float = math.inf) -> None:
         until = time.monotonic() + min(at_most_seconds, LOOK_SECONDS)
