@@ -31,7 +31,7 @@ class LocalWorkers:
         cls, shard: int, shards: int | None, replica: int | None = None, *, referees: bool = False
     ) -> "LocalWorkers":
         def start(queue: WorkQueue) -> Generator[int]:
-            count = shards or queue.lead.shards
+            count = shards or queue.shards
             return work_shards(queue, [shard], count, replica, referees=referees)
 
         return cls(start)
@@ -115,10 +115,10 @@ def _check_runnable(attempt: Attempt) -> None:
     check_ready(attempt.model.model_args)
     if judge := attempt.manifest.judge:
         check_ready(judge.model_args)
-    shards_that_fit(attempt)
+    shards_that_fit(attempt, attempt.shards)
 
 
 def _all_that_fit(queue: WorkQueue) -> Generator[int]:
     """Starts no shard that would have to wait for a GPU: the others take its units."""
-    shards = shards_that_fit(queue.lead)
+    shards = shards_that_fit(queue.lead, queue.shards)
     return work_shards(queue, range(shards), shards, referees=True)

@@ -71,6 +71,15 @@ class WorkQueue:
         lead = attempt.sibling(*attempt.folder.read(LEAD_FILE).decode().split())
         return cls(attempt if lead.folder.url == attempt.folder.url else lead, is_stored=True)
 
+    @property
+    def shards(self) -> int:
+        """The number of shards to start, which is no more than its attempts have work for."""
+        most, wanted = self.lead.model.shards or self.lead.manifest.shards, 0
+        for attempt in dict.fromkeys(entry.attempt for entry in self.entries()):
+            if (wanted := wanted + attempt.shards) >= most:
+                return most
+        return max(wanted, 1)
+
     def entries(self) -> list[Entry]:
         """Lists what is still queued: by round, by priority, and then in the order of planning."""
         if not self.is_stored:
@@ -157,9 +166,7 @@ class JobInput:
 def line_up(attempts: Iterable[Attempt]) -> None:
     """Puts new attempts that one engine can serve in one queue."""
     for group in _by_key(attempts).values():
-        # Its share of the work decides how many shards start.
-        lead = max(group, key=lambda attempt: attempt.shards)
-        WorkQueue(lead, is_stored=True).admit(group)
+        WorkQueue(group[0], is_stored=True).admit(group)
 
 
 def join(attempts: Iterable[Attempt], running: Iterable[WorkQueue]) -> None:

@@ -25,12 +25,12 @@ POLL_SECONDS = 0.1
 GRACE_SECONDS = 20
 
 
-def shards_that_fit(attempt: Attempt) -> int:
+def shards_that_fit(attempt: Attempt, wanted: int) -> int:
     config = attempt.model.model_args
     if config.device == "cpu":
-        return attempt.shards
+        return wanted
     _check_gpus(attempt, config.dp_size)
-    return min(attempt.shards, len(visible_gpus()) // config.gpus_per_shard)
+    return min(wanted, len(visible_gpus()) // config.gpus_per_shard)
 
 
 def _check_gpus(attempt: Attempt, replicas: int) -> None:

@@ -98,6 +98,15 @@ def test_workers_take_different_checkpoints_and_then_help(project):
     ]
 
 
+def test_a_sweep_gets_its_shards_although_each_checkpoint_has_one_unit(project):
+    save_steps(project, 1, 2, 3)
+    project.manifest["tasks"], counts = ["pick"], []
+    for project.manifest["shards"] in 2, 9:
+        [(queue, attempts)] = queues_of(planned(project).attempts)
+        counts.append((attempts[0].shards, queue.shards))
+    assert counts == [(1, 2), (1, 3)]
+
+
 def test_more_workers_than_checkpoints_share_each_one(project):
     save_steps(project, 1, 2)
     [(queue, _)] = queues_of(planned(project).attempts)

@@ -93,7 +93,7 @@ class KubernetesCluster:
             if lead not in members or queue.close_if_over():
                 continue  # it has had its Job, which may be gone by now
             run, turns = JobInput.of(queue), len(members)
-            job = objects.shards_job(lead.manifest, lead.model, run, lead.shards, turns)
+            job = objects.shards_job(lead.manifest, lead.model, run, queue.shards, turns)
             if "activeDeadlineSeconds" in job["spec"]:
                 queue.close()  # there is no time for more
             if self._api.create(objects.owned_by_driver(job)):

@@ -140,7 +140,7 @@ class SlurmCluster:
     def _submission_in(self, work: WorkQueue, attempt: Attempt) -> Submission | None:
         """Begins an attempt's submission: behind a lead, with its arrays unless it has none."""
         if attempt is work.lead:
-            return self._new_submission(attempt.folder.url, self._capped(attempt.shards))
+            return self._new_submission(attempt.folder.url, self._capped(work.shards))
         if (shared := Submission.of(work.lead)) and shared.is_whole:
             return shared.model_copy(update={"merge_job": None, "is_whole": False})
         return None
