@@ -50,6 +50,8 @@ def _decide_at_last(attempt: Attempt, tasks: Sequence[Task]) -> None:
     with closing(Referee(attempt, tasks)) as referee:
         while attempt.is_undecided:
             may_come = cluster and any(has_live_shards(cluster, rival) for rival in rivals)
+            if not may_come:
+                referee.expect_no_workers()
             decide_in_rounds(attempt, referee, lambda: None)
             if not (may_come and attempt.is_undecided):
                 return

@@ -61,6 +61,7 @@ class Referee:
         self._entrants, self._round = len(self._racing), 0
         self._pool: ScoringPool | None = None
         self._resources = contextlib.ExitStack()
+        self._is_last_chance = False
         self.asker = attempt  # whose answers the last round that it returned is about
 
     @property
@@ -77,14 +78,15 @@ class Referee:
                     if judged := self._score(entrant):
                         self.asker = entrant.attempt
                         return judged
-            stops = {p: self._stopped(p, verdict) for p, verdict in self._verdicts().items()}
-            for place, stopped in stops.items():
-                self._end(place, stopped)
+            self._end({p: self._stopped(p, verdict) for p, verdict in self._verdicts().items()})
             self._round += 1
         self._round = self._draw.last_round
-        for place in list(self._racing):
-            self._end(place, None)
+        self._end(dict.fromkeys(self._racing))
         return None
+
+    def expect_no_workers(self) -> None:
+        """Goes by the cache alone from now on, as merge does: other runs may have filled it."""
+        self._is_last_chance = True
 
     def receive(self, asked: Attempt) -> None:
         [entrant] = (own for own in self._racing.values() if own.attempt is self.asker)
@@ -105,17 +107,20 @@ class Referee:
     def _read(self, entrant: _Entrant) -> bool:
         """Has an entrant's answers to this round at hand, unless some are still missing."""
         this_round = range(self._round, self._round + 1)
-        if not entrant.attempt.work_is_over(up_to=self._round):
+        is_over = entrant.attempt.work_is_over(up_to=self._round)
+        if not (is_over or self._is_last_chance):
             return False
         if entrant.answers:
             entrant.answers.select(this_round)
             if entrant.answers.is_complete:
                 return True
             entrant.answers.close()
-        if time.monotonic() < entrant.read_after:
+        if time.monotonic() < entrant.read_after and not self._is_last_chance:
             entrant.answers = None
             return False
-        entrant.answers = Answers(entrant.attempt, this_round, only=self._draw.counts)
+        # A decision ends the workers, so it waits for the tasks that run whole too.
+        only = self._draw.counts if is_over else None
+        entrant.answers = Answers(entrant.attempt, this_round, only)
         if not entrant.answers.is_complete:
             entrant.read_after = time.monotonic() + RETRY_SECONDS
         return entrant.answers.is_complete
@@ -212,9 +217,10 @@ class Referee:
             verdict=verdict,
         )
 
-    def _end(self, place: int, stopped: StoppedEarly | None) -> None:
-        entrant = self._racing[place]
-        entrant.attempt.decide(Decision(last_round=self._round, stopped=stopped))
-        if entrant.answers:
-            entrant.answers.close()
-        del self._racing[place]
+    def _end(self, stops: dict[int, StoppedEarly | None]) -> None:
+        """Stores all decisions first, so that a round is decided alike after a failed write."""
+        for place, stopped in stops.items():
+            self._racing[place].attempt.decide(Decision(last_round=self._round, stopped=stopped))
+        for entrant in map(self._racing.pop, stops):
+            if entrant.answers:
+                entrant.answers.close()
