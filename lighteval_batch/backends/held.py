@@ -71,6 +71,10 @@ class HeldBackend:
         self._files, self._key, self._weights_sha = files, key, sha
         return self._backend
 
+    def is_like(self, config: ModelConfig, files: ModelFiles) -> bool:
+        """Tells whether a model has the engine key of the one that it serves."""
+        return engine_key(config, files) == self._key
+
     def close(self) -> None:
         """Ends the backend, if there is one, and frees its memory."""
         backend, self._backend = self._backend, None

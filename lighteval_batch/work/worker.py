@@ -70,6 +70,7 @@ class _Engine:
         self._rota, self._held = rota, HeldBackend()
         self._started: weakref.WeakSet[Backend] = weakref.WeakSet()
         self._fetched: dict[str, ModelFiles] = {}  # by the attempt's URL
+        self._loads, self._is_next_unlike = 0, False
 
     def load(self, attempt: Attempt, status: WorkerStatus) -> tuple[Backend, ModelFiles]:
         start, files = time.monotonic(), _planned_files(attempt)
@@ -83,7 +84,13 @@ class _Engine:
             self.close()
             raise
         status.device, status.load_seconds = backend.device, time.monotonic() - start
+        self._loads += 1
         return backend, files
+
+    @property
+    def would_load_again(self) -> bool:
+        """Whether coming back to this model would cost what its load did, and not only a swap."""
+        return self._loads > 1 or self._is_next_unlike
 
     def fetch_next(self) -> None:
         """Starts to download the next checkpoint. Whatever fails here fails again in its turn."""
@@ -92,6 +99,8 @@ class _Engine:
             if upcoming and upcoming.folder.url not in self._fetched:
                 self._fetched = {upcoming.folder.url: (files := _planned_files(upcoming))}
                 threading.Thread(target=_fetch_quietly, args=[files], daemon=True).start()
+                if upcoming.record.question:
+                    self._is_next_unlike = not self._held.is_like(upcoming.model.model_args, files)
 
     def close(self) -> None:
         self._held.close()
@@ -185,8 +194,8 @@ class _Worker:
 
     def _may_begin(self, number: int) -> bool:
         """Goes on with a race's next round while loading would otherwise outweigh the work."""
-        status = self._status
-        return number <= self._last_round or 0 < status.busy_seconds < status.load_seconds
+        is_outweighed = 0 < self._status.busy_seconds < self._status.load_seconds
+        return number <= self._last_round or (is_outweighed and self._engine.would_load_again)
 
     def _answer_all(self) -> None:
         self._feed = feed = Feed(self._attempt, self._schedule, self._claims, self._saver)
