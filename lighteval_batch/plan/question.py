@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from lighteval_batch.analysis.compare.pairing import Samples, differences_from
 from lighteval_batch.config.baseline import Baseline
 from lighteval_batch.config.manifest import Manifest
 from lighteval_batch.config.stop_early import StopEarly
 from lighteval_batch.config.suites import SCORE, SUITE, SuiteMember
-from lighteval_batch.errors import InputError, suggestion
+from lighteval_batch.errors import InputError, some, suggestion
 from lighteval_batch.metrics.statistics import is_mean
 from lighteval_batch.results.groups import groups_of
 from lighteval_batch.results.loggers import TaskConfigLogger
@@ -98,4 +99,18 @@ def _check_gate(rules: Baseline, draw: Draw) -> None:
     is_named = question.metric in rules.metrics or question.key.removeprefix(SUITE) in rules.suites
     if rules.is_selective and not is_named:
         raise InputError(f"The baseline's metrics and suites leave {question.key} out of the gate.")
-    draw.values_in(Results.read(rules.results))
+    draw.values_in(baseline := Results.read(rules.results))
+    for task in () if rules.common_samples else draw.tasks:
+        _check_pairs(baseline, task)
+
+
+def _check_pairs(baseline: Results, task: Task) -> None:
+    """Refuses what the full run's gate would, since a stopped one sees only some samples."""
+    found = differences_from(Samples(baseline, task.name), task.docs)
+    if (version := baseline.tasks[task.name].version) != task.config.version:
+        found.append(f"its versions are {version} and {task.config.version}")
+    if found:
+        raise InputError(
+            f"{task.name} cannot be paired with the baseline {baseline.url}: {some(found)}. "
+            "Run the same samples, or set baseline.common_samples."
+        )

@@ -188,6 +188,11 @@ def _doc_row(doc: Doc, shots: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
+def as_stored(doc: Doc) -> Doc:
+    """Returns a sample as it would be read back from the details."""
+    return _doc(_doc_row(doc, list(map(_shot_row, doc.fewshot_samples))))
+
+
 def _specific(doc: Doc) -> dict[str, Any] | None:
     """Returns the task's own data with the metrics' notes, which is where lighteval shows them."""
     if (notes := doc.notes) is NO_NOTES:

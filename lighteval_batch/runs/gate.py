@@ -127,13 +127,14 @@ def gate(attempt: Attempt, results_url: str) -> dict[str, Any] | None:
     # An ordinary test of samples that were chosen by looking at them would mislead.
     cut = {(score.task, score.metric) for score in candidate.scores if score.health.stopped}
     whole = [change for change in comparison.changes if (change.task, change.metric) not in cut]
-    found = [*attempt.record.skipped, *objections(replace(comparison, changes=whole))]
+    of_whole = objections(replace(comparison, changes=whole), has_settled_score=True)
+    found = [*attempt.record.skipped, *of_whole]
     if stopped.verdict != "passed":
         found.append(f"Significantly worse: {stopped.score} {stopped.metric}.")
     return as_settled(summary_of(comparison, found), stopped)
 
 
-def objections(comparison: "Comparison") -> list[str]:
+def objections(comparison: "Comparison", *, has_settled_score: bool = False) -> list[str]:
     """Returns the reasons why the candidate does not pass."""
     found, changes = [], comparison.changes
     untested = [change for change in changes if change.why_untested and not change.is_by_column]
@@ -141,7 +142,7 @@ def objections(comparison: "Comparison") -> list[str]:
         found.append("The candidate is the baseline itself: the same weights and settings.")
     if worse := [f"{c.task} {c.metric}" for c in changes if comparison.verdict(c) == "worse"]:
         found.append(f"Significantly worse: {some(worse, 10)}.")
-    elif changes and not any(change.difference for change in changes):
+    elif changes and not (has_settled_score or any(change.difference for change in changes)):
         found.append(f"No score could be tested: {changes[0].why_untested}.")
     elif untested and comparison.rules.is_selective:
         first = untested[0]

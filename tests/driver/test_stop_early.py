@@ -6,7 +6,7 @@ import pytest
 
 from lighteval_batch.driver import arrivals
 from lighteval_batch.executors.slurm.submissions import COMPLETE
-from tests.support.graded_server import ROWS, grading, served, true_score
+from tests.support.graded_server import ROWS, grading, served, stops, true_score
 from tests.support.tiny_models import save_model
 
 PRECISION = {"goal": "precision", "score": "say|0", "margin": 0.08}
@@ -15,11 +15,6 @@ PRECISION = {"goal": "precision", "score": "say|0", "margin": 0.08}
 @pytest.fixture
 def server(project):
     yield from grading(project)
-
-
-def stops(finished):
-    models = json.loads(finished.stdout)["models"]
-    return [model["results"]["config_general"].get("stopped_early") for model in models]
 
 
 def asked(server):

@@ -1,7 +1,9 @@
 """Served models of a known accuracy, for runs that stop early."""
 
+import json
 import re
 import time
+from statistics import fmean
 
 from xxhash import xxh32_intdigest
 
@@ -57,3 +59,12 @@ def grading(project):
         project.manifest |= {"models": [served(server, 70)], "tasks": ["say"]}
         project.say["metrics"] = ["em"]
         yield server
+
+
+def stops(finished):
+    models = json.loads(finished.stdout)["models"]
+    return [model["results"]["config_general"].get("stopped_early") for model in models]
+
+
+def mean_of_details(finished, task, metric):
+    return fmean(row["metric"][metric] for row in finished.details(task))

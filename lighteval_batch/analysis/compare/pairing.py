@@ -2,14 +2,16 @@
 
 import contextlib
 import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from lighteval_batch.results.details import Detail
+from lighteval_batch.results.details import Detail, as_stored
 from lighteval_batch.results.reading import Key, Results, Sample, digest
-from lighteval_batch.samples import as_list
+from lighteval_batch.samples import Doc, ModelResponse, as_list
 
 _FIELDS = [
     *(f"doc.{name}" for name in ("choices", "gold_index", "gold_indexes")),
@@ -72,15 +74,33 @@ def pair(first: Samples, *others: Samples) -> Pairs:
     return Pairs(rows, np.array(clusters), [row_id for row_id, _ in numbers], differences)
 
 
+def differences_from(run: Samples, docs: Iterable[Doc]) -> list[str]:
+    """Says how samples that have no answers yet differ from those of a run."""
+
+    def with_aspects() -> Iterator[tuple[Key, dict[str, int]]]:
+        repeats: Counter[Sample] = Counter()
+        for doc in map(as_stored, docs):
+            sample = doc.id, digest(doc.query)
+            yield (sample, repeats[sample]), _aspects(Detail(doc, ModelResponse(), {}))
+            repeats[sample] += 1
+
+    return _unlike((pair for pair in with_aspects() if pair[0] in run.rows), run)
+
+
 def _differences(first: Samples, second: Samples, common: list[Key]) -> list[str]:
+    of_first = ((key, first.aspects[first.rows[key]]) for key in common)
+    return _unmatched(first, second) + _unlike(of_first, second)
+
+
+def _unlike(samples: Iterable[tuple[Key, dict[str, int]]], other: Samples) -> list[str]:
     unlike: dict[str, list[str]] = {}
-    for key in common:
+    for key, aspects in samples:
         (row_id, _), _ = key
-        theirs = second.aspects[second.rows[key]]
-        for aspect, value in first.aspects[first.rows[key]].items():
+        theirs = other.aspects[other.rows[key]]
+        for aspect, value in aspects.items():
             if value != theirs.get(aspect, value):
                 unlike.setdefault(aspect, []).append(row_id)
-    return _unmatched(first, second) + [
+    return [
         f"the {aspect} differ in {len(ids)} samples, such as row {ids[0]}"
         for aspect, ids in unlike.items()
         if aspect != "prompts" or len(unlike) == 1  # the other aspects say why
