@@ -93,7 +93,7 @@ class Pruning:
             return True
 
     def _needed_by(self, key: Key) -> set[Key]:
-        """Returns an attempt's lead, its rounds, and those whose cost it has yet to report."""
+        """Returns an attempt's lead, rounds and rivals, and those whose cost it is to report."""
         attempt = self._attempt(key)
         if not attempt.is_stored:
             return set()
@@ -102,7 +102,7 @@ class Pruning:
             asking = {other for other in self._files if other[1] == attempt.date}
             return asking | self._lead(key)
         if not has_results(attempt):
-            needed += resumed_attempts(attempt)
+            needed += resumed_attempts(attempt) + attempt.entrants()
         return {(other.run_id, other.date) for other in needed} | self._lead(key)
 
     def _lead(self, key: Key) -> set[Key]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lighteval_batch.executors.cluster import LIVE, JobState
 from lighteval_batch.executors.selection import cluster_of
 from lighteval_batch.merge.merger import stored_results
+from lighteval_batch.results.stops import described
 from lighteval_batch.runs.attempt import Attempt
 from lighteval_batch.runs.records import WorkerStatus
 
@@ -42,14 +43,18 @@ def statuses(attempt: Attempt) -> list[Status]:
             Status(name, job.label, job.state, share, rate, None, "; ".join(errors) or job.reason)
         )
 
+    stop = (
+        described(decision.stopped) if (decision := attempt.decision) and decision.stopped else ""
+    )
     if stored_results(attempt):
-        return [Status(name, "all", "done", 1.0), *rows]
-    share = min(sum(row.share_done or 0 for row in rows), 1.0)
+        return [Status(name, "all", "done", 1.0, reason=stop), *rows]
+    share = 1.0 if stop else min(sum(row.share_done or 0 for row in rows), 1.0)
     rate = sum(row.requests_per_second or 0 for row in rows) or None
     states = {row.state for row in rows}
     idle = "incomplete" if rows else "planned"
     state = next((state for state in reversed(LIVE) if state in states), idle)
-    return [Status(name, "all", state, share, rate, rate and (1 - share) * total / rate), *rows]
+    seconds_left = rate and (1 - share) * total / rate
+    return [Status(name, "all", state, share, rate, seconds_left, stop), *rows]
 
 
 def _reported_state(report: WorkerStatus, attempt: Attempt) -> JobState:
