@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.mock_server import MockServer
 from tests.system.chaos import model
-from tests.system.chaos.world import MANIFESTS, Command, World
+from tests.system.chaos.world import MANIFESTS, STOPPING, Command, World
 
 
 @pytest.fixture(scope="session")
@@ -43,8 +43,21 @@ def clean(new_world):
     world = new_world("local")
     for name in MANIFESTS:
         assert world.together(Command(["run", world.manifest(name)])) == [0], world.history
-    assert len(world.saved()) == model.ROWS * len(model.TASKS)
+    assert len(world.saved()) == model.ROWS * len(set().union(*MANIFESTS.values()))
     return list(world.outputs().values())
+
+
+@pytest.fixture(scope="session")
+def clean_stops(new_world):
+    """Also the race's whole results, which a model gets if its rival's answers are missing."""
+    world = new_world("local")
+    whole = Command(["run", world.manifest("race"), "--set=stop_early=null"])
+    for command in whole, *(Command(["run", world.manifest(name)]) for name in STOPPING):
+        assert world.together(command) == [0], world.history
+    assert len(world.saved()) == 2 * (model.ROWS + model.MANY_ROWS)
+    outputs = list(world.outputs().values())
+    assert sum(bool(output["stopped"]) for output in outputs) == 3
+    return outputs
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 
 from tests.system.chaos.tripwire import PHASES, SIGNALS, Fault
-from tests.system.chaos.world import MANIFESTS, Command
+from tests.system.chaos.world import MANIFESTS, STOPPING, Command
 
 # About the operations in each phase of a clean run.
 _OPERATIONS = {
@@ -19,11 +19,12 @@ HOUR = 3600
 
 
 class Schedule:
-    def __init__(self, world, storage, seed):
-        self._world, self._storage = world, storage
+    def __init__(self, world, storage, seed, manifests=(*MANIFESTS,)):
+        """The first manifest is played, and the second now and then beside it."""
+        self._world, self._storage, self._manifests = world, storage, manifests
         self._random = random.Random(f"{storage} {seed}")
         self._shards = None
-        self._used = {"a"}
+        self._used = {manifests[0]}
 
     def play(self, clean):
         rounds = [self._lone_run, self._two_runs, self._stages, self._stages, self._pruned_run]
@@ -33,21 +34,26 @@ class Schedule:
                 self._damage()
         for name in sorted(self._used):
             known = self._world.results_files()
-            assert self._world.together(self._command("run", name)) == [0], "the rerun failed"
-            assert self._world.results_files() - known, "the rerun wrote no results"
+            assert self._world.together(self._command("run", name=name)) == [0], "the rerun failed"
+            assert (new := self._world.results_files() - known), "the rerun wrote no results"
+            if name in STOPPING:
+                outputs = self._world.outputs()
+                assert all(outputs[file]["stopped"] for file in new), "the rerun did not stop"
         self._world.check_outputs(clean)
 
     def _lone_run(self):
         # Seldom with workers of its own, since each of those imports everything anew.
         shards = 2 if self._random.random() < 0.2 else 1
         self._world.fired["run with two workers"] += shards - 1
-        run = self._command("run", "a", f"--set=shards={shards}", fault=self._fault(*PHASES))
+        run = self._command("run", f"--set=shards={shards}", fault=self._fault(*PHASES))
         self._together(replace(run, workers=shards))
 
     def _two_runs(self):
-        self._used |= MANIFESTS.keys()
+        self._used |= {*self._manifests}
         self._world.fired["overlapping runs"] += 1
-        runs = [self._command("run", name, fault=self._fault(*PHASES)) for name in MANIFESTS]
+        runs = [
+            self._command("run", name=name, fault=self._fault(*PHASES)) for name in self._manifests
+        ]
         self._random.choice(runs).fault = None
         runs[1].delay = self._random.uniform(0, 0.2)
         self._together(*runs)
@@ -59,13 +65,11 @@ class Schedule:
         self._shards = shards
         setting = f"--set=shards={shards}"
         if any(
-            self._together(
-                self._command("plan", "a", setting, fault=self._fault("plan", odds=0.25))
-            )
+            self._together(self._command("plan", setting, fault=self._fault("plan", odds=0.25)))
         ):
             return
         workers = [
-            self._command("work", "a", f"--shard={shard}", fault=self._fault("work", odds=0.5))
+            self._command("work", f"--shard={shard}", fault=self._fault("work", odds=0.5))
             for shard in range(shards)
         ]
         codes = self._together(*workers)
@@ -82,7 +86,13 @@ class Schedule:
         self._world.fired["prune beside a run"] += 1
         sparing = ["--model=other", "--older-than=1"]
         condition = self._random.choice(["--model=served", "--max-size=0"] * 2 + sparing)
-        arguments = ["cache", "prune", self._world.manifest("a"), condition, "--delete"]
+        arguments = [
+            "cache",
+            "prune",
+            self._world.manifest(self._manifests[0]),
+            condition,
+            "--delete",
+        ]
         prune = Command(arguments, skew=self._skew(), may_delete=condition not in sparing)
         prune.delay = self._random.uniform(0.1, 0.5 if self._storage == "local" else 1.2)
         run = self._command("run", fault=self._fault(*PHASES, odds=0.3))
@@ -109,8 +119,9 @@ class Schedule:
                 assert code == 0 or (may_lack and code == 3), f"{command} ended with {code}"
         return codes
 
-    def _command(self, action, name="a", *more, fault=None):
-        return Command([action, self._world.manifest(name), *more], fault, self._skew())
+    def _command(self, action, *more, name=None, fault=None):
+        manifest = self._world.manifest(name or self._manifests[0])
+        return Command([action, manifest, *more], fault, self._skew())
 
     def _skew(self):
         return self._random.choice([0, 0, 0, 0, HOUR, -HOUR])

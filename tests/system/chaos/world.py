@@ -26,6 +26,10 @@ from tests.system.chaos.tripwire import SIGNALS, Fault, Tripwire
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["tests.system.chaos.preload"])
 MANIFESTS = {"a": ["pick|0", "say|0"], "b": ["say|0", "tell|0"]}
+STOPPING = {
+    "precision": {"goal": "precision", "score": "many|0", "margin": 0.05},
+    "race": {"goal": "best", "score": "many|0"},
+}
 PATIENCE_SECONDS = 120
 
 
@@ -46,13 +50,18 @@ class World:
         self.url = f"s3://{root}" if s3 else root
         self.fired, self.history, self._damaged = Counter(), [], {}
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "rows.jsonl").write_text(model.rows())
+        (folder / "rows.jsonl").write_text(model.rows(model.ROWS))
+        (folder / "many.jsonl").write_text(model.rows(model.MANY_ROWS))
         (folder / "tasks.yaml").write_text(yaml.safe_dump(model.TASKS))
-        arguments = {"model_name": "served", "base_url": server.url, "api": "completions"}
+        arguments = {"base_url": server.url, "api": "completions"}
         arguments |= {"api_key_env": "CHAOS_KEY", "concurrency": model.CONCURRENCY}
-        for name, tasks in MANIFESTS.items():
+        for name, tasks in (MANIFESTS | {name: ["pick|0", "many|0"] for name in STOPPING}).items():
             manifest = {"name": name, "tasks": tasks, "custom_tasks": ["tasks.yaml"]}
-            manifest["models"] = [{"backend": "endpoint", "model_args": arguments}]
+            manifest["stop_early"] = STOPPING.get(name)
+            manifest["models"] = [
+                {"backend": "endpoint", "model_args": arguments | {"model_name": served}}
+                for served in (["served", "rival"] if name == "race" else ["served"])
+            ]
             manifest |= {"cache_dir": f"{self.url}/cache", "output_dir": f"{self.url}/out"}
             Path(self.manifest(name)).write_text(yaml.safe_dump(manifest))
 
@@ -114,12 +123,14 @@ class World:
             file, date = json.loads(self._fs.cat_file(name)), name.rpartition("_")[2][:-5]
             for summary in file["summary_general"], *file["summary_tasks"].values():
                 del summary["cached_requests"]
+            served = file["config_general"]["model_name"]
             details = [
-                self._fs.cat_file(f"{self._root}/out/details/served/{date}/{part}")
+                self._fs.cat_file(f"{self._root}/out/details/{served}/{date}/{part}")
                 for part in (f"details_{task}_{date}.parquet" for task in file["versions"])
             ]
             found[name] = {
                 "tasks": list(file["versions"]),
+                "stopped": file["config_general"].get("stopped_early"),
                 **{key: file[key] for key in ("results", "summary_general", "summary_tasks")},
                 "details": [pq.ParquetFile(io.BytesIO(d)).read().to_pylist() for d in details],
             }
