@@ -129,6 +129,8 @@ class Schedule:
     def _fault(self, *phases, odds=1):
         if self._random.random() > odds:
             return None
+        if self._manifests[0] in STOPPING and "work" in phases:  # where rounds are decided
+            phases = (*phases, *["work"] * 4)
         kind, phase = self._random.choice(_FAULTS[self._storage]), self._random.choice(phases)
         operation = self._random.randrange(_OPERATIONS[self._storage][phase])
         # Some pass within the retries, and some outlast them.
