@@ -6,6 +6,7 @@ from statistics import fmean
 import pytest
 
 from tests.support.graded_server import grading, mean_of_details, served, stops
+from tests.support.mock_server import chat
 
 pytestmark = pytest.mark.slow
 ROWS = 400
@@ -60,6 +61,22 @@ def test_a_groups_scores_and_those_by_a_column_are_of_its_details(project, serve
     rows = finished.details("say:rows|0")
     level = [row["metric"]["em"] for row in rows if int(row["doc"]["id"]) % 3 == 1]
     assert finished.scores["say:rows[level=1]|0"]["em"] == pytest.approx(fmean(level))
+
+
+def test_a_built_in_group_takes_some_of_every_subject(project, server, shared):
+    server.reply = lambda _: chat("A")
+    project.manifest |= {
+        "tasks": ["mmlu|0"],
+        "max_samples": 20,
+        "datasets_dir": str(shared / "data/hub"),
+        "stop_early": {"goal": "precision", "score": "mmlu|0", "metric": "em", "margin": 0.08},
+    }
+    finished = project.run()
+    [stopped] = stops(finished)
+    assert stopped["score"] == "mmlu:_average|0" and stopped["samples"] < stopped["of"] / 2
+    means = [mean_of_details(finished, task, "em") for task in stopped["tasks"]]
+    assert len(means) == stopped["of"] / 20 > 1
+    assert finished.scores[stopped["score"]]["em"] == pytest.approx(fmean(means))
 
 
 def test_the_lowest_wins_where_lower_is_better(project, server):
