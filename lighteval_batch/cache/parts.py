@@ -146,9 +146,10 @@ def decode_pieces(
         for batch in read_pieces(file, schema.names):
             if "revision" not in batch.column_names:  # it was written before the first fix
                 batch = batch.append_column("revision", pa.repeat(0, len(batch)))
-            for name in schema.names[len(batch.column_names) :]:
-                if name in _COUNTS:  # an earlier release did not keep them
-                    batch = batch.append_column(name, pa.nulls(len(batch), pa.int32()))
+            for name in {*_COUNTS} & {*schema.names} - {*batch.column_names}:
+                # An earlier release did not keep it.
+                batch = batch.append_column(name, pa.nulls(len(batch), pa.int32()))
+            batch = batch.select(schema.names)
             whole = batch if batch.schema.equals(schema) else batch.cast(schema)
             whole = reviewed(whole) if has_expired(whole) else whole
             yield whole.select(KEY_SCHEMA.names) if only_keys else whole

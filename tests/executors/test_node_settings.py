@@ -14,7 +14,7 @@ from lighteval_batch.work import replicas
 
 ENGINE_MODULES = {
     "vllm": "exceptions inputs lora.request platforms sampling_params v1.engine.async_llm",
-    "sglang": "srt.server_args srt.sampling.custom_logit_processor",
+    "sglang": "srt.server_args srt.managers.io_struct srt.sampling.custom_logit_processor",
 }
 
 
