@@ -46,8 +46,8 @@ def serve(backend, tmp_path):
 
 def checked_sample(engine, model):
     """Compares an engine with a model's plain forward passes, and returns what it samples."""
-    *exact, sample = answers_of(engine, [*EXACT, SAMPLED])
-    assert_same(exact, [plain_answer(model, request) for request in EXACT])
+    assert_same(answers_of(engine, EXACT), [plain_answer(model, request) for request in EXACT])
+    [sample] = answers_of(engine, [SAMPLED])  # beside a greedy one, SGLang draws in another way
     [expected] = plain_answer(model, Request(SAMPLED.context, [tokens(sample.tokens)])).logprobs
     assert sample.logprobs[0] == pytest.approx(expected, abs=1e-3)
     answers_of(engine, [ABORTED])
