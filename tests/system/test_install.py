@@ -208,7 +208,8 @@ def test_a_new_clone_prints_the_scores_and_nothing_else(clone, tmp_path, version
         (clone.programs / "python3.14").symlink_to(new_python(version, tmp_path / "preferred"))
 
     finished = clone.make("eval", f"ARGS=--set=cache_dir={tmp_path / 'cache'}")
-    model, header, _rule, *rows, results = finished.stdout.splitlines()
+    model, header, _rule, *rows, cost, results = finished.stdout.splitlines()
+    assert re.fullmatch(r"Tokens: [\d,]+ prompt.* Paid for: [\d,]+ tokens.*", cost), cost
     assert header.split() == ["Task", "Metric", "Value", "Stderr"]
     assert all(re.fullmatch(r" \S+ +\w+ +[\d.]+ +± [\d.]+ *", row) for row in rows), rows
     tasks = {row.split()[0] for row in rows}
