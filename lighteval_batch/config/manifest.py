@@ -203,6 +203,11 @@ class Manifest(Outputs):
         return list(chain(*self.suites.values()))
 
     @property
+    def is_race(self) -> bool:
+        """Whether its models stop early once the best of them is known."""
+        return bool(self.stop_early and self.stop_early.goal == "best")
+
+    @property
     def models_and_judge(self) -> list[ModelEntry]:
         return [*self.models, self.judge] if self.judge else self.models
 

@@ -88,7 +88,7 @@ def _submit(manifest: Manifest, cluster: Cluster | None, workers: RefereedWorker
     workers.attach(live.pending)
     if not (new := unplanned(manifest, live)):
         return live
-    if manifest.stop_early and manifest.stop_early.goal == "best":
+    if manifest.is_race:
         reason = "A race takes no late entrant. Run this again when it has ended."
         return replace(live, skipped=[Skipped(model=c.entry.name, reason=reason) for c in new])
     known = {attempt.folder.url: attempt for attempt in live.attempts}

@@ -14,6 +14,7 @@ from lighteval_batch.executors.selection import cluster_of
 from lighteval_batch.merge.usage import has_results, resumed_attempts
 from lighteval_batch.runs.attempt import ATTEMPT_FILE, PLAN_FILE, Attempt, runs_folder
 from lighteval_batch.runs.records import Pointer
+from lighteval_batch.runs.units import REQUESTS_FILE
 from lighteval_batch.runs.work_queue import LEAD_FILE
 from lighteval_batch.storage.folder import in_parallel
 
@@ -23,7 +24,7 @@ type Key = tuple[str, str]  # of an attempt: its run id and date
 QUIET_SECONDS = 3600  # what was written since may belong to a live process
 _IN_ATTEMPT = re.compile(r"([^/]+)/attempts/(\d{4}-[\d.T-]+)/.+")
 _LAUNCH_POINTER = re.compile(r"(.+)\.[0-9a-f]{16}\.json")
-_PLAN_FILES = PLAN_FILE, "requests.parquet", "manifest.yaml"
+_PLAN_FILES = PLAN_FILE, REQUESTS_FILE, "manifest.yaml"
 
 
 class Pruning:

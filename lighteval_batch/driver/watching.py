@@ -102,7 +102,6 @@ class Watcher:
         self._planner, self._arrivals = Planner(manifest), Arrivals(manifest)
         self._runs, self._file = runs_folder(manifest), f"{safe_name(manifest.name)}.watched"
         workers.tasks = self._planner.tasks
-        self._is_race = bool(manifest.stop_early and manifest.stop_early.goal == "best")
         self._progress = self._stored_progress()
         self._done = self._progress.checkpoints
         self._latest = self._latest_attempts()
@@ -158,7 +157,7 @@ class Watcher:
         newest = max((attempt.record.priority for attempt in self._open), default=0)
         whole = list(filter(arrivals.has_settled, self._due))
         room = MOST_OPEN - len(self._open)
-        if self._is_race and not self._best_so_far():
+        if self._manifest.is_race and not self._best_so_far():
             whole = [] if self._open else whole[:1]  # the others need it to race against
         if taken := [
             name
@@ -224,7 +223,7 @@ class Watcher:
             signature=signature,
             run_id=attempt.run_id,
             date=attempt.date,
-            standing=_standing(attempt, merged) if self._is_race else None,
+            standing=_standing(attempt, merged) if self._manifest.is_race else None,
         )
         self._kept.add(attempt.run_id)
         self._progress.write(self._runs, self._file)

@@ -102,7 +102,7 @@ class Referee:
     @property
     def _can_stop(self) -> bool:
         is_alone = self._entrants == 1 and not self._draw.question.incumbent
-        return not (self._settings.goal == "best" and is_alone)
+        return not (self._manifest.is_race and is_alone)
 
     def _read(self, entrant: _Entrant) -> bool:
         """Has an entrant's answers to this round at hand, unless some are still missing."""

@@ -10,7 +10,7 @@ from lighteval_batch.merge.judging import Judging
 from lighteval_batch.merge.tokens import Ledger
 from lighteval_batch.results.paths import results_path
 from lighteval_batch.results.schema import Spending, Totals, Worker
-from lighteval_batch.runs.attempt import ATTEMPT_FILE, Attempt, units_by_task
+from lighteval_batch.runs.attempt import Attempt, units_by_task
 from lighteval_batch.runs.costs import Rates, generated_tokens, generation_cost, gpus_held, money
 from lighteval_batch.runs.records import WorkerStatus
 from lighteval_batch.samples import ModelResponse, SamplingMethod
@@ -130,7 +130,7 @@ def resumed_attempts(attempt: Attempt) -> list[Attempt]:
     with contextlib.suppress(OSError, EvaluationError):  # no score rests on them
         for date in reversed((attempt.run / "attempts").folders()):
             earlier = Attempt(attempt.run, date)
-            if date < attempt.date and earlier.folder.exists(ATTEMPT_FILE):
+            if date < attempt.date and earlier.is_stored:
                 if has_results(earlier):
                     break
                 resumed.append(earlier)

@@ -108,7 +108,7 @@ def plan_round(asking: Manifest, date: str, next_round: Round) -> Attempt:
     manifest, tasks = asking.model_copy(update={"judge": None}), next_round.tasks
     model = pin_model(next_round.model, manifest)
     asked = Attempt(ensure_plan(runs_folder(manifest), model, tasks), date)
-    if not asked.folder.exists(ATTEMPT_FILE):
+    if not asked.is_stored:
         moment = datetime.strptime(date, DATE_FORMAT).replace(tzinfo=UTC)
         asked.record = _record_of(asked, moment, manifest, model, tasks)
         asked.record.is_judging = True
@@ -145,7 +145,6 @@ class Planner:
         if manifest.baseline:
             manifest = manifest.model_copy(update={"baseline": pin_baseline(manifest, tasks)})
         self._manifest, self._draw = manifest, draw_for(manifest, tasks)
-        self._is_race = bool(manifest.stop_early and manifest.stop_early.goal == "best")
         self._has_several = len(manifest.models) > 1 or manifest.models[0].is_sweep
         self._plans: dict[str, Folder] = {}  # by all that a model's requests depend on
 
@@ -189,7 +188,7 @@ class Planner:
         In a race they are each other's rivals, or beside others those of the `incumbent` results.
         """
         entrants = [] if is_beside_others else [(a.run_id, a.date) for a in launch.attempts]
-        for attempt in launch.attempts if self._is_race else ():
+        for attempt in launch.attempts if self._manifest.is_race else ():
             if attempt.record.question and attempt.run_id not in launch.kept:
                 race = {"entrants": entrants, "incumbent": incumbent}
                 attempt.record.question = attempt.record.question.model_copy(update=race)
@@ -215,7 +214,7 @@ class Planner:
             attempt, moment, self._manifest, model, self.tasks, sources, self._draw
         )
         if self._has_several and record.pending_units:
-            record.queue_key = _queue_key(model, self._manifest, self._is_race)
+            record.queue_key = _queue_key(model, self._manifest)
         return attempt
 
     def _latest_dates(self) -> dict[str, str]:
@@ -239,13 +238,13 @@ class Planner:
         return None
 
 
-def _queue_key(model: PinnedModel, manifest: Manifest, is_race: bool) -> str:
+def _queue_key(model: PinnedModel, manifest: Manifest) -> str:
     """Hashes what the models of one set of jobs must have in common."""
     entry = model.entry
     jobs = entry.image, entry.python, manifest.for_model(entry).shards, entry.executor
     config = entry.model_args
     engine = engine_key(config, model.files)
-    if is_race and manifest.executor.kind == "local":
+    if manifest.is_race and manifest.executor.kind == "local":
         # Queues run one after the other here, and a race needs all its models in turn.
         alike = config.gpus_per_replica, config.dp_size, config.device, entry.backend
         engine = short_hash([*alike, config.passed_on(), getattr(config, "base_url", "")])

@@ -20,7 +20,7 @@ from lighteval_batch.config.steps import sweep_name, training_step
 from lighteval_batch.config.suites import SUITE
 from lighteval_batch.errors import EvaluationError, InputError, describe, some, suggestion
 from lighteval_batch.results.reading import Results
-from lighteval_batch.runs.attempt import ATTEMPT_FILE, DATE_FORMAT, Attempt, runs_folder
+from lighteval_batch.runs.attempt import DATE_FORMAT, Attempt, runs_folder
 from lighteval_batch.runs.records import Pointer
 from lighteval_batch.storage.folder import Folder, in_parallel, safe_name
 from lighteval_batch.tasks.task import Task
@@ -223,6 +223,6 @@ def _later_attempts(runs: Folder, since: str) -> Iterator[tuple[str, str]]:
     all_dates = in_parallel(lambda run: (run / "attempts").folders(), folders)
     for run, dates in zip(folders, all_dates, strict=True):
         for attempt in (Attempt(run, date) for date in dates if date > since):
-            if attempt.folder.exists(ATTEMPT_FILE) and not attempt.is_round:
+            if attempt.is_stored and not attempt.is_round:
                 name = attempt.model.name
                 yield name, f"A later run of {name}, of {attempt.date}, has no results here."

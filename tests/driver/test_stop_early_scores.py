@@ -29,10 +29,7 @@ TASKS_TABLE = [LightevalTaskConfig("slips", prompt, "rows.jsonl", "", [errors], 
 
 @pytest.fixture
 def server(project):
-    for server in grading(project):
-        server.seconds = 0
-        project.write_rows(ROWS)
-        yield server
+    yield from grading(project, ROWS, seconds=0)
 
 
 def rewrite_rows(project, change, name="rows.jsonl"):

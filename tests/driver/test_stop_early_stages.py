@@ -18,10 +18,7 @@ BEST = {"goal": "best", "score": "say|0"}
 
 @pytest.fixture
 def server(project):
-    for server in grading(project):
-        server.seconds = 0
-        project.write_rows(ROWS)
-        yield server
+    yield from grading(project, ROWS, seconds=0)
 
 
 def verdicts(finished):

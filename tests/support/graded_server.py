@@ -42,7 +42,7 @@ def stops_in(results):
     return {general["model_name"]: general["stopped_early"] for general in generals}
 
 
-def grading(project):
+def grading(project, rows=ROWS, seconds=0.005):
     """For a fixture: each model is named for its accuracy on the project's generative task."""
 
     def reply(body):
@@ -54,8 +54,8 @@ def grading(project):
         return chat(f" {2 * row}" if is_right(int(body["model"]), row) else "wrong answer")
 
     with MockServer() as server:
-        server.reply, server.seconds = reply, 0.005
-        project.write_rows(ROWS)
+        server.reply, server.seconds = reply, seconds
+        project.write_rows(rows)
         project.manifest |= {"models": [served(server, 70)], "tasks": ["say"]}
         project.say["metrics"] = ["em"]
         yield server
